@@ -1,0 +1,79 @@
+"""Arrow arrays: the type that carries each kind of column, and the way back to text."""
+
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from file_etl.columns import ColumnType
+
+T = TypeVar("T")
+_ARROW = {
+    "integer": pa.int64(),
+    "float": pa.float64(),
+    "boolean": pa.bool_(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+}
+
+
+def arrow_type(column: ColumnType) -> pa.DataType:
+    """A decimal that is too wide for Arrow, or has no limit, travels as text."""
+    if column.kind == "decimal" and column.size and 0 <= (column.scale or 0) <= column.size <= 38:
+        return pa.decimal128(column.size, column.scale or 0)
+    return _ARROW.get(column.kind, pa.string())
+
+
+def as_text(array: pa.Array, zone: str = "Z") -> pa.Array:
+    """The one spelling of each value: ISO dates, plain decimals, and instants in UTC followed by `zone`."""
+    kind = array.type
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return pc.binary_join_element_wise(as_text(array.cast(pa.timestamp(kind.unit))), zone, "")
+    text = array.cast(pa.string())
+    if (pa.types.is_timestamp(kind) or pa.types.is_time(kind)) and kind.unit != "s":
+        return pc.replace_substring(text, "." + "0" * {"ms": 3, "us": 6, "ns": 9}[kind.unit], "")
+    if pa.types.is_decimal(kind) and b"E" in contents(text):  # Arrow writes 0.0000001 as 1E-7
+        return pa.array([value and format(Decimal(value), "f") for value in text.to_pylist()], pa.string())
+    return text
+
+
+def data_of(array: pa.Array) -> memoryview:
+    """The bytes of all values of a string or binary array, end to end, without a copy."""
+    _, offsets, data = array.buffers()
+    if data is None or not len(array):
+        return memoryview(b"")
+    ends = np.frombuffer(offsets, np.int32)
+    return memoryview(data).cast("B")[ends[array.offset] : ends[array.offset + len(array)]]
+
+
+def contents(array: pa.Array) -> bytes:
+    return bytes(data_of(array))
+
+
+def numbers_of(array: pa.Array, dtype: Any, stride: int = 1) -> np.ndarray:
+    """A fixed-width array's values, without a copy. What stands in the place of a null is undefined."""
+    return np.frombuffer(array.buffers()[1], dtype, (array.offset + len(array)) * stride)[
+        array.offset * stride :: stride
+    ]
+
+
+def rows_of(matrix: np.ndarray) -> pa.Array:
+    """A binary array with one value for each item, or row, of a contiguous array."""
+    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * np.int32(matrix.nbytes // max(len(matrix), 1))
+    return pa.Array.from_buffers(pa.binary(), len(matrix), [None, pa.py_buffer(offsets), pa.py_buffer(matrix)])
+
+
+def ahead(items: Iterable[T]) -> Generator[T, None, None]:
+    """Makes the next item on another core while the caller is busy with this one. No item may be None."""
+    iterator = iter(items)
+    with ThreadPoolExecutor(1) as worker:
+        coming = worker.submit(next, iterator, None)
+        while (item := coming.result()) is not None:
+            coming = worker.submit(next, iterator, None)
+            yield item

@@ -1,0 +1,370 @@
+"""The keys of file_etl.yaml and the rules that their values must keep."""
+
+import codecs
+import difflib
+import os
+import re
+from collections.abc import Iterable
+from datetime import date, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+from zoneinfo import ZoneInfo
+
+import pydantic
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic_core import PydanticCustomError
+
+from file_etl.columns import LINEAGE, NAME_BYTES, ColumnType, folded
+from file_etl.errors import ConfigError
+from file_etl.patterns import Pattern
+from file_etl.storage import is_below, is_url
+from file_etl.templates import Template
+
+Stamp = Literal["name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id"]
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the right spelling, if one is near."""
+    close = difflib.get_close_matches(word.lower(), list(choices), 1, 0.6)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def _seconds(value: object) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)?", str(value))
+    if not found:
+        raise ValueError("write a time such as 10s, 5m or 1h")
+    return float(found[1]) * {"ms": 0.001, None: 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
+
+
+def _encoding(name: str) -> str:
+    import ebcdic  # noqa: F401  registers the code pages that Python lacks, cp1047 among them
+
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError("this is no encoding. Common ones are utf-8, cp1252, utf-16 and cp037") from None
+    return codecs.lookup(name).name
+
+
+def _expression(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"this is no regular expression: {error}") from None
+    return text
+
+
+def _cron(line: str) -> str:
+    try:
+        next(CronSim(line, datetime(2000, 1, 1)))
+    except (CronSimError, StopIteration):
+        raise ValueError("this is no cron line. For 07:00 on weekdays write 0 7 * * 1-5") from None
+    return line
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("this is no time zone. Write one such as UTC or America/Chicago") from None
+    return name
+
+
+def _character(text: str) -> str:
+    text = {"\\t": "\t", "tab": "\t"}.get(text, text)
+    if len(text) != 1 or text in "\r\n":
+        raise ValueError("write one character, or tab")
+    return text
+
+
+def _column_name(name: str) -> str:
+    if name.lower() in LINEAGE or not folded(name) or len(name.encode()) > NAME_BYTES:
+        raise ValueError(f"a column's name needs a letter or digit, at most {NAME_BYTES} bytes, and no lineage name")
+    return name
+
+
+def _checked_by(parse: Any) -> AfterValidator:
+    return AfterValidator(lambda text: parse(text) and text)
+
+
+Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+ColumnName = Annotated[str, AfterValidator(_column_name)]
+Cron = Annotated[str, AfterValidator(_cron)]
+Zone = Annotated[str, AfterValidator(_zone)]
+Expression = Annotated[str, AfterValidator(_expression)]
+TemplateText = Annotated[str, Field(min_length=1), _checked_by(Template)]
+
+
+class Keys(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, serialize_by_alias=True, hide_input_in_errors=True)
+    more_keys: ClassVar[tuple[str, ...]] = ()  # that users write here, though another model holds them
+
+    @classmethod
+    def key_names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.key_names():
+                hint = (
+                    nearest(key, [*cls.key_names(), *cls.more_keys])
+                    or f" The keys here are {', '.join(cls.key_names())}."
+                )
+                raise PydanticCustomError("unknown_key", "there is no such key.{hint}", {"key": key, "hint": hint})
+        return given
+
+
+class Column(Keys):
+    type: Annotated[str, _checked_by(ColumnType.parse)] = "text"
+    from_: Texts = Field([], alias="from")
+    format: str | None = None
+    at: Annotated[str, Field(pattern=r"^[1-9]\d{0,6}(\s*-\s*[1-9]\d{0,6})?$")] | None = None
+    stored: Literal["zoned", "packed", "binary"] | None = None
+
+    @cached_property
+    def declared(self) -> ColumnType:
+        return ColumnType.parse(self.type)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """`at` as the bounds of a slice."""
+        ends = [int(end) for end in (self.at or "").split("-")]
+        return ends[0] - 1, ends[-1]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.at and self.span[0] >= self.span[1]:
+            raise ValueError("at must run from the first position to the last, such as 30-39")
+        if self.stored and (not self.at or self.declared.kind not in ("integer", "decimal", "date")):
+            raise ValueError("stored needs at, and the type integer, decimal or date")
+        if self.stored == "binary" and self.span[1] - self.span[0] > 8:
+            raise ValueError("a binary number has at most 8 bytes")
+        if self.format:
+            if self.declared.kind not in ("date", "time", "timestamp", "timestamptz"):
+                raise ValueError("format is for dates and times")
+            sample = datetime(2001, 2, 3, tzinfo=ZoneInfo("UTC"))
+            try:
+                parsed = datetime.strptime(sample.strftime(self.format), self.format)
+            except (ValueError, re.error):
+                parsed = None
+            if "%" not in self.format or not parsed or (self.declared.kind != "time" and parsed.year != sample.year):
+                raise ValueError("format takes strptime codes, and for a date a year among them, such as %d/%m/%Y")
+        return self
+
+
+class Read(Keys):
+    format: Literal["delimited", "fixed", "excel", "jsonl", "parquet"] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    delimiter: Annotated[str, AfterValidator(_character)] | None = None
+    quote: Annotated[str, Field(max_length=1)] | None = None
+    header: bool = True
+    skip_rows: NonNegativeInt | None = None
+    skip_footer: NonNegativeInt | None = None
+    only: Expression | None = None
+    trailer: Expression | None = None
+    sheet: str | None = None
+    record_length: Annotated[int, Field(gt=0, le=1 << 20)] | None = None
+    decimal: Literal[".", ","] = "."
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    timezone: Zone | None = None
+    nulls: Texts = []
+    trim: bool = True
+
+
+class Table(Keys):
+    """How one table is filled from a file."""
+
+    table: Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)?$")]
+    member: Annotated[str, _checked_by(Pattern)] | None = None
+    key: Texts = []
+    columns: dict[
+        ColumnName,
+        Annotated[Column, BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value)],
+    ] = {}
+    stamp: dict[ColumnName, Stamp] = {}
+    new_columns: Literal["add", "fail", "ignore"] | None = None
+    missing_columns: Literal["fail", "allow"] = "fail"
+    max_rejects: NonNegativeInt = 0
+    min_rows: Annotated[str, Field(pattern=r"^(\d+|\d+(\.\d+)?\s*%)$")] | None = None
+    transform: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    read: Read = Read()
+
+    @property
+    def is_fixed(self) -> bool:
+        positioned = any(column.at for column in self.columns.values())
+        return self.read.format == "fixed" or (self.read.format is None and positioned)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        names = [folded(name) for name in (*self.columns, *(n for n in self.stamp if n not in self.columns))]
+        if len(set(names)) < len(names):
+            raise ValueError("two columns or stamps have names that differ only in case, spaces or punctuation")
+        if len(self.table.rpartition(".")[2].encode()) > NAME_BYTES or self.table.lower().startswith("file_etl_"):
+            raise ValueError(f"a table's name has at most {NAME_BYTES} bytes, and does not start with file_etl_")
+        unplaced = [name for name, column in self.columns.items() if not column.at and name not in self.stamp]
+        if self.is_fixed and (not self.columns or (unplaced and not self.transform)):
+            raise ValueError("a fixed-width file needs columns, each with its positions, such as at: 30-39")
+        length = self.read.record_length
+        if length and (not self.is_fixed or any(c.at and c.span[1] > length for c in self.columns.values())):
+            raise ValueError("record_length is for fixed-width files, and every column must end within it")
+        if self.read.delimiter and self.read.delimiter == (self.read.quote or '"'):
+            raise ValueError("read.delimiter and read.quote must differ")
+        for group in re.compile(self.read.trailer or "").groupindex:
+            summed = self.columns.get(group)
+            if group != "rows" and not (summed and summed.declared.kind in ("integer", "decimal")):
+                raise ValueError(f"the trailer's group {group} must be rows, or a declared integer or decimal column")
+        return self
+
+
+class KeepLatest(Keys):
+    older: Literal["keep", "delete"] = "keep"
+
+
+class Expect(Keys):
+    cron: Cron
+    timezone: Zone | None = None
+    except_: list[date] = Field([], alias="except")
+
+
+class Feed(Keys):
+    """Its `files`, `archive` and `stage` are locations: absolute, and without passwords."""
+
+    more_keys = tuple(Table.key_names())
+
+    name: str
+    files: Annotated[str, Field(min_length=1)]
+    subfolders: bool = False
+    settle: Annotated[float, BeforeValidator(_seconds)] = 10
+    done_file: TemplateText | None = None
+    take: Literal["move", "copy"] = "move"
+    archive: TemplateText
+    archive_days: NonNegativeInt | None = None
+    stage: TemplateText | None = None
+    overwrite: bool = False
+    mode: Literal["append", "replace", "merge"] = "append"
+    keep_latest: KeepLatest | None = None
+    resent: Literal["refuse", "append", "replace"] = "refuse"
+    allow_same_content: bool = False
+    password: str | None = Field(None, repr=False)
+    pgp_key: str | None = None
+    expect: Expect | None = None
+    notify: Texts = Field([], repr=False)
+    tables: dict[str, Table] = {}
+    member: Annotated[str, _checked_by(Pattern)] | None = None  # of a feed that has no table
+    storage: dict[str, Any] = Field({}, repr=False)
+
+    @cached_property
+    def folder(self) -> str:
+        return self.files.rpartition("/")[0]
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return Pattern(self.files.rpartition("/")[2])
+
+    @cached_property
+    def output_folders(self) -> list[str]:
+        return [Template(text).folder(self.name).rstrip("/") for text in (self.archive, self.stage) if text]
+
+    @property
+    def applied(self) -> str:
+        """The state of a delivery that is in effect."""
+        return "loaded" if self.tables else "staged"
+
+    @property
+    def pending(self) -> tuple[str, ...]:
+        """The states of a delivery that a pass has still to finish."""
+        return ("found", "archived", "staged") if self.tables else ("found", "archived")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,49}", self.name):
+            raise ValueError("a feed's name starts with a letter and has up to 50 letters, digits and underscores")
+        if not self.pattern.text:
+            raise ValueError("files needs a pattern after the folder, such as drop/*.csv")
+        templates = [Template(text) for text in (self.archive, self.stage, self.done_file) if text]
+        stamps = [stamp for table in self.tables.values() for stamp in table.stamp.values()]
+        if not self.pattern.date_format and ("date" in stamps or any("date" in t.fields for t in templates)):
+            raise ValueError("the file's date is used, but the pattern in files has no {date:FORMAT}")
+        if self.done_file and (templates[-1].fields - {"name", "stem", "ext", "feed", "date"} or "/" in self.done_file):
+            raise ValueError("done_file is a name beside the file, made of {name}, {stem}, {ext}, {feed} or {date}")
+        if self.done_file in ("{name}", "{stem}{ext}"):
+            raise ValueError("done_file must differ from the file's own name")
+        if any(folder == self.folder for folder in self.output_folders):
+            for text in filter(None, (self.archive, self.stage)):
+                below = text.removeprefix(self.folder + "/")
+                if is_below(text, self.folder) and (self.subfolders or ("/" not in below and text == self.archive)):
+                    raise ValueError("its copies would be taken as new files. Give archive and stage their own folders")
+        if self.keep_latest and self.mode != "replace":
+            raise ValueError(f"keep_latest replaces the table, so mode cannot be {self.mode}")
+        if self.mode == "merge" and not (self.tables and all(table.key for table in self.tables.values())):
+            raise ValueError("mode: merge needs a table and its key")
+        if self.mode != "merge" and any(table.key for table in self.tables.values()):
+            raise ValueError("key is for mode: merge")
+        if len({table.table.lower() for table in self.tables.values()}) < len(self.tables):
+            raise ValueError("two entries under tables fill the same table")
+        return self
+
+
+class Sweep(Keys):
+    table: str | None = None
+    roots: Texts = []
+    schedule: Cron = "0 3 * * *"
+    age_by: Literal["created", "modified"] = "created"
+
+
+class Config(Keys):
+    more_keys = ("defaults",)
+
+    path: Path
+    database: str = Field("sqlite:///warehouse.db", repr=False)
+    feeds: dict[str, Feed] = {}
+    sweep: Sweep = Sweep()
+    logins: dict[str, str] = Field({}, repr=False)  # the password that was written in each server's URL
+
+    @cached_property
+    def root(self) -> str:
+        return self.path.parent.as_posix().rstrip("/")
+
+    @property
+    def state_folder(self) -> Path:
+        """For what is not the ledger's to keep: Dagster's storage, and notes of outages."""
+        return self.path.parent / ".file_etl"
+
+    def feed(self, name: str) -> Feed:
+        if name not in self.feeds:
+            hint = nearest(name, self.feeds) or f" The feeds are: {', '.join(self.feeds) or 'none'}."
+            raise ConfigError(f"{self.path.name} has no feed {name}.{hint}")
+        return self.feeds[name]
+
+    def locate(self, text: str) -> str:
+        """The location of a path that may be relative to the config's folder."""
+        return locate(text, self.root)
+
+    def transform_file(self, reference: str) -> str:
+        return f"{self.root}/{reference.partition(':')[0].replace('.', '/')}.py"
+
+    def relative(self, location: str) -> str:
+        """The form in which a location is stored and shown, so that the project's folder can be moved."""
+        return location.removeprefix(self.root + "/")
+
+    @model_validator(mode="after")
+    def _tables_have_one_owner(self) -> Self:
+        if len({name.lower() for name in self.feeds}) < len(self.feeds):
+            raise ValueError("two feeds have names that differ only in case")
+        owners: dict[str, Feed] = {}
+        for feed in self.feeds.values():
+            for table in feed.tables.values():
+                other = owners.setdefault(table.table.lower(), feed)
+                if other is not feed and {other.mode, feed.mode} != {"append"}:
+                    raise ValueError(f"{other.name} and {feed.name} both fill {table.table}, so both must append")
+        return self
+
+
+def locate(text: str, root: str) -> str:
+    if is_url(text):
+        return text
+    return os.path.normpath(os.path.join(root + "/", os.path.expanduser(text.replace("\\", "/")))).replace(os.sep, "/")
