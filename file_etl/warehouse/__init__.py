@@ -1,0 +1,1 @@
+"""The ledger, the tables, the load modes and one module a database."""

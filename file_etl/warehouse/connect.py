@@ -1,0 +1,60 @@
+"""Opens the database that a URL names, and turns its failures into messages."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from file_etl.config import Config
+from file_etl.errors import ConfigError, Outage
+from file_etl.warehouse.database import Database, explained
+
+# SQLAlchemy's name for a database: the module and class that serve it, and the one driver that they use.
+DATABASES = {
+    "sqlite": ("sqlite", "Sqlite", "sqlite+pysqlite"),
+    "postgresql": ("postgres", "Postgres", "postgresql+psycopg"),
+    "postgres": ("postgres", "Postgres", "postgresql+psycopg"),
+    "mysql": ("mysql", "MySql", "mysql+pymysql"),
+    "mariadb": ("mysql", "MySql", "mysql+pymysql"),
+    "mssql": ("mssql", "SqlServer", "mssql+pyodbc"),
+}
+
+
+def database_url(config: Config) -> sa.URL:
+    try:
+        url = sa.make_url(config.database)
+    except (sa.exc.ArgumentError, ValueError):
+        raise ConfigError("database: write a URL such as postgresql://user:${PASSWORD}@host/name") from None
+    backend = url.get_backend_name()
+    if backend not in DATABASES:
+        raise ConfigError(f"database: {backend} is not one of sqlite, postgresql, mysql, mariadb and mssql.")
+    if "@" in (url.host or ""):
+        raise ConfigError("database: write an @ in the password as %40, or take the password from ${A_VARIABLE}.")
+    if backend == "sqlite":
+        if url.database in (None, "", ":memory:"):
+            raise ConfigError("database: SQLite needs a file, such as sqlite:///warehouse.db")
+        url = url.set(database=config.locate(url.database))
+    return url.set(drivername=DATABASES[backend][2])
+
+
+@contextlib.contextmanager
+def connect(config: Config, wait: bool = True) -> Iterator[Database]:
+    url = database_url(config)
+    module, name, _ = DATABASES[url.get_backend_name()]
+    shown = url.database if module == "sqlite" else url.set(query={}).render_as_string()
+    database: Database = getattr(importlib.import_module(f"file_etl.warehouse.{module}"), name)(url, wait)
+    try:
+        database.open()
+    except ImportError as error:
+        raise ConfigError(f"The database's driver is missing ({error}). Install file_etl with [{module}].") from None
+    except sa.exc.DBAPIError as error:
+        raise Outage(f"The database {shown} cannot be reached: {explained(error)}") from None
+    driver_error = database.connection.dialect.loaded_dbapi.Error
+    try:
+        yield database
+    except (sa.exc.DBAPIError, driver_error) as error:
+        raise Outage(f"The database {shown} failed: {explained(error)}") from None
+    finally:
+        with contextlib.suppress(sa.exc.DBAPIError, driver_error):
+            database.close()

@@ -1,0 +1,151 @@
+"""MariaDB and MySQL, where DDL commits, values may be cut with only a warning, and text compares without case."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+from sqlalchemy.types import TypeEngine
+
+from file_etl.columns import ColumnType
+from file_etl.errors import BadFile, Refused, shortened
+from file_etl.warehouse.database import CONNECT_SECONDS, WAIT_SECONDS, Batches, Database, no_rows
+
+_PREFIX = 150  # characters of a long text column that an index holds
+_BITS: dict[type, int] = {mysql.TINYINT: 8, mysql.MEDIUMINT: 24}
+_TEXT_BYTES = {mysql.TINYTEXT: 255, mysql.TEXT: 65_535, mysql.MEDIUMTEXT: 16_777_215}
+# Too many columns, too long a row, a bad column name, a cut value, a bad date, no default, a SIGNAL, a CHECK.
+_DATA_ERRORS = {1117, 1118, 1166, 1060, 1265, 1292, 1364, 1644, 3819, 4025}
+
+
+def _prefix(column: sa.Column[Any]) -> int | None:
+    return (
+        _PREFIX
+        if isinstance(column.type, sa.String)
+        and (column.type.length or 999) > _PREFIX
+        and not isinstance(column.type, sa.Enum)
+        else None
+    )
+
+
+class MySql(Database):
+    transactional_ddl = False
+
+    def open(self) -> None:
+        # LOAD DATA LOCAL wants a file's name, and only /dev/fd gives one to a file that a kill cannot leave behind.
+        local = self.url.query.get("local_infile") != "0" and os.path.isdir("/dev/fd")
+        self.url = self.url.difference_update_query(["local_infile"]).update_query_dict({"charset": "utf8mb4"})
+        self.connection = self.connect(
+            isolation_level="READ COMMITTED", connect_args={"local_infile": local, "connect_timeout": CONNECT_SECONDS}
+        )
+        self.ddl(
+            "SET sql_mode = 'STRICT_ALL_TABLES,NO_ZERO_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', "
+            f"lock_wait_timeout = {WAIT_SECONDS}, innodb_lock_wait_timeout = {WAIT_SECONDS}"
+        )
+        self._load_data = local and bool(self.value(sa.text("SELECT @@local_infile")))
+
+    def _lock_name(self, name: str) -> sa.ColumnElement[str]:
+        """Locks belong to the whole server, and their names have at most 64 characters."""
+        return sa.func.sha2(f"file_etl {self.url.database} {name}", 256)
+
+    def try_lock(self, name: str) -> bool:
+        return self.value(sa.select(sa.func.get_lock(self._lock_name(name), 0))) == 1
+
+    def unlock(self, name: str) -> None:
+        self.value(sa.select(sa.func.release_lock(self._lock_name(name))))
+
+    def blames_data(self, error: BaseException) -> bool:
+        import pymysql
+
+        return isinstance(error, pymysql.DataError | pymysql.IntegrityError) or bool(_DATA_ERRORS & set(error.args[:1]))
+
+    def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
+        if column.kind == "text":
+            is_mariadb = getattr(self.connection.dialect, "is_mariadb", False)
+            collation = ("utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin") if key else None
+            if column.size and column.size <= 16_000:
+                return mysql.VARCHAR(column.size, collation=collation)
+            return mysql.LONGTEXT(collation=collation)
+        if column.kind in ("timestamp", "timestamptz"):
+            return mysql.DATETIME(fsp=6)
+        return mysql.TIME(fsp=6) if column.kind == "time" else super().sql_type(column, key)
+
+    def column_type(self, held: TypeEngine[Any]) -> ColumnType:
+        column = super().column_type(held)
+        if (isinstance(held, mysql.TINYINT) and held.display_width == 1) or (
+            isinstance(held, mysql.BIT) and held.length == 1
+        ):
+            return ColumnType("boolean")
+        if isinstance(held, mysql.SET):
+            return ColumnType("other")
+        if column.kind == "integer":
+            return ColumnType("integer", _BITS.get(type(held), column.size), unsigned=getattr(held, "unsigned", False))
+        if isinstance(held, sa.Float) and getattr(held, "scale", None) is not None:  # FLOAT(7,2) rounds
+            return ColumnType(
+                "decimal", held.precision, held.scale, exact_digits=6 if isinstance(held, mysql.FLOAT) else 15
+            )
+        if isinstance(held, mysql.FLOAT):
+            return ColumnType("float", 32)
+        if column.kind in ("timestamp", "time"):
+            return ColumnType(column.kind, scale=getattr(held, "fsp", None) or 0)
+        return ColumnType("text", _TEXT_BYTES[type(held)], unit="bytes") if type(held) in _TEXT_BYTES else column
+
+    def table_options(self) -> dict[str, Any]:
+        return {"mysql_engine": "InnoDB", "mysql_charset": "utf8mb4"}
+
+    def check_table(self, table: sa.Table) -> None:
+        engine = table.kwargs.get("mysql_engine", "InnoDB")
+        if engine.lower() in ("myisam", "aria", "memory", "csv", "archive"):
+            raise Refused(f"{table.name} is a {engine} table, which cannot roll back. Alter it to ENGINE=InnoDB.")
+
+    def index_options(self, columns: Sequence[sa.Column[Any]], in_load_order: bool) -> dict[str, Any]:
+        return {"mysql_length": {column.name: size for column in columns if (size := _prefix(column))}}
+
+    def empty_copy(self, name: str, columns: Sequence[sa.Column[Any]], temporary: bool, key: Sequence[str] = ()) -> str:
+        parts = [self.quote(c.name) + (f"({_prefix(c)})" if _prefix(c) else "") for c in columns if c.name in key]
+        index = f"(INDEX ({', '.join(parts)}))" if parts else ""
+        if temporary:  # one that was made in a transaction outlives its rollback
+            self.ddl(f"DROP TEMPORARY TABLE IF EXISTS {self.quote(name)}")
+        self.ddl(
+            f"CREATE {'TEMPORARY ' * temporary}TABLE {self.quote(name)} {index} ENGINE=InnoDB "
+            f"{self.sql(no_rows(columns))}"
+        )
+        return name
+
+    def drop_temporary(self, table: sa.Table) -> None:
+        self.ddl(f"DROP TEMPORARY TABLE {self.name_of(table)}")  # without the word TEMPORARY it would commit
+
+    def same_key(self, left: sa.ColumnElement[Any], right: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+        return (
+            sa.and_(left == right, self.exact(left) == self.exact(right))
+            if isinstance(left.type, sa.String)
+            else left == right
+        )
+
+    def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        """A digest, as the server sorts only by the start of a long text."""
+        return sa.func.sha2(column, sa.literal_column("256")) if isinstance(column.type, sa.String) else column
+
+    def insert(self, table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
+        from file_etl.arrays import ahead
+        from file_etl.warehouse.encoding import delimited_rows, python_rows, with_constants
+
+        batches = (with_constants(batch, constants) for batch in batches)
+        by_file = self._load_data and not any(isinstance(column.type, mysql.BIT) for column in table.c)
+        encoded = ((b.schema.names, delimited_rows(b, zone="") if by_file else python_rows(b)) for b in batches)
+        for names, rows in ahead(encoded):
+            columns = ", ".join(map(self.quote, names))
+            if isinstance(rows, list):
+                statement = f"INSERT INTO {self.name_of(table)} ({columns}) VALUES ({', '.join(['%s'] * len(names))})"
+                self.connection.exec_driver_sql(statement, rows)
+            else:
+                with tempfile.TemporaryFile() as file:
+                    file.write(rows)
+                    file.seek(0)
+                    source = f"LOAD DATA LOCAL INFILE '/dev/fd/{file.fileno()}'"
+                    self.ddl(f"{source} INTO TABLE {self.name_of(table)} CHARACTER SET utf8mb4 ({columns})")
+            # LOAD DATA LOCAL only warns of a value that it cut or a row that it skipped, even in strict mode.
+            if warnings := self.rows(sa.text("SHOW WARNINGS LIMIT 1")):
+                raise BadFile(f"the database would bend or skip a row: {shortened(warnings[0][2], 300)}")
