@@ -1,0 +1,192 @@
+"""Opens zip, gzip and OpenPGP. What is unpacked goes to temporary files that have no name, so no kill can leave one."""
+
+import contextlib
+import gzip
+import lzma
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from file_etl.errors import BadFile, quoted
+from file_etl.patterns import Pattern
+from file_etl.reading import pgp
+from file_etl.storage import BLOCK, File
+from file_etl.templates import split_name
+
+MAX_MEMBERS = 50_000
+MAX_UNPACKED_BYTES = 200 << 30
+MAX_RATIO, RATIO_FROM_BYTES = 500, 1 << 30  # real data packs some tenfold, and deflate at most a thousandfold
+_JUNK = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin"}
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file within a delivery, or the delivery itself."""
+
+    name: str  # which says the format
+    path: str | None  # within a zip
+    open: Callable[[], contextlib.AbstractContextManager[File]]
+
+
+@dataclass(frozen=True)
+class Secrets:
+    password: str | None = None
+    pgp_key: str | None = None
+    owner: str = ""  # who is sure to be the only one decrypting under this name
+
+
+@contextlib.contextmanager
+def unpacked(file: File, name: str, secrets: Secrets) -> Iterator[list[Member]]:
+    with contextlib.ExitStack() as stack:
+        stem, extension = split_name(name)
+        is_named_pgp = extension.lower() in (".pgp", ".gpg") or (extension.lower() == ".asc" and secrets.pgp_key)
+        if secrets.pgp_key and (is_named_pgp or pgp.is_encrypted(file)):
+            plain = stack.enter_context(tempfile.TemporaryFile())
+            _fill(plain, pgp.decrypt(file, secrets.pgp_key, secrets.password, secrets.owner), _size(file))
+            file, name = plain, stem if is_named_pgp else name
+        stem, extension = split_name(name)
+        if extension.lower() in (".gz", ".gzip"):
+            plain = stack.enter_context(tempfile.TemporaryFile())
+            _fill(plain, _gunzip(file), _size(file))
+            file, name = plain, stem
+        if name.lower().endswith(".zip"):
+            yield _zip_members(file, secrets.password)
+        else:
+            yield [Member(name, None, lambda: contextlib.nullcontext(_rewound(file)))]
+
+
+def matching(members: list[Member], pattern: str | None) -> list[Member]:
+    """A pattern with a slash is matched against the end of a member's path, any other against its name."""
+    if len(members) == 1 and members[0].path is None:
+        return members
+    wanted = Pattern((pattern or "*").replace("\\", "/"))
+    depth = wanted.text.count("/") + 1
+    found = [
+        m
+        for m in members
+        if wanted.match("/".join((m.path or "").split("/")[-depth:])) and (depth == 1 or Pattern("*").match(m.name))
+    ]
+    if not found:
+        listed = ", ".join(quoted(member.path or "") for member in members[:10]) or "nothing"
+        raise BadFile(f"no member matches {wanted.text}. The zip holds {listed}. See the key member.")
+    return found
+
+
+def _rewound(file: File) -> File:
+    file.seek(0)
+    return file
+
+
+def _size(file: File) -> int:
+    size = file.seek(0, 2)
+    file.seek(0)
+    return size
+
+
+def _check_size(unpacked_bytes: int, packed_bytes: int) -> None:
+    if unpacked_bytes > MAX_UNPACKED_BYTES:
+        raise BadFile(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GB.")
+    if unpacked_bytes > max(RATIO_FROM_BYTES, MAX_RATIO * packed_bytes):
+        raise BadFile(f"it unpacks to over 1 GB, and to more than the limit of {MAX_RATIO} times its own size.")
+
+
+def check_sizes(entries: list[zipfile.ZipInfo]) -> None:
+    if len(entries) > MAX_MEMBERS:
+        raise BadFile(f"it has {len(entries):,} members, and the limit is {MAX_MEMBERS:,}.")
+    packed = max((entry.header_offset + entry.compress_size for entry in entries), default=0)
+    _check_size(sum(entry.file_size for entry in entries), packed)
+
+
+def _fill(target: File, chunks: Iterable[bytes], packed_bytes: int) -> None:
+    for chunk in chunks:
+        target.write(chunk)
+        _check_size(target.tell(), packed_bytes)
+    target.seek(0)
+
+
+def _gunzip(file: File) -> Iterator[bytes]:
+    try:
+        with gzip.GzipFile(fileobj=file, mode="rb") as stream:
+            while chunk := stream.read(BLOCK):
+                yield chunk
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BadFile(f"the gzip is cut off or corrupt: {error}.") from None
+
+
+def _zip_members(file: File, password: str | None) -> list[Member]:
+    if not _size(file):
+        raise BadFile("it is empty: it has no bytes.")
+    try:
+        archive = zipfile.ZipFile(file)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise BadFile(f"the zip is cut off or corrupt: {error}.") from None
+    check_sizes(archive.infolist())
+    members = []
+    for entry in archive.infolist():
+        path = entry.filename.replace("\\", "/")
+        parts = [part for part in path.split("/") if part != "."]
+        if ".." in parts or re.match(r"/|[A-Za-z]:", path):
+            raise BadFile(f"the member {quoted(entry.filename)} climbs out of its folder.")
+        is_link = entry.external_attr >> 28 == 0o12
+        if (
+            parts
+            and parts[-1]
+            and not is_link
+            and not any(p.lower() in _JUNK for p in parts)
+            and not any(p[:1] == "." for p in parts[:-1])
+        ):
+            members.append(_member(archive, file, entry, "/".join(parts), password))
+    return sorted(members, key=lambda member: member.path or "")
+
+
+def _member(archive: zipfile.ZipFile, file: File, entry: zipfile.ZipInfo, path: str, password: str | None) -> Member:
+    @contextlib.contextmanager
+    def extract() -> Iterator[File]:
+        """Whole, so that its checksum has been checked before a row of it is read."""
+        with tempfile.TemporaryFile() as target:
+            _fill(target, _unzip(archive, file, entry, password), entry.compress_size)
+            if _size(target) != entry.file_size:
+                raise BadFile(f"the zip is corrupt: {quoted(path)} has the wrong size.")
+            yield target
+
+    return Member(path.rpartition("/")[2], path, extract)
+
+
+def _unzip(archive: zipfile.ZipFile, file: File, entry: zipfile.ZipInfo, password: str | None) -> Iterator[bytes]:
+    import stream_unzip
+
+    member, encrypted = quoted(entry.filename), entry.flag_bits & 1
+    if encrypted and not password:
+        raise BadFile(f"{member} is encrypted. Set the feed's password.")
+    try:
+        # zipfile reads neither Deflate64 (method 9) nor AES (99).
+        if entry.compress_type in (9, 99) or (encrypted and entry.compress_type == zipfile.ZIP_DEFLATED):
+            file.seek(entry.header_offset)
+            for _, _, chunks in stream_unzip.stream_unzip(
+                iter(lambda: file.read(1 << 16), b""), password=(password or "").encode()
+            ):
+                yield from chunks
+                return
+        with archive.open(entry, pwd=password.encode() if password else None) as stream:
+            while chunk := stream.read(BLOCK):
+                yield chunk
+    except (stream_unzip.IncorrectPasswordError, RuntimeError) as error:
+        if isinstance(error, NotImplementedError):
+            raise BadFile(f"{member} is packed by a method that cannot be read: {error}.") from None
+        raise BadFile(f"the password is wrong for {member}.") from None
+    except (
+        zipfile.BadZipFile,
+        stream_unzip.UnzipError,
+        zlib.error,
+        lzma.LZMAError,
+        EOFError,
+        ValueError,
+        OSError,
+    ) as error:
+        if getattr(error, "errno", None) not in (None, 22):
+            raise
+        doubt = ", or the password is wrong" if encrypted else ""
+        raise BadFile(f"the zip is corrupt at {member}{doubt}: {str(error) or type(error).__name__}.") from None

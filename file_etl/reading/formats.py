@@ -1,0 +1,166 @@
+"""Which module reads a file, and the layout rules that all formats share."""
+
+import importlib
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from file_etl.config import Table
+from file_etl.errors import BadFile, quoted
+from file_etl.reading.layout import is_figure
+from file_etl.reading.numbers import BadValue, parse_number
+from file_etl.reading.raw import Job, Raw, Reject, Source
+from file_etl.storage import File
+from file_etl.templates import split_name
+
+# A format's name is its module's. Any other extension is delimited.
+EXTENSIONS = {
+    "excel": (".xlsx", ".xlsm", ".xls"),
+    "jsonl": (".jsonl", ".ndjson", ".json"),
+    "parquet": (".parquet", ".pq"),
+}
+_TOTAL = re.compile(
+    r"\W*(?:(?:grand|sub|net|report)[ -]?)?(?:totals?|sum|summe|gesamt(?:summe)?|totaal|totale|合计|合計|итого)"
+    r"(?:\W+(?:rows|records|count|amount|sum|all|g[eé]n[eé]ral|\d+|(?:for|of)\b.*))*\W*",
+    re.IGNORECASE,
+)
+
+
+class TotalsRow(BadFile):
+    """The last row looks like a total."""
+
+
+def format_of(name: str, spec: Table) -> str:
+    extension = split_name(name)[1].lower()
+    by_name = next((name for name, extensions in EXTENSIONS.items() if extension in extensions), "delimited")
+    return "fixed" if spec.is_fixed else spec.read.format or by_name
+
+
+def open_source(file: File, name: str, job: Job) -> Source:
+    file.seek(0)
+    if not file.read(1):
+        raise BadFile("it is empty: it has no bytes.")
+    file.seek(0)
+    source: Source = importlib.import_module(f"file_etl.reading.{format_of(name, job.spec)}").read(file, job)
+    batches = source.batches
+    if source.by_hand:
+        batches = (_without_repeated_header(_without_blanks(raw), source.headers) for raw in batches)
+    return _without_unnamed_blanks(replace(source, batches=_without_footer(batches, job, source.by_hand)))
+
+
+def _blank(column: pa.Array) -> np.ndarray:
+    return pc.equal(pc.ascii_trim(column, " \t\0"), "").fill_null(True).to_numpy(zero_copy_only=False)
+
+
+def _without_blanks(raw: Raw) -> Raw:
+    blank = np.ones(len(raw.lines), bool)
+    for column in raw.columns:
+        blank &= _blank(column)
+        if not blank.any():
+            return raw
+    return raw.keeping(~blank)
+
+
+def _without_repeated_header(raw: Raw, headers: list[str]) -> Raw:
+    """Files that were joined end to end would load their headers as values."""
+    same = np.full(len(raw.lines), sum(map(bool, headers)) > 1)
+    for column, header in list(zip(raw.columns, headers, strict=True))[::-1]:
+        same &= pc.ends_with(column, header).fill_null(False).to_numpy(zero_copy_only=False)
+        if not same.any():
+            return raw
+    rows = [at for at in np.flatnonzero(same).tolist() if [cell.lstrip("\ufeff") for cell in raw.row(at)] == headers]
+    bad = [Reject(int(raw.lines[at]), None, ",".join(headers), "this row repeats the header.") for at in rows]
+    return raw.keeping(~np.isin(np.arange(len(same)), rows), bad)
+
+
+def _without_unnamed_blanks(source: Source) -> Source:
+    """A column with no name and no value is a trailing separator or a margin. The first batch decides."""
+    if all(header.strip() for header in source.headers):
+        return source
+    first = next(source.batches, None)
+    spare = [
+        at
+        for at, header in enumerate(source.headers)
+        if not header.strip() and (not first or _blank(first.columns[at]).all())
+    ]
+
+    def narrowed(raw: Raw) -> Raw:
+        for at in spare:
+            if not (blank := _blank(raw.columns[at])).all():
+                problem = f"field {at + 1} has a value, but no header."
+                raw = raw.keeping(
+                    blank,
+                    [Reject(int(raw.lines[n]), None, raw.row(n)[at], problem) for n in np.flatnonzero(~blank).tolist()],
+                )
+        return replace(raw, columns=[column for at, column in enumerate(raw.columns) if at not in spare])
+
+    def batches() -> Iterator[Raw]:
+        yield from map(narrowed, [first] if first else [])
+        yield from map(narrowed, source.batches)
+
+    return replace(
+        source, headers=[header for at, header in enumerate(source.headers) if at not in spare], batches=batches()
+    )
+
+
+def _without_footer(batches: Iterator[Raw], job: Job, may_have_totals: bool) -> Iterator[Raw]:
+    """Holds a batch back until enough records follow it to be the footer."""
+    count, held, whole = job.spec.read.skip_footer, None, True
+    for raw in batches:
+        if held and len(raw.lines) + len(raw.bad) <= (count or 0) + 2:
+            columns = [pa.concat_arrays(pair) for pair in zip(held.columns, raw.columns, strict=True)]
+            raw = Raw(columns, np.concatenate([held.lines, raw.lines]), held.bad + raw.bad)
+        elif held:
+            whole = False
+            yield held
+        held = raw
+    if not held:
+        return
+    ends = {int(held.lines[at]): held.row(at) for at in range(len(held.lines))[-(count or 1) :]}
+    ends |= {reject.line: list(reject.cells or [reject.text]) for reject in held.bad}
+    footer = sorted(ends)[-(count or 1) :]
+    if count and footer:
+        for line in footer:
+            job.note_skipped("footer", line, " ".join(ends[line]))
+        held = replace(
+            held.keeping(held.lines < footer[0]), bad=[reject for reject in held.bad if reject.line < footer[0]]
+        )
+    elif (
+        count is None and may_have_totals and footer and _is_total(ends[footer[0]], held, whole, job.spec.read.decimal)
+    ):
+        shown = quoted(" ".join(filter(None, ends[footer[0]])))
+        raise TotalsRow(
+            f"line {footer[0]}, {shown}, looks like a total. Set read.skip_footer to 1 to leave it out, "
+            "or 0 to load it."
+        )
+    yield held
+
+
+def _is_total(row: list[str], raw: Raw, whole: bool, point: str) -> bool:
+    words = [cell.strip() for cell in row if cell.strip() and not is_figure(cell) and cell.strip() != "-"]
+    if words:
+        return (
+            len(words) == 1
+            and len(words[0]) < 100
+            and bool(_TOTAL.fullmatch(words[0]))
+            and (len(row) > 1 or bool(re.search(r"\d", words[0])))
+        )
+    if row[0].strip() or len(row) != len(raw.columns) or len(raw.lines) < 3:
+        return False
+    try:  # no label, so it is a total only if it adds up
+        for column, cell in zip(raw.columns, row, strict=True):
+            if cell.strip():
+                above = sum(
+                    (parse_number(value, point) for value in column[:-1].to_pylist() if value and value.strip()),
+                    Decimal(0),
+                )
+                if (parse_number(cell, point) != above) if whole else (abs(parse_number(cell, point)) < abs(above)):
+                    return False
+    except BadValue:
+        return False
+    return True

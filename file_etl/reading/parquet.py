@@ -1,0 +1,69 @@
+"""Parquet. Its values go through text like those of any other format, so the same checks apply."""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from file_etl.arrays import as_text
+from file_etl.errors import BadFile
+from file_etl.reading.raw import BATCH_ROWS, BLOCK_BYTES, Job, Raw, Source, check_width
+from file_etl.storage import File
+
+
+def read(file: File, job: Job) -> Source:
+    try:
+        parquet = pyarrow.parquet.ParquetFile(
+            file, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
+    except (pa.ArrowException, OSError) as error:
+        raise _damaged(error) from None
+    names = [
+        name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")
+    ]  # pandas's row numbers
+    check_width(len(names))
+    return Source(names, _batches(parquet, names, job.spec.read.decimal), by_hand=False, typed=True)
+
+
+def _batches(parquet: pyarrow.parquet.ParquetFile, names: list[str], point: str) -> Iterator[Raw]:
+    line = 1
+    try:
+        for batch in parquet.iter_batches(max(min(BATCH_ROWS, 1_000_000 // max(len(names), 1)), 1), use_threads=False):
+            named = zip(batch.schema.names, batch.columns, strict=True)
+            yield Raw(
+                [any_as_text(array, name, point) for name, array in named if name in names],
+                np.arange(line, line + len(batch)),
+            )
+            line += len(batch)
+    except (pa.ArrowException, OSError) as error:
+        raise _damaged(error) from None
+
+
+def _damaged(error: Exception) -> Exception:
+    """Arrow reports damage as an OSError too, but without an error number."""
+    return (
+        error
+        if getattr(error, "errno", None)
+        else BadFile(f"it cannot be read as Parquet, and may be cut off: {error}")
+    )
+
+
+def any_as_text(array: pa.Array, name: str, point: str = ".") -> pa.Array:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if pa.types.is_nested(array.type):
+        values = array.to_pylist(maps_as_pydicts="strict")
+        return pa.array(
+            [None if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in values], pa.string()
+        )
+    if isinstance(array.type, pa.BaseExtensionType) or pa.types.is_duration(array.type):
+        return pa.array([None if value is None else str(value) for value in array.to_pylist()], pa.string())
+    try:
+        written = as_text(array)
+    except pa.ArrowException:
+        raise BadFile(f"the column {name} holds {array.type}, which is not text, a number or a date.") from None
+    is_number = pa.types.is_floating(array.type) or pa.types.is_decimal(array.type)
+    return pc.replace_substring(written, ".", point) if is_number and point != "." else written

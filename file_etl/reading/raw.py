@@ -1,0 +1,95 @@
+"""What every format hands on: columns of text, with the line on which each record starts."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from file_etl.config import Table
+from file_etl.errors import BadFile, shortened
+
+BLOCK_BYTES = 2 << 20
+BATCH_ROWS = 20_000
+MAX_RECORD_BYTES = 16 << 20
+MAX_COLUMNS = 1000
+
+
+class Reject(NamedTuple):
+    line: int
+    column: str | None
+    text: str
+    problem: str
+    cells: Sequence[str] = ()  # of a row that has the wrong number of them
+
+    @property
+    def reason(self) -> str:
+        return f"line {self.line}{f', {self.column}' if self.column else ''}: {self.problem}"
+
+
+@dataclass
+class Raw:
+    columns: list[pa.Array]
+    lines: np.ndarray
+    bad: list[Reject] = field(default_factory=list)
+
+    @classmethod
+    def of_rows(
+        cls, rows: Sequence[Sequence[str | None]], lines: Sequence[int], width: int, bad: Sequence[Reject] = ()
+    ) -> "Raw":
+        columns = zip(*rows, strict=True) if rows else [()] * width
+        return cls([pa.array(column, pa.string()) for column in columns], np.array(lines, np.int64), list(bad))
+
+    def keeping(self, mask: np.ndarray, bad: Sequence[Reject] = ()) -> "Raw":
+        chosen = pa.array(mask)
+        return Raw([column.filter(chosen) for column in self.columns], self.lines[mask], [*self.bad, *bad])
+
+    def row(self, at: int) -> list[str]:
+        return [column[at].as_py() or "" for column in self.columns]
+
+
+@dataclass
+class Source:
+    headers: list[str]
+    batches: Iterator[Raw]
+    by_hand: bool = True  # laid out for people, so it may have blank rows and totals
+    typed: bool = False  # its own dates come as ISO text, whatever a column's `format` says
+
+
+@dataclass
+class Job:
+    """One member being read: what a format is told, and what it reports besides rows."""
+
+    spec: Table
+    known: frozenset[str] = frozenset()  # the folded names that a header may be expected to hold
+    notes: list[str] = field(default_factory=list)
+    found: dict[str, object] = field(default_factory=dict)  # the read keys that were worked out, not given
+    trailers: list[tuple[int, re.Match[str]]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        read = self.spec.read
+        self.only = re.compile(read.only) if read.only else None
+        self.trailer = re.compile(read.trailer) if read.trailer else None
+
+    def loads(self, line: str, number: int) -> bool:
+        """Whether a line is data, as against a trailer or a record of another type."""
+        if self.trailer and (found := self.trailer.match(line)):
+            self.trailers.append((number, found))
+            return False
+        return not self.only or bool(self.only.match(line))
+
+    def note_skipped(self, what: str, number: int, text: str) -> None:
+        if text.strip() and len(self.notes) < 30:
+            self.notes.append(f"Skipped {what} line {number}: {shortened(text.strip(), 200)}")
+
+    @property
+    def positional(self) -> list[str]:
+        """The columns of a file that has no header."""
+        return [name for name in self.spec.columns if name not in self.spec.stamp]
+
+
+def check_width(width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise BadFile(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}.")

@@ -1,0 +1,238 @@
+"""One table's rows from one delivery. Every format passes through here, to be named, typed and checked alike."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from file_etl.arrays import arrow_type, as_text
+from file_etl.columns import TEXT, ColumnType
+from file_etl.config import Table
+from file_etl.errors import BadFile, FileEtlError, counted, printable, quoted, shortened
+from file_etl.reading import transform
+from file_etl.reading.binding import Binding, Destination
+from file_etl.reading.containers import Member
+from file_etl.reading.formats import open_source
+from file_etl.reading.numbers import BadValue
+from file_etl.reading.raw import Job, Raw, Reject
+from file_etl.reading.rejects import Rejects
+from file_etl.reading.trailers import Totals
+from file_etl.reading.values import Spelling, convert, parse
+
+PREVIEW_ROWS, PREVIEW_COLUMNS = 5, 20
+_STAMP_TYPES = {"date": "date", "size": "integer", "modified": "timestamp", "loaded_at": "timestamp"}
+
+
+@dataclass
+class _Typed:
+    columns: dict[str, pa.Array]
+    lines: np.ndarray
+    bad: list[Reject]
+
+
+class Rows:
+    """Enter it to learn `columns`, then iterate once. Each batch has those columns and `_line`."""
+
+    def __init__(
+        self,
+        members: list[Member],
+        spec: Table,
+        destination: Destination,
+        stamps: dict[str, Any],
+        function: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.members, self.spec, self.stamps, self.function = members, spec, stamps, function
+        self.binding = Binding(spec, destination)
+        self.columns: dict[str, ColumnType] = {}
+        self.count = 0
+        self.rejects = Rejects(spec.max_rejects)
+        self.notes: list[str] = []
+        self.preview: list[list[str | None]] = []
+        self._suggested: dict[str, ColumnType] = {}
+        self._stack = contextlib.ExitStack()
+
+    def __enter__(self) -> "Rows":
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.rejects.close)
+            names, self._first = stack.enter_context(self._opened(self.members[0]))
+            supplied = [names]
+            for member in self.members[1:]:
+                with self._opened(member) as (names, _):
+                    supplied.append(names)
+            binding = self.binding
+            with self._about(self.members[0] if len(self.members) == 1 else None):
+                binding.fit(supplied)
+            self.columns = {name: binding.type_of(name, self._suggested.get(name, TEXT)) for name in binding.columns}
+            for name, stamp in binding.stamps.items():
+                has_time = stamp == "date" and self.stamps["date_has_time"]
+                self.columns[name] = binding.type_of(
+                    name, ColumnType("timestamp" if has_time else _STAMP_TYPES.get(stamp, "text"))
+                )
+            if binding.ignored:
+                self.notes.append(printable(f"Ignored columns: {', '.join(binding.ignored)}"))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        yield from self._finished(self.members[0], self._first)
+        for member in self.members[1:]:
+            with self._opened(member) as (_, batches):
+                yield from self._finished(member, batches)
+
+    @contextlib.contextmanager
+    def _about(self, member: Member | None) -> Iterator[None]:
+        try:
+            yield
+        except BadFile as error:
+            if member is None or member.path is None:
+                raise
+            raise BadFile(f"in {shortened(member.path, 200)}, {error}", error.bad_rows) from None
+        except (FileEtlError, OSError, MemoryError):
+            raise
+        except Exception as error:  # left pending, the file would hold up its feed for good
+            raise BadFile(f"it met an unexpected fault in the reader: {shortened(repr(error), 300)}") from error
+
+    @contextlib.contextmanager
+    def _opened(self, member: Member) -> Iterator[tuple[list[str], Iterator[_Typed]]]:
+        """The columns that a member supplies, after any transform, and its batches."""
+        with member.open() as file:
+            with self._about(member):
+                job = Job(self.spec, self.binding.known)
+                source = open_source(file, member.name, job)
+                names = self.binding.names(source.headers)
+                batches = self._typed(names, source.batches, source.typed, job)
+                if self.function:
+                    batches = self._transformed(batches)
+                    first = next(batches)
+                    names, batches = list(first.columns), itertools.chain([first], batches)
+            yield names, batches
+
+    def _typed(self, names: list[str], batches: Iterator[Raw], iso_too: bool, job: Job) -> Iterator[_Typed]:
+        """Yields at least one batch, so that a transform can show its columns for a file with no rows."""
+        binding, read, totals = self.binding, self.spec.read, Totals(job)
+        spelling = Spelling(read.decimal, read.date_order, None, iso_too, read.timezone, tuple(read.nulls), read.trim)
+        groups = dict(zip(binding.declared, self.spec.columns, strict=True))
+        plan = {}
+        for name in names:
+            declared = binding.declared.get(name)
+            # A transform may change a column's type, so a table that it made says nothing about its input.
+            untyped = self.function and not declared and binding.destination.made
+            column = TEXT if untyped else binding.type_of(name)
+            if self.function and column.kind == "text":
+                column = TEXT  # its length is checked after the transform, which may be there to shorten it
+            plan[name] = column, replace(spelling, format=declared.format if declared else None)
+        for raw in itertools.chain([next(batches, None) or Raw.of_rows([], [], len(names))], batches):
+            wanted = {
+                name: text
+                for name, text in zip(names, raw.columns, strict=True)
+                if self.function or name in self.columns
+            }
+            typed = _converted(wanted, raw, plan)
+            totals.add("rows", len(raw.lines) + len(raw.bad))
+            for name in typed.columns.keys() & groups.keys():
+                totals.add(groups[name], typed.columns[name])
+            yield typed
+        totals.check()
+        self.notes += job.notes
+
+    def _transformed(self, batches: Iterator[_Typed]) -> Iterator[_Typed]:
+        assert self.function
+        names, dropped = None, 0
+        for batch in batches:
+            for name in self.binding.declared.keys() - {*batch.columns, *self.binding.stamps}:
+                if self.spec.missing_columns == "allow":
+                    batch.columns[name] = pa.nulls(len(batch.lines), arrow_type(self.binding.type_of(name)))
+            suggested, raw = transform.apply(self.function, batch.columns, batch.lines)
+            if names is None:
+                headers, sources = list(suggested), dict(self.binding.headers)
+                names = [
+                    own if own in batch.columns else name
+                    for own, name in zip(headers, self.binding.names(headers), strict=True)
+                ]
+                self.binding.headers = sources
+                self._suggested = dict(zip(names, suggested.values(), strict=True)) | self._suggested
+            elif list(suggested) != headers:
+                raise BadFile("the transform must return the same columns for every batch.")
+            plan = {
+                name: (self.binding.type_of(name, self._suggested[name]), Spelling(timezone=self.spec.read.timezone))
+                for name in names
+            }
+            dropped += len(np.setdiff1d(batch.lines, raw.lines))
+            yield _converted(dict(zip(names, raw.columns, strict=True)), replace(raw, bad=batch.bad), plan)
+        if dropped:
+            self.notes.append(f"The transform left out {counted(dropped, 'row')}")
+
+    def _finished(self, member: Member, batches: Iterator[_Typed]) -> Iterator[pa.RecordBatch]:
+        binding, table = self.binding, self.binding.destination.columns
+        required = [
+            name for name in binding.columns if name in binding.key or (name in table and not table[name].nullable)
+        ]
+        stamps = {name: self._stamp(name, stamp, member) for name, stamp in binding.stamps.items()}
+        with self._about(member):
+            for batch in batches:
+                size = len(batch.lines)
+                columns = {
+                    name: batch.columns.get(name)
+                    if name in batch.columns
+                    else pa.nulls(size, arrow_type(self.columns[name]))
+                    for name in binding.columns
+                }
+                columns |= {name: pa.repeat(value, size) for name, value in stamps.items()}
+                rows = pa.record_batch({**columns, "_line": pa.array(batch.lines)})
+                for name in required:
+                    if rows[name].null_count:
+                        problem = (
+                            "the key is empty." if name in binding.key else "it is empty, and the column is NOT NULL."
+                        )
+                        empty = rows["_line"].filter(rows[name].is_null()).to_pylist()
+                        batch.bad += [Reject(line, name, "", problem) for line in empty]
+                        rows = rows.filter(rows[name].is_valid())
+                self.rejects.add(batch.bad, member.path)
+                if len(rows):
+                    self._show(rows)
+                    self.count += len(rows)
+                    yield rows
+
+    def _stamp(self, name: str, stamp: str, member: Member) -> pa.Scalar:
+        column, value = self.columns[name], member.path if stamp == "member" else self.stamps[stamp]
+        if isinstance(value, datetime):
+            as_day = column.kind == "date" or (stamp == "date" and not self.stamps["date_has_time"])
+            value = value.date() if as_day else value.replace(microsecond=0)
+        try:
+            return pa.scalar(
+                None if value is None else parse(str(value), column, Spelling(timezone="UTC")), arrow_type(column)
+            )
+        except BadValue as problem:
+            raise BadFile(f"the stamp {name}: {quoted(str(value))} {problem}") from None
+
+    def _show(self, rows: pa.RecordBatch) -> None:
+        if not self.preview:
+            top = rows.slice(0, PREVIEW_ROWS).columns[:-1][:PREVIEW_COLUMNS]
+            texts = zip(*(as_text(column).to_pylist() for column in top), strict=True)
+            self.preview = [[cell and shortened(cell, 60) for cell in row] for row in texts]
+
+
+def _converted(texts: dict[str, pa.Array], raw: Raw, plan: dict[str, tuple[ColumnType, Spelling]]) -> _Typed:
+    """A row is rejected once, for the first of its values that does not fit."""
+    columns, bad = {}, {}
+    for name, text in texts.items():
+        columns[name], problems = convert(text, *plan[name])
+        for row, problem in problems.items():
+            if row not in bad:
+                value = text[row].as_py()
+                bad[row] = Reject(int(raw.lines[row]), name, value, f"{quoted(value.strip(' '))} {problem}")
+    if not bad:
+        return _Typed(columns, raw.lines, list(raw.bad))
+    good = ~np.isin(np.arange(len(raw.lines)), list(bad))
+    return _Typed(
+        {name: pc.filter(column, good) for name, column in columns.items()}, raw.lines[good], [*raw.bad, *bad.values()]
+    )

@@ -1,0 +1,92 @@
+"""Calls the user's pandas function on a batch, and keeps each row's line number with it."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from file_etl.columns import TEXT, ColumnType
+from file_etl.errors import BadFile, ConfigError
+from file_etl.reading.parquet import any_as_text
+from file_etl.reading.raw import Raw
+
+_INDEX = "_line_index"
+
+
+def load_function(reference: str, path: str, folder: str) -> Callable[[Any], Any]:
+    """A module beside the config is read afresh, so an edit applies to the next pass. Any other is imported."""
+    module_name, _, name = reference.partition(":")
+    if folder not in sys.path:
+        sys.path.append(folder)  # for what the module itself imports
+    try:
+        if os.path.exists(path):
+            module = type(sys)(f"file_etl_transform.{module_name}")
+            module.__file__, sys.modules[module.__name__] = path, module
+            with open(path, "rb") as source:
+                exec(compile(source.read(), path, "exec"), vars(module))
+        else:
+            module = importlib.import_module(module_name)
+        return getattr(module, name)
+    except Exception as error:
+        raise ConfigError(f"transform {reference} cannot be loaded: {_told(error, path)}") from None
+
+
+def _told(error: BaseException, path: str) -> str:
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+    where = f" at {os.path.basename(path)} line {own[-1].lineno}: {own[-1].line}" if own else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def apply(
+    function: Callable[[Any], Any], columns: dict[str, pa.Array], lines: np.ndarray
+) -> tuple[dict[str, ColumnType], Raw]:
+    """The result as text, to be checked like a file's; and the type that each of its columns suggests.
+
+    The line is both a column and the index, as picking columns keeps only the one and a merge only the other.
+    """
+    import pandas as pd
+
+    frame = pa.table({**columns, "_line": lines}).to_pandas(types_mapper=pd.ArrowDtype)
+    frame.index = pd.Index(lines, name=_INDEX)
+    try:
+        result = function(frame)
+    except (Exception, SystemExit) as error:
+        path = getattr(getattr(function, "__code__", None), "co_filename", "")
+        raise BadFile(f"the transform raised {_told(error, path)}") from None
+    if not isinstance(result, pd.DataFrame) or not result.columns.is_unique:
+        raise BadFile("the transform must return a DataFrame whose columns have different names.")
+    kept = result.get("_line", result.index if result.index.name == _INDEX else None)
+    if kept is None or not kept.isin(lines).all():
+        raise BadFile("the transform lost track of its rows' lines. Keep the column _line, or the frame's index.")
+    arrays = {}
+    for name in result.columns.drop(["_line", _INDEX], errors="ignore"):
+        try:
+            array = pa.array(result[name], from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            raise BadFile(f"the transform's column {name} holds values of several types.") from None
+        arrays[str(name)] = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    texts = [any_as_text(array, name) for name, array in arrays.items()]
+    return {name: _suggested(array.type) for name, array in arrays.items()}, Raw(texts, kept.to_numpy(np.int64))
+
+
+def _suggested(kind: pa.DataType) -> ColumnType:
+    if pa.types.is_decimal(kind):  # pandas sizes a column of Decimals by the batch at hand, so leave room
+        return ColumnType(
+            "decimal", next(size for size in (15, 38) if size == 38 or kind.precision <= size), min(kind.scale, 18)
+        )
+    if pa.types.is_timestamp(kind):
+        return ColumnType("timestamptz" if kind.tz else "timestamp")
+    tests = {
+        "integer": pa.types.is_integer,
+        "float": pa.types.is_floating,
+        "boolean": pa.types.is_boolean,
+        "date": pa.types.is_date,
+        "time": pa.types.is_time,
+    }
+    return next((ColumnType(name) for name, test in tests.items() if test(kind)), TEXT)
