@@ -1,0 +1,230 @@
+"""The `file-etl` command. Each command imports what it needs, so that `--help` and `status` start without Dagster."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from file_etl.cli import output
+from file_etl.errors import ConfigError, FileEtlError, counted
+
+if TYPE_CHECKING:
+    from file_etl.config import Config
+    from file_etl.steps.result import Result
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", "-c", help="The config. Default: $FILE_ETL_CONFIG, or file_etl.yaml here.")
+]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The UI's port.")]
+FeedName = Annotated[str, typer.Argument(help="A feed's name.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_LISTED = 40
+
+
+@app.callback()
+def options(config: ConfigOption = None) -> None:
+    """Archives dropped files, loads them into SQL tables, and backs them out again."""
+    if config:
+        os.environ["FILE_ETL_CONFIG"] = str(config)
+
+
+def _load(path: Path | None, *feeds: str | None) -> "Config":
+    from file_etl.config_file import load_config
+    from file_etl.warehouse.connect import database_url
+
+    config = load_config(path)
+    database_url(config)
+    for name in filter(None, feeds):
+        config.feed(name)
+    return config
+
+
+def _finish(results: "list[Result]", notes: bool = True) -> None:
+    for note in dict.fromkeys(note for result in results for note in result.notes if notes):
+        output.say(note)
+    wrong = list(dict.fromkeys(message for result in results for message in (*result.failures, *result.problems)))
+    for message in wrong:
+        output.warn(message)
+    failed = {delivery.feed for result in results for delivery in result.deliveries if delivery.state == "failed"}
+    for feed in sorted(failed):
+        output.warn(f"Failed files are safe in the archive. Once the cause is mended: file-etl reload {feed} --failed")
+    raise typer.Exit(max([bool(wrong), *(result.exit_status for result in results)]))
+
+
+def _job(config: "Config", name: str, **options: Any) -> "Result":
+    with output.showing_progress():
+        from file_etl.defs.launch import run_job
+
+        return run_job(config, name, **options)
+
+
+def _summarize(results: "list[Result]", started: float) -> None:
+    changed = list({delivery.id: delivery for result in results for delivery in result.deliveries}.values())
+    if changed:
+        rows = [
+            (d.feed, d.key, d.state, *((d.row_count, d.reject_count) if d.state == "loaded" else (None, None)))
+            for d in changed
+        ]
+        output.table(["feed", "file", "state", "rows", "rejected"], rows[-_LISTED:])
+        states = [delivery.state for delivery in changed]
+        counts = ", ".join(f"{states.count(state):,} {state.replace('_', ' ')}" for state in dict.fromkeys(states))
+        loaded = sum(delivery.row_count or 0 for delivery in changed if delivery.state == "loaded")
+        output.say(f"{counts}; {counted(loaded, 'row')} in {time.monotonic() - started:.1f} s.")
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: file-etl-demo.")] = None,
+    port: Port = 3000,
+) -> None:
+    """Write five recipes with sample files, and start them."""
+    from file_etl.demo import DEFAULT_FOLDER, write_demo
+
+    path = write_demo(folder or Path(DEFAULT_FOLDER))
+    output.say(f"The demo is in {path.parent}. Its feeds are in {path.name}.")
+    up(port, path)
+
+
+@app.command()
+def add(
+    file: Annotated[Path, typer.Argument(help="A sample, in the folder that such files will come to.")],
+    name: Annotated[str | None, typer.Option(help="The feed's name. Default: from the file's name.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Look at a sample, and add a typed feed for such files to the config."""
+    from file_etl.cli.add import add_feed
+
+    add_feed(file, name, config)
+
+
+@app.command()
+def up(port: Port = 3000, config: ConfigOption = None) -> None:
+    """Start Dagster's web UI and daemon, with the sensors on."""
+    loaded = _load(config)
+    output.say("Starting Dagster...")
+    from file_etl.defs.server import serve
+
+    serve(loaded, port, lambda address: output.say(f"file_etl is up at {address}  (Ctrl-C stops it)"))
+
+
+@app.command()
+def run(
+    feeds: Annotated[list[str] | None, typer.Argument(metavar="[FEED]...", help="Default: every feed.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Make one pass: archive, stage and load the files that are complete."""
+    started, loaded = time.monotonic(), _load(config, *feeds or ())
+    with output.showing_progress():
+        from file_etl.defs.side_by_side import run_feeds
+
+        results = run_feeds(loaded.path, list(dict.fromkeys(feeds or loaded.feeds)))
+    _summarize(results, started)
+    if not any(result.deliveries or result.notes or result.problems for result in results):
+        output.say("No new files.")
+    _finish(results)
+
+
+@app.command()
+def status(
+    feed: Annotated[str | None, typer.Argument(help="Default: every feed.")] = None,
+    file: Annotated[str | None, typer.Argument(help="A name or partition key, for its history and bad rows.")] = None,
+    as_json: Json = False,
+    config: ConfigOption = None,
+) -> None:
+    """Show deliveries, why files are waiting, and late feeds."""
+    from file_etl.cli.status import show_status
+
+    raise typer.Exit(show_status(_load(config, feed), feed, file, as_json))
+
+
+@app.command()
+def backout(
+    feed: FeedName,
+    file: Annotated[str, typer.Argument(help="A name or partition key.")],
+    dry_run: DryRun = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on even if an archive copy that is needed is gone.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Take a file's rows out, and bring back what they replaced."""
+    _finish(
+        [_job(_load(config, feed), "backout", feed=feed, file=output.printable(file), dry_run=dry_run, force=force)]
+    )
+
+
+@app.command()
+def reload(
+    feed: FeedName,
+    file: Annotated[str, typer.Argument(help="A name or partition key.", show_default=False)] = "",
+    failed: Annotated[bool, typer.Option("--failed", help="Every failed file.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="All but what was backed out. Applies a changed table, mode, key or type.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Read files from the archive again, with today's config."""
+    if bool(file) + failed + every != 1:
+        raise ConfigError("Give one of FILE, --failed and --all.")
+    started = time.monotonic()
+    results = [_job(_load(config, feed), "reload", feed=feed, file=output.printable(file), failed=failed, all=every)]
+    _summarize(results, started)
+    _finish(results)
+
+
+@app.command()
+def sweep(
+    dry_run: DryRun = False,
+    as_of: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="With --dry-run: judge ages as on this day.")
+    ] = None,
+    as_json: Json = False,
+    config: ConfigOption = None,
+) -> None:
+    """Delete old files, by the rules in the sweep's table and by archive_days."""
+    if as_of and not dry_run:
+        raise ConfigError("--as-of needs --dry-run.")
+    loaded = _load(config)
+    result = _job(loaded, "sweep", dry_run=dry_run, as_of=f"{as_of:%Y-%m-%d}" if as_of else "")
+    if as_json:
+        print(json.dumps([{"path": v.path, "action": v.action, "reason": v.reason} for v in result.plan]))
+    else:
+        lines = [
+            f"{v.action:6}  {loaded.relative(v.path)}: {v.reason}"
+            for v in result.plan
+            if dry_run or v.action == "delete"
+        ]
+        if lines:
+            output.say("\n".join(line.replace("\n", "\\n") for line in lines))
+    _finish([result], notes=not as_json)
+
+
+@app.command()
+def verify(
+    feed: Annotated[str, typer.Argument(help="Default: every feed.", show_default=False)] = "",
+    config: ConfigOption = None,
+) -> None:
+    """Check the archive against its checksums, and the tables against the archive."""
+    _finish([_job(_load(config, feed), "verify", feed=feed)])
+
+
+def main() -> None:
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(AttributeError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="file-etl")
+    except FileEtlError as error:
+        output.warn(str(error))
+        sys.exit(error.exit_status)
+    except OSError as error:
+        output.warn(str(FileEtlError(f"{error.filename or 'file-etl'}: {error.strerror or error}")))
+        sys.exit(1)

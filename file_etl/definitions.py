@@ -1,0 +1,15 @@
+"""What workspace.yaml loads: the config that is named or at hand, or else the demo."""
+
+import os
+from pathlib import Path
+
+from file_etl import build_definitions
+from file_etl.config_file import config_path
+from file_etl.defs.build import standalone
+from file_etl.demo import DEFAULT_FOLDER, write_demo
+
+_path = config_path()
+if not _path.exists() and not os.environ.get("FILE_ETL_CONFIG"):
+    _path = write_demo(Path(DEFAULT_FOLDER))
+
+defs = standalone(build_definitions(_path))

@@ -1,0 +1,1 @@
+"""Assets, sensors, ops, jobs and launching them: the only code that imports Dagster."""

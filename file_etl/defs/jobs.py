@@ -1,0 +1,197 @@
+"""Back-out, reload, verify, sweep and keep-latest: each is one op with typed config, in a job of its own."""
+
+from collections.abc import Callable, Iterator
+from datetime import date
+from typing import Any, TypeVar
+
+import dagster as dg
+from pydantic import Field
+
+from file_etl.config import Config
+from file_etl.config_file import load_config
+from file_etl.defs import checks, events
+from file_etl.defs.results import Listener, conclude
+from file_etl.errors import ConfigError, counted, printable
+from file_etl.steps.delete import Verdict
+from file_etl.steps.keep_latest import keep_latest
+from file_etl.steps.notify import notify
+from file_etl.steps.process import recover
+from file_etl.steps.result import Result
+from file_etl.steps.sweep import sweep
+from file_etl.steps.work import Work, open_feed
+
+_SHOWN = 500
+
+
+class BackoutOptions(dg.Config):
+    feed: str = Field(description="The feed's name, which is its group in the lineage graph.")
+    file: str = Field(description="The file's name, or its partition key, such as FRUITS.txt~17.")
+    dry_run: bool = Field(False, description="Only say how many rows would go and how many would come back.")
+    force: bool = Field(False, description="Go on even if an archive copy that is needed is gone.")
+
+
+class ReloadOptions(dg.Config):
+    feed: str = Field(description="The feed's name, which is its group in the lineage graph.")
+    file: str = Field("", description="A file's name or partition key. This also brings a backed-out file back.")
+    failed: bool = Field(False, description="In place of file: every failed file.")
+    all: bool = Field(
+        False,
+        description="In place of file: all but what was backed out. This applies a changed table, mode, key or type.",
+    )
+
+
+class VerifyOptions(dg.Config):
+    feed: str = Field("", description="A feed's name. Leave it empty for every feed.")
+
+
+class KeepLatestOptions(VerifyOptions):
+    dry_run: bool = Field(False, description="Only show what would be kept and deleted, and why.")
+
+
+class SweepOptions(dg.Config):
+    dry_run: bool = Field(False, description="Only show what would be kept and deleted, and why.")
+    as_of: str = Field("", description="With dry_run: judge ages as on this day, written 2030-01-31.")
+
+
+Options = TypeVar("Options", bound=dg.Config)
+Body = Callable[[dg.OpExecutionContext, Config, Any, Result], Iterator[Any]]
+
+
+def _job(name: str, config: Config, body: Body, form: Options, listener: Listener | None) -> dg.JobDefinition:
+    """`form` fills in the launchpad."""
+    path, options = config.path, type(form)
+
+    @dg.op(name=name, description=body.__doc__, config_schema=options.to_config_schema().as_field(), out={})
+    def step(context: dg.OpExecutionContext) -> Iterator[Any]:
+        result = Result()
+        with result.catching():
+            yield from body(context, load_config(path), options(**context.op_config), result)
+        conclude(context.log, result, listener)
+
+    defaults = {"ops": {step.name: {"config": form.model_dump()}}}
+
+    @dg.job(name=f"file_etl_{name}", description=body.__doc__, config=defaults, executor_def=dg.in_process_executor)
+    def job() -> None:
+        step()
+
+    return job
+
+
+def _on_feed(
+    context: dg.OpExecutionContext, config: Config, name: str, result: Result, act: Callable[[Work], object]
+) -> Iterator[Any]:
+    """What goes wrong in one feed stops no other."""
+    with result.catching(), open_feed(config, name, context.run_id) as work:
+        act(work)
+        result.take(work)
+        yield from events.report(work, context.instance)
+        result.notes += notify(work)
+        checks.report_checks(context.instance, work.feed, checks.findings(work))
+
+
+def _back_out(context: dg.OpExecutionContext, config: Config, options: BackoutOptions, result: Result) -> Iterator[Any]:
+    """Takes a file's rows out, and brings back what they replaced."""
+    from file_etl.steps.backout import back_out
+
+    yield from _on_feed(
+        context, config, options.feed, result, lambda work: back_out(work, options.file, options.dry_run, options.force)
+    )
+
+
+def _reload(context: dg.OpExecutionContext, config: Config, options: ReloadOptions, result: Result) -> Iterator[Any]:
+    """Reads files from the archive again, with today's config."""
+    from file_etl.steps.reload import reload_all, reload_failed, reload_file
+
+    if bool(options.file) + options.failed + options.all != 1:
+        raise ConfigError("Give one of these: a file, failed or all.")
+    act = (
+        reload_all if options.all else reload_failed if options.failed else lambda work: reload_file(work, options.file)
+    )
+    yield from _on_feed(context, config, options.feed, result, act)
+
+
+def _verify(context: dg.OpExecutionContext, config: Config, options: VerifyOptions, result: Result) -> Iterator[Any]:
+    """Checks the archive against its checksums, and the tables against the archive, value for value."""
+    from file_etl.steps.verify import verify
+
+    for name in [options.feed] if options.feed else config.feeds:
+        yield from _on_feed(context, config, name, result, verify)
+
+
+def _keep_latest(
+    context: dg.OpExecutionContext, config: Config, options: KeepLatestOptions, result: Result
+) -> Iterator[Any]:
+    """Shows which file each keep_latest feed keeps and, under older: delete, deletes those that it outranks."""
+
+    def act(work: Work) -> None:
+        recover(work)
+        result.plan += keep_latest(work, options.dry_run, explain=True)
+
+    for name in [options.feed] if options.feed else [feed.name for feed in config.feeds.values() if feed.keep_latest]:
+        yield from _on_feed(context, config, name, result, act)
+    yield _shown(config, result, options.dry_run)
+
+
+def _sweep(context: dg.OpExecutionContext, config: Config, options: SweepOptions, result: Result) -> Iterator[Any]:
+    """Deletes old files, by the rules in the sweep's table and by each feed's archive_days."""
+    if options.as_of and not options.dry_run:
+        raise ConfigError("A sweep as of another day can only be a dry run.")
+    try:
+        as_of = date.fromisoformat(options.as_of) if options.as_of else None
+    except ValueError:
+        raise ConfigError("Write the day as 2030-01-31.") from None
+    result.plan = sweep(
+        config, result.problems, context.run_id, options.dry_run, as_of, [context.instance.root_directory]
+    )
+    yield _shown(config, result, options.dry_run)
+
+
+def _shown(config: Config, result: Result, dry_run: bool) -> dg.ExpectationResult:
+    """An event that carries the plan as tables."""
+    plan: list[Verdict] = result.plan
+    groups = {action: [verdict for verdict in plan if verdict.action == action] for action in ("delete", "keep")}
+    deleted, kept = (counted(len(group), "file") for group in groups.values())
+    result.notes.append(
+        summary := f"Would delete {deleted} and keep {kept}." if dry_run else f"Deleted {deleted} and kept {kept}."
+    )
+    labels = {"delete": "would delete" if dry_run else "deleted", "keep": "kept"}
+    tables = {
+        labels[action] + f", first {_SHOWN}" * (len(group) > _SHOWN): events.table(
+            ["path", "why"], [[printable(config.relative(v.path)), v.reason] for v in group[:_SHOWN]]
+        )
+        for action, group in groups.items()
+        if group
+    }
+    return dg.ExpectationResult(not result.problems, "plan", summary, tables)
+
+
+def backout_job(config: Config, listener: Listener | None = None) -> dg.JobDefinition:
+    return _job(
+        "backout",
+        config,
+        _back_out,
+        BackoutOptions(feed=next(iter(config.feeds), ""), file="", dry_run=False, force=False),
+        listener,
+    )
+
+
+def reload_job(config: Config, listener: Listener | None = None) -> dg.JobDefinition:
+    return _job(
+        "reload",
+        config,
+        _reload,
+        ReloadOptions(feed=next(iter(config.feeds), ""), file="", failed=False, all=False),
+        listener,
+    )
+
+
+def verify_job(config: Config, listener: Listener | None = None) -> dg.JobDefinition:
+    return _job("verify", config, _verify, VerifyOptions(feed=""), listener)
+
+
+def keep_latest_job(config: Config, listener: Listener | None = None) -> dg.JobDefinition:
+    return _job("keep_latest", config, _keep_latest, KeepLatestOptions(feed="", dry_run=True), listener)
+
+
+def sweep_job(config: Config, listener: Listener | None = None) -> dg.JobDefinition:
+    return _job("sweep", config, _sweep, SweepOptions(dry_run=True, as_of=""), listener)

@@ -1,0 +1,61 @@
+"""Passes over several feeds at once. Each is in a process of its own, as Dagster deadlocks on runs in threads."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from logging.handlers import QueueHandler, QueueListener
+from pathlib import Path
+from typing import Any
+
+from file_etl.config_file import load_config
+from file_etl.errors import Outage
+from file_etl.steps.result import Result
+from file_etl.steps.work import progress
+
+_AT_ONCE = 4
+
+
+def run_feeds(path: Path, names: list[str]) -> list[Result]:
+    if len(names) <= 1:
+        return [result for name in names for result in _one(path, name)]
+    spawn = multiprocessing.get_context("spawn")
+    lines = spawn.Queue()
+    listener = QueueListener(lines, *progress.handlers)
+    listener.start()
+    workers = min(len(names), _AT_ONCE, max(os.cpu_count() or 0, 2))
+    with ProcessPoolExecutor(workers, spawn, _start_worker, (lines, progress.level)) as pool:
+        try:
+            return [result for results in pool.map(_one, [path] * len(names), names) for result in results]
+        except BrokenProcessPool:
+            raise Outage("A worker process was killed. The next pass finishes its work.") from None
+        except KeyboardInterrupt:
+            for worker in multiprocessing.active_children():
+                worker.kill()  # which rolls its load back
+            raise
+        finally:
+            lines.cancel_join_thread()
+
+
+def _start_worker(lines: Any, level: int) -> None:
+    def die_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    lines.cancel_join_thread()
+    progress.setLevel(level)
+    progress.addHandler(QueueHandler(lines))
+
+
+def _one(path: Path, name: str) -> list[Result]:
+    from file_etl.defs.launch import run_feed  # here, so that a process that only waits imports no Dagster
+
+    stopped = Result()
+    with stopped.catching():
+        return run_feed(load_config(path), name)
+    return [stopped]
