@@ -1,0 +1,56 @@
+import contextlib
+import os
+import uuid
+
+import hypothesis
+import pytest
+import sqlalchemy as sa
+
+pytest.register_assert_rewrite("file_etl_tests.project")
+
+from file_etl_tests.project import Project, need  # noqa: E402
+
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("DAGSTER_HOME", None)
+os.environ.pop("FILE_ETL_CONFIG", None)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+SERVERS = ["postgres", "mariadb", *(["mssql"] if os.environ.get("FILE_ETL_TEST_MSSQL") else [])]
+
+
+@contextlib.contextmanager
+def new_database(kind):
+    """The URL of an empty database, or None for SQLite."""
+    if kind == "sqlite":
+        yield None
+        return
+    variable = f"FILE_ETL_TEST_{kind.upper()}"
+    need(variable, os.environ.get(variable))
+    url, name = sa.make_url(os.environ[variable]), f"file_etl_test_{uuid.uuid4().hex[:10]}"
+    server = sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+    with server.connect() as connection:
+        connection.exec_driver_sql(f"create database {name}")
+    try:
+        yield url.set(database=name).render_as_string(hide_password=False)
+    finally:
+        with server.connect() as connection:
+            connection.exec_driver_sql(f"drop database {name}" + " with (force)" * (kind == "postgres"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(params=["sqlite", *SERVERS])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def each(kind, tmp_path):
+    """A project on each database."""
+    with new_database(kind) as url:
+        yield Project(tmp_path, url)

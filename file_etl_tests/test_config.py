@@ -1,0 +1,119 @@
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from file_etl.columns import column_names
+from file_etl.config_file import parse_config
+from file_etl.errors import ConfigError, Outage
+from file_etl.patterns import Pattern
+from file_etl.templates import Facts, Template
+
+
+def parse(text):
+    return parse_config(text, Path("project/file_etl.yaml").absolute())
+
+
+def feed(keys):
+    return parse(f"feeds:\n  t:\n    files: drop/*.csv\n    {keys}\n").feeds["t"]
+
+
+def test_yaml_bends_no_value():
+    t = feed("columns: {amount: decimal(10,2), no: {type: decimal(5, 1), from: 012345}}\n    password: 012345\n    read: {nulls: [NULL, no, ~]}")
+    table = t.tables["t"]
+    assert {name: str(column.declared) for name, column in table.columns.items()} == {"amount": "decimal(10,2)", "no": "decimal(5,1)"}
+    assert (table.columns["no"].from_, t.password, table.read.nulls) == (["012345"], "012345", ["NULL", "no", "~"])
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("colums: {}", ["line 4", "feeds.t.colums", "Did you mean columns?"]),
+        ("read: {delimeter: x}", ["feeds.t.read.delimeter", "delimiter"]),
+        ("mode: replce", ["line 4", "Did you mean replace?"]),
+        ("columns: {id: interger}", ["columns.id", "Did you mean integer?"]),
+        ("columns: {_line: text}", ["lineage"]),
+        ("mode: merge", ["key"]),
+        ("key: id", ["merge"]),
+        ("settle: soon", ["10s"]),
+        ("stamp: {day: date}", ["{date:FORMAT}"]),
+        ("archive: '{nam}'", ["{name}"]),
+        ("archive: 'drop/{name}'", ["own folders"]),
+        ("read: {encoding: klingon}", ["cp1252"]),
+        ("read: {trailer: 'T(?P<sum>.)'}", ["sum"]),
+        ("expect: {cron: often}", ["cron"]),
+        ("password: ${FILE_ETL_NOT_SET}", ["FILE_ETL_NOT_SET"]),
+        ("files: other/*", ["twice"]),
+        ('stage: "C:\\out\\x"', ["line 4", "quotes"]),
+    ],
+)
+def test_a_wrong_key_or_value_is_refused_with_its_place(keys, words):
+    with pytest.raises(ConfigError) as refused:
+        feed(keys)
+    assert all(word in str(refused.value) for word in words), refused.value
+
+
+def test_defaults_reach_every_table_and_own_keys_win():
+    config = parse("""
+defaults: {settle: 1m, read: {decimal: ",", date_order: dmy}}
+feeds:
+  t: {files: a/*.zip, max_rejects: 2, tables: {x: {read: {date_order: mdy}}, y: {max_rejects: 3}}}
+""")
+    x, y = config.feeds["t"].tables.values()
+    assert (config.feeds["t"].settle, x.read.decimal, x.read.date_order, x.max_rejects) == (60, ",", "mdy", 2)
+    assert (y.read.date_order, y.max_rejects) == ("dmy", 3)
+
+
+def test_only_appending_feeds_may_share_a_table():
+    with pytest.raises(ConfigError, match="both must append"):
+        parse("feeds: {a: {files: a/*, table: x}, b: {files: b/*, table: X, mode: replace}}")
+
+
+def test_a_password_from_the_environment_may_hold_any_sign_and_is_never_shown(monkeypatch):
+    monkeypatch.setenv("SECRET", "p@ss/w:rd")
+    config = parse("database: postgresql://me:${SECRET}@db/x\nfeeds: {t: {files: 'sftp://me:${SECRET}@host/in/*'}}")
+    assert config.database == "postgresql://me:p%40ss%2Fw%3Ard@db/x"
+    assert (config.feeds["t"].files, config.logins) == ("sftp://me@host/in/*", {"sftp://me@host": "p@ss/w:rd"})
+    assert "ss" not in str(Outage(f"{config.database} said p@ss/w:rd"))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "matches"),
+    [
+        ("*.csv", "A.CSV", True), ("*.*", "README", True), ("a?.txt", "a.txt", False), ("[a].txt", "[a].txt", True),
+        ("[a].txt", "a.txt", False), ("*.*", "a.csv.part", False), ("*.part", "a.part", True), ("*.xlsx", "~$a.xlsx", False),
+        ("*", ".hidden", False), (".*", ".hidden", True), ("e_{date:%Y%m%d}.zip", "e_20240230.zip", False),
+        ("caf\u00e9*", "cafe\u0301.txt", True), ("*a*a*a*a*a*a*a*a*a*a*b", "a" * 250, False),
+    ],
+)  # fmt: skip
+def test_patterns_match_as_on_windows(pattern, name, matches):
+    assert bool(Pattern(pattern).match(name)) == matches
+
+
+def test_a_date_is_found_among_other_digits():
+    assert Pattern("*{date:%Y%m%d}*").match("shop120191201_20240131.csv").date == datetime(2024, 1, 31)
+
+
+@given(st.lists(st.sampled_from(["*", "?", ".", "[", "a", "{", "}", "%", "{date:%Y%m%d}", "{date:%y%b", "\\"])), st.text(max_size=255))
+def test_any_pattern_is_refused_or_gives_a_plain_answer(parts, name):
+    try:
+        pattern = Pattern("".join(parts))
+    except ValueError as error:
+        assert "date" in str(error)
+        return
+    found = pattern.match(name)
+    assert found is None or bool(found.date) == bool(pattern.date_format)
+
+
+@given(st.text(st.sampled_from("./\\: a\0é"), min_size=1, max_size=300))
+def test_no_name_steers_a_template_out_of_its_folder(name):
+    first, *rest = Template("/out/{stem}/{ext}/{name}").render(Facts(name, "t")).removeprefix("/").split("/")
+    assert (first, len(rest)) == ("out", 3)
+    assert all(part.strip(". ") and "\\" not in part and len(part.encode()) <= 255 for part in rest)
+
+
+def test_headers_become_distinct_snake_case_names():
+    headers = ["Province/State", "Année", "OrderID", "", "a", "A", "x" * 70, "x" * 71, "_line"]
+    assert column_names(headers) == ["province_state", "année", "order_id", "column_4", "a", "a_2", "x" * 63, "x" * 58 + "_2", "line"]

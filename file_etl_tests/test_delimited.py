@@ -1,0 +1,131 @@
+import csv
+import io
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from file_etl.errors import BadFile
+from file_etl.reading import text
+from file_etl_tests.reader import Read, refusal
+
+TYPED = {"id": "integer", "name": "text", "amount": "decimal(10,2)"}
+CLEAN = "id,name,amount\n1,Zoë,1250.50\n2,Bo,3.00\n"
+FORMS = {
+    "clean": CLEAN,
+    **{repr(mark): CLEAN.replace(",", mark) for mark in ";\t|"},
+    **{repr(end): CLEAN.replace("\n", end) for end in ("\r", "\r\n", "\n\n", ",\n", "\n,,\n", "\n \n")},
+    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32")},
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "ctrl-z": CLEAN + "\x1a",
+    "no last line end": CLEAN.strip(),
+    "title": "Sales, March\n\n" + CLEAN,
+    "padded title": "Sales,,\n" + CLEAN,
+    "comments": "# from: x\n# on: 2024-01-01\n" + CLEAN,
+    "details": "Account,123\nDate,2024-01-01\n\n" + CLEAN,
+    "group names": "Who,,Money\n" + CLEAN,
+    "spaces": 'ID , Name, AMOUNT\n1, "Zoë", 1250.50\n2, Bo , 3.00\n',
+    "trailing separator on rows only": "id,name,amount\n1,Zoë,1250.50,\n2,Bo,3.00,\n",
+    "trailing separator on header only": "id,name,amount,\n1,Zoë,1250.50\n2,Bo,3.00\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_ordinary_forms_need_no_key_with_or_without_declared_columns(form):
+    assert Read(FORMS[form], columns=TYPED).rows == [(1, "Zoë", Decimal("1250.5")), (2, "Bo", 3)]
+    untyped = Read(FORMS[form])
+    assert (untyped.columns, untyped.rows) == (list(TYPED), [("1", "Zoë", "1250.50"), ("2", "Bo", "3.00")])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "empty"),
+        ("\n\n", "empty"),
+        ("a,b,c\n1,2,3\n4,5", "line 3: the row has 2 fields, not 3. The file may have been cut off"),
+        ("a,b\n1,2,3\n4,5,6\n", "line 2"),
+        ("a,b,c\nx,y\nq,r\n", "line 2"),
+        ("a,b,c\n1,x,y\n2,Smith, John,\n3,x,y\n4,x,y\n", "line 3"),
+        ("a,b,\n1,x,\n2,y\n3,z,\n4,z,\n", "line 3"),
+        ('a,b\n1,"x\n2,y\n', "line 2 has a quote that is never closed"),
+        ('a,"b\n1,x\n', "quote"),
+        ('a,b\n1,"x\n2,"y\n', "line 2 has a stray quote"),
+        ('a,b,c\n1,"big,5\n2,pipe 5",6\n', "read.quote"),
+        ("a,b\n1,x\na,b\n2,y\n", "line 3: this row repeats the header"),
+        ("name\nSmith,John\nDoe,Jane\n", "skip_rows"),
+        ("a,b\nx,1\nTotal,1\n", "skip_footer"),
+        ("a,b,c\nx,1,1\nTotal: 1 rows\n", "skip_footer"),
+        ("a,b\nx,1\ny,2\n,3\n", "skip_footer"),
+        ("a\nx\nZoë\n".encode("cp1252"), "line 3 is not utf-8 (byte 0xEB). Set read.encoding, perhaps to cp1252"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "utf-16"),
+        (b"PK\x03\x04rest", "zip"),
+        (",".join("c" * 1001) + "\n", "limit is 1,000"),
+    ],
+)
+def test_doubtful_files_are_refused_by_cause(content, cause):
+    assert cause in refusal(content)
+
+
+def test_utf8_is_not_garbled_by_a_wrong_encoding_key_and_a_mark_overrules_it():
+    assert "read.encoding" in refusal(CLEAN, read={"encoding": "cp1252"})
+    assert Read(CLEAN.encode("utf-8-sig"), read={"encoding": "cp1252"}).rows[0][1] == "Zoë"
+
+
+def test_an_endless_line_is_refused():
+    assert "limit of 16 MB" in refusal("a\n" + "x" * (21 << 20))
+
+
+def test_skipped_lines_are_told():
+    read = Read('"odd\nReport\na,b\nx,1\nTotal,1\nprinted today\n', read={"skip_rows": 2, "skip_footer": 2})
+    assert (read.rows, read.lines) == ([("x", "1")], [4])
+    assert [note.split(": ")[1] for note in read.notes] == ['"odd', "Report", "Total 1", "printed today"]
+    assert Read("a,b\nTotal,1\n", read={"skip_footer": 0}).rows == [("Total", "1")]
+
+
+def test_a_quote_within_a_value_is_text():
+    assert Read('a,b\n5" pipe,6" pipe\n').rows == [('5" pipe', '6" pipe')]
+    assert Read('a,b\n"x,y"\n', read={"quote": ""}).rows == [('"x', 'y"')]
+
+
+def test_bad_rows_keep_their_true_lines():
+    content = 'id,name,amount\n1,"two\r\nlines",1\n\nx,b,y\n3,c\n4,d,4\n'
+    read = Read(content, columns=TYPED, max_rejects=2)
+    assert (read.lines, [line for line, _ in read.rejects]) == ([2, 7], [5, 6])
+    assert "max_rejects" in refusal(content, columns=TYPED, max_rejects=1)
+
+
+def test_control_records_are_checked_and_left_out():
+    keys = {"columns": {"kind": "text", "n": "decimal(5,1)"}, "read": {"header": False, "only": "D", "trailer": r"T\|(?P<rows>\d+)\|(?P<n>.*)"}}
+    assert Read("H|2024|x|y\nD|1.5\nD|2\nT|2|3.5\n", **keys).lines == [2, 3]
+    assert "gives 3 rows, but the file has 2" in refusal("D|1.5\nD|2\nT|3|3.5\n", **keys)
+    assert "sum of n" in refusal("D|1.5\nD|2\nT|2|3.6\n", **keys)
+    assert "cut off" in refusal("D|1.5\nD|2\n", **keys)
+
+
+CELLS = st.text(st.sampled_from('ab,"\r\n é;'), max_size=6)
+
+
+@given(st.lists(st.tuples(CELLS, CELLS), max_size=12), st.sampled_from(["\r\n", "\n"]), st.integers(1, 40))
+def test_values_and_lines_do_not_depend_on_where_blocks_end(pairs, end, block):
+    """Arrow alone loses the LF of a quoted CR LF that straddles two blocks."""
+    rows = [(f"r{n}", *pair) for n, pair in enumerate(pairs * 12)]
+    buffer, lines = io.StringIO(), []
+    writer = csv.writer(buffer, lineterminator=end, quoting=csv.QUOTE_ALL)
+    for row in [("k", "a", "b"), *rows]:
+        lines.append(len(buffer.getvalue().encode().splitlines()) + 1)
+        writer.writerow(row)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "BLOCK_BYTES", block)
+        read = Read(buffer.getvalue(), columns=dict.fromkeys("kab", "text"), read={"trim": False})
+    assert (read.rows, read.lines) == ([tuple(cell or None for cell in row) for row in rows], lines[1:])
+
+
+@given(st.one_of(st.binary(max_size=60), st.text(st.sampled_from('a1,;"\r\n \t\0\x1a\ufeff'), max_size=40).map(str.encode)), st.booleans())
+def test_any_bytes_are_read_or_refused(content, header):
+    try:
+        read = Read(content, max_rejects=100, read={"header": header})
+    except BadFile as error:
+        assert "unexpected fault" not in str(error)
+    else:
+        assert read.lines == sorted(set(read.lines))
