@@ -341,8 +341,8 @@ class Config(Keys):
         return self.feeds[name]
 
     def locate(self, text: str) -> str:
-        """The location of a path that may be relative to the config's folder."""
-        return locate(text, self.root)
+        """The location of a path as `relative` gave it. Every sign in it is part of a name."""
+        return text if is_url(text) or os.path.isabs(text) else f"{self.root}/{text}"
 
     def transform_file(self, reference: str) -> str:
         return f"{self.root}/{reference.partition(':')[0].replace('.', '/')}.py"
@@ -364,7 +364,8 @@ class Config(Keys):
         return self
 
 
-def locate(text: str, root: str) -> str:
+def resolve(text: str, root: str) -> str:
+    """The location of a path as a person wrote it: with either slash, perhaps `..` or `~`, and relative to the root."""
     if is_url(text):
         return text
     return os.path.normpath(os.path.join(root + "/", os.path.expanduser(text.replace("\\", "/")))).replace(os.sep, "/")

@@ -12,7 +12,7 @@ import yaml
 from pydantic_core import ErrorDetails
 
 from file_etl.columns import KINDS
-from file_etl.config import Config, Feed, Table, locate, nearest
+from file_etl.config import Config, Feed, Table, nearest, resolve
 from file_etl.errors import ConfigError, hide, quoted
 from file_etl.remote import server_of
 from file_etl.storage import is_url
@@ -171,7 +171,7 @@ class _Document:
                     text += "/"
                 if text.endswith(("/", "\\")) and key != "pgp_key":
                     text = text.rstrip("/\\") + ("/*" if key == "files" else "/{name}")
-                keys[key] = locate(self._without_login(text), root)
+                keys[key] = resolve(self._without_login(text), root)
         keys["storage"] = self._options(self._mapping(keys.get("storage"), (*place, "storage")))
         notify = keys.get("notify", [])
         for secret in (keys.get("password"), *(notify if isinstance(notify, list) else [notify])):
@@ -195,7 +195,7 @@ class _Document:
             elif isinstance(value, str) and _SECRET.search(key):
                 hide(value)
             elif isinstance(value, str) and key in ("known_hosts", "key_filename"):
-                value = locate(value, self.root)
+                value = resolve(value, self.root)
             elif isinstance(value, str) and key != "username":
                 value = int(value) if value.isdecimal() else {"true": True, "false": False}.get(value.lower(), value)
             typed[key] = value

@@ -14,7 +14,12 @@ os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("DAGSTER_HOME", None)
 os.environ.pop("FILE_ETL_CONFIG", None)
 hypothesis.settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(hypothesis.HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
 SERVERS = ["postgres", "mariadb", *(["mssql"] if os.environ.get("FILE_ETL_TEST_MSSQL") else [])]

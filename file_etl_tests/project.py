@@ -52,7 +52,9 @@ class Project:
 
     def configure(self, **config):
         config = {"database": self.url, "defaults": {"settle": "0s"}, **config}
-        (self.root / "file_etl.yaml").write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
+        (self.root / "file_etl.yaml").write_text(
+            yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8"
+        )
 
     def feed(self, files="drop/*.*", **keys):
         """One feed, named t."""
@@ -117,7 +119,15 @@ class Project:
     # Through the command
 
     def cli(self, *args, exits=0):
-        done = subprocess.run([*COMMAND, *args], cwd=self.root, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", timeout=200)
+        done = subprocess.run(
+            [*COMMAND, *args],
+            cwd=self.root,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=200,
+        )
         done.said = done.stdout + done.stderr
         assert "Traceback" not in done.said, done.said
         assert done.returncode == exits, done.said
@@ -125,7 +135,15 @@ class Project:
 
     def start(self, *args, command=COMMAND):
         with open(self.root / "background.log", "ab") as log:
-            return subprocess.Popen([*command, *args], cwd=self.root, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+            return subprocess.Popen(
+                [*command, *args],
+                cwd=self.root,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
 
     @contextlib.contextmanager
     def up(self, *args):
@@ -157,7 +175,9 @@ class Project:
 
     def names(self, folder):
         base = self.root / folder
-        return sorted(Path(parent, name).relative_to(base).as_posix() for parent, _, names in os.walk(base) for name in names)
+        return sorted(
+            Path(parent, name).relative_to(base).as_posix() for parent, _, names in os.walk(base) for name in names
+        )
 
     @property
     def identity_column(self):
@@ -174,7 +194,9 @@ class Ui:
         self.server, self.address = server, address
 
     def ask(self, query):
-        request = urllib.request.Request(f"{self.address}/graphql", json.dumps({"query": query}).encode(), {"Content-Type": "application/json"})
+        request = urllib.request.Request(
+            f"{self.address}/graphql", json.dumps({"query": query}).encode(), {"Content-Type": "application/json"}
+        )
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as reply:
             return json.load(reply)["data"]
 
@@ -183,7 +205,10 @@ class Ui:
         statuses = "assetPartitionStatuses {... on DefaultPartitionStatuses {materializedPartitions failedPartitions}}"
         node = self.ask(f'{{assetNodeOrError(assetKey: {{path: ["{asset}"]}}) {{... on AssetNode {{{statuses}}}}}}}')
         found = node["assetNodeOrError"].get("assetPartitionStatuses", {})
-        return tuple(sorted(key.split("~")[0] for key in found.get(kind, ())) for kind in ("materializedPartitions", "failedPartitions"))
+        return tuple(
+            sorted(key.split("~")[0] for key in found.get(kind, ()))
+            for kind in ("materializedPartitions", "failedPartitions")
+        )
 
 
 def kill_family(child):

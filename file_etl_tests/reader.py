@@ -15,7 +15,10 @@ class Read:
     def __init__(self, content, name="a.csv", password=None, **keys):
         spec = Table.model_validate({"table": "t", **keys})
         file = io.BytesIO(content.encode() if isinstance(content, str) else content)
-        with unpacked(file, name, Secrets(password)) as members, Rows(matching(members, spec.member), spec, Destination(), {}) as rows:
+        with (
+            unpacked(file, name, Secrets(password)) as members,
+            Rows(matching(members, spec.member), spec, Destination(), {}) as rows,
+        ):
             records = [record for batch in rows for record in batch.to_pylist()]
             self.rejects = [(reject["line"], reject["reason"]) for reject in rows.rejects]
         self.columns, self.notes = list(rows.columns), rows.notes

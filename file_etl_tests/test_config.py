@@ -21,9 +21,15 @@ def feed(keys):
 
 
 def test_yaml_bends_no_value():
-    t = feed("columns: {amount: decimal(10,2), no: {type: decimal(5, 1), from: 012345}}\n    password: 012345\n    read: {nulls: [NULL, no, ~]}")
+    t = feed(
+        "columns: {amount: decimal(10,2), no: {type: decimal(5, 1), from: 012345}}\n    password: "
+        "012345\n    read: {nulls: [NULL, no, ~]}"
+    )
     table = t.tables["t"]
-    assert {name: str(column.declared) for name, column in table.columns.items()} == {"amount": "decimal(10,2)", "no": "decimal(5,1)"}
+    assert {name: str(column.declared) for name, column in table.columns.items()} == {
+        "amount": "decimal(10,2)",
+        "no": "decimal(5,1)",
+    }
     assert (table.columns["no"].from_, t.password, table.read.nulls) == (["012345"], "012345", ["NULL", "no", "~"])
 
 
@@ -82,12 +88,21 @@ def test_a_password_from_the_environment_may_hold_any_sign_and_is_never_shown(mo
 @pytest.mark.parametrize(
     ("pattern", "name", "matches"),
     [
-        ("*.csv", "A.CSV", True), ("*.*", "README", True), ("a?.txt", "a.txt", False), ("[a].txt", "[a].txt", True),
-        ("[a].txt", "a.txt", False), ("*.*", "a.csv.part", False), ("*.part", "a.part", True), ("*.xlsx", "~$a.xlsx", False),
-        ("*", ".hidden", False), (".*", ".hidden", True), ("e_{date:%Y%m%d}.zip", "e_20240230.zip", False),
-        ("caf\u00e9*", "cafe\u0301.txt", True), ("*a*a*a*a*a*a*a*a*a*a*b", "a" * 250, False),
+        ("*.csv", "A.CSV", True),
+        ("*.*", "README", True),
+        ("a?.txt", "a.txt", False),
+        ("[a].txt", "[a].txt", True),
+        ("[a].txt", "a.txt", False),
+        ("*.*", "a.csv.part", False),
+        ("*.part", "a.part", True),
+        ("*.xlsx", "~$a.xlsx", False),
+        ("*", ".hidden", False),
+        (".*", ".hidden", True),
+        ("e_{date:%Y%m%d}.zip", "e_20240230.zip", False),
+        ("caf\u00e9*", "cafe\u0301.txt", True),
+        ("*a*a*a*a*a*a*a*a*a*a*b", "a" * 250, False),
     ],
-)  # fmt: skip
+)
 def test_patterns_match_as_on_windows(pattern, name, matches):
     assert bool(Pattern(pattern).match(name)) == matches
 
@@ -96,7 +111,10 @@ def test_a_date_is_found_among_other_digits():
     assert Pattern("*{date:%Y%m%d}*").match("shop120191201_20240131.csv").date == datetime(2024, 1, 31)
 
 
-@given(st.lists(st.sampled_from(["*", "?", ".", "[", "a", "{", "}", "%", "{date:%Y%m%d}", "{date:%y%b", "\\"])), st.text(max_size=255))
+@given(
+    st.lists(st.sampled_from(["*", "?", ".", "[", "a", "{", "}", "%", "{date:%Y%m%d}", "{date:%y%b", "\\"])),
+    st.text(max_size=255),
+)
 def test_any_pattern_is_refused_or_gives_a_plain_answer(parts, name):
     try:
         pattern = Pattern("".join(parts))
@@ -116,4 +134,14 @@ def test_no_name_steers_a_template_out_of_its_folder(name):
 
 def test_headers_become_distinct_snake_case_names():
     headers = ["Province/State", "Année", "OrderID", "", "a", "A", "x" * 70, "x" * 71, "_line"]
-    assert column_names(headers) == ["province_state", "année", "order_id", "column_4", "a", "a_2", "x" * 63, "x" * 58 + "_2", "line"]
+    assert column_names(headers) == [
+        "province_state",
+        "année",
+        "order_id",
+        "column_4",
+        "a",
+        "a_2",
+        "x" * 63,
+        "x" * 58 + "_2",
+        "line",
+    ]

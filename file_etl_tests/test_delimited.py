@@ -96,7 +96,10 @@ def test_bad_rows_keep_their_true_lines():
 
 
 def test_control_records_are_checked_and_left_out():
-    keys = {"columns": {"kind": "text", "n": "decimal(5,1)"}, "read": {"header": False, "only": "D", "trailer": r"T\|(?P<rows>\d+)\|(?P<n>.*)"}}
+    keys = {
+        "columns": {"kind": "text", "n": "decimal(5,1)"},
+        "read": {"header": False, "only": "D", "trailer": r"T\|(?P<rows>\d+)\|(?P<n>.*)"},
+    }
     assert Read("H|2024|x|y\nD|1.5\nD|2\nT|2|3.5\n", **keys).lines == [2, 3]
     assert "gives 3 rows, but the file has 2" in refusal("D|1.5\nD|2\nT|3|3.5\n", **keys)
     assert "sum of n" in refusal("D|1.5\nD|2\nT|2|3.6\n", **keys)
@@ -121,7 +124,12 @@ def test_values_and_lines_do_not_depend_on_where_blocks_end(pairs, end, block):
     assert (read.rows, read.lines) == ([tuple(cell or None for cell in row) for row in rows], lines[1:])
 
 
-@given(st.one_of(st.binary(max_size=60), st.text(st.sampled_from('a1,;"\r\n \t\0\x1a\ufeff'), max_size=40).map(str.encode)), st.booleans())
+@given(
+    st.one_of(
+        st.binary(max_size=60), st.text(st.sampled_from('a1,;"\r\n \t\0\x1a\ufeff'), max_size=40).map(str.encode)
+    ),
+    st.booleans(),
+)
 def test_any_bytes_are_read_or_refused(content, header):
     try:
         read = Read(content, max_rejects=100, read={"header": header})

@@ -33,11 +33,22 @@ def workbook(**sheets):
 
 
 def test_a_workbook_gives_real_dates_and_whole_numbers():
-    rows = [[], [None, "Report"], [], [None, "n", "day", "sum", "ok"], [None, 7.0, dt.datetime(2024, 3, 4), 0.1 + 0.2, True]]
+    rows = [
+        [],
+        [None, "Report"],
+        [],
+        [None, "n", "day", "sum", "ok"],
+        [None, 7.0, dt.datetime(2024, 3, 4), 0.1 + 0.2, True],
+    ]
     content = workbook(notes=[["read me"]], data=rows)
     read = Read(content, "a.XLSX")
     assert (read.rows, read.lines) == ([("7", "2024-03-04", "0.3", "true")], [5])
-    typed = Read(content, "a.xlsx", columns={"day": {"type": "date", "format": "%d.%m.%Y"}, "sum": "decimal(4,2)"}, read={"decimal": ","})
+    typed = Read(
+        content,
+        "a.xlsx",
+        columns={"day": {"type": "date", "format": "%d.%m.%Y"}, "sum": "decimal(4,2)"},
+        read={"decimal": ","},
+    )
     assert typed.rows[0][:2] == (dt.date(2024, 3, 4), Decimal("0.30"))
 
 
@@ -49,7 +60,9 @@ def test_two_sheets_of_rows_need_the_sheet_key():
 
 
 def test_an_error_cell_is_no_null():
-    assert '"#DIV/0!"' in refusal(workbook(s=[["a", "n"], ["x", "#DIV/0!"]]), "a.xlsx", columns={"a": "text", "n": "float"})
+    assert '"#DIV/0!"' in refusal(
+        workbook(s=[["a", "n"], ["x", "#DIV/0!"]]), "a.xlsx", columns={"a": "text", "n": "float"}
+    )
     assert "B2 was never calculated" in refusal(workbook(s=[["a", "n"], ["x", "=1+1"]]), "a.xlsx")
 
 
@@ -75,8 +88,14 @@ def test_a_workbook_that_is_cut_off_or_vast_is_refused():
 
 
 def test_json_lines_keep_digits_nesting_and_late_keys():
-    read = Read('{"n": 123456789012345678901234.10, "o": {"x": [1.0, "é", null]}}\n\n{"N": null}\n{"late": true}', "a.jsonl")
-    assert read.rows == [("123456789012345678901234.10", '{"x": [1.0, "é", null]}', None), (None, None, None), (None, None, "true")]
+    read = Read(
+        '{"n": 123456789012345678901234.10, "o": {"x": [1.0, "é", null]}}\n\n{"N": null}\n{"late": true}', "a.jsonl"
+    )
+    assert read.rows == [
+        ("123456789012345678901234.10", '{"x": [1.0, "é", null]}', None),
+        (None, None, None),
+        (None, None, "true"),
+    ]
     assert (read.columns, read.lines) == (["n", "o", "late"], [1, 3, 4])
 
 
@@ -88,7 +107,14 @@ def test_a_bad_json_line_is_a_bad_row(line):
 
 def test_parquet_goes_through_the_same_checks():
     moment = dt.datetime(2024, 1, 2, 3, tzinfo=dt.UTC)
-    table = pa.table({"n": [2**62 + 1, None], "d": [Decimal("0.00000010"), None], "at": pa.array([moment, None], pa.timestamp("ns", "Asia/Tokyo")), "l": [[1], None]})
+    table = pa.table(
+        {
+            "n": [2**62 + 1, None],
+            "d": [Decimal("0.00000010"), None],
+            "at": pa.array([moment, None], pa.timestamp("ns", "Asia/Tokyo")),
+            "l": [[1], None],
+        }
+    )
     buffer = io.BytesIO()
     pyarrow.parquet.write_table(table, buffer)
     read = Read(buffer.getvalue(), "a.parquet", columns={"n": "integer", "d": "text", "at": "timestamptz"})
@@ -106,11 +132,16 @@ MAINFRAME = {
     },
     "read": {"encoding": "cp1047", "record_length": 13},
 }
-RECORDS = "Zoë 012J".encode("cp037") + b"\x12\x34\x5d\xff\xfe" + "Bo\0\x000005".encode("cp037") + b"\x00\x00\x1f\x0d\x25"
+RECORDS = (
+    "Zoë 012J".encode("cp037") + b"\x12\x34\x5d\xff\xfe" + "Bo\0\x000005".encode("cp037") + b"\x00\x00\x1f\x0d\x25"
+)
 
 
 def test_mainframe_numbers_are_read_from_their_bytes():
-    assert Read(RECORDS, **MAINFRAME).rows == [("Zoë", Decimal("-1.21"), Decimal("-1234.5"), -2), ("Bo", Decimal("0.05"), Decimal("0.1"), 0x0D25)]
+    assert Read(RECORDS, **MAINFRAME).rows == [
+        ("Zoë", Decimal("-1.21"), Decimal("-1234.5"), -2),
+        ("Bo", Decimal("0.05"), Decimal("0.1"), 0x0D25),
+    ]
 
 
 def test_a_bad_digit_or_a_short_record_is_refused():
@@ -125,13 +156,25 @@ def test_fixed_lines_may_lose_their_padding_but_not_their_digits():
     assert "line 2, n" in refusal("001Robert\n00\n", columns=columns)
     assert "cut off" in refusal("001Robert\n002Rob", columns=columns)
     assert "count bytes" in refusal("001Zoë   \n002Bo    \n", columns=columns)
-    assert Read("001Ann\x85002Bo\x85".encode("cp037"), columns=columns, read={"encoding": "cp037"}).rows == [(1, "Ann"), (2, "Bo")]
+    assert Read("001Ann\x85002Bo\x85".encode("cp037"), columns=columns, read={"encoding": "cp037"}).rows == [
+        (1, "Ann"),
+        (2, "Bo"),
+    ]
 
 
-@given(st.lists(st.binary(min_size=13, max_size=13), min_size=1, max_size=4), st.sampled_from(["cp037", "utf-8", "cp1252", "shift_jis"]), st.booleans())
+@given(
+    st.lists(st.binary(min_size=13, max_size=13), min_size=1, max_size=4),
+    st.sampled_from(["cp037", "utf-8", "cp1252", "shift_jis"]),
+    st.booleans(),
+)
 def test_any_record_is_read_or_refused(records, encoding, by_length):
     try:
-        read = Read(b"".join(records), columns=MAINFRAME["columns"], max_rejects=99, read={"encoding": encoding, "record_length": 13 if by_length else None})
+        read = Read(
+            b"".join(records),
+            columns=MAINFRAME["columns"],
+            max_rejects=99,
+            read={"encoding": encoding, "record_length": 13 if by_length else None},
+        )
     except BadFile as error:
         assert "unexpected fault" not in str(error)
     else:
@@ -139,7 +182,9 @@ def test_any_record_is_read_or_refused(records, encoding, by_length):
 
 
 def test_members_at_any_depth_are_one_input_and_junk_is_ignored():
-    content = zipped({"x/y/a.csv": "a,b\n1,2\n", "B.CSV": "b,a\n4,3\n", "__MACOSX/x/a.csv": "\0", "x/.DS_Store": "\0", "x/": ""})
+    content = zipped(
+        {"x/y/a.csv": "a,b\n1,2\n", "B.CSV": "b,a\n4,3\n", "__MACOSX/x/a.csv": "\0", "x/.DS_Store": "\0", "x/": ""}
+    )
     assert Read(content, "a.zip", columns={"a": "text", "b": "text"}).rows == [("3", "4"), ("1", "2")]
     assert "B.CSV" in refusal(content, "a.zip", member="c*.csv")
     assert "in b.csv, line 2" in refusal(zipped({"a.csv": "a\n1\n", "b.csv": "a\n1,2\n"}), "a.zip")
@@ -174,12 +219,16 @@ def test_an_aes_zip_needs_its_password():
     assert "password" in refusal(buffer.getvalue(), "a.zip")
 
 
-@pytest.mark.parametrize("options", [["-mm=Deflate64"], ["-psesame"], ["-psesame", "-mm=Copy"], ["-mm=Deflate64", "-mem=AES256", "-psesame"]])
+@pytest.mark.parametrize(
+    "options", [["-mm=Deflate64"], ["-psesame"], ["-psesame", "-mm=Copy"], ["-mm=Deflate64", "-mem=AES256", "-psesame"]]
+)
 def test_zips_from_other_programs_are_read(tmp_path, options):
     need("7z", shutil.which("7z"))
     (tmp_path / "a.csv").write_text("n\n" + "".join(f"{n % 9000}\n" for n in range(30_000)))
     subprocess.run(["7z", "a", "-tzip", *options, "a.zip", "a.csv"], cwd=tmp_path, check=True, capture_output=True)
-    assert Read((tmp_path / "a.zip").read_bytes(), "a.zip", password="sesame").rows == [(str(n % 9000),) for n in range(30_000)]
+    assert Read((tmp_path / "a.zip").read_bytes(), "a.zip", password="sesame").rows == [
+        (str(n % 9000),) for n in range(30_000)
+    ]
 
 
 def test_a_bomb_is_refused(monkeypatch):

@@ -25,8 +25,12 @@ MODES = {
     "merge": {"mode": "merge", "key": "k"},
 }
 CONTENTS = [(("a", "1"),), (("a", "2"), ("b", "2")), (("b", "3"), ("c", "3")), (("c", "4"),), "bad"]
-DROP = st.tuples(st.just("drop"), st.sampled_from(["20240101", "20240102a", "20240102b", "20240103"]), st.sampled_from(CONTENTS))
-STEP = st.one_of(DROP, st.tuples(st.sampled_from(["back out", "reload"]), st.integers(0, 99)), DROP, st.just(("reload all",)))
+DROP = st.tuples(
+    st.just("drop"), st.sampled_from(["20240101", "20240102a", "20240102b", "20240103"]), st.sampled_from(CONTENTS)
+)
+STEP = st.one_of(
+    DROP, st.tuples(st.sampled_from(["back out", "reload"]), st.integers(0, 99)), DROP, st.just(("reload all",))
+)
 
 
 @dataclass(eq=False)
@@ -64,7 +68,9 @@ class Model:
     def fate(self, file):
         def is_repeat_of(twin):
             low, high = sorted((twin.rank, file.rank))
-            return self.mode in ("append", "refuse", "corrections") or not any(low < f.rank < high for f in self.standing())
+            return self.mode in ("append", "refuse", "corrections") or not any(
+                low < f.rank < high for f in self.standing()
+            )
 
         if any(twin.fate == "out" or (twin.fate == "stands" and is_repeat_of(twin)) for twin in self.twins(file)):
             return "duplicate"
@@ -78,12 +84,18 @@ def play(project, mode, steps):
     project.feed("drop/{date:%Y%m%d}*.csv", **MODES[mode])
     model = Model(mode)
     for action, *args in steps:
-        good = [f for f in model.files if f.rows != "bad" and f.fate in (("stands",) if action == "back out" else ("stands", "out"))]
+        good = [
+            f
+            for f in model.files
+            if f.rows != "bad" and f.fate in (("stands",) if action == "back out" else ("stands", "out"))
+        ]
         if action == "drop":
             if args[1] == "bad" and mode == "keep_latest" and any(f.name[:8] > args[0][:8] for f in model.standing()):
                 args[1] = CONTENTS[0]  # it would stand unread, which has a test of its own
             file = File(len(model.files) + 1, f"{args[0]}.csv", args[1])
-            project.drop(file.name, "k,v\n" + ("1,2,3\n" if file.rows == "bad" else "".join(f"{k},{v}\n" for k, v in file.rows)))
+            project.drop(
+                file.name, "k,v\n" + ("1,2,3\n" if file.rows == "bad" else "".join(f"{k},{v}\n" for k, v in file.rows))
+            )
             project.run()
             file.fate = model.fate(file)
             model.files.append(file)
@@ -95,7 +107,10 @@ def play(project, mode, steps):
         elif good:
             file = good[args[0] % len(good)]
             (project.back_out if action == "back out" else project.reload)(f"{file.name}~{file.id}")
-            group = sorted((f for f in model.twins(file) if f.fate == ("stands" if action == "back out" else "out")), key=lambda f: f.rank)
+            group = sorted(
+                (f for f in model.twins(file) if f.fate == ("stands" if action == "back out" else "out")),
+                key=lambda f: f.rank,
+            )
             for twin in group:
                 twin.fate = "out" if action == "back out" else "reviving"
             for twin in group if action == "reload" else ():

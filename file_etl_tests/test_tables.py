@@ -12,9 +12,17 @@ from file_etl.steps.reload import reload_failed
 from file_etl_tests.project import zipped
 
 EVERY_TYPE = {
-    "i": "integer", "d": "decimal(12,3)", "f": "float", "b": "boolean", "day": "date", "clock": "time", "at_": "timestamp",
-    "instant": "timestamptz", "short": "text(3)", "long_": "text",
-}  # fmt: skip
+    "i": "integer",
+    "d": "decimal(12,3)",
+    "f": "float",
+    "b": "boolean",
+    "day": "date",
+    "clock": "time",
+    "at_": "timestamp",
+    "instant": "timestamptz",
+    "short": "text(3)",
+    "long_": "text",
+}
 
 
 @pytest.mark.parametrize("wide", [False, True], ids=["narrow", "with a wide decimal"])
@@ -22,13 +30,25 @@ def test_every_type_arrives_as_written(each, wide):
     """A wide decimal takes PostgreSQL from binary COPY to text."""
     each.feed(columns=EVERY_TYPE | {"w": "decimal(38,10)" if wide else "decimal(4,4)"})
     w, text = "-1234567890123456789012345678.0000000001" if wide else "-0.0001", "a\\N\t'%s :x\r\n😀\\"
-    each.load("a.csv", f'{",".join(EVERY_TYPE)},w\n-9223372036854775808,-100000.001,0.1,no,1899-12-31,23:59:59.000001,9999-12-31 01:02:03.5,2024-01-01T00:30+01:00,äöü,"{text}",{w}\n1,,,,,,,,,,\n')
+    times = "1899-12-31,23:59:59.000001,9999-12-31 01:02:03.5,2024-01-01T00:30+01:00"
+    row = f'-9223372036854775808,-100000.001,0.1,no,{times},äöü,"{text}",{w}'
+    each.load("a.csv", f"{','.join(EVERY_TYPE)},w\n{row}\n1,,,,,,,,,,\n")
     table = sa.Table("t", sa.MetaData(), autoload_with=each.engine)
     with each.engine.connect() as connection:
         full, empty = connection.execute(table.select().order_by(table.c._line))
     instant = full.instant.astimezone(dt.UTC).replace(tzinfo=None) if full.instant.tzinfo else full.instant
-    assert (full.i, full.d, float(full.f), full.b, Decimal(full.w)) == (-(2**63), Decimal("-100000.001"), 0.1, False, Decimal(w))
-    assert (full.day, full.clock, full.at_) == (dt.date(1899, 12, 31), dt.time(23, 59, 59, 1), dt.datetime(9999, 12, 31, 1, 2, 3, 500000))
+    assert (full.i, full.d, float(full.f), full.b, Decimal(full.w)) == (
+        -(2**63),
+        Decimal("-100000.001"),
+        0.1,
+        False,
+        Decimal(w),
+    )
+    assert (full.day, full.clock, full.at_) == (
+        dt.date(1899, 12, 31),
+        dt.time(23, 59, 59, 1),
+        dt.datetime(9999, 12, 31, 1, 2, 3, 500000),
+    )
     assert (instant, full.short, full.long_) == (dt.datetime(2023, 12, 31, 23, 30), "äöü", text)
     assert tuple(empty)[1:11] == (None,) * 10
     each.load("b.csv", f"{','.join(EVERY_TYPE)},w\n2,0,0,1,2024-01-01,00:00,2024-01-01,2024-01-01T00:00Z,x,y,0\n")
@@ -36,7 +56,10 @@ def test_every_type_arrives_as_written(each, wide):
 
 
 def test_an_existing_table_keeps_its_identity_defaults_and_limits(each):
-    each.sql(f"create table t (id {each.identity_column}, FruitName varchar(5) not null, n smallint, origin varchar(9) default 'here')")
+    each.sql(
+        f"create table t (id {each.identity_column}, FruitName varchar(5) not null, n smallint, "
+        "origin varchar(9) default 'here')"
+    )
     each.sql("insert into t (FruitName) values ('hand')")
     each.feed(columns={"fruit_name": "text"})
     each.load("a.csv", "Fruit Name,n\npear,7\n")
@@ -59,7 +82,12 @@ def test_a_row_that_the_database_refuses_fails_its_file_alone(each):
 
 
 def test_a_column_that_would_round_refuses_the_value(each):
-    column, value = {"sqlite": ("numeric(20,2)", "12345678901234567.89"), "mysql": ("datetime", "2024-01-01 00:00:00.5"), "postgresql": ("timestamp(0)", "2024-01-01 00:00:00.5"), "mssql": ("datetime", "2024-01-01 00:00:00.001")}[each.dialect]
+    column, value = {
+        "sqlite": ("numeric(20,2)", "12345678901234567.89"),
+        "mysql": ("datetime", "2024-01-01 00:00:00.5"),
+        "postgresql": ("timestamp(0)", "2024-01-01 00:00:00.5"),
+        "mssql": ("datetime", "2024-01-01 00:00:00.001"),
+    }[each.dialect]
     each.sql(f"create table t (v {column})")
     each.feed()
     assert "line 2, v" in each.refuse("a.csv", f"v\n{value}\n")
@@ -109,14 +137,23 @@ def test_stamps_are_filled_from_the_file(each):
     each.feed("drop/{date:%Y%m%d}.zip", stamp={f"s_{stamp}": stamp for stamp in stamps})
     content = zipped({"x/a.csv": "v\n1\n"})
     each.load("20240304.zip", content)
-    [(name, path, member, day, size, owner, same)] = each.rows("s_name, s_path, s_member, s_date, s_size, s_owner, case when s_loaded_at = _loaded_at then 1 end")
-    assert (name, path, member, str(day), size, same) == ("20240304.zip", (each.root / "drop/20240304.zip").as_posix(), "x/a.csv", "2024-03-04", len(content), 1)
+    [(name, path, member, day, size, owner, same)] = each.rows(
+        "s_name, s_path, s_member, s_date, s_size, s_owner, case when s_loaded_at = _loaded_at then 1 end"
+    )
+    assert (name, path, member, str(day), size, same) == (
+        "20240304.zip",
+        (each.root / "drop/20240304.zip").as_posix(),
+        "x/a.csv",
+        "2024-03-04",
+        len(content),
+        1,
+    )
     assert owner.endswith(getpass.getuser())
     assert each.differences() == []
 
 
 def test_names_stay_text_in_sql(each):
-    each.feed(table="Order Lines%s", columns={"se'lect \"%\" :x?": "text"}, mode="merge", key="se'lect \"%\" :x?")
+    each.feed(table="Order Lines%s", columns={'se\'lect "%" :x?': "text"}, mode="merge", key='se\'lect "%" :x?')
     each.load("'; drop table t --%.csv", "select x\n1\n")
     each.load("b.csv", "select x\n1\n")
     each.back_out("b.csv")
@@ -185,7 +222,10 @@ def test_a_transform_keeps_types_and_lineage(each):
     each.load("a.csv", "id,code,amount\n0,a,1\n9007199254740993,b,0.10\n5,a,\n")
     each.load("empty.csv", "id,code,amount\n")
     rows = each.rows("_line, next_id, long_name, twice")
-    assert [(*row[:3], row[3] and Decimal(str(row[3]))) for row in rows] == [(3, 9007199254740994, "Bee", Decimal("0.2")), (4, 6, "Ant", None)]
+    assert [(*row[:3], row[3] and Decimal(str(row[3]))) for row in rows] == [
+        (3, 9007199254740994, "Bee", Decimal("0.2")),
+        (4, 6, "Ant", None),
+    ]
     assert each.differences() == []
     each.feed(columns=columns, transform="derive:broken")
     assert 'derive.py line 9: return frame["nothing"]' in each.refuse("b.csv", "id,code,amount\n1,a,1\n")

@@ -92,7 +92,11 @@ def test_keep_latest_passes_over_a_bad_file_that_it_never_read(each):
     assert each.run().messages == []
     assert each.names("out") == ["3.csv"]
     each.back_out("20240103.zip")
-    assert (each.values("v"), each.states(), each.names("out")) == (["1"], ["loaded", "failed", "backed_out"], ["1.csv", "3.csv"])
+    assert (each.values("v"), each.states(), each.names("out")) == (
+        ["1"],
+        ["loaded", "failed", "backed_out"],
+        ["1.csv", "3.csv"],
+    )
 
 
 @pytest.mark.parametrize(("lost", "left"), [(0, []), (1, ["1"])], ids=["the one before", "its own"])
@@ -166,7 +170,15 @@ def test_a_widened_column_bends_nothing_on_its_way_through_the_side_table(each):
     each.load("a.csv", "k,v\na,1.5\n")
     if each.dialect == "sqlite":
         each.sql("alter table t drop column v")
-    each.sql({"postgresql": "alter table t alter v type", "mysql": "alter table t modify v", "sqlite": "alter table t add v", "mssql": "alter table t alter column v"}[each.dialect] + " decimal(9,3)")
+    each.sql(
+        {
+            "postgresql": "alter table t alter v type",
+            "mysql": "alter table t modify v",
+            "sqlite": "alter table t add v",
+            "mssql": "alter table t alter column v",
+        }[each.dialect]
+        + " decimal(9,3)"
+    )
     each.load("b.csv", "k,v\na,2.125\n")
     each.load("c.csv", "k,v\na,3\n")
     each.back_out("c.csv")
@@ -243,4 +255,8 @@ def test_verify_names_damaged_copies_and_rows_that_should_be_gone(project):
     archived(project, 0).unlink()
     archived(project, 1).write_text("v\nB\n")
     missing, changed, left = project.differences()
-    assert ("a.csv~1 is missing" in missing, "b.csv~2 has changed" in changed, "c.csv~3 is backed out" in left) == (True, True, True)
+    assert ("a.csv~1 is missing" in missing, "b.csv~2 has changed" in changed, "c.csv~3 is backed out" in left) == (
+        True,
+        True,
+        True,
+    )

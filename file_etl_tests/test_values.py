@@ -20,20 +20,33 @@ def one(text, kind, **spelling):
 @pytest.mark.parametrize(
     ("text", "kind", "spelling", "value"),
     [
-        ("£1,250.50", "decimal(8,2)", {}, Decimal("1250.50")), ("($3)", "decimal(8,2)", {}, -3), ("3.00-", "decimal(8,2)", {}, -3),
-        ("-1.234,56 €", "decimal(8,2)", {"decimal": ","}, Decimal("-1234.56")), ("1\xa0234,5", "float", {"decimal": ","}, 1234.5),
-        ("1,23,456", "integer", {}, 123456), ("1.2e3", "integer", {}, 1200), ("12.0", "integer", {}, 12), ("−５", "integer", {}, -5),
-        ("9223372036854775807", "integer", {}, 2**63 - 1), ("Y", "boolean", {}, True), (" NA ", "text", {}, "NA"),
-        ("NA", "integer", {"nulls": ("NA",)}, None), ("31-JAN-68", "date", {}, date(2068, 1, 31)), ("Jan 1, 69", "date", {}, date(1969, 1, 1)),
-        ("3/4/24", "date", {"date_order": "dmy"}, date(2024, 4, 3)), ("03/04/2024", "date", {"date_order": "mdy"}, date(2024, 3, 4)),
-        ("20240131", "date", {}, date(2024, 1, 31)), ("2024-01-31 00:00:00", "date", {}, date(2024, 1, 31)),
-        ("31012024", "date", {"format": "%d%m%Y"}, date(2024, 1, 31)), ("12:05 AM", "time", {}, time(0, 5)),
+        ("£1,250.50", "decimal(8,2)", {}, Decimal("1250.50")),
+        ("($3)", "decimal(8,2)", {}, -3),
+        ("3.00-", "decimal(8,2)", {}, -3),
+        ("-1.234,56 €", "decimal(8,2)", {"decimal": ","}, Decimal("-1234.56")),
+        ("1\xa0234,5", "float", {"decimal": ","}, 1234.5),
+        ("1,23,456", "integer", {}, 123456),
+        ("1.2e3", "integer", {}, 1200),
+        ("12.0", "integer", {}, 12),
+        ("−５", "integer", {}, -5),
+        ("9223372036854775807", "integer", {}, 2**63 - 1),
+        ("Y", "boolean", {}, True),
+        (" NA ", "text", {}, "NA"),
+        ("NA", "integer", {"nulls": ("NA",)}, None),
+        ("31-JAN-68", "date", {}, date(2068, 1, 31)),
+        ("Jan 1, 69", "date", {}, date(1969, 1, 1)),
+        ("3/4/24", "date", {"date_order": "dmy"}, date(2024, 4, 3)),
+        ("03/04/2024", "date", {"date_order": "mdy"}, date(2024, 3, 4)),
+        ("20240131", "date", {}, date(2024, 1, 31)),
+        ("2024-01-31 00:00:00", "date", {}, date(2024, 1, 31)),
+        ("31012024", "date", {"format": "%d%m%Y"}, date(2024, 1, 31)),
+        ("12:05 AM", "time", {}, time(0, 5)),
         ("Jan 31 2024  1:15PM", "timestamp", {}, datetime(2024, 1, 31, 13, 15)),
         ("2024-01-31-10.15.00.000001", "timestamp", {}, datetime(2024, 1, 31, 10, 15, 0, 1)),
         ("2024-01-31T10:00-0530", "timestamptz", {}, datetime(2024, 1, 31, 15, 30, tzinfo=UTC)),
         ("2024-07-01 12:00", "timestamptz", {"timezone": "Europe/Paris"}, datetime(2024, 7, 1, 10, tzinfo=UTC)),
     ],
-)  # fmt: skip
+)
 def test_spellings_are_read(text, kind, spelling, value):
     assert one(text, kind, **spelling) == value
 
@@ -41,22 +54,51 @@ def test_spellings_are_read(text, kind, spelling, value):
 @pytest.mark.parametrize(
     ("text", "kind", "spelling", "cause"),
     [
-        ("12,5", "decimal(8,2)", {}, "read.decimal"), ("0,125", "float", {}, "read.decimal"), ("2.005", "decimal(8,2)", {}, "rounded"),
-        ("0xFFFFFFFFFFFFFFFF", "integer", {}, "not an integer"), (str(2**128 + 5), "decimal(8,2)", {}, "too large"),
-        (str(2**63), "integer", {}, "range"), ("1e9999", "float", {}, "range"), ("1e-9999", "float", {}, "range"), ("NaN", "float", {}, "not a"),
-        ("(-3)", "integer", {}, "not an"), ("5%", "float", {}, "not a"), ("1 2", "integer", {}, "not an"), ("abcd", "text(3)", {}, "too long"),
-        ("a\0b", "text", {}, "NUL"), ("03/04/2024", "date", {}, "date_order"), ("2024-02-30", "date", {}, "not a date"),
-        ("0000-01-01", "date", {}, "not a date"), ("24-01-31", "date", {"format": "%Y-%m-%d"}, "format"), ("45000", "date", {}, "spreadsheet"),
-        ("2024-01-31 10:00", "date", {}, "time of day"), ("2024-01-31T10:00Z", "timestamp", {}, "timestamptz"),
-        ("2024-01-31 10:00", "timestamptz", {}, "read.timezone"), ("2024-01-31 10:00:00.1234567", "timestamp", {}, "rounded"),
+        ("12,5", "decimal(8,2)", {}, "read.decimal"),
+        ("0,125", "float", {}, "read.decimal"),
+        ("2.005", "decimal(8,2)", {}, "rounded"),
+        ("0xFFFFFFFFFFFFFFFF", "integer", {}, "not an integer"),
+        (str(2**128 + 5), "decimal(8,2)", {}, "too large"),
+        (str(2**63), "integer", {}, "range"),
+        ("1e9999", "float", {}, "range"),
+        ("1e-9999", "float", {}, "range"),
+        ("NaN", "float", {}, "not a"),
+        ("(-3)", "integer", {}, "not an"),
+        ("5%", "float", {}, "not a"),
+        ("1 2", "integer", {}, "not an"),
+        ("abcd", "text(3)", {}, "too long"),
+        ("a\0b", "text", {}, "NUL"),
+        ("03/04/2024", "date", {}, "date_order"),
+        ("2024-02-30", "date", {}, "not a date"),
+        ("0000-01-01", "date", {}, "not a date"),
+        ("24-01-31", "date", {"format": "%Y-%m-%d"}, "format"),
+        ("45000", "date", {}, "spreadsheet"),
+        ("2024-01-31 10:00", "date", {}, "time of day"),
+        ("2024-01-31T10:00Z", "timestamp", {}, "timestamptz"),
+        ("2024-01-31 10:00", "timestamptz", {}, "read.timezone"),
+        ("2024-01-31 10:00:00.1234567", "timestamp", {}, "rounded"),
         ("2024-10-27 02:30", "timestamptz", {"timezone": "Europe/Paris"}, "twice"),
     ],
-)  # fmt: skip
+)
 def test_what_would_be_bent_is_refused_by_cause(text, kind, spelling, cause):
     assert cause in one(text, kind, **spelling)
 
 
-TYPES = [ColumnType.parse(t) for t in ("integer", "decimal(6,2)", "decimal(38,10)", "float", "boolean", "date", "time", "timestamp", "timestamptz", "text(3)")]
+TYPES = [
+    ColumnType.parse(t)
+    for t in (
+        "integer",
+        "decimal(6,2)",
+        "decimal(38,10)",
+        "float",
+        "boolean",
+        "date",
+        "time",
+        "timestamp",
+        "timestamptz",
+        "text(3)",
+    )
+]
 TYPES += [ColumnType("integer", 16), ColumnType("float", 32), ColumnType("timestamp", scale=0), ColumnType("decimal")]
 DAYS = r"([0-29]\d{3}-[01]\d-[0-3]\d|[0-3]?\d[-/.][01]?\d[-/.](20)?\d\d)"
 TEXTS = st.one_of(
@@ -64,7 +106,9 @@ TEXTS = st.one_of(
     st.text("0123456789.,-+e ()$x", max_size=10),
     st.from_regex(r"-?[0-9]{0,40}([.,][0-9]{0,4})?", fullmatch=True),
     st.from_regex(r"-?[0-9]{1,3}([.,][0-9]{3}){0,2}([.,][0-9]{1,2})?", fullmatch=True),
-    st.from_regex("(?a)" + DAYS + r"([ T][0-2]?\d(:[0-6]\d(:[0-6]\d(\.\d{0,8})?)?)?(Z|[+-][0-2]\d(:?[0-6]\d)?)?)?", fullmatch=True),
+    st.from_regex(
+        "(?a)" + DAYS + r"([ T][0-2]?\d(:[0-6]\d(:[0-6]\d(\.\d{0,8})?)?)?(Z|[+-][0-2]\d(:?[0-6]\d)?)?)?", fullmatch=True
+    ),
     st.from_regex(r"(?a)[0-2]\d:[0-6]\d(:[0-6]\d(\.\d{1,7})?)?", fullmatch=True),
 )
 

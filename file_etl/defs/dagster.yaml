@@ -1,6 +1,10 @@
 # Written by file_etl, once. You may edit it.
 telemetry:
   enabled: false
+nux:  # the UI's invitation to a newsletter
+  enabled: false
+python_logs:
+  python_log_level: INFO
 run_coordinator:
   module: dagster
   class: QueuedRunCoordinator

@@ -1,7 +1,9 @@
 """What Dagster is told about each file. Users' text goes only into text and table metadata, which is never Markdown."""
 
+import json
 from collections.abc import Generator, Sequence
 from typing import Any
+from urllib.parse import quote
 
 import dagster as dg
 import sqlalchemy as sa
@@ -111,6 +113,13 @@ def _metadata(work: Work, delivery: Delivery, step: str, is_latest: bool) -> dic
         metadata["bytes"] = delivery.size
     if more.get("bad_rows"):
         metadata["first bad rows"] = table(["reason"], [[reason] for reason in more["bad_rows"]])
+    if step == work.feed.applied and delivery.state not in ("backed_out", "duplicate"):
+        form = json.dumps(
+            {"ops": {"backout": {"config": {"feed": delivery.feed, "file": delivery.key}}}}, separators=(", ", ": ")
+        )
+        metadata["back out"] = dg.MetadataValue.md(
+            f"[file_etl_backout](/guess/file_etl_backout/playground/setup?config={quote(form, safe='')})"
+        )
     if step == "loaded":
         metadata |= _load_metadata(work, delivery, is_latest)
     return metadata

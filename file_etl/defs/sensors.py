@@ -24,7 +24,7 @@ def feed_sensor(config: Config, feed: Feed, job: Any) -> dg.SensorDefinition:
     @dg.sensor(
         name=f"{feed.name}_sensor",
         job=job,
-        minimum_interval_seconds=5,
+        minimum_interval_seconds=1,  # the daemon looks every 5 s, and 5 here would often make that 10
         default_status=dg.DefaultSensorStatus.RUNNING,
         description=f"Finds the files of {feed.name} that are complete, and asks for a run. "
         "A skipped tick says why any are waiting.",

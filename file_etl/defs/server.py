@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import urllib.request
+import warnings
 from collections.abc import Callable
 
 import dagster as dg
@@ -62,6 +63,9 @@ def serve(config: Config, port: int, on_ready: Callable[[str], None]) -> None:
             signal.signal(getattr(signal, name), interrupt)
     levels = ["--log-level", "warning", "--code-server-log-level", "error"]
     sys.argv = ["dagster", "dev", "--workspace", str(workspace), "--host", HOST, "--port", str(port), *levels]
+    warnings.filterwarnings(
+        "ignore", ".*dev_command.* is superseded"
+    )  # by a tool that needs a project layout of its own
     watcher.start()
     try:
         with only_one, contextlib.suppress(SystemExit, KeyboardInterrupt):

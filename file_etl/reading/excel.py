@@ -90,7 +90,7 @@ def read_sheets(file: File, wanted: str | None, point: str) -> dict[str, Grid]:
             errors = list(_xlsx_errors(file, name) if is_zip else _xls_errors(file, name))
             rows = [
                 [_text(cell, point) for cell in row]
-                for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             ]
             for row, column, shown in errors:
                 rows += [[""] * len(rows[0]) if rows else [] for _ in range(row + 1 - len(rows))]

@@ -210,7 +210,11 @@ def _remove_source(work: Work, delivery: Delivery) -> bool:
             claimed.signature.partition("@")[0] == delivery.signature.partition("@")[0]
             or store.checksum(claim) == delivery.sha256
         ):
-            store.remove(claim)
+            try:
+                store.remove(claim)
+            except OSError:  # a server may allow renaming, but not deleting
+                store.rename(claim, source)
+                raise
         else:  # a new file took the name just before the rename
             store.rename(claim, source)
     return True

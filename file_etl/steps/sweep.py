@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from file_etl.config import Config
+from file_etl.config import Config, resolve
 from file_etl.errors import Outage, printable, redacted
 from file_etl.steps import watch
 from file_etl.steps.delete import Verdict, delete, settle_deletions
@@ -58,11 +58,11 @@ class _Facts:
             lambda folder: folder if is_url(folder) else os.path.realpath(folder + "/").replace(os.sep, "/").rstrip("/")
         )
         feeds = config.feeds.values()
-        self.roots = [config.locate(root).rstrip("/") for root in config.sweep.roots]
+        self.roots = [resolve(root, config.root).rstrip("/") for root in config.sweep.roots]
         self.roots += [folder for feed in feeds for folder in (feed.folder, *feed.output_folders)]
         self.drop_folders = [(feed, self._real_folder(feed.folder)) for feed in feeds]
         homes = [config.state_folder.as_posix(), *filter(None, [os.environ.get("DAGSTER_HOME"), *dagster_folders])]
-        self.own = [self._real_folder(config.locate(path)) for path in (*watch.own_files(config), *homes)]
+        self.own = [self._real_folder(path) for path in (*watch.own_files(config), *homes)]
         self.spared = {os.path.normcase(path): "it belongs to the project" for path in self.own}
         self.taken = {feed.name: ledger.signatures(feed.name) for feed in feeds if feed.take == "copy"}
         columns = D.id, D.feed, D.archive, D.archived_at
@@ -109,7 +109,7 @@ class _Facts:
                 )
 
     def under(self, rule: Rule) -> list[Candidate]:
-        folder = self.config.locate(rule.folder).rstrip("/")
+        folder = resolve(rule.folder, self.config.root).rstrip("/")
         roots = [root for root in self.roots if is_below(folder, root)]
         if not roots or ".." in folder.split("/"):
             raise ValueError("it lies outside the feeds' folders and sweep.roots")

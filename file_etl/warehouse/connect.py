@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from file_etl.config import Config
+from file_etl.config import Config, resolve
 from file_etl.errors import ConfigError, Outage
 from file_etl.warehouse.database import Database, explained
 
@@ -34,7 +34,7 @@ def database_url(config: Config) -> sa.URL:
     if backend == "sqlite":
         if url.database in (None, "", ":memory:"):
             raise ConfigError("database: SQLite needs a file, such as sqlite:///warehouse.db")
-        url = url.set(database=config.locate(url.database))
+        url = url.set(database=resolve(url.database, config.root))
     return url.set(drivername=DATABASES[backend][2])
 
 

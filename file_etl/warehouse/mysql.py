@@ -141,11 +141,16 @@ class MySql(Database):
                 statement = f"INSERT INTO {self.name_of(table)} ({columns}) VALUES ({', '.join(['%s'] * len(names))})"
                 self.connection.exec_driver_sql(statement, rows)
             else:
-                with tempfile.TemporaryFile() as file:
-                    file.write(rows)
-                    file.seek(0)
-                    source = f"LOAD DATA LOCAL INFILE '/dev/fd/{file.fileno()}'"
-                    self.ddl(f"{source} INTO TABLE {self.name_of(table)} CHARACTER SET utf8mb4 ({columns})")
+                self._load_file(rows, f"{self.name_of(table)} CHARACTER SET utf8mb4 ({columns})")
             # LOAD DATA LOCAL only warns of a value that it cut or a row that it skipped, even in strict mode.
             if warnings := self.rows(sa.text("SHOW WARNINGS LIMIT 1")):
                 raise BadFile(f"the database would bend or skip a row: {shortened(warnings[0][2], 300)}")
+
+    def _load_file(self, rows: memoryview, into: str) -> None:
+        with tempfile.TemporaryFile() as file:
+            file.write(rows)
+            file.seek(0)
+            try:
+                self.ddl(f"LOAD DATA LOCAL INFILE '/dev/fd/{file.fileno()}' INTO TABLE {into}")
+            except AttributeError as error:  # PyMySQL, having lost its socket, still tries to end the file on it
+                raise error.__context__ or error from None

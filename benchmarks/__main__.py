@@ -1,0 +1,199 @@
+"""Measures the table in docs/performance.md: python -m benchmarks [--repeats N] [--data FOLDER] [CASE...]"""
+
+import argparse
+import functools
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import dagster as dg
+
+from benchmarks import data
+from benchmarks.measure import dlt, empty_job, medians, new_project, ours, own_loader, timed
+from file_etl import build_definitions
+from file_etl.defs.launch import open_instance
+from file_etl.steps import process
+from file_etl_tests.project import COMMAND, wait_for
+
+M = 1_000_000
+
+
+def sample(count, form="plain", start=0):
+    path = options.data / f"{form}_{count}_{start}.csv"
+    return path if path.exists() else data.write(path.with_suffix(".new"), count, form, start).rename(path)
+
+
+def against_own_loader(kind, rows, **more):
+    file = sample(rows)
+    mine, floor, *others = medians(
+        options.repeats, ours=lambda: ours(kind, [file], rows), floor=lambda: own_loader(kind, file, rows), **more
+    )
+    print(
+        f"{rows // M}M rows into {kind}: {mine[0]:.1f} s and {mine[1]:.0f} MB; its own loader {floor[0]:.1f} s; "
+        f"{mine[0] / floor[0]:.2f} times"
+    )
+    for name, (seconds, _) in zip(more, others, strict=True):
+        print(f"  {name}: {seconds:.1f} s, {seconds / mine[0]:.2f} times as long")
+
+
+def postgres():
+    forms = {
+        form: functools.partial(ours, "postgres", [sample(2 * M, form)], 2 * M, form) for form in ("fixed", "european")
+    }
+    against_own_loader("postgres", 2 * M, dlt=lambda: dlt([sample(2 * M)], 2 * M), **forms)
+
+
+def small_files():
+    files = [sample(200, start=200 * n) for n in range(1000)]
+    mine, empty = medians(options.repeats, ours=lambda: ours("postgres", files, 200_000), empty=lambda: empty_job(1000))
+    peer, _ = dlt(files, 200_000)
+    print(
+        f"1,000 files: {mine[0]:.1f} s; an empty job {empty[0]:.1f} s, {mine[0] / empty[0]:.2f} times; dlt, "
+        f"once, {peer:.0f} s, {peer / mine[0]:.1f} times as long"
+    )
+
+
+def merge():
+    """The steps alone: Dagster's start, which is the same at any size, would hide a difference."""
+    digits = "(select 0 d" + "".join(f" union all select {d}" for d in range(1, 10)) + ")"
+    for kind in "postgres", "sqlite", "mariadb":
+        results = []
+        for places in 6, 7:
+            with new_project(kind) as project:
+                project.sql("create table t (id bigint primary key, note varchar(40))")
+                number = " + ".join(f"d{n}.d * {10**n}" for n in range(places))
+                project.sql(
+                    f"insert into t select {number}, 'starting row' from "
+                    + ", ".join(f"{digits} d{n}" for n in range(places))
+                    + " order by 1"
+                )
+                project.feed(mode="merge", key="id")
+                project.load("first.csv", "id,note\n0,adds the lineage columns\n")
+                project.sql("analyze table t" if kind == "mariadb" else "analyze t")
+                times = []
+                for n in range(options.repeats):
+                    project.drop(
+                        f"{n}.csv",
+                        "id,note\n" + "".join(f"{i},file {n}\n" for i in range(0, 10**places, 10 ** (places - 4))),
+                    )
+                    start = time.perf_counter()
+                    assert (
+                        project.run().messages == []
+                        and "10,000 rows came back" in project.back_out(f"{n}.csv").notes[0]
+                    )
+                    times.append(time.perf_counter() - start)
+                results.append(statistics.median(times))
+        print(
+            f"merge and back out 10,000 rows in {kind}: {results[0]:.2f} s on 1M, "
+            f"{results[1]:.2f} s on 10M; {results[1] / results[0]:.2f} times"
+        )
+
+
+def _seconds(act):
+    times = []
+    for _ in range(options.repeats):
+        start = time.perf_counter()
+        act()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def idle():
+    for kind in "postgres", "sqlite":
+        for label, take, count in (
+            ("100,000 deliveries", "move", 100_000),
+            ("10,000 sources left by take: copy", "copy", 10_000),
+        ):
+            with new_project(kind) as project:
+                project.feed(take=take, expect={"cron": "0 7 * * *"})
+                project.drop("first.csv", "v\n1\n")
+                project.cli("run")
+                for n in range(count):
+                    project.drop(f"{n}.csv", f"v\n{n}\n")
+                project.do(process.find)
+                # Loading them all would take an hour, so they are given the record of the one that was loaded.
+                copied = ", ".join(
+                    f"{c} = (select {c} from file_etl_deliveries where id = 1)"
+                    for c in (
+                        "state",
+                        "shown",
+                        "in_drop",
+                        "details",
+                        "settings",
+                        "archive",
+                        "row_count",
+                        "reject_count",
+                    )
+                )
+                project.sql(f"update file_etl_deliveries set {copied}")
+                for file in (project.root / "drop").iterdir() if take == "move" else ():
+                    file.unlink()
+                _idle(project, f"{label} in {kind}")
+
+
+def _idle(project, label):
+    definitions = build_definitions(project.root / "file_etl.yaml")
+    sensor = definitions.resolve_sensor_def("t_sensor")
+    with open_instance(project.config) as instance:
+        tick = _seconds(
+            lambda: sensor.evaluate_tick(dg.build_sensor_context(instance=instance, definitions=definitions))
+        )
+    plain, listed = medians(
+        options.repeats,
+        plain=lambda: timed(project, [*COMMAND, "status"]),
+        json=lambda: timed(project, [*COMMAND, "status", "--json"]),
+    )
+    print(
+        f"{label}: a tick {tick:.2f} s; status {plain[0]:.2f} s and with --json {listed[0]:.2f} s, as whole processes"
+    )
+
+
+def latency():
+    with new_project("postgres") as project:
+        project.feed()
+        with project.up():
+            times = []
+            for n in range(2 * options.repeats + 1):
+                time.sleep(7.7)  # out of step with the sensor
+                start = time.perf_counter()
+                project.drop(f"{n}.csv", f"v\n{n}\n")
+                wait_for(lambda n=n: len(project.values("v")) > n, every=0.1)
+                times.append(time.perf_counter() - start)
+    print(f"one small file under up: {statistics.median(times):.1f} s, at worst {max(times):.1f} s")
+
+
+def sweep():
+    with new_project("sqlite") as project:
+        project.configure(sweep={"roots": ["logs"], "age_by": "modified"})
+        project.cli("sweep")
+        project.sql("insert into file_sweeper values ('logs', '*.log', 7, 1)")
+        for n in range(100_000):
+            project.drop(f"{n % 100}/{n}.log", "", "logs", age_days=n % 15)
+        [(whole, _)] = medians(options.repeats, ours=lambda: timed(project, [*COMMAND, "sweep", "--dry-run", "--json"]))
+        print(
+            "planning a sweep of 100,000 files: "
+            f"{_seconds(lambda: project.sweep(dry_run=True)):.1f} s; the whole command {whole:.1f} s"
+        )
+
+
+CASES = {
+    "postgres": postgres,
+    "sqlite": lambda: against_own_loader("sqlite", 2 * M),
+    "postgres_20m": lambda: against_own_loader("postgres", 20 * M),
+    "mariadb": lambda: against_own_loader("mariadb", 2 * M),
+    **{case.__name__: case for case in (small_files, merge, idle, latency, sweep)},
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--data", type=Path, help="a folder in which to keep the sample files between runs")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        options.data = (options.data or Path(scratch)).absolute()
+        os.makedirs(options.data, exist_ok=True)
+        for name in options.cases or CASES:
+            CASES[name]()

@@ -1,0 +1,110 @@
+"""Times whole processes, each in a new project with a new database."""
+
+import contextlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from benchmarks import data
+from file_etl_tests.conftest import new_database
+from file_etl_tests.project import COMMAND, Project
+
+ROOT = Path(__file__).parents[1]
+
+
+@contextlib.contextmanager
+def new_project(kind):
+    with tempfile.TemporaryDirectory() as folder, new_database(kind) as url:
+        project = Project(folder, url)
+        project.env |= {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": folder, "PYTHONPATH": str(ROOT)}
+        yield project
+
+
+def timed(project, command):
+    """Seconds, and peak megabytes. What earlier work left unwritten is flushed first, so that this doesn't
+    pay for it."""
+    if project.dialect == "postgresql":
+        project.sql("checkpoint")
+    os.sync()
+    start = time.perf_counter()
+    child = subprocess.Popen(command, cwd=project.root, env=project.env, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = status
+    assert status == 0, command
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def medians(repeats, **contenders):
+    """The contenders take turns, so that a slow spell of the machine falls on all of them."""
+    runs = [{name: contender() for name, contender in contenders.items()} for _ in range(repeats)]
+    return [tuple(statistics.median(run[name][n] for run in runs) for n in (0, 1)) for name in contenders]
+
+
+def ours(kind, files, rows, form="plain"):
+    with new_project(kind) as project:
+        project.feed(**data.feed_keys(form))
+        project.cli("run")  # makes the ledger and Dagster's storage, as any first pass does
+        for file in files:
+            shutil.copy(file, project.root / "drop")
+        result = timed(project, [*COMMAND, "run"])
+        assert project.sql("select count(*) from t") == [(rows,)]
+        return result
+
+
+def _plain_url(project):
+    return sa.make_url(project.url).set(drivername="postgresql").render_as_string(hide_password=False)
+
+
+def own_loader(kind, file, rows):
+    with new_project(kind) as project:
+        project.sql(data.BARE_TABLE.format(timestamp="datetime" if kind == "mariadb" else "timestamp"))
+        url = sa.make_url(project.url)
+        if kind == "sqlite":
+            command = ["sqlite3", url.database, f".import --csv --skip 1 {file} t"]
+        elif kind == "postgres":
+            command = ["psql", _plain_url(project), "-c", f"\\copy t from '{file}' csv header"]
+        else:
+            project.env["MYSQL_PWD"] = url.password or ""
+            load = (
+                f"load data local infile '{file}' into table t character set utf8mb4 fields terminated by ',' "
+                "optionally enclosed by '\"' ignore 1 lines"
+            )
+            command = [
+                "mariadb",
+                "--local-infile",
+                "-h",
+                url.host,
+                "-P",
+                str(url.port or 3306),
+                "-u",
+                url.username,
+                url.database,
+                "-e",
+                load,
+            ]
+        result = timed(project, command)
+        assert project.sql("select count(*) from t") == [(rows,)]
+        return result
+
+
+def dlt(files, rows):
+    with new_project("postgres") as project:
+        result = timed(
+            project, [sys.executable, "-m", "benchmarks.peers", "dlt", _plain_url(project), project.root, *files]
+        )
+        assert project.sql("select count(*) from peer.t") == [(rows,)]
+        return result
+
+
+def empty_job(count):
+    with new_project("sqlite") as project:
+        project.feed()
+        project.cli("run")
+        return timed(project, [sys.executable, "-m", "benchmarks.peers", "empty", project.root, str(count)])

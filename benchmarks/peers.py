@@ -1,0 +1,54 @@
+"""What file_etl is measured against, each run as a process of its own: python -m benchmarks.peers NAME ARGS..."""
+
+import sys
+from pathlib import Path
+
+
+def dlt_loads(url, folder, *files):
+    """dlt at its fastest: Arrow batches and its CSV loader. One load for each file."""
+    import dlt
+    import pyarrow as pa
+    import pyarrow.csv
+
+    types = {"zip": pa.string(), "amount": pa.decimal128(12, 2), "paid": pa.bool_(), "moment": pa.timestamp("us")}
+    pipeline = dlt.pipeline(
+        "benchmark", pipelines_dir=folder, destination=dlt.destinations.postgres(url), dataset_name="peer"
+    )
+    for file in files:
+        batches = pyarrow.csv.open_csv(
+            file,
+            pyarrow.csv.ReadOptions(block_size=16 << 20),
+            convert_options=pyarrow.csv.ConvertOptions(column_types=types),
+        )
+        pipeline.run(dlt.resource((batch for batch in batches), name="t"), loader_file_format="csv")
+
+
+def empty_job(folder, count):
+    """A feed's assets and partitions, on the same Dagster settings, with no work and no metadata."""
+    import dagster as dg
+
+    from file_etl.config_file import load_config
+    from file_etl.defs.launch import open_instance
+
+    names, keys = ["archived", "staged", "loaded"], [f"{n}.csv~{n}" for n in range(int(count))]
+    specs = [dg.AssetSpec(name, deps=names[n - 1 : n], skippable=True) for n, name in enumerate(names)]
+
+    @dg.multi_asset(
+        specs=specs,
+        can_subset=True,
+        partitions_def=dg.DynamicPartitionsDefinition(name="files"),
+        backfill_policy=dg.BackfillPolicy.multi_run(1000),
+    )
+    def files(context):
+        for key in context.partition_keys:
+            for name in names:
+                yield dg.AssetMaterialization(name, partition=key)
+
+    with open_instance(load_config(Path(folder, "file_etl.yaml"))) as instance:
+        instance.add_dynamic_partitions("files", keys)
+        tags = {"dagster/asset_partition_range_start": keys[0], "dagster/asset_partition_range_end": keys[-1]}
+        dg.materialize([files], {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}, instance, tags=tags)
+
+
+if __name__ == "__main__":
+    {"dlt": dlt_loads, "empty": empty_job}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,128 @@
+"""Without a SQL Server: every statement that the other databases run is also compiled for it."""
+
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pytest
+import sqlalchemy as sa
+from sqlalchemy.dialects import mssql
+from sqlalchemy.dialects.mssql import pyodbc
+
+from file_etl.columns import KINDS, ColumnType
+from file_etl.warehouse.database import Database
+from file_etl.warehouse.mssql import SqlServer
+from file_etl.warehouse.schema import metadata
+from file_etl_tests.conftest import new_database
+from file_etl_tests.project import Project
+
+DIALECT = pyodbc.dialect()
+DIALECT._supports_offset_fetch = True
+
+
+def compiled(statement):
+    return statement.compile(dialect=DIALECT)
+
+
+@pytest.fixture
+def server():
+    """A SqlServer whose connection records what it is sent."""
+    database, sent = SqlServer(sa.make_url("mssql+pyodbc://")), []
+    cursor = SimpleNamespace(setinputsizes=sent.append, executemany=lambda *call: sent.append(call), close=lambda: None)
+    database.connection = SimpleNamespace(
+        dialect=DIALECT,
+        exec_driver_sql=sent.append,
+        in_transaction=lambda: True,
+        connection=SimpleNamespace(cursor=lambda: cursor),
+    )
+    database.sent = sent
+    return database
+
+
+def test_every_statement_of_a_full_life_compiles(tmp_path, monkeypatch, server):
+    seen, execute = [], Database.execute
+    monkeypatch.setattr(
+        Database, "execute", lambda self, statement, *rest: seen.append(statement) or execute(self, statement, *rest)
+    )
+    # PostgreSQL builds its statements as SQL Server does, but for the two expressions that are checked below.
+    with new_database("postgres") as url:
+        p = Project(tmp_path, url)
+        p.sql("create table t (k varchar(9), v text)")
+        p.sql("insert into t values ('0', 'start')")
+        for keys in {"mode": "merge", "key": "k"}, {"keep_latest": {"older": "keep"}}, {"resent": "replace"}:
+            p.feed(**keys, max_rejects=1, archive_days=0)
+            p.reload_all()
+            p.drop(f"many{len(seen)}.csv", f"k,v\n1,{len(seen)}\nx\n")
+            p.load("a.csv", f"k,v\n1,{len(seen)}\n0,x\n")
+            p.reload("a.csv")
+            assert p.differences() == []
+            p.back_out("a.csv")
+            p.sweep()
+    texts = {str(compiled(statement)) for statement in seen if "advisory" not in str(statement)}
+    assert len(texts) > 50
+    for text in texts:
+        assert not any(foreign in text for foreign in (" LIMIT ", " true", " false", "NULLS ", "USING ")), text
+
+
+def test_the_ledger_and_every_type_use_unicode_and_exact_times(server):
+    types = [server.sql_type(ColumnType.parse(kind.replace("decimal", "decimal(38,2)"))) for kind in KINDS]
+    table = sa.Table("t", sa.MetaData(), *(sa.Column(f"c{n}", kind) for n, kind in enumerate(types)))
+    assert [str(compiled(kind)) for kind in types] == [
+        "NVARCHAR(max)",
+        "BIGINT",
+        "NUMERIC(38, 2)",
+        "FLOAT(53)",
+        "BIT",
+        "DATE",
+        "TIME(6)",
+        "DATETIME2(6)",
+        "DATETIMEOFFSET(6)",
+    ]
+    assert [server.column_type(column.type).kind for column in table.c] == list(KINDS)
+    for ledger_table in metadata.sorted_tables:
+        text = str(compiled(sa.schema.CreateTable(ledger_table)))
+        assert " TEXT" not in text and "DATETIME " not in text
+        assert all(
+            column.type.length
+            for index in ledger_table.indexes
+            for column in index.columns
+            if isinstance(column.type, sa.String)
+        )
+
+
+def test_its_own_statements_are_transact_sql(server):
+    key = server.sql_type(ColumnType("text"), key=True)
+    table = sa.Table(
+        "a]b",
+        sa.MetaData(),
+        sa.Column("id", sa.Integer, sa.Identity()),
+        sa.Column("k", key),
+        sa.Column("_file_id", sa.BigInteger),
+        schema="s",
+    )
+    other = table.to_metadata(sa.MetaData(), name="#other", schema=None)
+    assert server.empty_copy("x", list(table.c), temporary=True) == "#x"
+    server.insert_whole_rows(table, other.select())
+    copy, restore = server.sent
+    assert copy.startswith("SELECT * INTO [#x] FROM (") and "LEFT OUTER JOIN" in copy
+    assert restore.startswith("SET IDENTITY_INSERT [s].[a]]b] ON; INSERT INTO [s].[a]]b]") and restore.endswith("OFF")
+    assert str(compiled(key)) == "NVARCHAR(400) COLLATE Latin1_General_100_BIN2"
+    assert "hashbytes('SHA2_256'" in str(compiled(server.delete_matching(table, other, ["k"])))
+
+
+def test_an_insert_has_one_parameter_a_column_however_many_rows(server):
+    table = sa.Table(
+        "t",
+        sa.MetaData(),
+        sa.Column("v", mssql.NVARCHAR()),
+        sa.Column("at", mssql.DATETIME2()),
+        sa.Column("_file_id", sa.BigInteger),
+    )
+    moments = pa.array(["2024-01-02 03:04:05.5"] * 3000).cast(pa.timestamp("us"))
+    server.insert(table, [pa.record_batch({"v": ["é" * 5000] * 3000, "at": moments})], {"_file_id": 7})
+    sizes, (statement, rows) = server.sent
+    assert (statement, len(rows), rows[0][1:]) == (
+        "INSERT INTO [t] ([v], [at], [_file_id]) VALUES (?, ?, ?)",
+        3000,
+        ("2024-01-02T03:04:05.500", 7),
+    )
+    assert sizes == [(-9, 0, 0), (-9, 23, 0), (-5, 0, 0)]
