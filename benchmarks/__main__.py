@@ -47,12 +47,13 @@ def postgres():
 
 def small_files():
     files = [sample(200, start=200 * n) for n in range(1000)]
-    mine, empty = medians(options.repeats, ours=lambda: ours("postgres", files, 200_000), empty=lambda: empty_job(1000))
+    empty = {storage: functools.partial(empty_job, 1000, storage) for storage in ("stock", "quick")}
+    mine, *others = medians(options.repeats, ours=lambda: ours("postgres", files, 200_000), **empty)
+    print(f"1,000 files: {mine[0]:.1f} s")
+    for storage, (seconds, _) in zip(empty, others, strict=True):
+        print(f"  an empty job on {storage} storage: {seconds:.1f} s; ours is {mine[0] / seconds:.2f} times that")
     peer, _ = dlt(files, 200_000)
-    print(
-        f"1,000 files: {mine[0]:.1f} s; an empty job {empty[0]:.1f} s, {mine[0] / empty[0]:.2f} times; dlt, "
-        f"once, {peer:.0f} s, {peer / mine[0]:.1f} times as long"
-    )
+    print(f"  dlt, measured once: {peer:.0f} s, {peer / mine[0]:.1f} times as long")
 
 
 def merge():

@@ -96,6 +96,7 @@ def own_loader(kind, file, rows):
 
 def dlt(files, rows):
     with new_project("postgres") as project:
+        project.env["CREDENTIALS__PASSWORD"] = sa.make_url(project.url).password or "unused"  # dlt insists on one
         result = timed(
             project, [sys.executable, "-m", "benchmarks.peers", "dlt", _plain_url(project), project.root, *files]
         )
@@ -103,8 +104,8 @@ def dlt(files, rows):
         return result
 
 
-def empty_job(count):
+def empty_job(count, storage):
     with new_project("sqlite") as project:
         project.feed()
         project.cli("run")
-        return timed(project, [sys.executable, "-m", "benchmarks.peers", "empty", project.root, str(count)])
+        return timed(project, [sys.executable, "-m", "benchmarks.peers", "empty", project.root, str(count), storage])

@@ -1,5 +1,6 @@
 """What file_etl is measured against, each run as a process of its own: python -m benchmarks.peers NAME ARGS..."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -23,12 +24,13 @@ def dlt_loads(url, folder, *files):
         pipeline.run(dlt.resource((batch for batch in batches), name="t"), loader_file_format="csv")
 
 
-def empty_job(folder, count):
-    """A feed's assets and partitions, on the same Dagster settings, with no work and no metadata."""
+def empty_job(folder, count, storage):
+    """A feed's assets and partitions, with no work and no metadata. `storage` is stock, or quick as in file-etl run."""
     import dagster as dg
 
     from file_etl.config_file import load_config
-    from file_etl.defs.launch import open_instance
+    from file_etl.defs.launch import dagster_home, open_instance
+    from file_etl.defs.quick_storage import quick_storage
 
     names, keys = ["archived", "staged", "loaded"], [f"{n}.csv~{n}" for n in range(int(count))]
     specs = [dg.AssetSpec(name, deps=names[n - 1 : n], skippable=True) for n, name in enumerate(names)]
@@ -44,7 +46,11 @@ def empty_job(folder, count):
             for name in names:
                 yield dg.AssetMaterialization(name, partition=key)
 
-    with open_instance(load_config(Path(folder, "file_etl.yaml"))) as instance:
+    config = load_config(Path(folder, "file_etl.yaml"))
+    with (
+        open_instance(config) as instance,
+        quick_storage(dagster_home(config)) if storage == "quick" else contextlib.nullcontext(),
+    ):
         instance.add_dynamic_partitions("files", keys)
         tags = {"dagster/asset_partition_range_start": keys[0], "dagster/asset_partition_range_end": keys[-1]}
         dg.materialize([files], {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}, instance, tags=tags)

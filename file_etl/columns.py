@@ -1,5 +1,6 @@
 """Column types and column names, as the config, the readers and the warehouse all speak of them."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -82,6 +83,7 @@ def _is_word(character: str) -> bool:
     return unicodedata.category(character)[0] in "LMN"
 
 
+@functools.lru_cache(4096)
 def folded(name: str) -> str:
     """A name without case, spaces and punctuation: the form in which headers and columns are matched."""
     return "".join(filter(_is_word, unicodedata.normalize("NFKC", name).casefold()))

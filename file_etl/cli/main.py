@@ -1,6 +1,8 @@
 """The `file-etl` command. Each command imports what it needs, so that `--help` and `status` start without Dagster."""
 
+import atexit
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -217,6 +219,10 @@ def verify(
 
 
 def main() -> None:
+    # Imports make millions of objects that are never garbage. Looking through them, then and at exit, costs half a
+    # second.
+    gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
     for stream in sys.stdout, sys.stderr:
         with contextlib.suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

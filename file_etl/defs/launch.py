@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from file_etl.config import Config, Feed
 from file_etl.defs import assets, checks, jobs, partitions
+from file_etl.defs.quick_storage import quick_storage
 from file_etl.errors import Outage, printable, redacted
 from file_etl.steps.archive import lingering, remove_sources
 from file_etl.steps.notify import note_outage, notify
@@ -64,12 +65,12 @@ def _execute(job: dg.JobDefinition, instance: dg.DagsterInstance, heard: list[Re
 def run_job(config: Config, name: str, **options: Any) -> Result:
     heard: list[Result] = []
     job = getattr(jobs, f"{name}_job")(config, heard.append)
-    with open_instance(config) as instance:
+    with open_instance(config) as instance, quick_storage(dagster_home(config)):
         return _execute(job, instance, heard, run_config={**_QUIET, "ops": {name: {"config": options}}})
 
 
 def run_feed(config: Config, name: str) -> list[Result]:
-    with open_instance(config) as instance:
+    with open_instance(config) as instance, quick_storage(dagster_home(config)):
         return _pass(config, config.feed(name), instance)
 
 

@@ -1,6 +1,5 @@
 """JSON Lines. Numbers keep their digits, and nested values become JSON text."""
 
-import functools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +20,6 @@ class _Pairs(list[tuple[str, Any]]):
 
 
 _DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=_Number, object_pairs_hook=_Pairs)
-_folded = functools.lru_cache(4096)(folded)
 
 
 def read(file: File, job: Job) -> Source:
@@ -34,10 +32,10 @@ def read(file: File, job: Job) -> Source:
             keys = dict(record) if isinstance(record, _Pairs) else {}
             for key in (key for key in keys if key not in places):
                 # `Name` on one line and `name` on another are one column, but side by side they are two.
-                place = spellings.get(_folded(key))
+                place = spellings.get(folded(key))
                 if place is None or any(places.get(other) == place for other in keys):
                     place = len(headers)
-                    spellings.setdefault(_folded(key), place)
+                    spellings.setdefault(folded(key), place)
                     headers.append(key)
                     check_width(len(headers))
                 places[key] = place

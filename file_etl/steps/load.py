@@ -147,9 +147,6 @@ def _counted(work: Work, delivery: Delivery, rows: Rows) -> Iterator[pa.RecordBa
 
 def _write(work: Work, delivery: Delivery, spec: Table, rows: Rows, shapes: settings.Shapes) -> None:
     database, key = work.database, rows.binding.key
-    if not database.transactional_ddl and rows.columns.keys() - target_of(database, spec.table).columns.keys():
-        # No rollback would take a bad file's columns back. So read it through first; the work then starts again.
-        collections.deque(_counted(work, delivery, rows), 0)
     target = prepared(database, spec.table, lambda target: target.changes(rows.columns, key))
     fill = settings.fills(work, shapes)[
         next(s.table for s in work.feed.tables.values() if s.table.lower() == spec.table.lower())

@@ -26,8 +26,8 @@ class Busy(Outage):
 
 
 class _SchemaChange(Exception):
-    def __init__(self, change: Callable[[], object]) -> None:
-        self.change = change
+    def __init__(self, change: Callable[[], object], undo: Callable[[], object]) -> None:
+        self.change, self.undo = change, undo
 
 
 class Database(ABC):
@@ -207,27 +207,38 @@ class Database(ABC):
         """Runs work in one transaction. If the database refuses the rows, that is the file's fault.
 
         Where a schema change would commit, the work is rolled back, the change made, and the work started again.
+        If the file then fails, the change is taken back by hand.
         """
+        made: list[_SchemaChange] = []
         try:
             while True:
                 try:
-                    with self.transaction():
+                    with self._blaming_the_file(), self.transaction():
                         return work()
                 except _SchemaChange as needed:
-                    with self.transaction():
+                    made.append(needed)
+                    with self._blaming_the_file(), self.transaction():
                         needed.change()
-                    self.cache.clear()
+        except BadFile:
+            for needed in reversed(made):
+                with self.transaction():
+                    needed.undo()
+            raise
+
+    @contextlib.contextmanager
+    def _blaming_the_file(self) -> Iterator[None]:
+        try:
+            yield
         except (sa.exc.DBAPIError, self.connection.dialect.loaded_dbapi.Error) as error:
             if self.blames_data(getattr(error, "orig", None) or error):
                 raise BadFile(f"the database refused the rows: {explained(error)}") from None
             raise
 
-    def change_schema(self, change: Callable[[], object]) -> None:
+    def change_schema(self, change: Callable[[], object], undo: Callable[[], object]) -> None:
         """Only within `atomically`."""
         if not self.transactional_ddl:
-            raise _SchemaChange(change)
+            raise _SchemaChange(change, undo)
         change()
-        self.cache.clear()
 
 
 def no_rows(columns: Sequence[sa.Column[Any]]) -> sa.Select[Any]:

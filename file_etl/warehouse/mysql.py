@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
@@ -130,27 +130,41 @@ class MySql(Database):
 
     def insert(self, table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
         from file_etl.arrays import ahead
-        from file_etl.warehouse.encoding import delimited_rows, python_rows, with_constants
+        from file_etl.warehouse.encoding import python_rows, with_constants
 
-        batches = (with_constants(batch, constants) for batch in batches)
-        by_file = self._load_data and not any(isinstance(column.type, mysql.BIT) for column in table.c)
-        encoded = ((b.schema.names, delimited_rows(b, zone="") if by_file else python_rows(b)) for b in batches)
-        for names, rows in ahead(encoded):
-            columns = ", ".join(map(self.quote, names))
-            if isinstance(rows, list):
-                statement = f"INSERT INTO {self.name_of(table)} ({columns}) VALUES ({', '.join(['%s'] * len(names))})"
-                self.connection.exec_driver_sql(statement, rows)
-            else:
-                self._load_file(rows, f"{self.name_of(table)} CHARACTER SET utf8mb4 ({columns})")
-            # LOAD DATA LOCAL only warns of a value that it cut or a row that it skipped, even in strict mode.
-            if warnings := self.rows(sa.text("SHOW WARNINGS LIMIT 1")):
-                raise BadFile(f"the database would bend or skip a row: {shortened(warnings[0][2], 300)}")
+        into = self.name_of(table)
+        if self._load_data and not any(isinstance(column.type, mysql.BIT) for column in table.c):
+            fixed = ", ".join(f"{self.quote(name)} = %s" for name in constants)
+            for names, file in ahead((batch.schema.names, _as_file(batch)) for batch in batches):
+                with file:
+                    source = f"LOAD DATA LOCAL INFILE '/dev/fd/{file.fileno()}'"
+                    self._write(
+                        f"{source} INTO TABLE {into} CHARACTER SET utf8mb4 {self._listed(names)} SET {fixed}",
+                        tuple(constants.values()),
+                    )
+        else:
+            for names, rows in ahead(
+                (b.schema.names, python_rows(b)) for b in (with_constants(batch, constants) for batch in batches)
+            ):
+                self._write(f"INSERT INTO {into} {self._listed(names)} VALUES ({', '.join(['%s'] * len(names))})", rows)
 
-    def _load_file(self, rows: memoryview, into: str) -> None:
-        with tempfile.TemporaryFile() as file:
-            file.write(rows)
-            file.seek(0)
-            try:
-                self.ddl(f"LOAD DATA LOCAL INFILE '/dev/fd/{file.fileno()}' INTO TABLE {into}")
-            except AttributeError as error:  # PyMySQL, having lost its socket, still tries to end the file on it
-                raise error.__context__ or error from None
+    def _listed(self, names: list[str]) -> str:
+        return f"({', '.join(map(self.quote, names))})"
+
+    def _write(self, statement: str, parameters: Any) -> None:
+        try:
+            self.connection.exec_driver_sql(statement, parameters)
+        except AttributeError as error:  # PyMySQL, having lost its socket, still tries to end a file on it
+            raise error.__context__ or error from None
+        # LOAD DATA LOCAL only warns of a value that it cut or a row that it skipped, even in strict mode.
+        if warnings := self.rows(sa.text("SHOW WARNINGS LIMIT 1")):
+            raise BadFile(f"the database would bend or skip a row: {shortened(warnings[0][2], 300)}")
+
+
+def _as_file(batch: Any) -> IO[bytes]:
+    from file_etl.warehouse.encoding import delimited_rows
+
+    file = tempfile.TemporaryFile()  # noqa: SIM115  the caller closes it
+    file.write(delimited_rows(batch, zone=""))
+    file.seek(0)
+    return file

@@ -180,16 +180,26 @@ class Target:
 
 def prepared(database: Database, name: str, needs: Callable[[Target], list[Change]]) -> Target:
     """The table, once it needs no more changes."""
-    while needs(target := target_of(database, name)):
+    before = target_of(database, name)
 
-        def change() -> None:
-            while changes := needs(target_of(database, name)):
-                for one in changes:
-                    one()
-                database.cache.clear()
+    def change() -> None:
+        while changes := needs(target_of(database, name)):
+            for one in changes:
+                one()
+            database.cache.clear()
 
-        database.change_schema(change)
-    return target
+    def undo() -> None:
+        """Of what was added, and is still empty."""
+        after = target_of(database, name)
+        if after.exists and not before.exists:
+            after.table.drop(database.connection)
+        for column in after.columns.keys() - before.columns.keys() if before.exists else ():
+            database.ddl(f"ALTER TABLE {database.name_of(after.table)} DROP COLUMN {database.quote(column)}")
+        database.cache.clear()
+
+    if needs(before):
+        database.change_schema(change, undo)
+    return target_of(database, name)
 
 
 def retype(database: Database, table: sa.Table, types: dict[str, Any]) -> None:
