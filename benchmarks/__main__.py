@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import os
 import statistics
 import tempfile
@@ -57,39 +58,45 @@ def small_files():
 
 
 def merge():
-    """The steps alone: Dagster's start, which is the same at any size, would hide a difference."""
-    digits = "(select 0 d" + "".join(f" union all select {d}" for d in range(1, 10)) + ")"
     for kind in "postgres", "sqlite", "mariadb":
-        results = []
-        for places in 6, 7:
-            with new_project(kind) as project:
-                project.sql("create table t (id bigint primary key, note varchar(40))")
-                number = " + ".join(f"d{n}.d * {10**n}" for n in range(places))
-                project.sql(
-                    f"insert into t select {number}, 'starting row' from "
-                    + ", ".join(f"{digits} d{n}" for n in range(places))
-                    + " order by 1"
-                )
-                project.feed(mode="merge", key="id")
-                project.load("first.csv", "id,note\n0,adds the lineage columns\n")
-                project.sql("analyze table t" if kind == "mariadb" else "analyze t")
-                times = []
-                for n in range(options.repeats):
-                    project.drop(
-                        f"{n}.csv",
-                        "id,note\n" + "".join(f"{i},file {n}\n" for i in range(0, 10**places, 10 ** (places - 4))),
-                    )
-                    start = time.perf_counter()
-                    assert (
-                        project.run().messages == []
-                        and "10,000 rows came back" in project.back_out(f"{n}.csv").notes[0]
-                    )
-                    times.append(time.perf_counter() - start)
-                results.append(statistics.median(times))
-        print(
-            f"merge and back out 10,000 rows in {kind}: {results[0]:.2f} s on 1M, "
-            f"{results[1]:.2f} s on 10M; {results[1] / results[0]:.2f} times"
-        )
+        for label, small, large in zip(
+            ("as commands", "the steps alone"), _merge(kind, 6), _merge(kind, 7), strict=True
+        ):
+            print(
+                f"merge and back out in {kind}, {label}: {small:.2f} s on 1M, "
+                f"{large:.2f} s on 10M; {large / small:.2f} times"
+            )
+
+
+def _merge(kind, places):
+    """10,000 keys spread evenly over the table, which is the worst case for its cache."""
+    digits = "(select 0 d" + "".join(f" union all select {d}" for d in range(1, 10)) + ")"
+    number = " + ".join(f"d{n}.d * {10**n}" for n in range(places))
+    sources, names = ", ".join(f"{digits} d{n}" for n in range(places)), (f"{n}.csv" for n in itertools.count())
+    with new_project(kind) as project:
+        project.sql("create table t (id bigint primary key, note varchar(40))")
+        project.sql(f"insert into t select {number}, 'starting row' from {sources} order by 1")
+        project.feed(mode="merge", key="id")
+        project.drop("first.csv", "id,note\n0,adds the lineage columns\n")
+        project.cli("run")
+        project.sql("analyze table t" if kind == "mariadb" else "analyze t")
+
+        def drop():
+            name = next(names)
+            project.drop(name, "id,note\n" + "".join(f"{i},{name}\n" for i in range(0, 10**places, 10 ** (places - 4))))
+            return name
+
+        def as_commands():
+            name = drop()
+            project.cli("run")
+            assert "10,000 rows came back" in project.cli("backout", "t", name).stdout
+
+        def as_steps():
+            name = drop()
+            project.run()
+            assert "10,000 rows came back" in project.back_out(name).notes[0]
+
+        return _seconds(as_commands), _seconds(as_steps)
 
 
 def _seconds(act):

@@ -1,5 +1,6 @@
 """The command, as a user runs it."""
 
+import importlib.util
 import json
 import sqlite3
 import subprocess
@@ -9,7 +10,7 @@ import pytest
 
 from file_etl.errors import Outage
 from file_etl.warehouse import sqlite
-from file_etl_tests.project import Project, free_port, kill_family, wait_for
+from file_etl_tests.project import Project, free_port, kill_family, need, wait_for
 
 
 def test_a_day_at_the_terminal(project):
@@ -48,7 +49,7 @@ def test_a_wrong_call_exits_with_2_and_moves_nothing(project, call):
 
 def test_an_unreachable_database_gives_one_message_without_the_password(tmp_path):
     p = Project(tmp_path, f"postgresql://me:hunter22@127.0.0.1:{free_port()}/x")
-    pytest.importorskip("psycopg")
+    need("psycopg", importlib.util.find_spec("psycopg"))
     p.configure(feeds={"a": {"files": "drop/a*"}, "b": {"files": "drop/b*"}})
     p.drop("a.csv", "v\n1\n")
     [message] = p.cli("run", exits=1).said.splitlines()

@@ -59,8 +59,8 @@ def _specs(config: Config, feed: Feed) -> Iterator[dg.AssetSpec]:
         yield dg.AssetSpec(
             keys["loaded"],
             deps=[keys["staged"]],
-            description=f"Each file's rows in the database ({feed.mode}). To take a file out, "
-            "launch the job `file_etl_backout`.",
+            description=f"Each file's rows in the database ({feed.mode}). Under Partitions, "
+            "each file shows its first rows and a link to back it out. Why a file is red is under Checks.",
             kinds={_KINDS.get(backend, backend), "table"},
             metadata=metadata | (events.schema(declared) if any(declared.values()) else {}),
             **common,

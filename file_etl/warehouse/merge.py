@@ -14,7 +14,7 @@ from file_etl.columns import LINEAGE
 from file_etl.errors import BadFile, Refused, quoted
 from file_etl.warehouse.database import Batches
 from file_etl.warehouse.delivery import Delivery
-from file_etl.warehouse.ledger import outranks
+from file_etl.warehouse.ledger import D, outranks
 from file_etl.warehouse.schema import deliveries
 from file_etl.warehouse.tables import Target
 
@@ -49,9 +49,12 @@ def put(
             starting = matching(target, key, source, incoming), source.c._file_id.is_(None)
             database.execute(incoming.update().where(*starting).values({n: source.c[n] for n in unsupplied}))
 
-        newer = sa.exists().where(deliveries.c.id == table.c._file_id, outranks(delivery))
+        newer = sa.exists().where(D.id == table.c._file_id, outranks(delivery))
         late = sa.select(*(incoming.c[name] for name in version)).select_from(incoming.join(table, same)).where(newer)
-        database.execute(held.insert().from_select(version, late))
+        if database.rows(
+            sa.select(D.id).where(D.feed == delivery.feed, D.state == "loaded", outranks(delivery)).limit(1)
+        ):
+            database.execute(held.insert().from_select(version, late))
         displaced = sa.select(*target.stored).select_from(incoming.join(table, same))
         displaced = displaced.where(~newer, sa.func.coalesce(table.c._file_id, 0) != delivery.id)
         database.execute(held.insert().from_select([column.name for column in target.stored], displaced))
@@ -70,17 +73,15 @@ def remove(target: Target, key: Sequence[str], fed: Sequence[str], file_id: int,
     going = table.c._file_id == file_id, *only
     names = list(dict.fromkeys([*key, *(name for name in fed if name in target.columns), *LINEAGE]))
     best_first = (
-        sa.case((deliveries.c.id.is_(None), sa.literal_column("1")), else_=sa.literal_column("0")),
-        deliveries.c.rank_at.desc(),
-        deliveries.c.id.desc(),
+        sa.case((D.id.is_(None), sa.literal_column("1")), else_=sa.literal_column("0")),
+        D.rank_at.desc(),
+        D.id.desc(),
     )
     place = sa.func.row_number().over(partition_by=[database.exact(held.c[name]) for name in key], order_by=best_first)
     versions = (
         sa.select(*(held.c[name] for name in names), place.label("_place"))
         .select_from(
-            table.join(held, matching(target, key, table, held)).outerjoin(
-                deliveries, deliveries.c.id == held.c._file_id
-            )
+            table.join(held, matching(target, key, table, held)).outerjoin(deliveries, D.id == held.c._file_id)
         )
         .where(*going)
         .subquery()
@@ -114,6 +115,8 @@ def _refuse_repeated_keys(target: Target, key: Sequence[str], incoming: sa.Table
             f"line {first} and line {last} have the same key, {_key_on(target, key, incoming, first)}. "
             "A merge takes each key once a file."
         )
+    if target.is_unique(key):
+        return
     for first, _ in database.rows(
         repeats.select_from(incoming.join(target.table, matching(target, key, target.table, incoming)))
     ):

@@ -85,6 +85,11 @@ class Target:
         )
         return TableColumn(self.database.column_type(column.type), bool(column.nullable), defaulted, computed)
 
+    def is_unique(self, key: Sequence[str]) -> bool:
+        kinds = (sa.PrimaryKeyConstraint, sa.UniqueConstraint)
+        constraints = [constraint for constraint in self.table.constraints if isinstance(constraint, kinds)]
+        return any(len(own.columns) > 0 and set(own.columns.keys()) <= set(key) for own in constraints)
+
     def stored_as(self, declared: ColumnType, key: bool = False) -> ColumnType:
         """What a column made for this type would be seen to hold. SQLite keeps a wide decimal as text, for one."""
         return self.database.column_type(self.database.sql_type(declared, key))

@@ -1,0 +1,97 @@
+"""The docs' examples run, and every key, command and option is in them."""
+
+import re
+import shlex
+from pathlib import Path
+
+import dagster as dg
+import pandas as pd
+import pytest
+import typer.main
+
+from file_etl import build_definitions, config
+from file_etl.cli.main import app
+from file_etl.demo import write_demo
+from file_etl_tests.project import Project
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+
+
+def blocks(language, page):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def demo(tmp_path):
+    path = write_demo(tmp_path / "demo")
+    path.write_text(path.read_text().replace("settle: 2s", "settle: 0s"))
+    return Project(path.parent)
+
+
+def test_every_key_is_documented():
+    manual = "".join(PAGES[page] for page in ("configuration.md", "sweeping.md"))
+    keys = {key for model in config.Keys.__subclasses__() for key in (*model.key_names(), *model.more_keys)}
+    assert {key for key in keys if f"`{key}`" not in manual} == {"logins"}  # which users don't write
+
+
+def test_every_command_and_option_is_documented():
+    for name, command in typer.main.get_command(app).commands.items():
+        [row] = re.findall(rf"^\| `{name}\b.*", PAGES["commands.md"], re.MULTILINE)
+        options = {option for parameter in command.params for option in parameter.opts if option.startswith("--")}
+        assert all(option in row for option in options - {"--config"}), name
+
+
+def test_every_link_leads_somewhere():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            path = ROOT / ("" if page == "README.md" else "docs") / (target or page)
+            assert path.exists(), (page, target)
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text(encoding="utf-8").lower().replace(
+                "-", " "
+            )
+
+
+@pytest.mark.parametrize(
+    "example", [block for page in PAGES for block in blocks("yaml", page)], ids=lambda text: text.split()[1]
+)
+def test_each_config_is_valid(example, tmp_path, monkeypatch):
+    for variable in re.findall(r"\$\{(\w+)\}", example):
+        monkeypatch.setenv(variable, "from-the-environment")
+    (tmp_path / "file_etl.yaml").write_text(example)
+    dg.Definitions.validate_loadable(build_definitions(tmp_path / "file_etl.yaml"))
+
+
+def test_the_recipes_work_on_the_demos_files(demo):
+    for recipe in blocks("yaml", "recipes.md"):
+        (demo.root / "file_etl.yaml").write_text("defaults: {settle: 0s}\n" + recipe)
+        assert all(demo.run(feed).messages == [] for feed in demo.config.feeds)
+    assert (len(demo.values("fruit_name", "snacks")), demo.values("booked", "entries")[0]) == (5, "2024-05-01")
+    assert (len(demo.names("outbound")), demo.names("processed")) == (2, ["ProcessedREADME", "Processedprices.csv"])
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks("console", page)])
+def test_the_commands_succeed_in_order(page, demo, tmp_path):
+    project = demo
+    if page == "README.md":
+        project = Project(tmp_path / "new")
+        project.configure()
+        project.drop("orders_20240131.csv", "id,zip,amount\n1,00501,2.50\n")
+    for line in "".join(blocks("console", page)).splitlines():
+        _, program, *args = shlex.split(line, comments=True)
+        assert program == "file-etl"
+        if args != ["up"]:  # which has tests of its own
+            project.cli(*args)
+
+
+def test_the_python_and_sql_examples_run(demo, monkeypatch):
+    monkeypatch.chdir(demo.root)
+    names = {}
+    for page in PAGES:
+        for block in blocks("python", page):
+            exec(block, names)
+        for block in blocks("sql", page):
+            demo.sql(block)
+    dg.Definitions.validate_loadable(names["defs"])
+    assert names["add_total"](pd.DataFrame({"price": [2], "quantity": [3]}))["total"].tolist() == [6]
+    assert "*.pdf" in demo.values("pattern", "file_sweeper")
