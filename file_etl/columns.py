@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 LINEAGE = ("_file_id", "_file_name", "_line", "_loaded_at")
 NAME_BYTES = 63  # PostgreSQL's limit, the lowest of the databases
@@ -22,6 +22,7 @@ class ColumnType:
     unsigned: bool = False
     exact_digits: int | None = None  # where the database keeps a decimal as a float
     unit: str = "characters"  # what a text's size counts: also "bytes" of UTF-8, or "units" of UTF-16
+    allowed: str | None = None  # a regular expression for the only texts that the column keeps as they are
 
     @classmethod
     def parse(cls, text: str) -> "ColumnType":
@@ -59,11 +60,11 @@ class ColumnType:
         if self.size is None or (self.size, self.scale) == (held.size, held.scale):
             return held
         if held.size is None:
-            return self
+            return replace(held, size=self.size, scale=self.scale)
         mine, theirs = self.scale or 0, held.scale or 0
         if mine > theirs or self.size - mine > held.size - theirs:
             return None
-        return ColumnType(self.kind, self.size, self.scale, held.unsigned, held.exact_digits, held.unit)
+        return replace(held, size=self.size, scale=self.scale)
 
 
 TEXT = ColumnType("text")

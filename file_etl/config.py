@@ -146,6 +146,8 @@ class Column(Keys):
         if self.format:
             if self.declared.kind not in ("date", "time", "timestamp", "timestamptz"):
                 raise ValueError("format is for dates and times")
+            if "%p" in self.format and "%I" not in self.format:
+                raise ValueError("with %p, write the hour as %I")
             sample = datetime(2001, 2, 3, tzinfo=ZoneInfo("UTC"))
             try:
                 parsed = datetime.strptime(sample.strftime(self.format), self.format)
@@ -205,6 +207,8 @@ class Table(Keys):
             raise ValueError("two columns or stamps have names that differ only in case, spaces or punctuation")
         if len(self.table.rpartition(".")[2].encode()) > NAME_BYTES or self.table.lower().startswith("file_etl_"):
             raise ValueError(f"a table's name has at most {NAME_BYTES} bytes, and does not start with file_etl_")
+        if self.table.lower() == "false":
+            raise ValueError("table: false belongs on a feed that has no tables")
         unplaced = [name for name, column in self.columns.items() if not column.at and name not in self.stamp]
         if self.is_fixed and (not self.columns or (unplaced and not self.transform)):
             raise ValueError("a fixed-width file needs columns, each with its positions, such as at: 30-39")

@@ -102,12 +102,14 @@ class _Document:
                     inherited |= self._mapping(other, place)
             elif value is None and re.fullmatch(r"\d+\s*\)", key) and isinstance(pairs.get(last), str):
                 pairs[last] += "," + key  # YAML split {amount: decimal(10,2)} at the comma
+            elif value is None and re.search(r":\S", key):
+                raise self._error((*place, key.partition(":")[0]), "put a space after the colon.")
             elif key in pairs:
                 raise self._error((*place, key), "this key is given twice.")
             else:
                 pairs[last := key] = value
-        if place[-1:] == ("columns",):
-            pairs = {name: value or "text" for name, value in pairs.items()}
+        if place[-1:] in (("columns",), ("tables",), ("feeds",)):  # where a bare name means something
+            pairs = {name: value or {} for name, value in pairs.items()}
         return inherited | {key: value for key, value in pairs.items() if value is not None}
 
     def _variable(self, found: re.Match[str], place: Place) -> str:

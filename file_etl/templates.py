@@ -1,12 +1,14 @@
 """Templates for the names of archived copies, staged copies and markers."""
 
 import re
+import sys
 from dataclasses import dataclass, replace
 from datetime import datetime
 from string import Formatter
 
 FIELDS = ("name", "stem", "ext", "feed", "id", "run_id", "date", "now")
 _SEGMENT_BYTES = 255
+_UNSAFE = re.compile(r"[/\\\x00-\x1f\ud800-\udfff" + ('<>:"|?*]' if sys.platform == "win32" else "]"))
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -56,7 +58,7 @@ class Template:
 
     def render(self, facts: Facts) -> str:
         """A file's name never adds a folder or leaves one: its separators, and a segment of dots, become `_`."""
-        facts = replace(facts, name=re.sub(r"[/\\\x00-\x1f\ud800-\udfff]|:(?=\S)", "_", facts.name))
+        facts = replace(facts, name=_UNSAFE.sub("_", facts.name))
         stem, ext = split_name(facts.name)
         values = {**vars(facts), "stem": stem, "ext": ext}
         text = ""

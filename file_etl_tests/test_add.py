@@ -81,6 +81,23 @@ def test_a_zip_gives_a_table_a_member_and_a_workbook_a_table_a_sheet(project):
     assert (project.rows("day, n", "north"), project.values("column_1", "stops")) == ([("2024-01-02", 1)], [1, 2])
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        (
+            "a.csv",
+            "INV-1,2024-01-05,Acme\nINV-2,2024-01-06,Bolt\n",
+            {"column_1": "text", "column_2": "date", "column_3": "text"},
+        ),
+        ("a.csv", "state,1/22/20\nOhio,5\n", {"state": "text", "1_22_20": "integer"}),
+        ("a.csv", 'sizes,weight\n"8,10",1.250\n', {"sizes": "text", "weight": "text"}),
+        ("a.jsonl", '{"ref": "12", "n": 12}\n{"n": 1}\n', {"ref": "text", "n": "integer"}),
+    ],
+)
+def test_look_alikes_are_told_apart(project, name, content, expected):
+    assert added(project, name, content)["columns"] == expected
+
+
 def test_a_broken_sample_adds_nothing(project):
     with pytest.raises(Refused, match="line 3"):
         add.add_feed(project.drop("a.csv", "a,b\n1,2\n3\n"), None, project.root / "file_etl.yaml")
@@ -94,6 +111,8 @@ def test_a_broken_sample_adds_nothing(project):
         ("01-22-2020.csv", "{date:%m-%d-%Y}.csv"),
         ("01-02-2020.csv", "*.csv"),
         ("mth-10-january-2014.csv", "mth-{date:%d-%B-%Y}.csv"),
+        ("sales_Jan2024.csv", "sales_*.csv"),
+        ("e_20240101_a3f9c2.csv", "e_{date:%Y%m%d}_*.csv"),
         ("orders 17.CSV", "orders *.CSV"),
         ("${x}.csv", "??x?*.csv"),
     ],

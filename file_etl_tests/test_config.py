@@ -41,6 +41,7 @@ def test_yaml_bends_no_value():
         ("mode: replce", ["line 4", "Did you mean replace?"]),
         ("columns: {id: interger}", ["columns.id", "Did you mean integer?"]),
         ("columns: {_line: text}", ["lineage"]),
+        ("read: {header:false}", ["space after the colon"]),
         ("mode: merge", ["key"]),
         ("key: id", ["merge"]),
         ("settle: soon", ["10s"]),

@@ -1,5 +1,6 @@
 """The assets, sensors and jobs, on a real Dagster instance."""
 
+import json
 import shutil
 import signal
 
@@ -10,7 +11,7 @@ import pytest
 from file_etl import build_definitions
 from file_etl.defs import partitions
 from file_etl.defs.launch import open_instance, run_feed, run_job
-from file_etl_tests.project import kill_family, wait_for
+from file_etl_tests.project import wait_for
 
 LOADED = dg.AssetKey("t_loaded")
 
@@ -165,7 +166,14 @@ def test_up_finishes_the_work_of_one_that_was_killed_and_leaves_no_process(proje
     project.drop("a.csv", "v\n1\n")
     with project.up() as ui:
         wait_for((project.root / "reached").exists)
-        kill_family(ui.server)
+        orphans = psutil.Process(ui.server.pid).children(recursive=True)
+        wait_for(lambda: len(json.loads((project.root / ".file_etl/dagster/up.processes").read_text())) >= len(orphans))
+        ui.server.kill()  # alone, which leaves its children running, the stuck load among them
+        ui.server.wait()
+        _restart(project, orphans)
+
+
+def _restart(project, orphans):
     with project.up() as ui:
         wait_for(lambda: ui.partitions("t_loaded") == (["a.csv"], []))
         assert ui.ask("{runsOrError {... on Runs {count}}}")["runsOrError"]["count"] >= 2
@@ -173,5 +181,7 @@ def test_up_finishes_the_work_of_one_that_was_killed_and_leaves_no_process(proje
         listening = {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"}
         ui.server.send_signal(signal.SIGTERM)
         assert ui.server.wait(120) == 0
-        wait_for(lambda: not any(member.is_running() and member.status() != "zombie" for member in family), 20)
+        wait_for(
+            lambda: not any(member.is_running() and member.status() != "zombie" for member in family + orphans), 20
+        )
     assert (project.values("v"), listening) == (["1"], {"127.0.0.1"})

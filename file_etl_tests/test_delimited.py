@@ -52,6 +52,11 @@ def test_ordinary_forms_need_no_key_with_or_without_declared_columns(form):
         ('a,"b\n1,x\n', "quote"),
         ('a,b\n1,"x\n2,"y\n', "line 2 has a stray quote"),
         ('a,b,c\n1,"big,5\n2,pipe 5",6\n', "read.quote"),
+        ('a,b,c\n1,"big,5\n2,nut,\n3,pipe 5",6\n', "read.quote"),
+        ('a,b\nAnn,Rome\nBob,"\nCy,"\n', "read.quote"),
+        ("a,b,c\n1,1,250.00,\n2,30.00,\n3,2,100.00,\n", "line 2"),
+        ("a,b\nx,1\ny,2\nTotal Sales,3\n", "skip_footer to 1"),
+        ("a,b\nx,1\nTotal,1\nConfidential,\n", "skip_footer to 2"),
         ("a,b\n1,x\na,b\n2,y\n", "line 3: this row repeats the header"),
         ("name\nSmith,John\nDoe,Jane\n", "skip_rows"),
         ("a,b\nx,1\nTotal,1\n", "skip_footer"),
@@ -65,6 +70,14 @@ def test_ordinary_forms_need_no_key_with_or_without_declared_columns(form):
 )
 def test_doubtful_files_are_refused_by_cause(content, cause):
     assert cause in refusal(content)
+
+
+def test_rows_are_not_mistaken_for_titles():
+    assert "skip_rows" in refusal("1,a\n\nid,n\n3,c\n", columns={"id": "integer", "n": "text"})
+    assert "skip_rows" in refusal("Ann,Paris\nBob,Rome\nname,city\nCy,Oslo\n", columns={"name": "text", "city": "text"})
+    assert Read("country,2022,2023\nFR,1,2\n\nUK,n/a,n/a\nUS,5,6\n").lines == [2, 4, 5]
+    assert Read(",q1,q2\nNorth,x,y\nSouth,1,2\n").lines == [2, 3]
+    assert Read("Report, January 2024\nname,n\na,1\n").columns == ["name", "n"]
 
 
 def test_utf8_is_not_garbled_by_a_wrong_encoding_key_and_a_mark_overrules_it():

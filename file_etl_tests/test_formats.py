@@ -155,6 +155,11 @@ def test_fixed_lines_may_lose_their_padding_but_not_their_digits():
     assert Read("001Ann\r\n\r\n002\r\n003Robert\x1a", columns=columns).rows == [(1, "Ann"), (2, None), (3, "Robert")]
     assert "line 2, n" in refusal("001Robert\n00\n", columns=columns)
     assert "cut off" in refusal("001Robert\n002Rob", columns=columns)
+    assert "record_length" in refusal("001Robert002Ann   ", columns=columns)
+    assert "record_length" in refusal("001Robert\n" * 9, columns=columns, read={"record_length": 9})
+    assert "count bytes" in refusal(
+        "José 123\n", columns={"name": {"at": "1-5"}, "n": {"type": "integer", "at": "6-8"}}
+    )
     assert "count bytes" in refusal("001Zoë   \n002Bo    \n", columns=columns)
     assert Read("001Ann\x85002Bo\x85".encode("cp037"), columns=columns, read={"encoding": "cp037"}).rows == [
         (1, "Ann"),

@@ -93,6 +93,36 @@ def test_a_column_that_would_round_refuses_the_value(each):
     assert "line 2, v" in each.refuse("a.csv", f"v\n{value}\n")
 
 
+@pytest.mark.parametrize(
+    ("kind", "column", "good", "bent"),
+    [
+        ("postgres", "cents", "1.25", "1.239"),
+        ("mariadb", "enum('5', '10', '1')", "10", "2"),
+        ("mariadb", "set('a', 'b')", "a,b", "3"),
+        ("sqlite", "uuid", "1234e5-ab", "1234e5"),
+    ],
+)
+def test_a_databases_own_types_bend_nothing(each, column, good, bent):
+    if column == "cents":
+        each.sql("create domain cents as numeric(10,2)")
+    each.sql(f"create table t (v {column})")
+    each.feed()
+    each.load("a.csv", f'v\n"{good}"\n')
+    assert "line 2, v" in each.refuse("b.csv", f"v\n{bent}\n")
+    assert ([str(value) for value in each.values("v")], each.differences()) == ([good], [])
+
+
+def test_a_strict_sqlite_table_is_loaded_and_a_view_is_refused(project):
+    project.sql("create table t (n integer) strict")
+    project.sql("create view seen as select n from t")
+    project.configure(feeds={"t": {"files": "drop/a*"}, "seen": {"files": "drop/b*"}})
+    project.load("a.csv", "n\n1\n")
+    project.drop("b.csv", "n\n2\n")
+    with pytest.raises(Refused, match="is a view"):
+        project.run("seen")
+    assert (project.values("n"), project.differences()) == ([1], [])
+
+
 def test_a_bad_file_leaves_no_table_and_no_column(each):
     each.feed()
     each.refuse("a.csv", "junk,more\n1,2\n3\n")

@@ -1,6 +1,7 @@
 """Duplicates, replace, merge, back-out, reload and verify."""
 
 import pytest
+import sqlalchemy as sa
 
 from file_etl.errors import Refused
 from file_etl.steps.reload import reload_failed
@@ -61,12 +62,79 @@ def test_replace_keeps_views_and_brings_starting_rows_back_whole(each):
     assert each.rows("id, v, note, _file_id") == [(1, "start", "mine", None)]
 
 
-def test_replace_refuses_a_table_whose_deletes_cascade(each):
+@pytest.mark.parametrize("keys", [{}, {"mode": "replace"}, MERGE], ids=["append", "replace", "merge"])
+def test_no_delete_cascades_to_another_table_unless_forced(each, keys):
     each.sql("create table t (k integer primary key)")
-    each.sql("create table child (k integer, foreign key (k) references t (k) on delete cascade)")
-    each.feed(mode="replace")
-    with pytest.raises(Refused, match="cascade to child"):
-        each.run()
+    where = {"sqlite": "references t on delete cascade"}.get(
+        each.dialect, ", foreign key (k) references t (k) on delete cascade"
+    )
+    child = "other.child" if each.dialect == "postgresql" else "child"
+    if "." in child:
+        each.sql("create schema other")
+    each.sql(f"create table {child} (k integer {where})")
+    each.feed(**keys)
+    each.load("a.csv", "k\n1\n")
+    each.sql(f"insert into {child} values (1)")
+    if keys != MERGE:  # which reloads in place
+        with pytest.raises(Refused, match="cascade to 1 row of child"):
+            each.reload("a.csv")
+    with pytest.raises(Refused, match="--force"):
+        each.back_out("a.csv")
+    assert each.sql(f"select k from {child}") == [(1,)]
+    each.back_out("a.csv", force=True)
+    assert each.values("k") == []
+
+
+def test_a_rebuild_keeps_what_is_attached_to_the_table_or_refuses(each):
+    each.feed(columns={"k": "integer"})
+    each.load("a.csv", "k,v\n1,1\n")
+    each.sql("create unique index mine on t (k)")
+    each.sql("create table child (k bigint, foreign key (k) references t (k))")
+    each.feed(columns={"k": "integer", "v": "integer"})
+    if each.dialect in ("sqlite", "mysql"):  # which make the table anew
+        with pytest.raises(Refused, match="key"):
+            each.reload_all()
+        each.sql("drop table child")
+    each.reload_all()
+    assert (each.values("v"), "mine" in [index["name"] for index in sa.inspect(each.engine).get_indexes("t")]) == (
+        [1],
+        True,
+    )
+
+
+def test_a_rebuild_changes_no_files_standing(project):
+    project.feed(mode="replace", columns={"v": "integer"})
+    project.refuse("a.csv", "v\n1.5\n")
+    project.feed(mode="replace")
+    project.load("a.csv", "v\n1.5\n")
+    project.back_out("a.csv~1")
+    project.feed(mode="replace", columns={"v": "decimal(5,2)"})
+    project.reload_all()
+    assert (project.values("v"), project.states()) == ([1.5], ["backed_out", "loaded"])
+
+
+def test_a_file_whose_copy_was_deleted_can_be_sent_again(project):
+    project.feed(DATED, keep_latest={"older": "delete"})
+    project.load("20240101.csv", "v\ngood\n")
+    project.load("20240102.csv", "v\nwrong\n")
+    project.back_out("20240102.csv", force=True)
+    project.load("20240101.csv", "v\ngood\n")
+    assert project.values("v") == ["good"]
+
+
+def test_the_staged_copy_follows_the_file_in_effect(project):
+    project.feed(DATED, mode="replace", stage="out/current.csv", overwrite=True)
+    project.load("20240102.csv", "v\n2\n")
+    project.load("20240101.csv", "v\n1\n")
+    assert (project.root / "out/current.csv").read_text() == "v\n2\n"
+    project.back_out("20240102.csv")
+    assert (project.root / "out/current.csv").read_text() == "v\n1\n"
+
+
+def test_a_sqlite_table_cannot_ignore_a_merged_row(project):
+    project.sql("create table t (k text, mail text unique on conflict ignore)")
+    project.feed(**MERGE)
+    assert "UNIQUE" in project.refuse("a.csv", "k,mail\na,x\nb,x\n")
 
 
 def test_a_restored_file_is_read_by_the_settings_of_its_own_load(project):

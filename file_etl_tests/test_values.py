@@ -72,6 +72,8 @@ def test_spellings_are_read(text, kind, spelling, value):
         ("2024-02-30", "date", {}, "not a date"),
         ("0000-01-01", "date", {}, "not a date"),
         ("24-01-31", "date", {"format": "%Y-%m-%d"}, "format"),
+        ("1112024", "date", {"format": "%m%d%Y"}, "format"),
+        ("2024-01-31-05:00", "timestamp", {}, "not a timestamp"),
         ("45000", "date", {}, "spreadsheet"),
         ("2024-01-31 10:00", "date", {}, "time of day"),
         ("2024-01-31T10:00Z", "timestamp", {}, "timestamptz"),

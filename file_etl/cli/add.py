@@ -134,6 +134,8 @@ def _feed_lines(config: Config, name: str, sample: Path, members: list[Member]) 
 
 def _table_lines(found: guess.Guess) -> Iterator[str]:
     yield from map(_comment, found.doubts)
+    if found.allow_missing:
+        yield "missing_columns: allow  # some of the sample's lines leave keys out"
     if found.read:
         yield "read:"
         yield from (f"  {key}: {_scalar(value)}" for key, value in found.read.items())

@@ -144,7 +144,7 @@ def status(
     """Show deliveries, why files are waiting, and late feeds."""
     from file_etl.cli.status import show_status
 
-    raise typer.Exit(show_status(_load(config, feed), feed, file, as_json))
+    show_status(_load(config, feed), feed, file, as_json)
 
 
 @app.command()

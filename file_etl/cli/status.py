@@ -19,8 +19,7 @@ from file_etl.warehouse.ledger import D, Ledger
 _RECENT, _RECENT_OF_ALL = 50, 10
 
 
-def show_status(config: Config, name: str | None, file: str | None, as_json: bool) -> int:
-    """Returns the exit status."""
+def show_status(config: Config, name: str | None, file: str | None, as_json: bool) -> None:
     feeds = [config.feed(name)] if name else list(config.feeds.values())
     problems, waiting = [], []
     with connect(config) as database:
@@ -50,7 +49,6 @@ def show_status(config: Config, name: str | None, file: str | None, as_json: boo
                 output.say(f"{entry['name']} is waiting: {entry['reason']}.")
     for problem in problems:
         output.warn(problem)
-    return 0
 
 
 def _waiting(feed: str, name: str, why: str) -> dict[str, Any]:

@@ -80,6 +80,7 @@ def feed_assets(config: Config, feed: Feed, listener: Listener | None = None) ->
         ids = [file_id for key in context.partition_keys if (file_id := id_in(key))]
         steps = [step for step, key in events.asset_keys(feed).items() if key in context.selected_asset_keys]
         with result.catching(), open_feed(load_config(config.path), feed.name, run.run_id) as work:
+            partitions.show_life(context.instance, run, feed)
             # Re-executing a sensor's run is a person's wish to try its files again.
             _bring_about(
                 work, ids, steps[-1], pending_only=partitions.PENDING_TAG in run.tags and not run.parent_run_id
@@ -88,6 +89,7 @@ def feed_assets(config: Config, feed: Feed, listener: Listener | None = None) ->
             # All rows are committed by now. Dagster's events take far longer than a small file's load.
             red += yield from events.report(work, context.instance, ids, steps)
             result.notes += notify(work)
+            partitions.show_life(context.instance, run, feed)
         conclude(context.log, result, listener, red)
 
     return files

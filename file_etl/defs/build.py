@@ -15,26 +15,14 @@ def build(path: str | os.PathLike[str]) -> Definitions:
     config = load_config(path)
     feeds = config.feeds.values()
     loads = {feed.name: assets.load_job(feed) for feed in feeds}
-    housekeeping = {"sweep": jobs.sweep_job(config), "keep_latest": jobs.keep_latest_job(config)}
+    others = {name: jobs.job_of(name, config) for name in jobs.JOBS}
+    scheduled = ["sweep", "keep_latest"] if any(feed.keep_latest for feed in feeds) else ["sweep"]
     return Definitions(
         assets=[assets.feed_assets(config, feed) for feed in feeds],
         asset_checks=[checks.feed_checks(config, feed) for feed in feeds],
         sensors=[sensors.feed_sensor(config, feed, loads[feed.name]) for feed in feeds],
-        jobs=[
-            *loads.values(),
-            *housekeeping.values(),
-            jobs.backout_job(config),
-            jobs.reload_job(config),
-            jobs.verify_job(config),
-        ],
-        schedules=[
-            sensors.schedule(housekeeping["sweep"], config.sweep.schedule),
-            *(
-                [sensors.schedule(housekeeping["keep_latest"], config.sweep.schedule)]
-                if any(f.keep_latest for f in feeds)
-                else []
-            ),
-        ],
+        jobs=[*loads.values(), *others.values()],
+        schedules=[sensors.schedule(others[name], config.sweep.schedule) for name in scheduled],
     )
 
 

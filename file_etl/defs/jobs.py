@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import date
-from typing import Any, TypeVar
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -53,13 +53,11 @@ class SweepOptions(dg.Config):
     as_of: str = Field("", description="With dry_run: judge ages as on this day, written 2030-01-31.")
 
 
-Options = TypeVar("Options", bound=dg.Config)
 Body = Callable[[dg.OpExecutionContext, Config, Any, Result], Iterator[Any]]
 
 
-def _job(name: str, config: Config, body: Body, form: Options, listener: Listener | None) -> dg.JobDefinition:
-    """`form` fills in the launchpad."""
-    path, options = config.path, type(form)
+def job_of(name: str, config: Config, listener: Listener | None = None) -> dg.JobDefinition:
+    path, (body, options, form) = config.path, JOBS[name]
 
     @dg.op(name=name, description=body.__doc__, config_schema=options.to_config_schema().as_field(), out={})
     def step(context: dg.OpExecutionContext) -> Iterator[Any]:
@@ -68,7 +66,8 @@ def _job(name: str, config: Config, body: Body, form: Options, listener: Listene
             yield from body(context, load_config(path), options(**context.op_config), result)
         conclude(context.log, result, listener)
 
-    defaults = {"ops": {step.name: {"config": form.model_dump()}}}
+    first_feed = {"feed": next(iter(config.feeds), "")} if name in ("backout", "reload") else {}
+    defaults = {"ops": {name: {"config": options(**first_feed, **form).model_dump()}}}
 
     @dg.job(name=f"file_etl_{name}", description=body.__doc__, config=defaults, executor_def=dg.in_process_executor)
     def job() -> None:
@@ -165,33 +164,11 @@ def _shown(config: Config, result: Result, dry_run: bool) -> dg.ExpectationResul
     return dg.ExpectationResult(not result.problems, "plan", summary, tables)
 
 
-def backout_job(config: Config, listener: Listener | None = None) -> dg.JobDefinition:
-    return _job(
-        "backout",
-        config,
-        _back_out,
-        BackoutOptions(feed=next(iter(config.feeds), ""), file="", dry_run=False, force=False),
-        listener,
-    )
-
-
-def reload_job(config: Config, listener: Listener | None = None) -> dg.JobDefinition:
-    return _job(
-        "reload",
-        config,
-        _reload,
-        ReloadOptions(feed=next(iter(config.feeds), ""), file="", failed=False, all=False),
-        listener,
-    )
-
-
-def verify_job(config: Config, listener: Listener | None = None) -> dg.JobDefinition:
-    return _job("verify", config, _verify, VerifyOptions(feed=""), listener)
-
-
-def keep_latest_job(config: Config, listener: Listener | None = None) -> dg.JobDefinition:
-    return _job("keep_latest", config, _keep_latest, KeepLatestOptions(feed="", dry_run=True), listener)
-
-
-def sweep_job(config: Config, listener: Listener | None = None) -> dg.JobDefinition:
-    return _job("sweep", config, _sweep, SweepOptions(dry_run=True, as_of=""), listener)
+# Each job's op, its config, and what its form in the UI starts with.
+JOBS: dict[str, tuple[Body, type[dg.Config], dict[str, Any]]] = {
+    "backout": (_back_out, BackoutOptions, {"file": ""}),
+    "reload": (_reload, ReloadOptions, {}),
+    "verify": (_verify, VerifyOptions, {}),
+    "keep_latest": (_keep_latest, KeepLatestOptions, {"dry_run": True}),
+    "sweep": (_sweep, SweepOptions, {"dry_run": True}),
+}

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from file_etl.config import Config, Feed
 from file_etl.defs import assets, checks, jobs, partitions
 from file_etl.defs.quick_storage import quick_storage
+from file_etl.defs.results import QUIET
 from file_etl.errors import Outage, printable, redacted
 from file_etl.steps.archive import lingering, remove_sources
 from file_etl.steps.notify import note_outage, notify
@@ -24,7 +25,6 @@ from file_etl.steps.result import Result
 from file_etl.steps.work import open_feed, progress
 from file_etl.storage import is_url
 
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _LONGEST_WATCH_SECONDS = 60
 
 
@@ -64,9 +64,9 @@ def _execute(job: dg.JobDefinition, instance: dg.DagsterInstance, heard: list[Re
 
 def run_job(config: Config, name: str, **options: Any) -> Result:
     heard: list[Result] = []
-    job = getattr(jobs, f"{name}_job")(config, heard.append)
+    job = jobs.job_of(name, config, heard.append)
     with open_instance(config) as instance, quick_storage(dagster_home(config)):
-        return _execute(job, instance, heard, run_config={**_QUIET, "ops": {name: {"config": options}}})
+        return _execute(job, instance, heard, run_config={**QUIET, "ops": {name: {"config": options}}})
 
 
 def run_feed(config: Config, name: str) -> list[Result]:
@@ -95,7 +95,7 @@ def _pass(config: Config, feed: Feed, instance: dg.DagsterInstance) -> list[Resu
     if runs:
         definitions = dg.Definitions([assets.feed_assets(config, feed, heard.append)], jobs=[assets.load_job(feed)])
         job = definitions.resolve_job_def(f"{feed.name}_load")
-        results += [_execute(job, instance, heard, tags=tags, run_config=_QUIET) for tags in runs]
+        results += [_execute(job, instance, heard, tags=tags, run_config=QUIET) for tags in runs]
     problems = [problem for result in results for problem in result.problems]
     with Result().catching(), open_feed(config, feed.name, wait=False) as work:  # any outage has been told above
         found = checks.findings(work)

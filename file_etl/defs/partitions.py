@@ -32,6 +32,11 @@ def storage_id(instance: dg.DagsterInstance) -> str:
     return marks[0]
 
 
+def show_life(instance: dg.DagsterInstance, run: dg.DagsterRun, feed: Feed) -> None:
+    """Marks a run as the feed's, however it was launched, and starts its grace afresh before it lets go of the lock."""
+    instance.add_run_tags(run.run_id, {FEED_TAG: feed.name})
+
+
 def has_live_run(instance: dg.DagsterInstance, feed: Feed) -> bool:
     """Also fails the feed's runs that were killed, which Dagster would leave started for good."""
     live = False

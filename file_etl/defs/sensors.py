@@ -10,6 +10,7 @@ import tzlocal
 from file_etl.config import Config, Feed
 from file_etl.config_file import load_config
 from file_etl.defs import checks, partitions
+from file_etl.defs.results import QUIET
 from file_etl.errors import FileEtlError, printable
 from file_etl.steps.notify import note_outage, notify
 from file_etl.steps.process import find
@@ -60,7 +61,9 @@ def feed_sensor(config: Config, feed: Feed, job: Any) -> dg.SensorDefinition:
         checks.report_checks(context.instance, feed, found | {"not_held_up": problems})
         note_outage(current, current.feeds.get(feed.name, feed), problems)
         if runs:
-            return dg.SensorResult([dg.RunRequest(tags=tags) for tags in runs], cursor=json.dumps([runs, time.time()]))
+            return dg.SensorResult(
+                [dg.RunRequest(tags=tags, run_config=QUIET) for tags in runs], cursor=json.dumps([runs, time.time()])
+            )
         return dg.SkipReason(" ".join([*problems[:10], *waiting]) or "No new files.")
 
     return watch_feed
@@ -71,7 +74,7 @@ def schedule(job: dg.JobDefinition, cron: str) -> dg.ScheduleDefinition:
         name=f"{job.name}_schedule",
         job=job,
         cron_schedule=cron,
-        run_config={"ops": {job.nodes[0].name: {"config": {"dry_run": False}}}},
+        run_config={**QUIET, "ops": {job.nodes[0].name: {"config": {"dry_run": False}}}},
         execution_timezone=tzlocal.get_localzone_name() or "UTC",
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )

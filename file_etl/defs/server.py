@@ -11,6 +11,7 @@ import threading
 import urllib.request
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import dagster as dg
 import filelock
@@ -31,6 +32,7 @@ def serve(config: Config, port: int, on_ready: Callable[[str], None]) -> None:
             only_one = filelock.FileLock(home / "up.lock").acquire(blocking=False)
         except filelock.Timeout:
             raise Refused("file-etl up is already running for this project.") from None
+        _end(_recorded(home / "up.processes"))  # those of an `up` that was killed alone
         _check_port(port)
         if not os.environ.get("DAGSTER_HOME"):  # in a shared instance, runs may be alive on other machines
             for run in instance.get_runs(
@@ -45,6 +47,7 @@ def serve(config: Config, port: int, on_ready: Callable[[str], None]) -> None:
             {"load_from": [{"python_module": {"module_name": "file_etl.definitions", "location_name": "file_etl"}}]}
         )
     )
+    os.chdir(home)  # away from any other dagster.yaml, .env or module that `dagster dev` would pick up
     os.environ.update(DAGSTER_HOME=str(home), FILE_ETL_CONFIG=str(config.path))
     stop, family = threading.Event(), set[psutil.Process]()
     watcher = threading.Thread(
@@ -108,10 +111,23 @@ def _watch(
         with contextlib.suppress(OSError, psutil.Error):
             family -= {process for process in family if not process.is_running()}
             family.update(psutil.Process().children(recursive=True))
+            Path("up.processes").write_text(json.dumps([(member.pid, member.create_time()) for member in family]))
             if (edited := config.path.stat().st_mtime_ns) != loaded and _ask(
                 address, "mutation {reloadWorkspace {__typename}}"
             ):
                 loaded = edited
+
+
+def _recorded(path: Path) -> set[psutil.Process]:
+    """The time of its start tells a process from a later one that was given the same id."""
+    with contextlib.suppress(OSError, ValueError):
+        started = dict(json.loads(path.read_text()))
+        return {
+            found
+            for found in psutil.process_iter(["create_time"])
+            if started.get(found.pid, 0) == found.info["create_time"]
+        }
+    return set()
 
 
 def _end(processes: set[psutil.Process]) -> None:

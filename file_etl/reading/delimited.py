@@ -163,12 +163,13 @@ class _Reader:
         open_ended = not self.options.header and (not headers or self.job.spec.new_columns == "ignore")
         if open_ended and usual >= len(headers):
             return max(usual, 1)
+        body = rows[: len(rows) - (self.options.skip_footer or 0)] or rows
         if not self.options.header and self.job.spec.transform and 0 < usual < named:
             return usual  # the transform makes the other declared columns
         if (
             rows
             and usual >= named
-            and all(len(row) == usual and not layout.filled(row[len(headers) :]) for row in rows[:-2] or rows)
+            and all(len(row) == usual and not layout.filled(row[len(headers) :]) for row in body)
         ):
             return usual
         return len(headers)
@@ -275,14 +276,16 @@ class _Reader:
     def _refuse_swallowed_rows(self, lines: list[str], line: int) -> None:
         """Two stray quotes can make valid CSV of several rows. Then each line is a whole row, and they look alike."""
         rows = [line.replace(self.quote, "").split(self.delimiter) for line in lines if line.strip()]
-        shapes = {tuple(map(layout.is_figure, row)) for row in rows}
         if (
-            self.options.quote is None
-            and len(rows) > 1
-            and len(shapes) == 1
-            and len(rows[0]) == self.width > 1
-            and any(*shapes)
+            self.options.quote is not None
+            or len(rows) < 2
+            or {len(row) for row in rows} != {self.width}
+            or self.width < 2
         ):
+            return
+        kinds = [{layout.is_figure(cell) for cell in column if cell.strip()} for column in zip(*rows, strict=True)]
+        is_ditto = all(line.rstrip().endswith(self.delimiter + self.quote) for line in (lines[0], lines[-1]))
+        if all(len(kind) < 2 for kind in kinds) and ({True} in kinds or is_ditto):
             raise BadFile(
                 f"line {line} opens a quote that takes in the next {counted(len(lines) - 1, 'line')}, "
                 "which look like rows. "

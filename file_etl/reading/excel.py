@@ -17,6 +17,7 @@ from file_etl.reading.raw import BATCH_ROWS, Job, Raw, Source, check_width
 from file_etl.storage import File
 
 MAX_CELLS = 50_000_000
+_CELL = re.compile(rb'<(?:\w+:)?c((?: [^>]*?)? r="([A-Z]+)(\d+)"[^>]*)(?<!/)>(.*?)</(?:\w+:)?c>', re.DOTALL)
 Grid = list[list[str]]
 
 
@@ -27,6 +28,8 @@ def read(file: File, job: Job) -> Source:
     job.notes += [f"Skipped sheet {quoted(other)}" for other in sheets if other != name]
     rows, options = sheets[name], job.spec.read
     start, headers = options.skip_rows or 0, job.positional
+    while not options.header and rows and len(rows[0]) > len(headers) and not any(row[0] for row in rows[start:]):
+        rows = [row[1:] for row in rows]  # a margin
     width = len(rows[0]) if rows else 0
     check_width(width)
     if options.header:
@@ -143,9 +146,7 @@ def _xlsx_errors(file: File, name: str) -> Iterator[tuple[int, int, str]]:
     target = links[next(value for key, value in sheet.attrib.items() if key.endswith("}id"))]
     xml = book.read(target[1:] if target.startswith("/") else f"xl/{target}")
     height = width = 0
-    for letters, digits, attributes, content in re.findall(
-        rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"([^>]*)(?<!/)>(.*?)</(?:\w+:)?c>', xml, re.DOTALL
-    ):
+    for attributes, letters, digits, content in _CELL.findall(xml):
         height, width = max(height, int(digits)), max(width, _column_number(letters))
         if b't="e"' in attributes or (b"<f" in content and b't="str"' not in attributes):
             value = re.search(rb"v>([^<]+)<", content)

@@ -1,7 +1,9 @@
 """Fixed-width records. Bytes are sliced before they are decoded, as packed and binary numbers are not text."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -28,21 +30,33 @@ def read(file: File, job: Job) -> Source:
             f"its encoding is {encoding}, but positions count bytes. It must be sent in UTF-8 or a code page."
         )
     columns = {name: column for name, column in job.spec.columns.items() if column.at}
-    blocks = _by_length(file, job) if job.spec.read.record_length else _by_line(file, encoding)
+    blocks = (
+        _by_length(file, job)
+        if job.spec.read.record_length
+        else _by_line(file, encoding, max(column.span[1] for column in columns.values()))
+    )
     return Source(list(columns), _batches(blocks, job, columns, encoding))
+
+
+def _is_text(columns: Iterable[Column]) -> bool:
+    return all(column.stored in (None, "zoned") for column in columns)
 
 
 def _by_length(file: File, job: Job) -> Iterator[list[bytes]]:
     length, start = job.spec.read.record_length or 1, file.tell()
+    is_text = not text.is_ebcdic(job.spec.read.encoding) and _is_text(job.spec.columns.values())
     size = file.seek(0, 2) - start
     file.seek(start)
     if size % length:
         raise BadFile(f"its {size:,} bytes are no multiple of read.record_length, {length}. It may have been cut off.")
     while data := file.read(max(BLOCK_BYTES // length, 1) * length):
-        yield [data[at : at + length] for at in range(0, len(data), length)]
+        records = [data[at : at + length] for at in range(0, len(data), length)]
+        if is_text and b"\n" in data and any(b"\n" in record[:-1] for record in records):
+            raise BadFile("it has line ends within its records. Remove read.record_length, or count them in it.")
+        yield records
 
 
-def _by_line(file: File, encoding: str) -> Iterator[list[bytes]]:
+def _by_line(file: File, encoding: str, needed: int) -> Iterator[list[bytes]]:
     ends = [b"\x15", b"\x25"] if text.is_ebcdic(encoding) else []
     rest, width = b"", 0
     while chunk := file.read(BLOCK_BYTES):
@@ -56,6 +70,8 @@ def _by_line(file: File, encoding: str) -> Iterator[list[bytes]]:
             width = min((len(line) for line in lines if line), default=width)
             yield lines
     if last := rest.rstrip("\x1a".encode(encoding)):
+        if not width and len(last) >= 2 * needed:
+            raise BadFile("it has no line ends, and may hold several records. Set read.record_length.")
         if not last.endswith(b"\r") and len(last) < width:
             last = _CutOff(last)
         yield [last if isinstance(last, _CutOff) else last.removesuffix(b"\r")]
@@ -68,15 +84,15 @@ class _CutOff(bytes):
 def _batches(blocks: Iterator[list[bytes]], job: Job, columns: dict[str, Column], encoding: str) -> Iterator[Raw]:
     options, line = job.spec.read, 1
     end, space = max(column.span[1] for column in columns.values()), " ".encode(encoding)
-    is_text = all(column.stored in (None, "zoned") for column in columns.values())
+    is_text, blank = _is_text(columns.values()), space + "\x1a".encode(encoding)
     for block in blocks:
         numbers, line = np.arange(line, line + len(block)), line + len(block)
+        keep = [bool(record.strip(blank)) for record in block]
         if job.only or job.trailer or numbers[0] <= (options.skip_rows or 0):
-            keep = [
-                _is_data(record.decode(encoding, "replace"), int(n), job)
-                for record, n in zip(block, numbers, strict=True)
-            ]
-            block, numbers = [record for record, kept in zip(block, keep, strict=True) if kept], numbers[keep]
+            lines = zip(block, numbers.tolist(), keep, strict=True)
+            keep = [kept and _is_data(record.decode(encoding, "replace"), n, job) for record, n, kept in lines]
+        if not all(keep):
+            block, numbers = list(itertools.compress(block, keep)), numbers[keep]
         if block and isinstance(block[-1], _CutOff) and len(block[-1]) < end and not options.skip_footer:
             raise BadFile(
                 f"line {numbers[-1]}, the last, is short and has no line end. The file may have been cut off."
@@ -89,8 +105,13 @@ def _batches(blocks: Iterator[list[bytes]], job: Job, columns: dict[str, Column]
             data = b"".join(records if even else (record[:end].ljust(end, space) for record in records))
             if is_text:
                 text.refuse_disguised_utf8(data, encoding)
-            if not even and encoding == "utf-8" and not data.isascii():
-                _refuse_character_widths(records)
+            if (
+                encoding == "utf-8"
+                and not options.record_length
+                and not (even and lengths[0] == end)
+                and not data.isascii()
+            ):
+                _refuse_character_widths(records, list(columns.values()))
             matrix = np.frombuffer(data, np.uint8).reshape(len(records), -1)
             yield _sliced(matrix, lengths, numbers[at : at + step], columns, encoding, options.decimal)
 
@@ -102,9 +123,17 @@ def _is_data(record: str, number: int, job: Job) -> bool:
     return job.loads(record, number)
 
 
-def _refuse_character_widths(records: list[bytes]) -> None:
-    lines = [record for record in records if record.strip()]
-    if len(set(map(len, lines))) > 1 and len({len(line.decode(errors="replace")) for line in lines}) == 1:
+def _refuse_character_widths(records: list[bytes], columns: list[Column]) -> None:
+    """The signs are lines of one length in characters only, or a number that runs past its field in bytes only."""
+    texts = [record.decode(errors="replace") for record in records]
+    ends = {c.span[1] for c in columns if c.declared.kind != "text"} - {c.span[0] for c in columns}
+    runs_over = any(
+        record[end : end + 1].isdigit() and not line[end : end + 1].isdigit()
+        for record, line in zip(records, texts, strict=True)
+        if len(record) > len(line)
+        for end in ends
+    )
+    if runs_over or (len(set(map(len, records))) > 1 and len(set(map(len, texts))) == 1):
         raise BadFile(
             "its lines are padded by characters, but positions count bytes. It must be sent in a one-byte encoding."
         )
@@ -156,7 +185,6 @@ def _number(field: np.ndarray, column: Column, encoding: str, point: str, proble
     if column.stored == "binary":
         wide = np.where(field[:, :1] > 127, np.uint8(255), np.uint8(0)).repeat(8, axis=1)
         wide[:, 8 - field.shape[1] :] = field
-        # Bytes that spell spaces are a number like any other; only a whole record of them is blank.
         written = pa.array(wide.view(">i8")[:, 0].astype(np.int64)).cast(pa.string())
         negative, digits = pc.starts_with(written, "-"), pc.utf8_ltrim(written, "-")
     elif column.stored == "packed":
@@ -173,9 +201,15 @@ def _number(field: np.ndarray, column: Column, encoding: str, point: str, proble
         negative, digits = _zoned(field, "cp037" if text.is_ebcdic(encoding) else "latin-1", problems)
     if scale := column.declared.scale:
         digits = pc.utf8_replace_slice(pc.utf8_lpad(digits, scale + 1, "0"), -scale, -scale, point)
-    elif column.declared.kind == "date" and not column.format:
-        digits = pc.replace_substring_regex(digits, r"^0+(\d{8})$", r"\1")
+    elif column.declared.kind == "date":  # whose digits were padded to the field, or lost their leading zero
+        width = len(date(2001, 1, 1).strftime(column.format or "%Y%m%d"))
+        digits = pc.utf8_lpad(pc.utf8_ltrim(digits, "0"), width, "0")
     return pc.if_else(negative, pc.binary_join_element_wise("-", digits, ""), digits)
+
+
+def unpunched(written: str) -> str:
+    sign, last = _SIGNED.get(written[-1:], ("", written[-1:]))
+    return sign + written[:-1] + last
 
 
 def _zoned(field: np.ndarray, encoding: str, problems: Problems) -> tuple[pa.Array, pa.Array]:
@@ -184,10 +218,7 @@ def _zoned(field: np.ndarray, encoding: str, problems: Problems) -> tuple[pa.Arr
     others = np.flatnonzero(~plain.to_numpy(zero_copy_only=False))
     replacements = []
     for row, value in zip(others.tolist(), values.take(others).to_pylist(), strict=True):
-        written = value.lstrip(" ")
-        if written[-1:] in _SIGNED:
-            sign, last = _SIGNED[written[-1]]
-            written = sign + written[:-1] + last
+        written = unpunched(value.lstrip(" "))
         found = re.fullmatch(r"([-+]?)([0-9]+)|([0-9]+)([-+])", written)
         if not found and written:
             problems[row] = value, f"{quoted(value)} is not a zoned number: a digit or the sign is bad."

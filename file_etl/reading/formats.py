@@ -1,5 +1,6 @@
 """Which module reads a file, and the layout rules that all formats share."""
 
+import contextlib
 import importlib
 import re
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from file_etl.config import Table
 from file_etl.errors import BadFile, quoted
-from file_etl.reading.layout import is_figure
+from file_etl.reading.layout import filled, is_figure
 from file_etl.reading.numbers import BadValue, parse_number
 from file_etl.reading.raw import Job, Raw, Reject, Source
 from file_etl.storage import File
@@ -32,7 +33,15 @@ _TOTAL = re.compile(
 
 
 class TotalsRow(BadFile):
-    """The last row looks like a total."""
+    """A row at the end looks like a total."""
+
+    def __init__(self, line: int, row: list[str], footer: int) -> None:
+        shown = quoted(" ".join(filter(None, row)))
+        super().__init__(
+            f"line {line}, {shown}, looks like a total. Set read.skip_footer to {footer} to leave it out, "
+            "or 0 to load it."
+        )
+        self.footer = footer
 
 
 def format_of(name: str, spec: Table) -> str:
@@ -121,46 +130,40 @@ def _without_footer(batches: Iterator[Raw], job: Job, may_have_totals: bool) -> 
         held = raw
     if not held:
         return
-    ends = {int(held.lines[at]): held.row(at) for at in range(len(held.lines))[-(count or 1) :]}
+    ends = {int(held.lines[at]): held.row(at) for at in range(len(held.lines))[-(count or 3) :]}
     ends |= {reject.line: list(reject.cells or [reject.text]) for reject in held.bad}
-    footer = sorted(ends)[-(count or 1) :]
+    footer = sorted(ends)[-(count or 3) :]
     if count and footer:
         for line in footer:
             job.note_skipped("footer", line, " ".join(ends[line]))
         held = replace(
             held.keeping(held.lines < footer[0]), bad=[reject for reject in held.bad if reject.line < footer[0]]
         )
-    elif (
-        count is None and may_have_totals and footer and _is_total(ends[footer[0]], held, whole, job.spec.read.decimal)
-    ):
-        shown = quoted(" ".join(filter(None, ends[footer[0]])))
-        raise TotalsRow(
-            f"line {footer[0]}, {shown}, looks like a total. Set read.skip_footer to 1 to leave it out, "
-            "or 0 to load it."
-        )
+    elif count is None and may_have_totals:
+        for size, line in enumerate(reversed(footer), 1):
+            if _is_total(ends[line], held, line, whole, job.spec.read.decimal):
+                raise TotalsRow(line, ends[line], size)
+            if filled(ends[line]) > 1:  # only a note can follow a total
+                break
     yield held
 
 
-def _is_total(row: list[str], raw: Raw, whole: bool, point: str) -> bool:
-    words = [cell.strip() for cell in row if cell.strip() and not is_figure(cell) and cell.strip() != "-"]
-    if words:
-        return (
-            len(words) == 1
-            and len(words[0]) < 100
-            and bool(_TOTAL.fullmatch(words[0]))
-            and (len(row) > 1 or bool(re.search(r"\d", words[0])))
-        )
-    if row[0].strip() or len(row) != len(raw.columns) or len(raw.lines) < 3:
+def _is_total(row: list[str], raw: Raw, line: int, whole: bool, point: str) -> bool:
+    """By its label alone if that says nothing but "total". With a longer label, or none, only if it adds up."""
+    words = [cell.strip()[:200] for cell in row if cell.strip() and not is_figure(cell) and cell.strip() != "-"]
+    if len(words) == 1 and _TOTAL.fullmatch(words[0]) and (len(row) > 1 or re.search(r"\d", words[0])):
+        return True
+    is_labelled = any(re.search(r"(?i)\b(?:sub|grand)?totals?\b", word) for word in words)
+    rows = int(np.searchsorted(raw.lines, line))
+    if not (is_labelled or not (words or row[0].strip())) or len(row) != len(raw.columns) or rows < 2:
         return False
-    try:  # no label, so it is a total only if it adds up
-        for column, cell in zip(raw.columns, row, strict=True):
-            if cell.strip():
-                above = sum(
-                    (parse_number(value, point) for value in column[:-1].to_pylist() if value and value.strip()),
-                    Decimal(0),
-                )
-                if (parse_number(cell, point) != above) if whole else (abs(parse_number(cell, point)) < abs(above)):
-                    return False
-    except BadValue:
-        return False
-    return True
+    for column, cell in zip(raw.columns, row, strict=True):
+        with contextlib.suppress(BadValue):
+            stated = parse_number(cell, point)
+            above = sum(
+                (parse_number(value, point) for value in column[:rows].to_pylist() if value and value.strip()),
+                Decimal(0),
+            )
+            if above and (stated == above if whole else abs(stated) > abs(above)):
+                return True
+    return False

@@ -20,7 +20,7 @@ from file_etl.reading.values import Spelling, cleaned, convert
 from file_etl.storage import File
 
 _CODE = re.compile(
-    r"(^|_)(zip|zipcode|postal|postcode|plz|phone|tel|fax|mobile|fips|code|iban|account|acct|ssn|ein|sku|upc|ean|isbn)(_|$)"
+    r"(^|_)(zip|zipcode|postal|postcode|plz|phone|tel|fax|mobile|fips|code|iban|account|acct|ssn|ein|sku|upc|ean|isbn|version|release)(_|$)"
 )
 _MONEY = re.compile(r"amount|amt|price|cost|salary|fee|revenue|balance|payment|charge|betrag|preis|montant|prix")
 _ANY_NUMBER = ColumnType("decimal", 38, 18)
@@ -34,17 +34,19 @@ class Guess:
     read: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
+    allow_missing: bool = False
 
 
 class _Column:
     """The readings that every value so far allows."""
 
-    def __init__(self, name: str, points: str) -> None:
+    def __init__(self, name: str) -> None:
         self.name, self.example = name, ""
-        self.readings: list[Reading] = [("boolean", None), *(("number", point) for point in points), ("time", None)]
+        self.readings: list[Reading] = [("boolean", None), *(("number", point) for point in ".,"), ("time", None)]
         self.readings += [(kind, order) for kind in ("date", "timestamp", "timestamptz") for order in _ORDERS]
         self.digits: dict[str | None, tuple[int, int]] = {}  # by decimal mark: most before the point, and after
-        self.marked = self.money = self.wide = False
+        self.marked = self.money = False
+        self.is_string = self.is_float = False  # by the file's own types
 
     def see(self, array: pa.Array) -> None:
         values = cleaned(array, Spelling(trim=True)).drop_null()
@@ -112,6 +114,8 @@ class _Column:
     def type(self, point: str | None, order: str | None) -> str:
         if not self.example:
             return "text"
+        if self.is_float and not _MONEY.search(self.name):
+            return "float"
         for kind in "boolean", "date", "timestamp", "timestamptz", "time":
             if self.ways(kind) & {None, order}:
                 return kind
@@ -121,7 +125,7 @@ class _Column:
         before, after = self.digits[point]
         is_money = self.money or bool(_MONEY.search(self.name))
         if not after and not is_money:
-            return "integer" if before < 19 else "text"
+            return "integer" if before < 19 and not self.is_string else "text"
         # Money keeps its cents. Anything else may bring a longer fraction next time.
         places = max(after, 2) if is_money and after <= 2 else min(after + 2 if after <= 6 else after + 4, 18)
         return f"decimal({next(size for size in (15, 18, 38) if size == 38 or before + 3 + places <= size)},{places})"
@@ -188,8 +192,8 @@ def _guess(file: File, name: str, guess: Guess, ask: Ask) -> Guess:
         job = Job(Table(table="t", read=Read(**read)))
         try:
             columns = _profile(file, name, job)
-        except formats.TotalsRow:
-            read["skip_footer"] = 1
+        except formats.TotalsRow as totals:
+            read["skip_footer"] = totals.footer
             guess.doubts.append(
                 "The sample's last row looks like a total, so skip_footer leaves every file's last row out."
             )
@@ -227,6 +231,7 @@ def _guess(file: File, name: str, guess: Guess, ask: Ask) -> Guess:
         ask,
     )
     read |= ({"decimal": point} if point == "," else {}) | ({"date_order": order} if order else {})
+    guess.allow_missing = job.found.get("optional", False)
     guess.columns = {column.name: column.type(point, order) for column in columns}
     return guess
 
@@ -235,20 +240,24 @@ class _NoHeader(Exception):
     pass
 
 
+def _is_data(headers: list[str], examples: list[str]) -> bool:
+    """Whether the first row has figures of the same look as the rows below. Years, and 1, 2, 3, can be headers."""
+    pairs = [
+        (header.strip(), value) for header, value in zip(headers, examples, strict=True) if layout.is_figure(value)
+    ]
+    heads = [header for header, _ in pairs if header]
+    is_series = all(re.fullmatch(r"(19|20)\d\d", h) for h in heads) or (
+        len(heads) > 2 and heads == [str(n + 1) for n in range(len(heads))]
+    )
+    marks = [[re.findall(r"\d([-/:])\d", text) for text in pair] for pair in pairs if pair[0]]
+    return not is_series and all(map(layout.is_figure, heads)) and all(mine == theirs for mine, theirs in marks)
+
+
 def _profile(file: File, name: str, job: Job) -> list[_Column]:
     source = formats.open_source(file, name, job)
-    names = [header.strip() for header in source.headers if header.strip()]
-    if (
-        source.by_hand
-        and any(
-            layout.is_figure(header) and not re.fullmatch(r"(19|20)\d\d([-/]\d\d)?", header)
-            for header in names[:1] + names[-1:]
-        )
-        and layout.is_figure(names[0]) + sum(map(layout.is_figure, names)) * 3 >= len(names)
-    ):
-        raise _NoHeader
-    # A format that has numbers of its own writes them with a point.
-    columns = [_Column(name, ".,") for name in column_names(source.headers)]
+    columns = [_Column(name) for name in column_names(source.headers)]
+    for at, column in enumerate(columns):
+        column.is_string, column.is_float = (at in job.found.get(kind, ()) for kind in ("strings", "floats"))
     for raw in source.batches:
         if raw.bad:
             first = min(raw.bad, key=lambda reject: reject.line)
@@ -257,6 +266,8 @@ def _profile(file: File, name: str, job: Job) -> list[_Column]:
             raise BadFile(first.reason)
         for column, array in zip(columns, raw.columns, strict=True):
             column.see(array)
+    if source.by_hand and _is_data(source.headers, [column.example for column in columns]):
+        raise _NoHeader
     return columns
 
 
@@ -276,7 +287,9 @@ def _settle(
     best = [choice for choice in choices if votes[choice] == max(votes.values())]
     if not columns:
         return None
-    if len(best) == 1 or usual in best:
+    if usual and usual not in best and any(len(column.ways(*kinds)) > 1 for column in columns):
+        best = choices  # some other column's word against the file's own
+    elif len(best) == 1 or usual in best:
         return usual if usual in best else best[0]
     example = quoted(columns[0].example)
     if not (answer := ask(f"{question} {example}?", best)):

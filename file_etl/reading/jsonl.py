@@ -27,9 +27,12 @@ def read(file: File, job: Job) -> Source:
     places: dict[str, int] = {}
     headers: list[str] = []
     spellings: dict[str, int] = {}
+    sizes, numeric = set[int](), set[str]()
     for records in _records(file, Job(job.spec)):
         for _, _, record in records:
             keys = dict(record) if isinstance(record, _Pairs) else {}
+            sizes.add(len(keys))
+            numeric.update(key for key, value in keys.items() if type(value) is not str)
             for key in (key for key in keys if key not in places):
                 # `Name` on one line and `name` on another are one column, but side by side they are two.
                 place = spellings.get(folded(key))
@@ -40,6 +43,8 @@ def read(file: File, job: Job) -> Source:
                     check_width(len(headers))
                 places[key] = place
                 check_width(len(places) // 4)
+    job.found["strings"] = set(places.values()) - {places[key] for key in numeric}
+    job.found["optional"] = len(sizes) > 1 or bool(sizes and min(sizes) < len(headers))
     headers = headers or job.positional
     return Source(headers, _batches(file, job, places, len(headers)), by_hand=False)
 

@@ -9,6 +9,7 @@ from file_etl.errors import BadFile
 
 Row = Sequence[str]
 SAMPLE_ROWS = 100
+_NO_VALUE = {"na", "nan", "null", "none", "nil", "tbd", "unknown", "missing"}
 _FIGURE = re.compile(r"[\W_]{0,3}\d[\d\W_TZEe]*")  # a number, a date or a time
 
 
@@ -48,17 +49,17 @@ def find_header(rows: Sequence[Row], known: frozenset[str]) -> int:
     count, header = best_match(rows, known)
     if not count:
         header = _by_shape(rows, places)
-    above, below = [at for at in places if at < header], [rows[at] for at in places if at > header]
-    if above and below and filled(rows[header - 1]):
-        last, shape = rows[above[-1]], [is_figure(cell) for cell in below[0]]
-        if (
-            len(last) > 1
-            and filled(last) >= filled(below[0])
-            and [is_figure(cell) for cell in last] == shape
-            and any(shape)
-        ):
-            raise _unclear()
+    if _has_data_above(rows, header):
+        raise _unclear()
     return header
+
+
+def _has_data_above(rows: Sequence[Row], header: int) -> bool:
+    """Lines that look just like a row below the header. For words alone, that takes two and no gap."""
+    below = [row for row in rows[header + 1 : header + 6] if filled(row)]
+    shapes = [([is_figure(cell) for cell in row], filled(row)) for row in below]
+    alike = [row for row in rows[:header] if ([is_figure(cell) for cell in row], filled(row)) in shapes]
+    return any(any(map(is_figure, row)) for row in alike) or (len(alike) > 1 and bool(filled(rows[header - 1])))
 
 
 def _by_shape(rows: Sequence[Row], places: list[int]) -> int:
@@ -74,7 +75,7 @@ def _by_shape(rows: Sequence[Row], places: list[int]) -> int:
         return fits and 2 * filled(row) > most
 
     def is_words(at: int) -> bool:
-        return not any(map(is_figure, rows[at]))
+        return not any(is_figure(cell) or folded(cell) in _NO_VALUE for cell in rows[at])
 
     def heads_figures(at: int) -> bool:
         return is_words(at) and any(is_figure(cell) for row in rows[at + 1 : at + 6] for cell in row)
@@ -85,10 +86,18 @@ def _by_shape(rows: Sequence[Row], places: list[int]) -> int:
     after_gap = next((at for at in wide[1:] if at < 20 and not filled(rows[at - 1])), None)
     if after_gap and filled(rows[after_gap]) == most and is_words(after_gap):
         above = [at for at in places if at < after_gap]
-        if not any(is_words(at) and filled(rows[at]) == most for at in above):
+        if not any(is_words(at) and filled(rows[at]) == most for at in above) and not _has_data_above(rows, after_gap):
             header = after_gap
     # A row of group names, with gaps, right above the column names.
-    if header + 1 in wide and filled(rows[header]) < filled(rows[header + 1]) == most and heads_figures(header + 1):
+    has_gaps = filled(rows[header][1:]) < most - 1
+    # Or a title that happens to fill both columns of a narrow file, such as "Report, January 2024".
+    is_dated_title = most == 2 and bool(re.search(r" \d{4}\b", " ".join(rows[header])))
+    if (
+        (has_gaps or is_dated_title)
+        and header + 1 in wide
+        and filled(rows[header + 1]) == most
+        and heads_figures(header + 1)
+    ):
         header += 1
     if header == first:
         return first

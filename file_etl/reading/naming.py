@@ -9,6 +9,7 @@ from file_etl.patterns import Pattern
 
 Ask = Callable[[str, Sequence[str]], str | None]
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_MONTH_NAME = rf"{_MONTH}(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 _CLOCK = r"(?:(?P<t>[T_ -]?)\d\d(?P<c>[-_.]?)\d\d(?P=c)\d\d)?"
 # An expression, and the formats that it may stand for. `-` in a format is whichever mark the name uses.
 _DATES = [
@@ -32,6 +33,9 @@ def _split(name: str) -> tuple[str, str]:
 
 def _loose(text: str) -> str:
     """Numbers, and what a pattern or the config would read as its own signs, become wildcards."""
+    text = re.sub(
+        rf"(?i)(?<![a-z])(?:{_MONTH_NAME}(?=[-_. ]?\d)|(?=[a-f]*\d)[\da-f]{{6,}}(?![a-z]))", "0", text
+    )  # months, and hashes
     return re.sub(
         r"\*(?:[-_. ]*\*)+", "*", re.sub(r"[{}$\\?]|[^\x20-\ud7ff\ue000-\U0010ffff]", "?", re.sub(r"\d+", "*", text))
     )
@@ -78,7 +82,7 @@ def _is_date(text: str, form: str) -> bool:
 def member_pattern(path: str, all_paths: list[str]) -> str:
     """The loosest pattern that still fits this member alone."""
     name = path.rpartition("/")[2]
-    for text in _loose(name), name:
+    for text in _loose(name), re.sub(r"\d{4,}", lambda digits: "?" * len(digits[0]), name), name:
         if sum(bool(Pattern(text).match(other.rpartition("/")[2])) for other in all_paths) == 1:
             return text
     return path

@@ -21,9 +21,15 @@ def read(file: File, job: Job) -> Source:
         )
     except (pa.ArrowException, OSError) as error:
         raise _damaged(error) from None
-    names = [
-        name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")
-    ]  # pandas's row numbers
+    # pandas stores its row numbers under such a name.
+    fields = [
+        f for f in parquet.schema_arrow if not (f.name.startswith("__index_level_") and pa.types.is_integer(f.type))
+    ]
+    names = [field.name for field in fields]
+    job.found["strings"] = {
+        at for at, f in enumerate(fields) if pa.types.is_string(f.type) or pa.types.is_large_string(f.type)
+    }
+    job.found["floats"] = {at for at, field in enumerate(fields) if pa.types.is_floating(field.type)}
     check_width(len(names))
     return Source(names, _batches(parquet, names, job.spec.read.decimal), by_hand=False, typed=True)
 
@@ -51,14 +57,20 @@ def _damaged(error: Exception) -> Exception:
     )
 
 
+def _json(values: list[object]) -> pa.Array:
+    return pa.array(
+        [None if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in values], pa.string()
+    )
+
+
 def any_as_text(array: pa.Array, name: str, point: str = ".") -> pa.Array:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if pa.types.is_nested(array.type):
-        values = array.to_pylist(maps_as_pydicts="strict")
-        return pa.array(
-            [None if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in values], pa.string()
-        )
+        try:
+            return _json(array.to_pylist(maps_as_pydicts="strict"))
+        except (KeyError, TypeError):  # a map that no JSON object can be stays a list of pairs
+            return _json(array.to_pylist())
     if isinstance(array.type, pa.BaseExtensionType) or pa.types.is_duration(array.type):
         return pa.array([None if value is None else str(value) for value in array.to_pylist()], pa.string())
     try:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +65,7 @@ class Job:
     spec: Table
     known: frozenset[str] = frozenset()  # the folded names that a header may be expected to hold
     notes: list[str] = field(default_factory=list)
-    found: dict[str, object] = field(default_factory=dict)  # the read keys that were worked out, not given
+    found: dict[str, Any] = field(default_factory=dict)  # what was learnt of the file, for `add`
     trailers: list[tuple[int, re.Match[str]]] = field(default_factory=list)
 
     def __post_init__(self) -> None:

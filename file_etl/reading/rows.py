@@ -136,11 +136,11 @@ class Rows:
                 for name, text in zip(names, raw.columns, strict=True)
                 if self.function or name in self.columns
             }
-            typed = _converted(wanted, raw, plan)
             totals.add("rows", len(raw.lines) + len(raw.bad))
-            for name in typed.columns.keys() & groups.keys():
-                totals.add(groups[name], typed.columns[name])
-            yield typed
+            for name in wanted:
+                if groups.get(name) in totals.sums:  # with the rows that are bad in some other column
+                    totals.add(groups[name], convert(wanted[name], *plan[name])[0])
+            yield _converted(wanted, raw, plan)
         totals.check()
         self.notes += job.notes
 

@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import re
 from collections.abc import Iterator
 
 from file_etl.errors import BadFile
@@ -54,6 +55,8 @@ def refuse_disguised_utf8(data: bytes, encoding: str) -> None:
     """A code page decodes any bytes, so UTF-8 read as one would be garbled with no error."""
     if encoding.startswith("utf") or data.isascii():
         return
+    if encoding.startswith("iso8859") and re.search(rb"(?<![\x80-\xff])[\x80-\x9f]", data):
+        raise BadFile(f"it has bytes that are no letters in {encoding}. Set read.encoding, perhaps to cp1252.")
     try:
         decoded = codecs.getincrementaldecoder("utf-8")().decode(data)
     except UnicodeDecodeError:

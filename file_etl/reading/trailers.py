@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from file_etl.errors import BadFile, quoted
+from file_etl.reading.fixed import unpunched
 from file_etl.reading.numbers import BadValue, parse_number
 from file_etl.reading.raw import Job
 
@@ -32,7 +33,7 @@ class Totals:
             for line, match in job.trailers:
                 text = match[group] or ""
                 try:
-                    number = parse_number(text, spec.read.decimal)
+                    number = parse_number(unpunched(text) if column and column.stored else text, spec.read.decimal)
                 except BadValue:
                     raise BadFile(
                         f"the trailer on line {line} has {quoted(text)} for {group}, which is not a number."

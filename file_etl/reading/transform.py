@@ -52,6 +52,11 @@ def apply(
     """
     import pandas as pd
 
+    # A product has the digits of both its factors, which may be more than 38.
+    columns = {
+        n: a.cast(pa.decimal256(a.type.precision, a.type.scale)) if getattr(a.type, "precision", 0) > 18 else a
+        for n, a in columns.items()
+    }
     frame = pa.table({**columns, "_line": lines}).to_pandas(types_mapper=pd.ArrowDtype)
     frame.index = pd.Index(lines, name=_INDEX)
     try:

@@ -56,6 +56,8 @@ def parse(text: str, column: ColumnType, spelling: Spelling) -> Any:
 def _text(text: str, column: ColumnType) -> str:
     if "\0" in text:
         raise BadValue("holds a NUL character. Check read.encoding.")
+    if column.allowed and not re.fullmatch(column.allowed, text):
+        raise BadValue("is not a value that this column of the table keeps as it is.")
     length = {"bytes": len(text.encode()), "units": len(text.encode("utf-16-le")) // 2}.get(column.unit, len(text))
     if column.size and length > column.size:
         raise BadValue(f"is too long for {column}: it has {length:,} {column.unit}.")
@@ -91,8 +93,14 @@ def _moment(text: str, column: ColumnType, spelling: Spelling, what: str) -> dat
     if spelling.format:
         try:
             value = datetime.strptime(text, spelling.format)
+            # strptime would split 1112024 somewhere, where no mark parts the fields.
+            if re.search("%[dmyYjHIMS]%[dmyYjHIMS]", spelling.format) and "%f" not in spelling.format:
+                written = value.strftime(spelling.format.replace("%z", ""))
+                if sum(map(str.isdigit, text)) < sum(map(str.isdigit, written)):
+                    raise ValueError
             value = value.timetz() if column.kind == "time" else value
         except ValueError:
+            value = None
             if not spelling.iso_too:
                 raise BadValue(f"is not {what} in the format {spelling.format}.") from None
     if value is None:
@@ -167,7 +175,7 @@ def _cast(array: pa.Array, column: ColumnType, spelling: Spelling) -> pa.Array |
     if column.kind in ("text", "other"):
         measure = pc.utf8_length if column.unit == "characters" else pc.binary_length
         too_long = column.size and pc.max(measure(array)).as_py() > column.size
-        return None if too_long or b"\0" in contents(array) else array
+        return None if too_long or column.allowed or b"\0" in contents(array) else array
     if column.kind == "boolean":
         found = pc.index_in(pc.ascii_lower(array), pa.array(list(BOOLEANS)))
         return pa.array(list(BOOLEANS.values())).take(found) if found.null_count == array.null_count else None

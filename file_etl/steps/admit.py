@@ -27,7 +27,8 @@ def admit(work: Work, delivery: Delivery, revived: bool = False) -> str | None:
     if not revived and (out := next((twin for twin in twins if twin.state == "backed_out"), None)):
         return f"It repeats {out.key}, which was backed out. To bring that back: file-etl reload {feed.name} {out.key}"
     for twin in reversed(twins):
-        if twin.state in (feed.applied, "superseded") and not _other_between(work, twin, delivery):
+        can_return = twin.state == "superseded" and not (twin.swept_at and feed.mode == "replace")
+        if (twin.state == feed.applied or can_return) and not _other_between(work, twin, delivery):
             return f"It repeats {twin.key}."
     if feed.mode != "append" or not feed.tables:
         return None

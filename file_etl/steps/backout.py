@@ -13,7 +13,7 @@ from file_etl.steps.work import Work, failure_reason
 from file_etl.warehouse import modes
 from file_etl.warehouse.delivery import Delivery
 from file_etl.warehouse.ledger import D, outranked_by
-from file_etl.warehouse.tables import target_of
+from file_etl.warehouse.tables import Cascade, target_of
 
 
 @dataclass
@@ -46,8 +46,11 @@ def back_out(work: Work, file: str, dry_run: bool = False, force: bool = False) 
     if plan.obstacles and not force:
         raise Refused(" ".join([*plan.obstacles, "Nothing was changed. To back out all the same, use --force."]))
     if not dry_run:
+        work.database.may_cascade = force
         try:
             _apply(work, plan)
+        except Cascade as error:
+            raise Refused(f"{error} Nothing was changed. To back out all the same, use --force.") from None
         except BadFile as error:
             raise Refused(f"{plan.withdrawn[-1].key} cannot be backed out: {error} Nothing was changed.") from None
     work.outcome.notes += plan.describe(done=not dry_run)
@@ -126,10 +129,12 @@ def _apply(work: Work, plan: Plan) -> None:
     feed, restored = work.feed, plan.restored
     with contextlib.ExitStack() as stack:
         members = stack.enter_context(stage.members_of(work, restored)) if restored else []
-        # A staged copy that other programs have had is not sent to them again, unless the copy is all that the feed
-        # does.
-        restage = restored and (not feed.tables or "staged" not in restored.more)
-        copies = stack.enter_context(stage.staging(work, restored, members)) if restored and restage else {}
+        # Other programs are not sent a copy again, unless that is all that the feed does, or it was overwritten.
+        had = restored.more.get("staged", {}).keys() if restored else set()
+        restage = not feed.tables or not had or had & plan.withdrawn[-1].more.get("staged", {}).keys()
+        copies = (
+            stack.enter_context(stage.staging(work, restored, members, restoring=True)) if restored and restage else {}
+        )
 
         def change() -> None:
             for delivery in plan.withdrawn:

@@ -29,7 +29,11 @@ def reload_file(work: Work, file: str) -> None:
         return process(work)
     out = [d for d in (delivery, *repeats(work, delivery)) if d.state == "backed_out"]
     if out and delivery.state in ("backed_out", "duplicate"):
-        _reload(work, sorted(out, key=lambda d: d.rank))
+        # If their archive copies were swept, a repeat that was dropped since can take their place.
+        fresh = [d for d in (*repeats(work, delivery), delivery) if d.state == "duplicate" and not d.swept_at]
+        _reload(
+            work, sorted((d for d in out if not d.swept_at), key=lambda d: d.rank) or fresh[-1:] or out, revived=True
+        )
     else:
         _reload(work, [delivery])
     keep_latest(work)
@@ -78,10 +82,10 @@ def _restage(work: Work, delivery: Delivery) -> None:
         work.outcome.failures[delivery.id] = f"{delivery.name}: {error}"
 
 
-def _reload(work: Work, group: list[Delivery]) -> None:
+def _reload(work: Work, group: list[Delivery], revived: bool = False) -> None:
     """The group is one delivery, or the repeats of one file."""
     feed, last, step = work.feed, group[-1], "staged"
-    standing, revived = last.state in (feed.applied, "superseded"), last.state == "backed_out"
+    standing = last.state in (feed.applied, "superseded")
     try:
         if len(group) == 1 and set_aside(work, last, standing, revived):
             return
@@ -169,7 +173,7 @@ def _rebuild(work: Work, before: Work, standing: list[Delivery], retypes: Retype
                 f"{fault} A rebuild would lose its rows, so nothing was changed. To go on without them, "
                 "back it out with --force."
             )
-    again = [d for d in ledger.in_states(feed.name, (before.feed.applied, "superseded", "duplicate")) if not d.swept_at]
+    again = [delivery for delivery in standing if not delivery.swept_at]
 
     def refill() -> None:
         ledger.update_all([delivery.id for delivery in standing], settings=None)
@@ -178,7 +182,7 @@ def _rebuild(work: Work, before: Work, standing: list[Delivery], retypes: Retype
         for delivery in ledger.by_ids(delivery.id for delivery in again):
             ledger.remove_rejects(delivery)
             with _naming(delivery):
-                why = admit(work, delivery)
+                why = before.feed.mode != feed.mode and admit(work, delivery, revived=True)
             if why:
                 work.settle(delivery, "duplicate", reason=why, row_count=None, reject_count=None)
             elif feed.mode == "replace":

@@ -12,7 +12,7 @@ from file_etl.errors import Refused
 from file_etl.steps.work import Work
 from file_etl.warehouse.delivery import Delivery
 from file_etl.warehouse.ledger import D
-from file_etl.warehouse.modes import Fill, cascades_from
+from file_etl.warehouse.modes import Fill
 from file_etl.warehouse.tables import target_of
 
 Shapes = dict[str, dict[str, Any]]  # by table, in lower case
@@ -94,13 +94,6 @@ def check_settings(work: Work, rebuilding: bool = False) -> None:
                 )
         if is_first or then != today:
             _check_unclaimed(work, spec)
-        if feed.mode == "replace":
-            own = {other.table.rpartition(".")[2].lower() for other in feed.tables.values()}
-            if children := [name for name in cascades_from(target) if name.lower() not in own]:
-                raise Refused(
-                    f"{feed.name}: replacing {spec.table} would cascade to {children[0]}, "
-                    "and no back-out could undo that. Use mode: merge."
-                )
 
 
 def _check_unclaimed(work: Work, spec: Table) -> None:

@@ -16,7 +16,7 @@ from file_etl.steps.work import Work
 from file_etl.storage import copy, parent
 from file_etl.templates import Template
 from file_etl.warehouse.delivery import Delivery
-from file_etl.warehouse.ledger import get_mark, set_mark
+from file_etl.warehouse.ledger import get_mark, outranks, set_mark
 
 if TYPE_CHECKING:
     from file_etl.reading.containers import Member
@@ -40,12 +40,21 @@ def members_of(work: Work, delivery: Delivery) -> Iterator[list["Member"]]:
 
 
 @contextlib.contextmanager
-def staging(work: Work, delivery: Delivery, members: list["Member"]) -> Iterator[Copies]:
+def staging(work: Work, delivery: Delivery, members: list["Member"], restoring: bool = False) -> Iterator[Copies]:
     """The copies appear when the block ends, if it has committed a call of `record`."""
     if not work.feed.stage:
         yield {}
         return
     targets = _targets(work, delivery, members)
+    newer = (
+        work.feed.mode == "replace"
+        and not restoring
+        and work.ledger.newest(delivery.feed, [work.feed.applied], outranks(delivery))
+    )
+    if newer and work.feed.overwrite:  # a late old file leaves the current one's copy alone
+        targets = {
+            t: member for t, member in targets.items() if work.config.relative(t) not in newer.more.get("staged", ())
+        }
     parts = {target: own_name(delivery, parent(target), f"{n}.part") for n, target in enumerate(targets)}
     set_mark(work.database, f"staging {work.feed.name}", {"id": delivery.id, "parts": parts, "publish": False})
     try:

@@ -42,7 +42,7 @@ class Survey:
 
 @cache
 def marker_pattern(done_file: str) -> Pattern:
-    return Pattern(re.sub(r"\{[^}]*\}", "*", done_file))
+    return Pattern(re.sub(r"\{[^}]*\}", "*", re.sub(r"\{ext\}$", ".*", done_file)))
 
 
 def is_marker(feed: Feed, name: str) -> bool:

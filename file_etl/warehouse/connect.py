@@ -31,6 +31,8 @@ def database_url(config: Config) -> sa.URL:
         raise ConfigError(f"database: {backend} is not one of sqlite, postgresql, mysql, mariadb and mssql.")
     if "@" in (url.host or ""):
         raise ConfigError("database: write an @ in the password as %40, or take the password from ${A_VARIABLE}.")
+    if DATABASES[backend][0] == "mysql" and not url.database:
+        raise ConfigError("database: the URL needs the database's name after the host.")
     if backend == "sqlite":
         if url.database in (None, "", ":memory:"):
             raise ConfigError("database: SQLite needs a file, such as sqlite:///warehouse.db")
@@ -48,6 +50,8 @@ def connect(config: Config, wait: bool = True) -> Iterator[Database]:
         database.open()
     except ImportError as error:
         raise ConfigError(f"The database's driver is missing ({error}). Install file_etl with [{module}].") from None
+    except (TypeError, ValueError, sa.exc.ArgumentError) as error:
+        raise ConfigError(f"database: the driver does not take this URL: {explained(error)}") from None
     except sa.exc.DBAPIError as error:
         raise Outage(f"The database {shown} cannot be reached: {explained(error)}") from None
     driver_error = database.connection.dialect.loaded_dbapi.Error

@@ -4,7 +4,7 @@ import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
@@ -25,6 +25,15 @@ class Busy(Outage):
     """Raised in place of waiting, to a caller that asked not to."""
 
 
+class Reference(NamedTuple):
+    """A foreign key to some table."""
+
+    schema: str | None
+    table: str
+    columns: dict[str, str]  # its own, and those that they refer to
+    on_delete: str
+
+
 class _SchemaChange(Exception):
     def __init__(self, change: Callable[[], object], undo: Callable[[], object]) -> None:
         self.change, self.undo = change, undo
@@ -41,6 +50,7 @@ class Database(ABC):
         self.wait = wait
         self.cache: dict[Any, Any] = {}  # what is known of tables and settings, until a rollback or a schema change
         self.stand_ins: dict[str, str] = {}  # tables that are being rebuilt under another name
+        self.may_cascade = False  # a delete may take rows of other tables with it
         self._in_transaction = False
 
     # What differs between databases
@@ -101,6 +111,37 @@ class Database(ABC):
                 return ColumnType("text", held.length)
         return ColumnType("other")
 
+    def column_types(self, table: sa.Table) -> dict[str, ColumnType]:
+        return {column.name: self.column_type(column.type) for column in table.c}
+
+    def added_type(self, table: sa.Table, wanted: TypeEngine[Any]) -> TypeEngine[Any]:
+        return wanted
+
+    def references_to(self, table: sa.Table) -> list[Reference]:
+        inspector, found = sa.inspect(self.connection), []
+        home = table.schema or inspector.default_schema_name
+        for schema in self.referring_schemas(table):
+            for (_, child), keys in inspector.get_multi_foreign_keys(schema=schema).items():
+                found += [
+                    Reference(
+                        schema,
+                        child,
+                        dict(zip(key["constrained_columns"], key["referred_columns"], strict=True)),
+                        key["options"].get("ondelete") or "",
+                    )
+                    for key in keys
+                    if (key["referred_schema"] or inspector.default_schema_name, key["referred_table"])
+                    == (home, table.name)
+                ]
+        return found
+
+    def referring_schemas(self, table: sa.Table) -> list[str]:
+        return [name for name in sa.inspect(self.connection).get_schema_names() if name.lower() != "information_schema"]
+
+    def retyping(self, table: sa.Table) -> contextlib.AbstractContextManager[object]:
+        """Surrounds a change of column types. Where that remakes the table, it keeps what is attached, or refuses."""
+        return contextlib.nullcontext()
+
     def table_options(self) -> dict[str, Any]:
         return {}
 
@@ -118,12 +159,18 @@ class Database(ABC):
     def drop_temporary(self, table: sa.Table) -> None:
         self.ddl(f"DROP TABLE {self.name_of(table)}")
 
-    def analyze(self, table: sa.Table) -> None:  # noqa: B027
-        """Tells the planner how small a temporary table is."""
+    def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
+        """Once it is filled. Without an index, stale statistics on the other side make a join quadratic."""
+        self.ddl(f"CREATE INDEX {table.name}_key ON {self.name_of(table)} ({', '.join(map(self.quote, key))})")
+        self.ddl(f"ANALYZE {self.name_of(table)}")
+
+    def refresh_statistics(self, *tables: sa.Table) -> None:  # noqa: B027
+        """Where the database does not see for itself that a table has grown."""
 
     def same_key(self, left: sa.ColumnElement[Any], right: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         """Equality with case included, in a form that still uses an index."""
-        return left == right
+        is_text = isinstance(left.type, sa.String)
+        return sa.and_(left == right, self.exact(left) == self.exact(right)) if is_text else left == right
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         """An expression to group by that is equal only for equal values, whatever the collation."""
@@ -220,9 +267,9 @@ class Database(ABC):
                     with self._blaming_the_file(), self.transaction():
                         needed.change()
         except BadFile:
-            for needed in reversed(made):
+            for change in reversed(made):
                 with self.transaction():
-                    needed.undo()
+                    change.undo()
             raise
 
     @contextlib.contextmanager

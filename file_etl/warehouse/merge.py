@@ -23,6 +23,11 @@ def matching(target: Target, key: Sequence[str], left: sa.FromClause, right: sa.
     return sa.and_(*(target.database.same_key(left.c[name], right.c[name]) for name in key))
 
 
+def _strict(statement: Any) -> Any:
+    """Overrules a SQLite table's ON CONFLICT IGNORE or REPLACE, which would drop rows."""
+    return statement.prefix_with("OR ABORT", dialect="sqlite")
+
+
 def put(
     target: Target,
     key: Sequence[str],
@@ -40,7 +45,8 @@ def put(
     version = [*supplied, *unsupplied]
     with target.scratch("incoming", version, key) as incoming:
         database.insert(incoming, batches, constants)
-        database.analyze(incoming)
+        database.index_temporary(incoming, key)
+        database.refresh_statistics(table, held, deliveries)
         _refuse_repeated_keys(target, key, incoming)
         same = matching(target, key, table, incoming)
         if delivery.state == "loaded":
@@ -58,10 +64,12 @@ def put(
         displaced = sa.select(*target.stored).select_from(incoming.join(table, same))
         displaced = displaced.where(~newer, sa.func.coalesce(table.c._file_id, 0) != delivery.id)
         database.execute(held.insert().from_select([column.name for column in target.stored], displaced))
-        database.execute(table.update().where(same, ~newer).values({n: incoming.c[n] for n in version if n not in key}))
+        database.execute(
+            _strict(table.update()).where(same, ~newer).values({n: incoming.c[n] for n in version if n not in key})
+        )
         unseen = sa.select(*(incoming.c[name] for name in supplied)).where(~sa.exists().where(same))
         database.execute(
-            table.insert().from_select(supplied, unseen.order_by(incoming.c._line), include_defaults=False)
+            _strict(table.insert()).from_select(supplied, unseen.order_by(incoming.c._line), include_defaults=False)
         )
 
 
@@ -70,6 +78,7 @@ def remove(target: Target, key: Sequence[str], fed: Sequence[str], file_id: int,
     database, table, held = target.database, target.table, target.held
     assert held is not None
     database.execute(held.delete().where(held.c._file_id == file_id))
+    database.refresh_statistics(table, held, deliveries)
     going = table.c._file_id == file_id, *only
     names = list(dict.fromkeys([*key, *(name for name in fed if name in target.columns), *LINEAGE]))
     best_first = (
@@ -89,15 +98,15 @@ def remove(target: Target, key: Sequence[str], fed: Sequence[str], file_id: int,
     with target.scratch("returning", names, key) as returning:
         best = sa.select(*(versions.c[name] for name in names)).where(versions.c._place == 1)
         database.execute(returning.insert().from_select(names, best))
-        database.analyze(returning)
+        database.index_temporary(returning, key)
         database.execute(database.delete_matching(held, returning, key))
         values = {
             n: returning.c[n] if table.c[n].nullable else sa.func.coalesce(returning.c[n], table.c[n])
             for n in names
             if n not in key
         }
-        database.execute(table.update().where(matching(target, key, table, returning)).values(values))
-    database.execute(table.delete().where(*going))
+        database.execute(_strict(table.update()).where(matching(target, key, table, returning)).values(values))
+    target.delete(*going)
 
 
 def _refuse_repeated_keys(target: Target, key: Sequence[str], incoming: sa.Table) -> None:

@@ -41,7 +41,7 @@ def remove(target: Target, fill: Fill, file_id: int) -> None:
         target = prepared(target.database, target.name, lambda now: now.held_changes(fill.key))
         merge.remove(target, fill.key, fill.fed, file_id)
     else:
-        target.database.execute(target.table.delete().where(target.table.c._file_id == file_id))
+        target.delete(target.table.c._file_id == file_id)
 
 
 def hold_starting_rows(target: Target) -> None:
@@ -54,7 +54,7 @@ def hold_starting_rows(target: Target) -> None:
     starting = target.table.c._file_id.is_(None)
     copy = target.held.insert().from_select([c.name for c in target.stored], sa.select(*target.stored).where(starting))
     copied = database.execute(copy.execution_options(preserve_rowcount=True)).rowcount
-    if database.execute(target.table.delete().where(starting)).rowcount != copied:
+    if target.delete(starting) != copied:
         raise Refused(f"Something else wrote to {target.name} while it was being replaced. The next pass tries again.")
 
 
@@ -79,17 +79,3 @@ def effect_of_removing(target: Target, fill: Fill, ids: Sequence[int]) -> tuple[
     return going, database.count(
         table, table.c._file_id.in_(ids), sa.exists().where(others, merge.matching(target, fill.key, table, held))
     )
-
-
-def cascades_from(target: Target) -> list[str]:
-    """The tables whose rows the database would delete or blank along with this one's."""
-    if not target.exists:
-        return []
-    keys = sa.inspect(target.database.connection).get_multi_foreign_keys(schema=target.table.schema)
-    return [
-        name
-        for (_, name), references in keys.items()
-        for reference in references
-        if reference["referred_table"].lower() == target.table.name.lower()
-        and (reference.get("options", {}).get("ondelete") or "").upper() in ("CASCADE", "SET NULL", "SET DEFAULT")
-    ]

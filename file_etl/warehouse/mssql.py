@@ -80,12 +80,8 @@ class SqlServer(Database):
         self.ddl(f"SELECT * INTO {self.quote(name)} FROM ({self.sql(no_rows(columns))}) AS model")
         return name
 
-    def same_key(self, left: sa.ColumnElement[Any], right: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
-        return (
-            sa.and_(left == right, self.exact(left) == self.exact(right))
-            if isinstance(left.type, sa.String)
-            else left == right
-        )
+    def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
+        self.ddl(f"CREATE INDEX file_etl_key ON {self.name_of(table)} ({', '.join(map(self.quote, key))})")
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         """A digest, as every collation ignores spaces at the end."""

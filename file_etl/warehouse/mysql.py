@@ -1,6 +1,8 @@
 """MariaDB and MySQL, where DDL commits, values may be cut with only a warning, and text compares without case."""
 
+import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from typing import IO, Any
@@ -78,8 +80,13 @@ class MySql(Database):
             isinstance(held, mysql.BIT) and held.length == 1
         ):
             return ColumnType("boolean")
-        if isinstance(held, mysql.SET):
-            return ColumnType("other")
+        if isinstance(held, mysql.BIT):
+            return ColumnType("integer", held.length, unsigned=True)
+        if isinstance(held, mysql.SET | sa.Enum):  # the server would take a number for a place in the list
+            members = "|".join(map(re.escape, held.enums if isinstance(held, sa.Enum) else held.values))
+            return ColumnType(
+                "text", allowed=members if isinstance(held, sa.Enum) else f"(?:{members})(?:,(?:{members}))*"
+            )
         if column.kind == "integer":
             return ColumnType("integer", _BITS.get(type(held), column.size), unsigned=getattr(held, "unsigned", False))
         if isinstance(held, sa.Float) and getattr(held, "scale", None) is not None:  # FLOAT(7,2) rounds
@@ -114,15 +121,34 @@ class MySql(Database):
         )
         return name
 
+    def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
+        """It was made with its index, as CREATE INDEX would commit."""
+
+    def referring_schemas(self, table: sa.Table) -> list[str]:
+        query = (
+            "SELECT DISTINCT constraint_schema FROM information_schema.referential_constraints WHERE "
+            "referenced_table_name = :t"
+        )
+        return [name for (name,) in self.rows(sa.text(query), {"t": table.name})]
+
+    def retyping(self, table: sa.Table) -> contextlib.AbstractContextManager[object]:
+        query = (
+            "SELECT 1 FROM information_schema.triggers WHERE event_object_schema = coalesce(:s, "
+            "database()) AND event_object_table = :t"
+        )
+        if (
+            table.foreign_keys
+            or self.references_to(table)
+            or self.rows(sa.text(query), {"s": table.schema, "t": table.name})
+        ):
+            raise Refused(
+                f"{table.name} has foreign keys or triggers, which a copy would lose. "
+                "Alter its columns yourself, then reload."
+            )
+        return contextlib.nullcontext()
+
     def drop_temporary(self, table: sa.Table) -> None:
         self.ddl(f"DROP TEMPORARY TABLE {self.name_of(table)}")  # without the word TEMPORARY it would commit
-
-    def same_key(self, left: sa.ColumnElement[Any], right: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
-        return (
-            sa.and_(left == right, self.exact(left) == self.exact(right))
-            if isinstance(left.type, sa.String)
-            else left == right
-        )
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         """A digest, as the server sorts only by the start of a long text."""

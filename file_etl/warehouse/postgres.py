@@ -13,8 +13,26 @@ from sqlalchemy.types import TypeEngine
 from file_etl.columns import ColumnType
 from file_etl.warehouse.database import CONNECT_SECONDS, WAIT_SECONDS, Batches, Database
 
-# Bad data, a broken constraint, a limit passed, a trigger's RAISE, a column named like a system column.
-_DATA_STATES = ("22", "23", "54", "P0", "42701")
+# Bad data, a broken constraint, a limit passed, a trigger's RAISE, a system column's name, a value for an identity.
+_DATA_STATES = ("22", "23", "54", "P0", "42701", "428C9")
+
+
+_DOMAINS = sa.text(
+    "SELECT column_name, data_type, character_maximum_length, numeric_precision, numeric_scale, datetime_precision "
+    "FROM information_schema.columns WHERE domain_name IS NOT NULL "
+    "AND table_schema = coalesce(:schema, current_schema()) AND table_name = :table"
+)
+_BASE_KINDS = {
+    **dict.fromkeys(("text", "character", "character varying"), "text"),
+    **dict.fromkeys(("smallint", "integer", "bigint"), "integer"),
+    **dict.fromkeys(("real", "double precision"), "float"),
+    "numeric": "decimal",
+    "boolean": "boolean",
+    "date": "date",
+    "time without time zone": "time",
+    "timestamp without time zone": "timestamp",
+    "timestamp with time zone": "timestamptz",
+}
 
 
 def _lock_id(name: str) -> sa.ColumnElement[int]:
@@ -34,6 +52,9 @@ class Postgres(Database):
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
         )
         self.connection.commit()
+        # So that a long statement notices that its client is dead. Servers before 14, and on Windows, lack this.
+        with contextlib.suppress(sa.exc.DBAPIError), self.transaction():
+            self.ddl("SET client_connection_check_interval = '2s'")
 
     def try_lock(self, name: str) -> bool:
         return self.value(sa.select(sa.func.pg_try_advisory_lock(_lock_id(name))))
@@ -52,8 +73,22 @@ class Postgres(Database):
         """A file's rows lie together, so a block-range index finds them, at a fraction of a B-tree's cost."""
         return {"postgresql_using": "brin", "postgresql_with": {"autosummarize": "on"}} if in_load_order else {}
 
-    def analyze(self, table: sa.Table) -> None:
-        self.ddl(f"ANALYZE {self.name_of(table)}")
+    def column_types(self, table: sa.Table) -> dict[str, ColumnType]:
+        """A domain would round as its base type does, which reflection does not give in full."""
+        types = super().column_types(table)
+        if any(isinstance(column.type, postgresql.DOMAIN) for column in table.c):
+            for name, kind, length, digits, places, seconds in self.rows(
+                _DOMAINS, {"schema": table.schema, "table": table.name}
+            ):
+                sizes = {
+                    "text": (length, None),
+                    "decimal": (digits, places),
+                    "integer": (digits, None),
+                    "float": ((digits == 24 and 32) or 64, None),
+                }
+                kind = _BASE_KINDS.get(kind, "other")
+                types[name] = ColumnType(kind, *sizes.get(kind, (None, seconds if kind.startswith("time") else None)))
+        return types
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         is_text = self.column_type(column.type).kind in ("text", "other") or isinstance(column.type, postgresql.MONEY)

@@ -30,11 +30,15 @@ def rebuild(
                 _copy_other_rows(database, name, feed)
             elif name in filled:
                 _clear(target_of(database, name), feed, filled[name])
+        for name, fill in filled.items():  # parents first, now that all children are gone
+            if fill.mode == "replace" and name not in aside:
+                modes.restore_starting_rows(target_of(database, name))
         for name in retypes.keys() - set(aside):
             target = target_of(database, name)
             if target.held is not None:
                 target.held.drop(database.connection)
-            retype(database, target.table, _sql_types(database, retypes[name]))
+            with database.retyping(target.table):
+                retype(database, target.table, _sql_types(database, retypes[name]))
         refill()
         set_mark(database, f"swap {feed}", aside)
 
@@ -82,9 +86,7 @@ def _clear(target: Target, feed: str, fill: Fill) -> None:
         starting = merge.matching(target, fill.key, table, held), held.c._file_id.is_(None)
         database.execute(table.update().where(*starting).values({name: held.c[name] for name in names}))
         database.execute(held.delete())
-    database.execute(table.delete().where(~_others(table, feed)))
-    if fill.mode == "replace":
-        modes.restore_starting_rows(target)
+    target.delete(~_others(table, feed))
 
 
 # Where DDL commits, a table of the new types is filled under another name, and the two are swapped after the commit.
@@ -96,7 +98,7 @@ def _stand_in(name: str) -> str:
 
 def _make_stand_in(database: Database, name: str, types: dict[str, ColumnType]) -> None:
     target = target_of(database, name)
-    with database.transaction():
+    with database.retyping(target.table), database.transaction():
         for real in name, target.held_name:
             if (left_over := reflect(database, _stand_in(real))) is not None:
                 left_over.drop(database.connection)

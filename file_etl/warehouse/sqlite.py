@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import os
+import re
 import sqlite3
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,11 +15,15 @@ import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
 from file_etl.columns import ColumnType
-from file_etl.errors import Outage
-from file_etl.warehouse.database import WAIT_SECONDS, Batches, Database
+from file_etl.errors import Outage, Refused
+from file_etl.warehouse.database import WAIT_SECONDS, Batches, Database, Reference
 
 EXACT_DIGITS = 15  # SQLite keeps a decimal as a float
 _PARAMETERS = 8000  # a statement; long enough that the next batch is prepared meanwhile
+_REFERENCES = sa.text(
+    'SELECT m.name, k.id, k.seq, k."from", k."to", k.on_delete FROM sqlite_master m, pragma_foreign_key_list(m.name) k '
+    "WHERE m.type = 'table' AND k.\"table\" = :t COLLATE NOCASE"
+)
 
 
 class Sqlite(Database):
@@ -82,11 +88,56 @@ class Sqlite(Database):
             return replace(column, exact_digits=EXACT_DIGITS)
         return replace(column, kind="timestamp") if column.kind == "timestamptz" else column
 
-    def analyze(self, table: sa.Table) -> None:
-        self.ddl(f"ANALYZE temp.{self.quote(table.name)}")
+    def column_types(self, table: sa.Table) -> dict[str, ColumnType]:
+        """In a column of a type that SQLite does not know, such as uuid, whatever looks like a number becomes one."""
+        types = super().column_types(table)
+        for name, declared in self.rows(sa.text("SELECT name, type FROM pragma_table_xinfo(:t)"), {"t": table.name}):
+            if declared.upper() == "ANY":
+                types[name] = ColumnType("other")
+            elif (
+                declared
+                and types[name].kind in ("decimal", "other")
+                and not re.search("(?i)num|dec|money|bit|blob", declared)
+            ):
+                types[name] = ColumnType(
+                    "text", allowed=r"(?s)-?[1-9]\d{0,14}|0|(?!\s*[-+]?[\d.]+(?:[eE][-+]?\d+)?\s*$).*"
+                )
+        return types
 
-    def same_key(self, left: sa.ColumnElement[Any], right: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
-        return sa.and_(left == right, self.exact(left) == right) if isinstance(left.type, sa.String) else left == right
+    def added_type(self, table: sa.Table, wanted: TypeEngine[Any]) -> TypeEngine[Any]:
+        if not table.kwargs.get("sqlite_strict"):
+            return wanted
+        strict: dict[str, TypeEngine[Any]] = {"integer": sa.INTEGER(), "float": sa.REAL()}
+        return strict.get(self.column_type(wanted).kind, sa.TEXT())
+
+    def references_to(self, table: sa.Table) -> list[Reference]:
+        """Reflection misses ON DELETE where it is written beside a column."""
+        keys: dict[tuple[str, int], Reference] = {}
+        for child, number, place, own, theirs, action in self.rows(_REFERENCES, {"t": table.name}):
+            key = keys.setdefault((child, number), Reference(None, child, {}, action))
+            key.columns[own] = theirs or table.primary_key.columns.keys()[place]
+        return list(keys.values())
+
+    @contextlib.contextmanager
+    def retyping(self, table: sa.Table) -> Iterator[None]:
+        if children := self.references_to(table):  # dropping the old table would delete from them
+            raise Refused(
+                f"{children[0].table} refers to {table.name}, which would have to be made anew. Drop that key first."
+            )
+        query = sa.text("SELECT name, sql FROM sqlite_master WHERE tbl_name = :t AND type IN ('index', 'trigger')")
+        attached = dict(self.rows(query, {"t": table.name}))
+        with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):
+            yield
+        for name in attached.keys() - dict(self.rows(query, {"t": table.name})).keys():
+            self.ddl(attached[name])
+
+    def refresh_statistics(self, *tables: sa.Table) -> None:
+        """If someone once analyzed a small table, the planner would go on scanning it. With no statistics it
+        would not."""
+        if self.rows(sa.text("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'")):
+            self.ddl("PRAGMA analysis_limit = 1000")
+            for table in tables:
+                self.ddl(f"ANALYZE {self.name_of(table)}")
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         return sa.collate(column, "BINARY") if isinstance(column.type, sa.String) else column

@@ -1,6 +1,7 @@
 """A table that files are loaded into: what it holds now, and the changes that make it ready for a file."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,13 +9,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.columns import LINEAGE, TEXT, ColumnType, TableColumn, clipped
-from file_etl.warehouse.database import Database
+from file_etl.errors import Refused, counted
+from file_etl.warehouse.database import Database, Reference
 from file_etl.warehouse.ledger import digest, get_mark, set_mark
 
 LINEAGE_TYPES = dict(
     zip(LINEAGE, (ColumnType("integer"), TEXT, ColumnType("integer"), ColumnType("timestamp")), strict=True)
 )
 Change = Callable[[], object]
+
+
+class Cascade(Refused):
+    """A delete would change another table."""
 
 
 def own_name(purpose: str, table: str, *more: str) -> str:
@@ -25,17 +31,19 @@ def own_name(purpose: str, table: str, *more: str) -> str:
 
 def reflect(database: Database, name: str) -> sa.Table | None:
     """The table of that name or, failing that, of that name in another case."""
-    inspector = sa.inspect(database.connection)
-    schema, _, bare = name.rpartition(".")
-    if schema:
-        schema = _spelling(schema, inspector.get_schema_names()) or schema
-    found = _spelling(bare, inspector.get_table_names(schema or None))
+    schema, bare = _parts(database, name)
+    found = _spelling(bare, sa.inspect(database.connection).get_table_names(schema or None))
     if found is None:
         return None
     with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # of types that are sent as text
         return sa.Table(
             found, sa.MetaData(), schema=schema or None, autoload_with=database.connection, resolve_fks=False
         )
+
+
+def _parts(database: Database, name: str) -> tuple[str, str]:
+    schema, _, bare = name.rpartition(".")
+    return schema and (_spelling(schema, sa.inspect(database.connection).get_schema_names()) or schema), bare
 
 
 def _spelling(name: str, known: list[str]) -> str | None:
@@ -63,7 +71,8 @@ class Target:
         self.columns: dict[str, TableColumn] = {}
         if self._table is not None:
             database.check_table(self._table)
-            self.columns = {c.name: self._described(c) for c in self._table.c if c.name not in LINEAGE}
+            types = database.column_types(self._table)
+            self.columns = {c.name: self._described(c, types[c.name]) for c in self._table.c if c.name not in LINEAGE}
 
     @property
     def table(self) -> sa.Table:
@@ -75,7 +84,7 @@ class Target:
         """The columns that make up a whole row."""
         return [c for c in self.table.c if c.name in LINEAGE or not self.columns[c.name].computed]
 
-    def _described(self, column: sa.Column[Any]) -> TableColumn:
+    def _described(self, column: sa.Column[Any], held: ColumnType) -> TableColumn:
         is_row_id = column is self.table.autoincrement_column and self.database.url.get_backend_name() == "sqlite"
         defaulted = column.server_default is not None or column.autoincrement is True or is_row_id
         computed = (
@@ -83,7 +92,7 @@ class Target:
             or type(column.type).__name__ == "ROWVERSION"
             or (type(column.type).__name__ == "TIMESTAMP" and not isinstance(column.type, sa.DateTime))
         )
-        return TableColumn(self.database.column_type(column.type), bool(column.nullable), defaulted, computed)
+        return TableColumn(held, bool(column.nullable), defaulted, computed)
 
     def is_unique(self, key: Sequence[str]) -> bool:
         kinds = (sa.PrimaryKeyConstraint, sa.UniqueConstraint)
@@ -150,14 +159,17 @@ class Target:
         set_mark(self.database, f"made {self.name.lower()}", True)
         if self.held is not None:  # left by a table of this name that someone dropped
             self.held.drop(self.database.connection)
-        schema, _, bare = self.name.rpartition(".")
+        schema, bare = _parts(self.database, self.name)
+        if _spelling(bare, sa.inspect(self.database.connection).get_view_names(schema or None)):
+            raise Refused(f"{self.name} is a view. Name a table to load into.")
         table = sa.Table(bare, sa.MetaData(), *columns, schema=schema or None, **self.database.table_options())
         table.create(self.database.connection)
 
     def _adding(self, table: sa.Table, column: sa.Column[Any]) -> Change:
         database = self.database
         return lambda: database.ddl(
-            f"ALTER TABLE {database.name_of(table)} ADD {database.quote(column.name)} {database.sql(column.type)}"
+            f"ALTER TABLE {database.name_of(table)} ADD {database.quote(column.name)} "
+            f"{database.sql(database.added_type(table, column.type))}"
         )
 
     def _indexing(self, table: sa.Table, names: Sequence[str], in_load_order: bool = False) -> list[Change]:
@@ -172,6 +184,27 @@ class Target:
         name = own_name("ix", table.name, table.schema or "", *names, str(in_load_order))
         options = self.database.index_options(columns, in_load_order)
         return [lambda: sa.Index(name, *columns, **options).create(self.database.connection)]
+
+    def delete(self, *conditions: sa.ColumnElement[bool]) -> int:
+        """Refuses to take rows of other tables along, as nothing could bring those back."""
+        database, table = self.database, self.table
+        for reference in () if database.may_cascade else self._cascades:
+            child = sa.table(reference.table, *map(sa.column, reference.columns), schema=reference.schema)
+            parents = {column.name.lower(): column for column in table.c}
+            refers = sa.and_(*(child.c[own] == parents[theirs.lower()] for own, theirs in reference.columns.items()))
+            if rows := database.count(table.join(child, refers), *conditions):
+                raise Cascade(
+                    f"Deleting from {self.name} would cascade to {counted(rows, 'row')} of {reference.table}, "
+                    "which could not be undone."
+                )
+        return database.execute(table.delete().where(*conditions).execution_options(preserve_rowcount=True)).rowcount
+
+    @functools.cached_property
+    def _cascades(self) -> list[Reference]:
+        references = self.database.references_to(self.table)
+        return [
+            r for r in references if r.on_delete.upper().startswith(("CASCADE", "SET")) and r.table != self.table.name
+        ]
 
     @contextlib.contextmanager
     def scratch(self, purpose: str, names: Sequence[str], key: Sequence[str] = ()) -> Iterator[sa.Table]:
@@ -221,6 +254,8 @@ def retype(database: Database, table: sa.Table, types: dict[str, Any]) -> None:
                 type_=new,
                 existing_type=table.c[name].type,
                 existing_nullable=table.c[name].nullable,
+                existing_comment=table.c[name].comment,
+                existing_server_default=getattr(table.c[name].server_default, "arg", None),
                 postgresql_using=cast,
             )
     database.cache.clear()
