@@ -57,15 +57,12 @@ def small_files():
     print(f"  dlt, measured once: {peer:.0f} s, {peer / mine[0]:.1f} times as long")
 
 
-def merge():
-    for kind in "postgres", "sqlite", "mariadb":
-        for label, small, large in zip(
-            ("as commands", "the steps alone"), _merge(kind, 6), _merge(kind, 7), strict=True
-        ):
-            print(
-                f"merge and back out in {kind}, {label}: {small:.2f} s on 1M, "
-                f"{large:.2f} s on 10M; {large / small:.2f} times"
-            )
+def merge(kind):
+    for label, small, large in zip(("as commands", "the steps alone"), _merge(kind, 6), _merge(kind, 7), strict=True):
+        print(
+            f"merge and back out in {kind}, {label}: {small:.2f} s on 1M, "
+            f"{large:.2f} s on 10M; {large / small:.2f} times"
+        )
 
 
 def _merge(kind, places):
@@ -191,7 +188,8 @@ CASES = {
     "sqlite": lambda: against_own_loader("sqlite", 2 * M),
     "postgres_20m": lambda: against_own_loader("postgres", 20 * M),
     "mariadb": lambda: against_own_loader("mariadb", 2 * M),
-    **{case.__name__: case for case in (small_files, merge, idle, latency, sweep)},
+    **{case.__name__: case for case in (small_files, idle, latency, sweep)},
+    **{f"merge_{kind}": functools.partial(merge, kind) for kind in ("postgres", "sqlite", "mariadb")},
 }
 
 if __name__ == "__main__":

@@ -28,8 +28,7 @@ def new_project(kind):
 
 
 def timed(project, command):
-    """Seconds, and peak megabytes. What earlier work left unwritten is flushed first, so that this doesn't
-    pay for it."""
+    """Seconds, and peak megabytes. What earlier work left unwritten is flushed first."""
     if project.dialect == "postgresql":
         project.sql("checkpoint")
     os.sync()

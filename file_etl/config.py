@@ -1,22 +1,30 @@
 """The keys of file_etl.yaml and the rules that their values must keep."""
 
-import codecs
-import difflib
 import os
 import re
-from collections.abc import Iterable
 from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-import pydantic
-from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
-from file_etl.columns import LINEAGE, NAME_BYTES, ColumnType, folded
+from file_etl.columns import NAME_BYTES, ColumnType, folded
+from file_etl.config_values import (
+    Character,
+    ColumnName,
+    Cron,
+    Encoding,
+    Expression,
+    Keys,
+    Seconds,
+    TemplateText,
+    Texts,
+    Zone,
+    checked_by,
+    nearest,
+)
 from file_etl.errors import ConfigError
 from file_etl.patterns import Pattern
 from file_etl.storage import is_below, is_url
@@ -25,101 +33,8 @@ from file_etl.templates import Template
 Stamp = Literal["name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id"]
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that suggests the right spelling, if one is near."""
-    close = difflib.get_close_matches(word.lower(), list(choices), 1, 0.6)
-    return f" Did you mean {close[0]}?" if close else ""
-
-
-def _seconds(value: object) -> float:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)?", str(value))
-    if not found:
-        raise ValueError("write a time such as 10s, 5m or 1h")
-    return float(found[1]) * {"ms": 0.001, None: 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
-
-
-def _encoding(name: str) -> str:
-    import ebcdic  # noqa: F401  registers the code pages that Python lacks, cp1047 among them
-
-    try:
-        "a".encode(name)
-    except LookupError:
-        raise ValueError("this is no encoding. Common ones are utf-8, cp1252, utf-16 and cp037") from None
-    return codecs.lookup(name).name
-
-
-def _expression(text: str) -> str:
-    try:
-        re.compile(text)
-    except re.error as error:
-        raise ValueError(f"this is no regular expression: {error}") from None
-    return text
-
-
-def _cron(line: str) -> str:
-    try:
-        next(CronSim(line, datetime(2000, 1, 1)))
-    except (CronSimError, StopIteration):
-        raise ValueError("this is no cron line. For 07:00 on weekdays write 0 7 * * 1-5") from None
-    return line
-
-
-def _zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError("this is no time zone. Write one such as UTC or America/Chicago") from None
-    return name
-
-
-def _character(text: str) -> str:
-    text = {"\\t": "\t", "tab": "\t"}.get(text, text)
-    if len(text) != 1 or text in "\r\n":
-        raise ValueError("write one character, or tab")
-    return text
-
-
-def _column_name(name: str) -> str:
-    if name.lower() in LINEAGE or not folded(name) or len(name.encode()) > NAME_BYTES:
-        raise ValueError(f"a column's name needs a letter or digit, at most {NAME_BYTES} bytes, and no lineage name")
-    return name
-
-
-def _checked_by(parse: Any) -> AfterValidator:
-    return AfterValidator(lambda text: parse(text) and text)
-
-
-Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-ColumnName = Annotated[str, AfterValidator(_column_name)]
-Cron = Annotated[str, AfterValidator(_cron)]
-Zone = Annotated[str, AfterValidator(_zone)]
-Expression = Annotated[str, AfterValidator(_expression)]
-TemplateText = Annotated[str, Field(min_length=1), _checked_by(Template)]
-
-
-class Keys(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True, serialize_by_alias=True, hide_input_in_errors=True)
-    more_keys: ClassVar[tuple[str, ...]] = ()  # that users write here, though another model holds them
-
-    @classmethod
-    def key_names(cls) -> list[str]:
-        return [field.alias or name for name, field in cls.model_fields.items()]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.key_names():
-                hint = (
-                    nearest(key, [*cls.key_names(), *cls.more_keys])
-                    or f" The keys here are {', '.join(cls.key_names())}."
-                )
-                raise PydanticCustomError("unknown_key", "there is no such key.{hint}", {"key": key, "hint": hint})
-        return given
-
-
 class Column(Keys):
-    type: Annotated[str, _checked_by(ColumnType.parse)] = "text"
+    type: Annotated[str, checked_by(ColumnType.parse)] = "text"
     from_: Texts = Field([], alias="from")
     format: str | None = None
     at: Annotated[str, Field(pattern=r"^[1-9]\d{0,6}(\s*-\s*[1-9]\d{0,6})?$")] | None = None
@@ -160,8 +75,8 @@ class Column(Keys):
 
 class Read(Keys):
     format: Literal["delimited", "fixed", "excel", "jsonl", "parquet"] | None = None
-    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
-    delimiter: Annotated[str, AfterValidator(_character)] | None = None
+    encoding: Encoding = "utf-8"
+    delimiter: Character | None = None
     quote: Annotated[str, Field(max_length=1)] | None = None
     header: bool = True
     skip_rows: NonNegativeInt | None = None
@@ -173,7 +88,7 @@ class Read(Keys):
     decimal: Literal[".", ","] = "."
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     timezone: Zone | None = None
-    nulls: Texts = []
+    nulls: Texts = Field([])
     trim: bool = True
 
 
@@ -181,13 +96,13 @@ class Table(Keys):
     """How one table is filled from a file."""
 
     table: Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)?$")]
-    member: Annotated[str, _checked_by(Pattern)] | None = None
-    key: Texts = []
+    member: Annotated[str, checked_by(Pattern)] | None = None
+    key: Texts = Field([])
     columns: dict[
         ColumnName,
         Annotated[Column, BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value)],
-    ] = {}
-    stamp: dict[ColumnName, Stamp] = {}
+    ] = Field({})
+    stamp: dict[ColumnName, Stamp] = Field({})
     new_columns: Literal["add", "fail", "ignore"] | None = None
     missing_columns: Literal["fail", "allow"] = "fail"
     max_rejects: NonNegativeInt = 0
@@ -242,7 +157,7 @@ class Feed(Keys):
     name: str
     files: Annotated[str, Field(min_length=1)]
     subfolders: bool = False
-    settle: Annotated[float, BeforeValidator(_seconds)] = 10
+    settle: Seconds = 10
     done_file: TemplateText | None = None
     take: Literal["move", "copy"] = "move"
     archive: TemplateText
@@ -257,8 +172,8 @@ class Feed(Keys):
     pgp_key: str | None = None
     expect: Expect | None = None
     notify: Texts = Field([], repr=False)
-    tables: dict[str, Table] = {}
-    member: Annotated[str, _checked_by(Pattern)] | None = None  # of a feed that has no table
+    tables: dict[str, Table] = Field({})
+    member: Annotated[str, checked_by(Pattern)] | None = None  # of a feed that has no table
     storage: dict[str, Any] = Field({}, repr=False)
 
     @cached_property
@@ -315,7 +230,7 @@ class Feed(Keys):
 
 class Sweep(Keys):
     table: str | None = None
-    roots: Texts = []
+    roots: Texts = Field([])
     schedule: Cron = "0 3 * * *"
     age_by: Literal["created", "modified"] = "created"
 
@@ -325,7 +240,7 @@ class Config(Keys):
 
     path: Path
     database: str = Field("sqlite:///warehouse.db", repr=False)
-    feeds: dict[str, Feed] = {}
+    feeds: dict[str, Feed] = Field({})
     sweep: Sweep = Sweep()
     logins: dict[str, str] = Field({}, repr=False)  # the password that was written in each server's URL
 

@@ -12,7 +12,8 @@ import yaml
 from pydantic_core import ErrorDetails
 
 from file_etl.columns import KINDS
-from file_etl.config import Config, Feed, Table, nearest, resolve
+from file_etl.config import Config, Feed, Table, resolve
+from file_etl.config_values import nearest
 from file_etl.errors import ConfigError, hide, quoted
 from file_etl.remote import server_of
 from file_etl.storage import is_url

@@ -2,7 +2,10 @@
 
 import contextlib
 import errno
+import functools
+import logging
 import os
+import threading
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
@@ -122,6 +125,14 @@ class FsspecStore(Store):
             self.fs.rm_file(self._path(location))
 
 
+@functools.cache
+def _quiet_paramiko() -> None:
+    """A lost connection is told once, as an outage. Its logger and its read-ahead thread would add stack traces."""
+    logging.getLogger("paramiko").setLevel(logging.CRITICAL)
+    report = threading.excepthook
+    threading.excepthook = lambda died: None if died.thread and "_prefetch_thread" in died.thread.name else report(died)
+
+
 class SftpStore(FsspecStore):
     renames_in_place = True
 
@@ -130,6 +141,7 @@ class SftpStore(FsspecStore):
         from fsspec.implementations.sftp import SFTPFileSystem
         from fsspec.utils import infer_storage_options
 
+        _quiet_paramiko()
         known_hosts = options.pop("known_hosts", None) or os.path.expanduser("~/.ssh/known_hosts")
 
         class CheckedSftp(SFTPFileSystem):

@@ -75,6 +75,16 @@ def test_one_bad_file_is_red_among_green_ones(project, dagster):
     assert "b.csv~2: line 2" in dagster.check("no_failed_files").metadata["problem 1"].value
 
 
+def test_files_beyond_those_that_a_run_names_are_loaded_and_shown_too(project, dagster, monkeypatch):
+    monkeypatch.setattr(partitions, "_NAMED", 1)
+    for name, value in ("a", "1"), ("b", "x"), ("c", "3"):
+        project.drop(f"{name}.csv", f"n\n{value}\n")
+    run_feed(project.config, "t")
+    assert dagster.colours() == {"a.csv~1": "MATERIALIZED", "b.csv~2": "FAILED", "c.csv~3": "MATERIALIZED"}
+    assert set(dagster.colours(dg.AssetKey("t_archived")).values()) == {"MATERIALIZED"}
+    assert not dagster.tick().run_requests
+
+
 def test_materializing_reprocesses_but_brings_no_backed_out_file_back(project, dagster):
     project.drop("a.csv", "n\n1\n")
     project.drop("b.csv", "n\n2\n")

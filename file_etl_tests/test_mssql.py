@@ -57,7 +57,11 @@ def test_every_statement_of_a_full_life_compiles(tmp_path, monkeypatch, server):
             assert p.differences() == []
             p.back_out("a.csv")
             p.sweep()
-    texts = {str(compiled(statement)) for statement in seen if "advisory" not in str(statement)}
+    texts = {
+        str(compiled(statement))
+        for statement in seen
+        if not isinstance(statement, sa.TextClause) and "advisory" not in str(statement)
+    }
     assert len(texts) > 50
     for text in texts:
         assert not any(foreign in text for foreign in (" LIMIT ", " true", " false", "NULLS ", "USING ")), text

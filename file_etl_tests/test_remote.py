@@ -207,7 +207,7 @@ def test_openpgp_is_decrypted_then_unpacked_and_the_archive_stays_encrypted(proj
     (project.root / "key.asc").write_bytes(gpg("--armor", "--export-secret-keys", "=us"))
     project.feed(pgp_key="key.asc", password="sesame")
     sealed = gpg("--encrypt", "--sign", "-u", "=them", "-r", "=us", data=zipped({"a.csv": "v\n1\n"}))
-    project.load("a.zip.pgp", sealed)
+    project.load("a.pgp", sealed)
     project.load("b.csv", gpg("--armor", "--encrypt", "-r", "=us", data=b"v\n2\n"))
     for name, content in {
         "cut": sealed[:-9],

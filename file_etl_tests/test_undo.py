@@ -113,6 +113,16 @@ def test_a_rebuild_changes_no_files_standing(project):
     assert (project.values("v"), project.states()) == ([1.5], ["backed_out", "loaded"])
 
 
+@pytest.mark.parametrize(("resent", "values"), [("append", [1, 2]), ("replace", [2])])
+def test_a_new_type_does_not_judge_old_re_sends_again(project, resent, values):
+    project.feed(resent=resent)
+    project.load("a.csv", "v\n1\n")
+    project.load("a.csv", "v\n2\n")
+    project.feed(columns={"v": "integer"})
+    project.reload_all()
+    assert (project.values("v"), project.differences()) == (values, [])
+
+
 def test_a_file_whose_copy_was_deleted_can_be_sent_again(project):
     project.feed(DATED, keep_latest={"older": "delete"})
     project.load("20240101.csv", "v\ngood\n")

@@ -105,6 +105,7 @@ def _feed_lines(config: Config, name: str, sample: Path, members: list[Member]) 
                 "append for new exports."
             )
     tables: list[tuple[str, str | None, guess.Guess]] = []
+    left_out = []
     for member in matching(members, None):
         try:
             tables += [
@@ -114,9 +115,10 @@ def _feed_lines(config: Config, name: str, sample: Path, members: list[Member]) 
         except BadFile as error:
             if not member.path:
                 raise
-            yield _comment(f"{member.path} is left out: {error}")
+            left_out.append(f"{member.path} is left out: {error}")
+    yield from map(_comment, left_out)
     if not tables:
-        raise BadFile("none of its members can be read as a table.")
+        raise BadFile(f"none of its members can be read. {left_out[0]}")
     if len(tables) == 1 and not tables[0][1]:
         yield from _table_lines(tables[0][2])
         return

@@ -10,8 +10,7 @@ from file_etl.defs import assets, checks, jobs, sensors
 
 
 def build(path: str | os.PathLike[str]) -> Definitions:
-    """Runs and ticks read the config afresh, so only a change to the set of feeds, checks or schedules needs
-    a reload."""
+    """Runs and ticks read the config afresh. Only a change of feeds, checks or schedules needs a reload."""
     config = load_config(path)
     feeds = config.feeds.values()
     loads = {feed.name: assets.load_job(feed) for feed in feeds}

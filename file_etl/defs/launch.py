@@ -22,7 +22,7 @@ from file_etl.steps.archive import lingering, remove_sources
 from file_etl.steps.notify import note_outage, notify
 from file_etl.steps.process import find
 from file_etl.steps.result import Result
-from file_etl.steps.work import open_feed, progress
+from file_etl.steps.work import Work, open_feed, progress
 from file_etl.storage import is_url
 
 _LONGEST_WATCH_SECONDS = 60
@@ -75,31 +75,42 @@ def run_feed(config: Config, name: str) -> list[Result]:
 
 
 def _pass(config: Config, feed: Feed, instance: dg.DagsterInstance) -> list[Result]:
-    """What a sensor's tick and its runs do."""
+    """What a sensor's ticks and their runs do: one for the new files, and one for what is then left to show."""
     looked, runs, found = Result(), [], checks.Findings()
     with looked.catching(), open_feed(config, feed.name) as work:
-        survey = find(work, always_check=True)
-        if survey.sightings and is_url(feed.folder) and feed.settle <= _LONGEST_WATCH_SECONDS:
-            # A remote file settles only while it is watched, and the next pass may be a day away.
-            progress.info("%s: waiting for files to settle", feed.name)
-            time.sleep(feed.settle)
-            survey = find(work)
-        looked.problems += survey.problems
-        looked.notes += [printable(f"{feed.name}: {entry.name} waits: {why}.") for entry, why in survey.waiting[:20]]
+        _look(work, looked)
         partitions.has_live_run(instance, feed)
-        runs = partitions.plan_runs(work, instance, max(len(survey.ready), partitions.BATCH))
+        runs = partitions.plan_runs(work, instance)
         if not runs and lingering(work):
             remove_sources(work)
             looked.take(work)
-    results, heard = [looked], list[Result]()
-    if runs:
-        definitions = dg.Definitions([assets.feed_assets(config, feed, heard.append)], jobs=[assets.load_job(feed)])
-        job = definitions.resolve_job_def(f"{feed.name}_load")
-        results += [_execute(job, instance, heard, tags=tags, run_config=QUIET) for tags in runs]
+    results, runs = [looked, *_launch(config, feed, instance, runs)], []
     problems = [problem for result in results for problem in result.problems]
     with Result().catching(), open_feed(config, feed.name, wait=False) as work:  # any outage has been told above
         found = checks.findings(work)
         looked.notes += [*notify(work), *found["on_time"]]
+        if not problems and any(result.failures for result in results):
+            runs = partitions.plan_runs(work, instance)
     checks.report_checks(instance, feed, found | {"not_held_up": problems})
     note_outage(config, feed, problems)
-    return results
+    return results + _launch(config, feed, instance, runs)
+
+
+def _look(work: Work, result: Result) -> None:
+    feed, survey = work.feed, find(work, always_check=True)
+    if survey.sightings and is_url(feed.folder) and feed.settle <= _LONGEST_WATCH_SECONDS:
+        # A remote file settles only while it is watched, and the next pass may be a day away.
+        progress.info("%s: waiting for files to settle", feed.name)
+        time.sleep(feed.settle)
+        survey = find(work)
+    result.problems += survey.problems
+    result.notes += [printable(f"{feed.name}: {entry.name} waits: {why}.") for entry, why in survey.waiting[:20]]
+
+
+def _launch(config: Config, feed: Feed, instance: dg.DagsterInstance, runs: list[dict[str, str]]) -> list[Result]:
+    if not runs:
+        return []
+    heard: list[Result] = []
+    definitions = dg.Definitions([assets.feed_assets(config, feed, heard.append)], jobs=[assets.load_job(feed)])
+    job = definitions.resolve_job_def(f"{feed.name}_load")
+    return [_execute(job, instance, heard, tags=tags, run_config=QUIET) for tags in runs]

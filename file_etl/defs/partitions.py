@@ -13,6 +13,7 @@ from file_etl.warehouse.delivery import WITHDRAWN, partition_key
 from file_etl.warehouse.ledger import D, chunks, get_mark, set_mark
 
 BATCH = 1000
+_NAMED = 100
 FEED_TAG, PENDING_TAG = "file_etl/feed", "file_etl/pending_only"
 _START, _END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 Status = dg.DagsterRunStatus
@@ -49,7 +50,7 @@ def has_live_run(instance: dg.DagsterInstance, feed: Feed) -> bool:
     return live
 
 
-def plan_runs(work: Work, instance: dg.DagsterInstance, limit: int | None = None) -> list[dict[str, str]]:
+def plan_runs(work: Work, instance: dg.DagsterInstance) -> list[dict[str, str]]:
     """The tags of a run for each stretch of files that are pending, or whose state Dagster has not been told."""
     feed, database, name = work.feed, work.database, name_of(work.feed)
     _catch_up(work, instance)
@@ -60,12 +61,20 @@ def plan_runs(work: Work, instance: dg.DagsterInstance, limit: int | None = None
     gone = {row.id: partition_key(row.name, row.id) for row in rows if row.state == WITHDRAWN or row.swept_at}
     if gone:
         _remove(work, instance, gone)
-    # Of a backlog, the newest come first. Any run finishes all that is pending.
-    wanted = [partition_key(row.name, row.id) for row in rows if row.id not in gone][-(limit or 0) :]
-    if not wanted:
+    rows = [row for row in rows if row.id not in gone]
+    pending, settled = (
+        [partition_key(r.name, r.id) for r in rows if (r.state in feed.pending) == group] for group in (True, False)
+    )
+    settled = settled[-BATCH:]  # of a backlog, the newest come first
+    if not pending and not settled:
         return []
-    for chunk in chunks(wanted):
+    for chunk in chunks([*settled, *pending]):
         instance.add_dynamic_partitions(name, chunk)
+    # Before a run starts, Dagster stores an event for each asset of each of its partitions. So a run names only the
+    # first
+    # pending files. It loads and reports all the others too, but for any that fail, which need a run of their own to
+    # be red.
+    wanted = [*settled, *pending[:_NAMED]]
     # A range follows the order in which keys were added, and must hold no other key, or a failure would turn it red.
     stretches = itertools.groupby(instance.get_dynamic_partitions(name), set(wanted).__contains__)
     batches = [batch for is_wanted, keys in stretches if is_wanted for batch in chunks(keys, BATCH)]

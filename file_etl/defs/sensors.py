@@ -15,6 +15,7 @@ from file_etl.errors import FileEtlError, printable
 from file_etl.steps.notify import note_outage, notify
 from file_etl.steps.process import find
 from file_etl.steps.work import open_feed
+from file_etl.storage import is_url
 from file_etl.warehouse.database import Busy
 
 _RETRY_SECONDS = 30
@@ -25,7 +26,9 @@ def feed_sensor(config: Config, feed: Feed, job: Any) -> dg.SensorDefinition:
     @dg.sensor(
         name=f"{feed.name}_sensor",
         job=job,
-        minimum_interval_seconds=1,  # the daemon looks every 5 s, and 5 here would often make that 10
+        # The daemon looks every 5 s, and 5 here would often make that 10. A vendor's server may ban so frequent a
+        # caller.
+        minimum_interval_seconds=30 if is_url(feed.folder) else 1,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description=f"Finds the files of {feed.name} that are complete, and asks for a run. "
         "A skipped tick says why any are waiting.",
@@ -43,7 +46,7 @@ def feed_sensor(config: Config, feed: Feed, job: Any) -> dg.SensorDefinition:
                 waiting = [printable(f"{entry.name} waits: {why}.") for entry, why in survey.waiting[:10]]
                 if partitions.has_live_run(context.instance, feed):
                     return dg.SkipReason("A run is on its way.")
-                runs = partitions.plan_runs(work, context.instance, partitions.BATCH)[-_RUNS_A_TICK:]
+                runs = partitions.plan_runs(work, context.instance)[-_RUNS_A_TICK:]
                 # The same runs again: so the last ones met an outage. A run_key would never be tried twice.
                 asked, when = json.loads(context.cursor or "[null, 0]")
                 if runs and runs == asked:

@@ -47,7 +47,7 @@ def serve(config: Config, port: int, on_ready: Callable[[str], None]) -> None:
             {"load_from": [{"python_module": {"module_name": "file_etl.definitions", "location_name": "file_etl"}}]}
         )
     )
-    os.chdir(home)  # away from any other dagster.yaml, .env or module that `dagster dev` would pick up
+    os.chdir(config.path.parent)  # as a service may start anywhere
     os.environ.update(DAGSTER_HOME=str(home), FILE_ETL_CONFIG=str(config.path))
     stop, family = threading.Event(), set[psutil.Process]()
     watcher = threading.Thread(
@@ -66,9 +66,8 @@ def serve(config: Config, port: int, on_ready: Callable[[str], None]) -> None:
             signal.signal(getattr(signal, name), interrupt)
     levels = ["--log-level", "warning", "--code-server-log-level", "error"]
     sys.argv = ["dagster", "dev", "--workspace", str(workspace), "--host", HOST, "--port", str(port), *levels]
-    warnings.filterwarnings(
-        "ignore", ".*dev_command.* is superseded"
-    )  # by a tool that needs a project layout of its own
+    # Its successor, dg, needs a project layout of its own.
+    warnings.filterwarnings("ignore", ".*dev_command.* is superseded")
     watcher.start()
     try:
         with only_one, contextlib.suppress(SystemExit, KeyboardInterrupt):
@@ -111,7 +110,9 @@ def _watch(
         with contextlib.suppress(OSError, psutil.Error):
             family -= {process for process in family if not process.is_running()}
             family.update(psutil.Process().children(recursive=True))
-            Path("up.processes").write_text(json.dumps([(member.pid, member.create_time()) for member in family]))
+            (dagster_home(config) / "up.processes").write_text(
+                json.dumps([(member.pid, member.create_time()) for member in family])
+            )
             if (edited := config.path.stat().st_mtime_ns) != loaded and _ask(
                 address, "mutation {reloadWorkspace {__typename}}"
             ):

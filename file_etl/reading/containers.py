@@ -47,6 +47,8 @@ def unpacked(file: File, name: str, secrets: Secrets) -> Iterator[list[Member]]:
             plain = stack.enter_context(tempfile.TemporaryFile())
             _fill(plain, pgp.decrypt(file, secrets.pgp_key, secrets.password, secrets.owner), _size(file))
             file, name = plain, stem if is_named_pgp else name
+            if not split_name(name)[1]:  # as in payroll.pgp, which does not say what is inside
+                name += {b"PK\x03": ".zip", b"\x1f\x8b\x08": ".gz"}.get(file.read(3), "")
         stem, extension = split_name(name)
         if extension.lower() in (".gz", ".gzip"):
             plain = stack.enter_context(tempfile.TemporaryFile())

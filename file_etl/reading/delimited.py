@@ -1,5 +1,4 @@
-"""Delimited text. Arrow reads each block that is plain; the csv module, which is strict and slower, reads
-the others."""
+"""Delimited text. Arrow reads each plain block, and the strict but slower csv module the others."""
 
 import csv
 import itertools

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from file_etl.config import nearest
+from file_etl.config_values import nearest
 from file_etl.errors import BadFile, quoted
 from file_etl.reading import layout
 from file_etl.reading.containers import check_sizes

@@ -1,31 +1,37 @@
-"""Works out from a whole sample how to read it. It suggests only types that lose nothing, and leaves
-doubtful columns as text."""
+"""Works out from a whole sample how to read it. What it cannot settle it asks, or leaves as text."""
 
 import codecs
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from file_etl.columns import ColumnType, column_names
+from file_etl.columns import column_names
 from file_etl.config import Read, Table
 from file_etl.errors import BadFile, quoted
 from file_etl.reading import formats, layout, text
 from file_etl.reading.containers import Member
 from file_etl.reading.naming import Ask
+from file_etl.reading.profile import Profile
 from file_etl.reading.raw import BLOCK_BYTES, Job
-from file_etl.reading.values import Spelling, cleaned, convert
 from file_etl.storage import File
 
-_CODE = re.compile(
-    r"(^|_)(zip|zipcode|postal|postcode|plz|phone|tel|fax|mobile|fips|code|iban|account|acct|ssn|ein|sku|upc|ean|isbn|version|release)(_|$)"
+_MAGIC = {b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel", b"PAR1": "parquet", b'{"': "jsonl"}
+
+
+class _Question(NamedTuple):
+    key: str
+    choices: list[str]
+    kinds: tuple[str, ...]  # of column that it matters to
+    text: str
+
+
+_POINT = _Question("read.decimal", [".", ","], ("number",), "Which is the decimal mark in")
+_ORDER = _Question(
+    "read.date_order",
+    ["dmy", "mdy", "ymd"],
+    ("date", "timestamp", "timestamptz"),
+    "In which order are day, month and year in",
 )
-_MONEY = re.compile(r"amount|amt|price|cost|salary|fee|revenue|balance|payment|charge|betrag|preis|montant|prix")
-_ANY_NUMBER = ColumnType("decimal", 38, 18)
-_ORDERS = (None, "dmy", "mdy", "ymd")
-Reading = tuple[str, str | None]  # a kind, and the decimal mark or date order that it is read by
 
 
 @dataclass
@@ -37,117 +43,13 @@ class Guess:
     allow_missing: bool = False
 
 
-class _Column:
-    """The readings that every value so far allows."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self.example = name, ""
-        self.readings: list[Reading] = [("boolean", None), *(("number", point) for point in ".,"), ("time", None)]
-        self.readings += [(kind, order) for kind in ("date", "timestamp", "timestamptz") for order in _ORDERS]
-        self.digits: dict[str | None, tuple[int, int]] = {}  # by decimal mark: most before the point, and after
-        self.marked = self.money = False
-        self.is_string = self.is_float = False  # by the file's own types
-
-    def see(self, array: pa.Array) -> None:
-        values = cleaned(array, Spelling(trim=True)).drop_null()
-        if not len(values) or not self.readings:
-            self.example = self.example or (values[0].as_py() if len(values) else "")
-            return
-        values = values.unique()
-        self.example = self.example or values[0].as_py()
-
-        def any_is(expression: str) -> bool:
-            return pc.any(pc.match_substring_regex(values, expression)).as_py()
-
-        barred = set()
-        # 00501, +15550100, 12E3 and sixteen digits are codes, though they would parse.
-        if any_is(r"^\W*0\d|^\+\d+$|^\d+[eE]\d+$|^\d{16,}$|\d \d{3} \d{3}$") or (
-            _CODE.search(self.name) and not _MONEY.search(self.name)
-        ):
-            barred.add("number")
-        if not pc.all(pc.match_substring_regex(values, "^(true|false|yes|no)$", ignore_case=True)).as_py() or (
-            any_is("^NO$") and len(values) == 1
-        ):
-            barred.add("boolean")
-        if any_is(r"^\d+$"):
-            barred |= {"time", "timestamp", "timestamptz"} | (
-                set() if re.search("date|day|_dt$", self.name) else {"date"}
-            )
-        if any_is(r"\d:\d\d"):
-            barred.add("date")  # all at midnight so far, but the next file's may not be
-        dotted = any_is(r"^\d\d?\.\d\d?\.")  # nobody writes the year first and short with dots
-        self.money |= any_is(r"\p{Sc}")
-        self.marked |= any_is(r"[.,]")
-        self.readings = [
-            (kind, how) for kind, how in self.readings if kind not in barred and not (dotted and how == "ymd")
-        ]
-        self.readings = [
-            reading for reading in self.readings if self._fits(values[:20], *reading) and self._fits(values, *reading)
-        ]
-
-    def _fits(self, values: pa.Array, kind: str, how: str | None) -> bool:
-        if kind != "number":
-            is_redundant = (
-                how
-                and (kind, None) in self.readings
-                and not pc.any(pc.match_substring_regex(values, r"^\d\d?[-/. ]")).as_py()
-            )
-            return not convert(values, ColumnType(kind), Spelling(date_order=None if is_redundant else how))[1]
-        spelling = Spelling(decimal=how or ".")
-        typed, problems = convert(values, _ANY_NUMBER, spelling)
-        if problems:
-            return False
-        largest = pc.max(pc.abs(typed)).as_py() or 0
-        places = next(
-            n for n in range(19) if pc.all(pc.equal(pc.round(typed, n, "towards_zero"), typed), min_count=0).as_py()
-        )
-        written = pc.max(
-            pc.utf8_length(pc.struct_field(pc.extract_regex(values, rf"{re.escape(how or '.')}(?P<f>\d+)"), "f"))
-        ).as_py()
-        before, after = self.digits.get(how, (0, 0))
-        self.digits[how] = max(before, len(str(int(largest)))), min(max(after, places, written or 0), 18)
-        return True
-
-    def ways(self, *kinds: str) -> set[str | None]:
-        return {how for kind, how in self.readings if kind in kinds}
-
-    def type(self, point: str | None, order: str | None) -> str:
-        if not self.example:
-            return "text"
-        if self.is_float and not _MONEY.search(self.name):
-            return "float"
-        for kind in "boolean", "date", "timestamp", "timestamptz", "time":
-            if self.ways(kind) & {None, order}:
-                return kind
-        point = point if self.marked else next(iter(self.ways("number")), None)
-        if point is None or point not in self.ways("number"):
-            return "text"
-        before, after = self.digits[point]
-        is_money = self.money or bool(_MONEY.search(self.name))
-        if not after and not is_money:
-            return "integer" if before < 19 and not self.is_string else "text"
-        # Money keeps its cents. Anything else may bring a longer fraction next time.
-        places = max(after, 2) if is_money and after <= 2 else min(after + 2 if after <= 6 else after + 4, 18)
-        return f"decimal({next(size for size in (15, 18, 38) if size == 38 or before + 3 + places <= size)},{places})"
-
-
 def guess_tables(member: Member, ask: Ask) -> list[Guess]:
     """One guess, or one for each sheet of a workbook that has several tables."""
     with member.open() as file:
-        start = file.read(8)
+        start = file.read(8).removeprefix(codecs.BOM_UTF8)
         by_name = formats.format_of(member.name, Table(table="t"))
-        is_workbook = start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
-        kind = (
-            "excel"
-            if is_workbook
-            else "parquet"
-            if start.startswith(b"PAR1")
-            else "jsonl"
-            if start.lstrip(b"\xef\xbb\xbf ").startswith(b'{"')
-            else "jsonl"
-            if by_name == "jsonl"
-            else "delimited"
-        )
+        by_content = (kind for magic, kind in _MAGIC.items() if start.startswith(magic))
+        kind = next(by_content, "jsonl" if by_name == "jsonl" else "delimited")
         read: dict[str, Any] = {} if kind == by_name else {"format": kind}
         if kind == "excel":
             from file_etl.reading.excel import read_sheets
@@ -209,27 +111,9 @@ def _guess(file: File, name: str, guess: Guess, ask: Ask) -> Guess:
             "No separator was found. If the file is fixed-width, give each column its positions, such as at: 30-39."
         )
 
-    numbers = [column for column in columns if column.marked and column.example]
-    point = _settle(
-        numbers,
-        ("number",),
-        [".", ","],
-        "Which is the decimal mark in",
-        "read.decimal",
-        guess,
-        ask,
-        "." if job.found.get("delimiter", ",") == "," else None,
-    )
-    dates = [column for column in columns if None not in column.ways("date", "timestamp", "timestamptz")]
-    order = _settle(
-        dates,
-        ("date", "timestamp", "timestamptz"),
-        ["dmy", "mdy", "ymd"],
-        "In which order are day, month and year in",
-        "read.date_order",
-        guess,
-        ask,
-    )
+    usual = "." if job.found.get("delimiter", ",") == "," else None
+    point = _settle(_POINT, [column for column in columns if column.marked and column.example], guess, ask, usual)
+    order = _settle(_ORDER, [column for column in columns if None not in column.ways(*_ORDER.kinds)], guess, ask)
     read |= ({"decimal": point} if point == "," else {}) | ({"date_order": order} if order else {})
     guess.allow_missing = job.found.get("optional", False)
     guess.columns = {column.name: column.type(point, order) for column in columns}
@@ -253,9 +137,9 @@ def _is_data(headers: list[str], examples: list[str]) -> bool:
     return not is_series and all(map(layout.is_figure, heads)) and all(mine == theirs for mine, theirs in marks)
 
 
-def _profile(file: File, name: str, job: Job) -> list[_Column]:
+def _profile(file: File, name: str, job: Job) -> list[Profile]:
     source = formats.open_source(file, name, job)
-    columns = [_Column(name) for name in column_names(source.headers)]
+    columns = [Profile(name) for name in column_names(source.headers)]
     for at, column in enumerate(columns):
         column.is_string, column.is_float = (at in job.found.get(kind, ()) for kind in ("strings", "floats"))
     for raw in source.batches:
@@ -272,16 +156,10 @@ def _profile(file: File, name: str, job: Job) -> list[_Column]:
 
 
 def _settle(
-    columns: list[_Column],
-    kinds: tuple[str, ...],
-    choices: list[str],
-    question: str,
-    key: str,
-    guess: Guess,
-    ask: Ask,
-    usual: str | None = None,
+    question: _Question, columns: list[Profile], guess: Guess, ask: Ask, usual: str | None = None
 ) -> str | None:
     """The one choice that the most columns allow. Where several tie, only the user can say."""
+    key, choices, kinds, words = question
     columns = [column for column in columns if column.ways(*kinds)]
     votes = {choice: sum(choice in column.ways(*kinds) for column in columns) for choice in choices}
     best = [choice for choice in choices if votes[choice] == max(votes.values())]
@@ -292,7 +170,7 @@ def _settle(
     elif len(best) == 1 or usual in best:
         return usual if usual in best else best[0]
     example = quoted(columns[0].example)
-    if not (answer := ask(f"{question} {example}?", best)):
+    if not (answer := ask(f"{words} {example}?", best)):
         names = ", ".join(column.name for column in columns)
         guess.doubts.append(
             f"{names}: left as text, as {example} can be read two ways. "

@@ -11,8 +11,7 @@ _SPARED = {"failed": "it failed, and waits to be reloaded or backed out", "backe
 
 
 def plan_keep_latest(deliveries: Sequence[Delivery], applied: str, delete_older: bool) -> list[Verdict]:
-    """A verdict on each archive copy, and on each staged copy that is to go. `applied` is the state of the
-    file in effect."""
+    """A verdict on each archive copy, and on each staged copy that is to go."""
     latest = max((d for d in deliveries if d.state == applied), key=lambda d: d.rank, default=None)
 
     def judge(delivery: Delivery) -> tuple[str, str]:

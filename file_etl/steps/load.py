@@ -1,5 +1,4 @@
-"""Brings the tables into line when a delivery comes to stand, or ceases to. All of it runs in the caller's
-transaction."""
+"""Brings the tables into line when a delivery comes to stand, or ceases to, within the caller's transaction."""
 
 import collections
 import contextlib
@@ -24,20 +23,14 @@ from file_etl.warehouse.ledger import D, outranked_by
 from file_etl.warehouse.tables import prepared, target_of
 
 
-def rivals_of(work: Work, delivery: Delivery) -> list[Any] | None:
-    """The condition on the deliveries of which only the newest is in effect. None if this one has no rivals."""
-    if work.feed.mode == "replace":
-        return []
-    is_append = work.feed.mode == "append" and work.feed.tables
-    return [D.identity == delivery.identity] if is_append and work.feed.resent != "append" else None
-
-
 def applied_rivals(work: Work, delivery: Delivery) -> list[Delivery]:
-    same = rivals_of(work, delivery)
-    if same is None or delivery.state == "loaded":
+    """The deliveries in effect that cannot be so along with this one: the whole feed's, or those of its name."""
+    feed = work.feed
+    by_name = feed.mode == "append" and feed.tables and feed.resent != "append"
+    if delivery.state == "loaded" or not (by_name or feed.mode == "replace"):
         return []
-    found = work.ledger.select(*(same or [D.feed == delivery.feed]), D.state == work.feed.applied, order=[D.id])
-    return [rival for rival in found if rival.id != delivery.id]
+    among = D.identity == delivery.identity if by_name else D.feed == feed.name
+    return work.ledger.select(among, D.state == feed.applied, D.id != delivery.id, order=[D.id])
 
 
 def stand(work: Work, delivery: Delivery, members: list[Member], restoring: bool = False) -> None:
@@ -120,9 +113,9 @@ def read(work: Work, delivery: Delivery, members: list[Member], write: bool, rep
             }  # fmt: skip
     used = {member for spec in specs for member in matching(members, spec.member)}
     skipped = [quoted(member.path) for member in members if specs and member.path and member not in used]
-    more = {"tables": tables, "skipped": skipped[:100] or None, "failed_at": None, "bad_rows": None}
+    more: dict[str, Any] = {"tables": tables, "skipped": skipped[:100] or None, "failed_at": None, "bad_rows": None}
     if write and any("path" in spec.stamp.values() for spec in specs):  # so that moving the project changes no stamp
-        more["path"] = delivery.more.get("path") or work.config.locate(delivery.source)  # type: ignore[assignment]
+        more["path"] = delivery.more.get("path") or work.config.locate(delivery.source)
     return {
         "settings": settings.record(work, specs, shapes),
         "row_count": sum(table["rows"] for table in tables.values()) if specs else None,

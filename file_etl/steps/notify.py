@@ -1,5 +1,4 @@
-"""Tells of each failed or late file once, and of an outage that lasts. A notice that cannot be sent is tried
-again later."""
+"""Tells once of each failed or late file, and of an outage that lasts. An unsent notice is tried again."""
 
 import contextlib
 import json

@@ -104,9 +104,7 @@ def _reload(work: Work, group: list[Delivery], revived: bool = False) -> None:
         if last.state == "failed":
             work.fail(last, error, step)
         else:
-            work.outcome.failures[last.id] = failure_reason(last, error).replace(
-                "Nothing was loaded.", "Nothing was changed."
-            )
+            work.outcome.failures[last.id] = failure_reason(last, error, "changed")
 
 
 def reload_all(work: Work) -> None:
@@ -153,8 +151,7 @@ def _naming(delivery: Delivery) -> Iterator[None]:
 
 
 def _refresh(work: Work, standing: list[Delivery]) -> None:
-    """In place, so that merged rows keep their identities. What is superseded will be read by today's
-    config, if ever."""
+    """In place, so merged rows keep their identities. What is superseded will be read by today's config, if ever."""
     work.ledger.update_all([delivery.id for delivery in standing if delivery.state == "superseded"], settings=None)
     for delivery in standing:
         if delivery.state == "loaded" and not delivery.swept_at:
@@ -166,30 +163,34 @@ def _refresh(work: Work, standing: list[Delivery]) -> None:
 
 
 def _rebuild(work: Work, before: Work, standing: list[Delivery], retypes: Retypes) -> None:
-    feed, ledger = work.feed, work.ledger
     for delivery in standing:
         if delivery.state == "loaded" and (fault := archive_fault(work, delivery)):
             raise Refused(
                 f"{fault} A rebuild would lose its rows, so nothing was changed. To go on without them, "
                 "back it out with --force."
             )
-    again = [delivery for delivery in standing if not delivery.swept_at]
 
     def refill() -> None:
-        ledger.update_all([delivery.id for delivery in standing], settings=None)
-        ledger.update_all([delivery.id for delivery in again], state="archived")
-        newest = None
-        for delivery in ledger.by_ids(delivery.id for delivery in again):
-            ledger.remove_rejects(delivery)
-            with _naming(delivery):
-                why = before.feed.mode != feed.mode and admit(work, delivery, revived=True)
-            if why:
-                work.settle(delivery, "duplicate", reason=why, row_count=None, reject_count=None)
-            elif feed.mode == "replace":
-                newest = work.settle(delivery, "superseded", reason="A newer file is loaded.")
-            else:
-                _stand(work, delivery)
-        if newest:
-            _stand(work, newest)
+        work.ledger.update_all([delivery.id for delivery in standing], settings=None)
+        is_same_rule = (before.feed.mode, before.feed.applied) == (work.feed.mode, work.feed.applied)
+        (_refresh if is_same_rule else _apply_afresh)(work, work.ledger.by_ids(delivery.id for delivery in standing))
 
-    rebuild(work.database, feed.name, settings.fills(before), retypes, refill)
+    rebuild(work.database, work.feed.name, settings.fills(before), retypes, refill)
+
+
+def _apply_afresh(work: Work, standing: list[Delivery]) -> None:
+    """Under another mode, other files are in effect, and a repeat may be a duplicate."""
+    ids, newest = [delivery.id for delivery in standing if not delivery.swept_at], None
+    work.ledger.update_all(ids, state="archived")
+    for delivery in work.ledger.by_ids(ids):
+        work.ledger.remove_rejects(delivery)
+        with _naming(delivery):
+            why = admit(work, delivery, revived=True)
+        if why:
+            work.settle(delivery, "duplicate", reason=why, row_count=None, reject_count=None)
+        elif work.feed.mode == "replace":
+            newest = work.settle(delivery, "superseded", reason="A newer file is loaded.")
+        else:
+            _stand(work, delivery)
+    if newest:
+        _stand(work, newest)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from file_etl.errors import BadFile, printable, quoted
+from file_etl.errors import BadFile, FileEtlError, printable, quoted
 from file_etl.steps import watch
 from file_etl.steps.archive import archived_copy, own_name
 from file_etl.steps.work import Work
@@ -70,7 +70,7 @@ def staging(work: Work, delivery: Delivery, members: list["Member"], restoring: 
                 raise _name_taken(work, target)
         yield copies
     except BaseException as error:
-        if isinstance(error, BadFile | OSError):  # after a database's failure the ledger cannot be asked
+        if isinstance(error, FileEtlError | OSError):  # after a database's failure the ledger cannot be asked
             with contextlib.suppress(OSError):
                 finish_staging(work)
         raise

@@ -10,7 +10,7 @@ from file_etl.steps.archive import archive_fault
 from file_etl.steps.process import recover
 from file_etl.steps.work import Work, progress
 from file_etl.warehouse import compare
-from file_etl.warehouse.delivery import Delivery
+from file_etl.warehouse.delivery import Delivery, partition_key
 from file_etl.warehouse.ledger import D, chunks
 from file_etl.warehouse.modes import Fill
 from file_etl.warehouse.tables import target_of
@@ -27,7 +27,8 @@ def verify(work: Work) -> Report:
     recover(work)
     work, report = settings.as_recorded(work), Report()
     fills = {name.lower(): fill for name, fill in settings.fills(work).items()}
-    counts = {name: compare.rows_by_file(target_of(work.database, name)) for name in fills}
+    with work.database.transaction():
+        counts = {name: compare.rows_by_file(target_of(work.database, name)) for name in fills}
     ids = work.database.rows(sa.select(D.id).where(D.feed == work.feed.name, D.archived_at.is_not(None)).order_by(D.id))
     for delivery in (d for chunk in chunks(file_id for (file_id,) in ids) for d in work.ledger.by_ids(chunk)):
         progress.info("%s: verifying %s", work.feed.name, delivery.name)
@@ -82,23 +83,17 @@ def _differences(work: Work, delivery: Delivery, fills: dict[str, Fill]) -> list
 
 
 def _strays(work: Work, table: str, by_file: dict[int | None, int]) -> list[str]:
+    query = sa.select(D.id, D.name, D.state)
     known = {
-        d.id: d
-        for chunk in chunks(filter(None, by_file))
-        for d in work.ledger.select(D.id.in_(chunk), D.state != "loaded")
+        row.id: row for ids in chunks(filter(None, by_file)) for row in work.database.rows(query.where(D.id.in_(ids)))
     }
-    loaded = {
-        i
-        for chunk in chunks(filter(None, by_file))
-        for (i,) in work.database.rows(sa.select(D.id).where(D.id.in_(chunk)))
-    } - known.keys()
     found = []
     for file_id, count in by_file.items():
         rows = f"{table} holds {counted(count, 'row')}"
-        if file_id in known:
-            found.append(f"{known[file_id].key} is {known[file_id].state.replace('_', ' ')}, but {rows} of it.")
-        elif file_id is not None and file_id not in loaded:
+        if file_id is None:
+            found += [f"{rows} beside those of its current file."] if work.feed.mode == "replace" and known else []
+        elif file_id not in known:
             found.append(f"{rows} with _file_id {file_id}, which the ledger does not know.")
-        elif file_id is None and work.feed.mode == "replace" and loaded:
-            found.append(f"{rows} beside those of its current file.")
+        elif (row := known[file_id]).state != "loaded":
+            found.append(f"{partition_key(row.name, file_id)} is {row.state.replace('_', ' ')}, but {rows} of it.")
     return found

@@ -64,8 +64,7 @@ def claims(config: Config, feed: Feed, location: str) -> bool:
 
 
 def own_files(config: Config) -> list[str]:
-    """The config, the database and the other files of the project itself, which no pattern takes and no rule
-    deletes."""
+    """The project's own files, which no pattern takes and no rule deletes."""
     url = database_url(config)
     files = [config.path.as_posix(), *(f"{config.root}/{name}" for name in ("dagster.yaml", "workspace.yaml", ".env"))]
     if url.get_backend_name() == "sqlite":

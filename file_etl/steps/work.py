@@ -97,9 +97,10 @@ class Work:
         )
 
 
-def failure_reason(delivery: Delivery, error: BadFile) -> str:
+def failure_reason(delivery: Delivery, error: BadFile, spared: str = "loaded") -> str:
     return (
-        f"{delivery.name}{' ' if str(error).startswith('line ') else ': '}{str(error).rstrip('.')}. Nothing was loaded."
+        f"{delivery.name}{' ' if str(error).startswith('line ') else ': '}{str(error).rstrip('.')}. "
+        f"Nothing was {spared}."
     )
 
 

@@ -59,5 +59,6 @@ def hidden_versions(target: Target, fill: Fill, delivery: Delivery) -> int:
 def rows_by_file(target: Target) -> dict[int | None, int]:
     if not target.has_lineage:
         return {}
+    target.database.ready_indexes(target.table)  # for the comparisons that follow
     file_id = target.table.c._file_id
     return dict(target.database.rows(sa.select(file_id, sa.func.count()).group_by(file_id)))

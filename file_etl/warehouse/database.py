@@ -164,8 +164,8 @@ class Database(ABC):
         self.ddl(f"CREATE INDEX {table.name}_key ON {self.name_of(table)} ({', '.join(map(self.quote, key))})")
         self.ddl(f"ANALYZE {self.name_of(table)}")
 
-    def refresh_statistics(self, *tables: sa.Table) -> None:  # noqa: B027
-        """Where the database does not see for itself that a table has grown."""
+    def ready_indexes(self, *tables: sa.Table) -> None:  # noqa: B027
+        """Before looking rows up in tables that may have grown, where the database would otherwise scan them."""
 
     def same_key(self, left: sa.ColumnElement[Any], right: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         """Equality with case included, in a form that still uses an index."""

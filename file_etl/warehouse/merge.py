@@ -46,7 +46,7 @@ def put(
     with target.scratch("incoming", version, key) as incoming:
         database.insert(incoming, batches, constants)
         database.index_temporary(incoming, key)
-        database.refresh_statistics(table, held, deliveries)
+        database.ready_indexes(table, held, deliveries)
         _refuse_repeated_keys(target, key, incoming)
         same = matching(target, key, table, incoming)
         if delivery.state == "loaded":
@@ -78,7 +78,7 @@ def remove(target: Target, key: Sequence[str], fed: Sequence[str], file_id: int,
     database, table, held = target.database, target.table, target.held
     assert held is not None
     database.execute(held.delete().where(held.c._file_id == file_id))
-    database.refresh_statistics(table, held, deliveries)
+    database.ready_indexes(table, held, deliveries)
     going = table.c._file_id == file_id, *only
     names = list(dict.fromkeys([*key, *(name for name in fed if name in target.columns), *LINEAGE]))
     best_first = (

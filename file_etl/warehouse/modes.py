@@ -41,6 +41,7 @@ def remove(target: Target, fill: Fill, file_id: int) -> None:
         target = prepared(target.database, target.name, lambda now: now.held_changes(fill.key))
         merge.remove(target, fill.key, fill.fed, file_id)
     else:
+        target.database.ready_indexes(target.table)
         target.delete(target.table.c._file_id == file_id)
 
 
@@ -70,6 +71,8 @@ def effect_of_removing(target: Target, fill: Fill, ids: Sequence[int]) -> tuple[
     if not target.has_lineage:
         return 0, 0
     database, table, held = target.database, target.table, target.held
+    with database.transaction():
+        database.ready_indexes(*(each for each in (table, held) if each is not None))
     going = database.count(table, table.c._file_id.in_(ids))
     if held is None or fill.mode == "append":
         return going, 0

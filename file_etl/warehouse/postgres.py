@@ -22,6 +22,11 @@ _DOMAINS = sa.text(
     "FROM information_schema.columns WHERE domain_name IS NOT NULL "
     "AND table_schema = coalesce(:schema, current_schema()) AND table_name = :table"
 )
+_SUMMARIZE = sa.text(
+    "SELECT brin_summarize_new_values(i.oid) FROM pg_index x JOIN pg_class i ON i.oid = x.indexrelid "
+    "JOIN pg_am a ON a.oid = i.relam WHERE a.amname = 'brin' AND i.relkind = 'i' AND pg_has_role(i.relowner, 'USAGE') "
+    "AND x.indrelid = to_regclass(concat_ws('.', quote_ident(:schema), quote_ident(:table)))"
+)
 _BASE_KINDS = {
     **dict.fromkeys(("text", "character", "character varying"), "text"),
     **dict.fromkeys(("smallint", "integer", "bigint"), "integer"),
@@ -90,6 +95,11 @@ class Postgres(Database):
                 types[name] = ColumnType(kind, *sizes.get(kind, (None, seconds if kind.startswith("time") else None)))
         return types
 
+    def ready_indexes(self, *tables: sa.Table) -> None:
+        """A block-range index covers new rows only once they are summarized, which autovacuum does late."""
+        for table in tables:
+            self.rows(_SUMMARIZE, {"schema": table.schema, "table": table.name})
+
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         is_text = self.column_type(column.type).kind in ("text", "other") or isinstance(column.type, postgresql.MONEY)
         return sa.collate(sa.cast(column, sa.Text), "C") if is_text else column
@@ -145,8 +155,7 @@ def _writer(cursor: Any) -> Any:
     from psycopg.copy import LibpqWriter
 
     class PacedWriter(LibpqWriter):
-        """Waits for the server to take each piece. Otherwise libpq would buffer a whole file that it is slow
-        to take."""
+        """Waits for the server to take each piece, or libpq would buffer as much of the file as it lags by."""
 
         def write(self, data: Any) -> None:
             connection = self.connection.pgconn

@@ -131,9 +131,8 @@ class Sqlite(Database):
         for name in attached.keys() - dict(self.rows(query, {"t": table.name})).keys():
             self.ddl(attached[name])
 
-    def refresh_statistics(self, *tables: sa.Table) -> None:
-        """If someone once analyzed a small table, the planner would go on scanning it. With no statistics it
-        would not."""
+    def ready_indexes(self, *tables: sa.Table) -> None:
+        """If someone analyzed a table while it was small, the planner would go on scanning it."""
         if self.rows(sa.text("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'")):
             self.ddl("PRAGMA analysis_limit = 1000")
             for table in tables:
