@@ -88,7 +88,7 @@ class Read(Keys):
     decimal: Literal[".", ","] = "."
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     timezone: Zone | None = None
-    nulls: Texts = Field([])
+    nulls: Texts = Field(default=[])
     trim: bool = True
 
 
@@ -97,12 +97,12 @@ class Table(Keys):
 
     table: Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)?$")]
     member: Annotated[str, checked_by(Pattern)] | None = None
-    key: Texts = Field([])
+    key: Texts = Field(default=[])
     columns: dict[
         ColumnName,
         Annotated[Column, BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value)],
-    ] = Field({})
-    stamp: dict[ColumnName, Stamp] = Field({})
+    ] = Field(default={})
+    stamp: dict[ColumnName, Stamp] = Field(default={})
     new_columns: Literal["add", "fail", "ignore"] | None = None
     missing_columns: Literal["fail", "allow"] = "fail"
     max_rejects: NonNegativeInt = 0
@@ -172,7 +172,7 @@ class Feed(Keys):
     pgp_key: str | None = None
     expect: Expect | None = None
     notify: Texts = Field([], repr=False)
-    tables: dict[str, Table] = Field({})
+    tables: dict[str, Table] = Field(default={})
     member: Annotated[str, checked_by(Pattern)] | None = None  # of a feed that has no table
     storage: dict[str, Any] = Field({}, repr=False)
 
@@ -230,7 +230,7 @@ class Feed(Keys):
 
 class Sweep(Keys):
     table: str | None = None
-    roots: Texts = Field([])
+    roots: Texts = Field(default=[])
     schedule: Cron = "0 3 * * *"
     age_by: Literal["created", "modified"] = "created"
 
@@ -240,7 +240,7 @@ class Config(Keys):
 
     path: Path
     database: str = Field("sqlite:///warehouse.db", repr=False)
-    feeds: dict[str, Feed] = Field({})
+    feeds: dict[str, Feed] = Field(default={})
     sweep: Sweep = Sweep()
     logins: dict[str, str] = Field({}, repr=False)  # the password that was written in each server's URL
 
