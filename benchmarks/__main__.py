@@ -15,7 +15,7 @@ from benchmarks import data
 from benchmarks.measure import dlt, empty_job, medians, new_project, ours, own_loader, timed
 from file_etl import build_definitions
 from file_etl.defs.launch import open_instance
-from file_etl.steps import process
+from file_etl.steps import passes
 from file_etl_tests.project import COMMAND, wait_for
 
 M = 1_000_000
@@ -117,7 +117,7 @@ def idle():
                 project.cli("run")
                 for n in range(count):
                     project.drop(f"{n}.csv", f"v\n{n}\n")
-                project.do(process.find)
+                project.do(passes.look)
                 # Loading them all would take an hour, so they are given the record of the one that was loaded.
                 copied = ", ".join(
                     f"{c} = (select {c} from file_etl_deliveries where id = 1)"

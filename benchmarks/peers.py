@@ -28,7 +28,7 @@ def empty_job(folder, count, storage):
     """A feed's assets and partitions, with no work and no metadata. `storage` is stock, or quick as in file-etl run."""
     import dagster as dg
 
-    from file_etl.config_file import load_config
+    from file_etl.config.file import load_config
     from file_etl.defs.launch import dagster_home, open_instance
     from file_etl.defs.quick_storage import quick_storage
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from file_etl.columns import ColumnType
+from file_etl.config.columns import ColumnType
 
 T = TypeVar("T")
 _ARROW = {

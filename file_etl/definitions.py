@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from file_etl import build_definitions
-from file_etl.config_file import config_path
+from file_etl.authoring.demo import DEFAULT_FOLDER, write_demo
+from file_etl.config.file import config_path
 from file_etl.defs.build import standalone
-from file_etl.demo import DEFAULT_FOLDER, write_demo
 
 _path = config_path()
 if not _path.exists() and not os.environ.get("FILE_ETL_CONFIG"):

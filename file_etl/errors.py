@@ -1,6 +1,9 @@
 """What can go wrong, sorted by who must act, and text that is safe to show."""
 
+import os
 import re
+import traceback
+from collections.abc import Sequence
 
 _secrets: set[str] = set()
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*):[^/\s]*@")
@@ -39,6 +42,26 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def listed(names: Sequence[str], limit: int = 10) -> str:
+    """The first names, and how many are left out."""
+    shown = ", ".join(names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def explained(error: BaseException) -> str:
+    """The system's or a database driver's own words, without the statement that failed."""
+    if isinstance(error, OSError):
+        return redacted(f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error)
+    return shortened(" ".join(str(getattr(error, "orig", None) or error).split()), 500)
+
+
+def raised_at(error: BaseException, path: str) -> str:
+    """An exception from a user's module, with the last of its lines that it passed through."""
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+    where = f" at {os.path.basename(path)} line {own[-1].lineno}: {own[-1].line}" if own else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
 class FileEtlError(Exception):
     """A problem that is told to the user as a message, never as a traceback."""
 
@@ -56,6 +79,10 @@ class ConfigError(FileEtlError):
 
 class Refused(FileEtlError):
     """The command would do harm as things stand. Nothing was changed, and no file has failed."""
+
+
+class NeedsForce(Refused):
+    """The command would lose something that nothing could bring back."""
 
 
 class Outage(FileEtlError):

@@ -33,7 +33,7 @@ def new_database(kind):
         return
     variable = f"FILE_ETL_TEST_{kind.upper()}"
     need(variable, os.environ.get(variable))
-    url, name = sa.make_url(os.environ[variable]), f"file_etl_test_{uuid.uuid4().hex[:10]}"
+    url, name = sa.make_url(os.environ[variable]), f"test_file_etl_{uuid.uuid4().hex[:10]}"
     server = sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
     with server.connect() as connection:
         connection.exec_driver_sql(f"create database {name}")
@@ -59,3 +59,14 @@ def each(kind, tmp_path):
     """A project on each database."""
     with new_database(kind) as url:
         yield Project(tmp_path, url)
+
+
+@pytest.fixture
+def other_schema(each, kind):
+    """The name of a schema beside the default one. In MariaDB that is another database."""
+    if kind == "mariadb":
+        with new_database(kind) as url:
+            yield sa.make_url(url).database
+    else:
+        each.sql("create schema restricted")
+        yield "restricted"

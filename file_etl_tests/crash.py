@@ -7,7 +7,7 @@ import psutil
 import sqlalchemy as sa
 
 import file_etl.steps.load  # noqa: F401  so that each child starts with it imported
-from file_etl.warehouse.mysql import MySql
+from file_etl.warehouse.databases.mysql import MySql
 
 
 def _child(project, step, args, nth):
@@ -46,7 +46,7 @@ def _child(project, step, args, nth):
     for name in "fsync", "link", "rename", "replace", "unlink":
         setattr(os, name, counted(getattr(os, name)))
     sa.Connection.commit = counted(sa.Connection.commit, is_write)
-    MySql.ddl = counted(MySql.ddl, lambda _, sql: sql.startswith(("ALTER", "RENAME", "CREATE TABLE", "DROP TABLE")))
+    MySql.run = counted(MySql.run, lambda _, sql: sql.startswith(("ALTER", "RENAME", "CREATE TABLE", "DROP TABLE")))
     getattr(project, step)(*args)
 
 

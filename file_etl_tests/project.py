@@ -18,11 +18,11 @@ import pytest
 import sqlalchemy as sa
 import yaml
 
-from file_etl.config_file import load_config
-from file_etl.steps import backout, process, reload, verify
+from file_etl.config.file import load_config
+from file_etl.ledger.ledger import D
+from file_etl.steps import backout, passes, reload, verify
+from file_etl.steps.feeds import lock_feed, open_feed
 from file_etl.steps.sweep import sweep
-from file_etl.steps.work import open_feed
-from file_etl.warehouse.ledger import D
 
 DAY = 86_400
 COMMAND = [sys.executable, "-m", "file_etl"]
@@ -38,6 +38,7 @@ class Project:
     def __init__(self, root, url=None):
         self.root = Path(root)
         self.url = url or f"sqlite:///{self.root / 'warehouse.db'}"
+        self.name = "t"  # of the feed that is meant where none is named
         self.dialect = sa.make_url(self.url).get_backend_name().replace("mariadb", "mysql")
         self.env = {k: v for k, v in os.environ.items() if k not in ("DAGSTER_HOME", "FILE_ETL_CONFIG")}
         (self.root / "drop").mkdir(parents=True, exist_ok=True)
@@ -70,15 +71,17 @@ class Project:
 
     # Through the steps, which is quick
 
-    def do(self, step, *args, feed="t", **options):
-        with open_feed(self.config, feed) as work:
-            self.returned = step(work, *args, **options)
-            return work.outcome
+    def do(self, step, *args, feed=None, **options):
+        with lock_feed(self.config, feed or self.name) as locked:
+            self.returned = step(locked, *args, **options)
+            return locked.outcome
 
-    def run(self, feed="t"):
-        def one_pass(work):
-            work.outcome.problems += process.find(work, always_check=True).problems
-            process.process(work)
+    def run(self, feed=None):
+        """What a tick and its run do, without Dagster."""
+
+        def one_pass(locked):
+            locked.outcome.problems += passes.look(locked).problems
+            passes.finish(locked)
 
         return self.do(one_pass, feed=feed)
 
@@ -96,22 +99,23 @@ class Project:
     def back_out(self, file, **options):
         return self.do(backout.back_out, file, **options)
 
-    def reload(self, file):
-        return self.do(reload.reload_file, file)
+    def reload(self, file, **options):
+        return self.do(reload.reload_file, file, **options)
 
-    def reload_all(self):
-        return self.do(reload.reload_all)
+    def reload_all(self, **options):
+        return self.do(reload.reload_all, **options)
 
-    def differences(self, feed="t"):
+    def differences(self, feed=None):
         return self.do(verify.verify, feed=feed).problems
 
     def sweep(self, **options):
         self.problems = []
         return sweep(self.config, self.problems, **options)
 
-    def deliveries(self, feed="t"):
-        with open_feed(self.config, feed, lock=False) as work:
-            return work.ledger.select(D.feed == feed, D.state != "withdrawn", order=[D.id])
+    def deliveries(self, feed=None):
+        feed = feed or self.name
+        with open_feed(self.config, feed) as opened:
+            return opened.ledger.select(D.feed == feed, D.state != "withdrawn", order=[D.id])
 
     def states(self):
         return [delivery.state for delivery in self.deliveries()]
@@ -178,6 +182,15 @@ class Project:
         return sorted(
             Path(parent, name).relative_to(base).as_posix() for parent, _, names in os.walk(base) for name in names
         )
+
+    def rename_table(self, old, new):
+        self.sql(
+            f"exec sp_rename '{old}', '{new}'" if self.dialect == "mssql" else f"alter table {old} rename to {new}"
+        )
+
+    @property
+    def default_schema(self):
+        return sa.inspect(self.engine).default_schema_name
 
     @property
     def identity_column(self):

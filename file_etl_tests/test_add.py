@@ -3,9 +3,9 @@ import datetime as dt
 import pytest
 import yaml
 
+from file_etl.authoring.naming import guess_pattern
 from file_etl.cli import add
 from file_etl.errors import Refused
-from file_etl.reading.naming import guess_pattern
 from file_etl_tests.project import zipped
 from file_etl_tests.test_formats import workbook
 

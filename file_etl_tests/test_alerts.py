@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from file_etl.config import Expect
+from file_etl.config.keys import Expect
 from file_etl.steps import notify
 from file_etl.steps.late import overdue_since
 from file_etl_tests.project import free_port
@@ -57,7 +57,7 @@ def test_each_failed_or_late_file_is_told_once_and_a_lost_notice_fails_no_load(p
     project.sql("update file_etl_deliveries set found_at = '2020-01-01 00:00:00.000000'")
     project.feed(notify=url, expect={"cron": "0 0 1 1 *"})
     for _ in range(2):
-        project.do(notify.notify)
+        project.do(lambda locked: notify.notify(locked.ledger, locked.feed))
     assert [notice["title"] for notice in notices] == ["file_etl: bad.csv failed in t", "file_etl: t is late"]
     assert "is late" in project.cli("status").stdout
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from file_etl.errors import Outage
-from file_etl.warehouse import sqlite
+from file_etl.warehouse.databases import sqlite
 from file_etl_tests.project import Project, free_port, kill_family, need, wait_for
 
 

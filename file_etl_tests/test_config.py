@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from file_etl.columns import column_names
-from file_etl.config_file import parse_config
+from file_etl.config.columns import column_names
+from file_etl.config.file import parse_config
+from file_etl.config.patterns import Pattern
+from file_etl.config.templates import Fields, Template
 from file_etl.errors import ConfigError, Outage
-from file_etl.patterns import Pattern
-from file_etl.templates import Facts, Template
 
 
 def parse(text):
@@ -128,7 +128,7 @@ def test_any_pattern_is_refused_or_gives_a_plain_answer(parts, name):
 
 @given(st.text(st.sampled_from("./\\: a\0é"), min_size=1, max_size=300))
 def test_no_name_steers_a_template_out_of_its_folder(name):
-    first, *rest = Template("/out/{stem}/{ext}/{name}").render(Facts(name, "t")).removeprefix("/").split("/")
+    first, *rest = Template("/out/{stem}/{ext}/{name}").render(Fields(name, "t")).removeprefix("/").split("/")
     assert (first, len(rest)) == ("out", 3)
     assert all(part.strip(". ") and "\\" not in part and len(part.encode()) <= 255 for part in rest)
 

@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 import typer.main
 
-from file_etl import build_definitions, config
+from file_etl import build_definitions
+from file_etl.authoring.demo import write_demo
 from file_etl.cli.main import app
-from file_etl.demo import write_demo
+from file_etl.config.values import Keys
+from file_etl.warehouse.modes import MODES
 from file_etl_tests.project import Project
 
 ROOT = Path(__file__).parents[1]
@@ -31,7 +33,7 @@ def demo(tmp_path):
 
 def test_every_key_is_documented():
     manual = "".join(PAGES[page] for page in ("configuration.md", "sweeping.md"))
-    keys = {key for model in config.Keys.__subclasses__() for key in (*model.key_names(), *model.more_keys)}
+    keys = {key for model in Keys.__subclasses__() for key in (*model.key_names(), *model.more_keys)}
     assert {key for key in keys if f"`{key}`" not in manual} == {"logins"}  # which users don't write
 
 
@@ -95,3 +97,16 @@ def test_the_python_and_sql_examples_run(demo, monkeypatch):
     dg.Definitions.validate_loadable(names["defs"])
     assert names["add_total"](pd.DataFrame({"price": [2], "quantity": [3]}))["total"].tolist() == [6]
     assert "*.pdf" in demo.values("pattern", "file_sweeper")
+
+
+def test_the_example_of_a_new_mode_loads_and_backs_out(each, monkeypatch):
+    names = {}
+    exec(blocks("python", "architecture.md")[0], names)
+    monkeypatch.setitem(MODES, "append", names["LatestOfEachName"])
+    each.feed()
+    for name, value in ("a", 1), ("b", 2), ("a", 3):
+        each.load(f"{name}.csv", f"v\n{value}\n")
+    assert each.values("v") == ["2", "3"]
+    each.back_out("a.csv")
+    assert each.values("v") == ["1", "2"]
+    assert each.differences() == []

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from file_etl.steps import process, watch
-from file_etl.storage import LocalStore
+from file_etl.steps import passes, watch
+from file_etl.storage.local import LocalStore
 from file_etl_tests.project import need, zipped
 
 
@@ -107,6 +107,14 @@ def test_a_staged_copy_is_dated_and_never_overwrites_unasked(project):
     assert (name, (project.root / "out" / name).read_text()) == (f"a.b_{dt.date.today():%Y}.txt", "one")
 
 
+def test_a_file_that_fails_leaves_no_staged_copy(project):
+    project.feed(columns={"v": "integer"}, stage="out/{name}")
+    project.refuse("a.csv", "v\nx\n")
+    assert project.names("out") == []
+    project.load("a.csv", "v\n1\n")
+    assert project.names("out") == ["a.csv"]
+
+
 def test_members_are_staged_all_or_none(project):
     project.feed(table=False, stage="out/{name}")
     project.drop("b.txt", "other", "out")
@@ -128,10 +136,10 @@ def test_a_file_that_changes_or_goes_after_it_was_found_is_no_delivery(project):
     project.feed()
     project.drop("a.csv", "v\n1\n")
     gone = project.drop("b.csv", "v\n2\n")
-    project.do(process.find)
+    project.do(passes.look)
     gone.unlink()
     project.drop("a.csv", "v\n1\n3\n")
-    project.do(process.process)
+    project.do(passes.finish)
     assert (project.states(), project.names("archive")) == ([], [])
     project.run()
     assert (project.states(), project.values("v")) == (["loaded"], ["1", "3"])

@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from file_etl.errors import Outage, Refused
+from file_etl.ledger.session import Busy
 from file_etl.reading.rows import Rows
-from file_etl.steps.work import open_feed
-from file_etl.warehouse.database import Busy
+from file_etl.steps.feeds import lock_feed
+from file_etl.steps.rename import rename
 from file_etl_tests.conftest import SERVERS, new_database
 from file_etl_tests.crash import killed_at
 from file_etl_tests.project import Project, need, zipped
@@ -39,7 +40,7 @@ def test_a_killed_pass_loses_doubles_and_strands_nothing(crashes):
         p.feed(stage="out/{name}", done_file="{name}.done", tables={"t": {"member": "t.csv"}, "u": {"member": "u.csv"}})
         p.run()
         p.drop("a.zip", zipped({"t.csv": "v\n1\n2\n", "u.csv": "v\n3\n"}))
-        p.drop("a.zip.done", "")
+        p.drop("a.zip.done", "2 tables")
 
     for p in crashes(prepare, "run"):
         assert (p.values("v"), p.values("v", "u")) in (([], []), (["1", "2"], ["3"]))
@@ -49,7 +50,7 @@ def test_a_killed_pass_loses_doubles_and_strands_nothing(crashes):
         assert (p.values("v"), p.values("v", "u"), p.states()) == (["1", "2"], ["3"], ["loaded"])
         assert (p.names("drop"), len(p.names("archive")), p.names("out"), p.differences()) == (
             [],
-            1,
+            2,
             ["t.csv", "u.csv"],
             [],
         )
@@ -85,6 +86,21 @@ def test_a_killed_rebuild_leaves_the_old_table_or_the_new(crashes):
         assert p.values("v") == [1]
 
 
+def test_a_killed_rename_of_a_feed_is_whole_or_not_at_all(crashes):
+    def prepare(p):
+        p.configure(feeds={"old": {"files": "drop/*", "table": "t", "take": "copy"}})
+        p.drop("a.csv", "v\n1\n")
+        p.drop("b.csv", "v\n2\n")
+        p.run("old")
+        p.feed(take="copy")
+
+    for p in crashes(prepare, "do", rename, "old"):
+        if not p.states():
+            p.do(rename, "old")
+        assert p.run().messages == []
+        assert p.states() == ["loaded", "loaded"]
+
+
 def test_a_killed_sweep_records_just_what_it_deleted(crashes):
     def prepare(p):
         p.feed(archive_days=1)
@@ -101,7 +117,7 @@ def test_a_killed_sweep_records_just_what_it_deleted(crashes):
 
 def test_a_feed_is_held_by_one_at_a_time(each):
     each.feed()
-    with open_feed(each.config, "t"), pytest.raises(Busy), open_feed(each.config, "t", wait=False):
+    with lock_feed(each.config, "t"), pytest.raises(Busy), lock_feed(each.config, "t", wait=False):
         pass
 
 

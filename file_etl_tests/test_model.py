@@ -1,127 +1,201 @@
-"""Random drops, re-sends, late and bad files, back-outs and reloads, against a model of the one rule.
+"""Seeded random histories against a model of the one rule.
 
-FILE_ETL_TEST_EXAMPLES sets the number of histories for each database and mode.
+Files come, come again, come late and come bad. They are backed out and reloaded. In between, the config, the names and
+the folders change, and someone writes to the table by hand.
+
+FILE_ETL_TEST_EXAMPLES sets the number of histories for each database and starting config.
 """
 
+import copy
 import os
+import random
+import shutil
 import tempfile
-from dataclasses import dataclass
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
+from file_etl.errors import Refused
+from file_etl.steps.rename import rename
 from file_etl_tests.conftest import new_database
+from file_etl_tests.model import File, Model, WouldBeRefused
 from file_etl_tests.project import Project
 
 STEPS = 25
-START = [("a", "start")]
-MODES = {
-    "append": {"resent": "append", "allow_same_content": True},
-    "refuse": {},
-    "corrections": {"resent": "replace", "allow_same_content": True},
+STARTS = {
+    "append": ("append", "append", True),
+    "refuse": ("append", "refuse", False),
+    "corrections": ("append", "replace", True),
+    "replace": ("replace", "refuse", True),
+    "keep_latest": ("keep_latest", "replace", True),
+    "merge": ("merge", "append", True),
+}
+MODE_KEYS = {
+    "append": {},
     "replace": {"mode": "replace"},
     "keep_latest": {"keep_latest": True},
     "merge": {"mode": "merge", "key": "k"},
 }
-CONTENTS = [(("a", "1"),), (("a", "2"), ("b", "2")), (("b", "3"), ("c", "3")), (("c", "4"),), "bad"]
-DROP = st.tuples(
-    st.just("drop"), st.sampled_from(["20240101", "20240102a", "20240102b", "20240103"]), st.sampled_from(CONTENTS)
-)
-STEP = st.one_of(
-    DROP, st.tuples(st.sampled_from(["back out", "reload"]), st.integers(0, 99)), DROP, st.just(("reload all",))
-)
+NAMES = ["20240101", "20240102a", "20240102b", "20240103"]
+CONTENTS = [
+    (("a", "1"),),
+    (("a", "2"), ("b", "2")),
+    (("b", "3"), ("c", "3")),
+    (("c", "4"),),
+    (("a", "5", "p"), ("c", "5", "q")),
+    (("b", "6", "r"),),
+    "bad",
+]
 
 
-@dataclass(eq=False)
-class File:
-    id: int
-    name: str
-    rows: object
-    fate: str = "failed"  # or stands, duplicate, out
+class History:
+    def __init__(self, project, start, seed):
+        self.project = project
+        self.model = Model(*STARTS[start])
+        self.chance = random.Random(seed)
+        self.table = "t"
+        self.schema = ""
+        self.archive = "archive0"
+        self.log = []
+        project.sql("create table t (k varchar(9), v varchar(9), x varchar(9) default 'd')")
+        project.sql("insert into t values ('a', 'start', 's')")
+        self.configure()
 
-    @property
-    def rank(self):
-        return self.name[:8], self.id
+    def configure(self):
+        model = self.model
+        feed = {
+            "files": "drop/{date:%Y%m%d}*.csv",
+            "table": self.schema + self.table,
+            "archive": self.archive + "/{feed}/{name}",
+            "missing_columns": "allow",
+            "resent": model.resent,
+            "allow_same_content": model.same_content,
+            **MODE_KEYS[model.mode],
+        }
+        self.project.configure(feeds={self.project.name: feed})
 
+    def play(self):
+        weights = {
+            self.drop: 12,
+            self.back_out: 5,
+            self.reload: 4,
+            self.reload_all: 1,
+            self.change_resent: 1,
+            self.change_mode: 1,
+            self.rename: 2,
+            self.write_by_hand: 4,
+        }
+        for step in self.chance.choices(list(weights), list(weights.values()), k=STEPS):
+            self.log.append(step.__name__)
+            step()
+            expected = sorted((row[1:] for row in self.model.table()), key=repr)
+            assert self.project.rows("k, v, x", self.table) == expected, self.log
+        if self.model.is_untouched:
+            assert self.project.differences() == [], self.log
 
-class Model:
-    def __init__(self, mode):
-        self.mode, self.files = mode, []
+    def expect(self, in_model, in_project):
+        """Both are refused, or neither. Says whether they went through."""
+        before = copy.deepcopy(self.model)
+        try:
+            in_model()
+        except WouldBeRefused:
+            self.model = before
+            with pytest.raises(Refused, match="Nothing was changed"):
+                in_project()
+            return False
+        in_project()
+        return True
 
-    def standing(self):
-        return sorted((f for f in self.files if f.fate == "stands"), key=lambda f: f.rank)
+    def choose(self, *fates):
+        files = [file for file in self.model.files if file.fate in fates]
+        file = self.chance.choice(files) if files else None
+        self.log.append(file and file.key)
+        return file
 
-    def twins(self, file):
-        return [f for f in self.files if (f.name, f.rows) == (file.name, file.rows)]
+    def drop(self):
+        model, name, rows = self.model, self.chance.choice(NAMES), self.chance.choice(CONTENTS)
+        if rows == "bad" and model.mode == "keep_latest":
+            rows = CONTENTS[0]  # it might stand unread, which has a test of its own
+        file = File(len(model.files) + 1, f"{name}.csv", rows)
+        self.log.append((file.key, rows))
+        lines = ["k,v", "1,2,3,4"] if rows == "bad" else ["k,v,x"[: 2 * len(rows[0]) - 1], *map(",".join, rows)]
+        self.project.drop(file.name, "\n".join(lines) + "\n")
+        self.project.run()
+        model.files.append(file)
+        model.take_in(file)
 
-    def table(self):
-        """A table is its starting rows plus its standing deliveries, applied in order."""
-        files = self.standing()
-        if self.mode in ("replace", "keep_latest") and files:
-            return sorted(files[-1].rows)
-        if self.mode == "corrections":
-            files = {f.name: f for f in files}.values()
-        rows = [*START, *(row for f in files for row in f.rows)]
-        return sorted(dict(rows).items() if self.mode == "merge" else rows)
+    def back_out(self):
+        force = self.chance.random() < 0.3
+        if file := self.choose("stands"):
+            self.expect(lambda: self.model.back_out(file, force), lambda: self.project.back_out(file.key, force=force))
 
-    def fate(self, file):
-        def is_repeat_of(twin):
-            low, high = sorted((twin.rank, file.rank))
-            return self.mode in ("append", "refuse", "corrections") or not any(
-                low < f.rank < high for f in self.standing()
-            )
+    def reload(self):
+        if file := self.choose("stands", "out"):
+            self.project.reload(file.key)
+            (self.model.reload if file.fate == "stands" else self.model.bring_back)(file)
 
-        if any(twin.fate == "out" or (twin.fate == "stands" and is_repeat_of(twin)) for twin in self.twins(file)):
-            return "duplicate"
-        clashes = self.mode == "refuse" and any(f.name == file.name or f.rows == file.rows for f in self.standing())
-        return "failed" if file.rows == "bad" or clashes else "stands"
+    def reload_all(self):
+        force = self.chance.random() < 0.3
+        self.expect(lambda: self.model.reload_all(force), lambda: self.project.reload_all(force=force))
 
+    def change_resent(self):
+        self.model.resent = self.chance.choice(["refuse", "append", "replace"])
+        self.log.append(self.model.resent)
+        self.configure()
 
-def play(project, mode, steps):
-    project.sql("create table t (k varchar(9), v varchar(9))")
-    project.sql("insert into t values ('a', 'start')")
-    project.feed("drop/{date:%Y%m%d}*.csv", **MODES[mode])
-    model = Model(mode)
-    for action, *args in steps:
-        good = [
-            f
-            for f in model.files
-            if f.rows != "bad" and f.fate in (("stands",) if action == "back out" else ("stands", "out"))
+    def change_mode(self):
+        model = self.model
+        choices = [
+            mode for mode in ("append", "replace", "merge") if mode != model.mode.replace("keep_latest", "replace")
         ]
-        if action == "drop":
-            if args[1] == "bad" and mode == "keep_latest" and any(f.name[:8] > args[0][:8] for f in model.standing()):
-                args[1] = CONTENTS[0]  # it would stand unread, which has a test of its own
-            file = File(len(model.files) + 1, f"{args[0]}.csv", args[1])
-            project.drop(
-                file.name, "k,v\n" + ("1,2,3\n" if file.rows == "bad" else "".join(f"{k},{v}\n" for k, v in file.rows))
-            )
-            project.run()
-            file.fate = model.fate(file)
-            model.files.append(file)
-        elif action == "reload all":
-            project.reload_all()
-            failed = sorted((f for f in model.files if f.fate == "failed"), key=lambda f: f.rank)
-            for file in failed:
-                file.fate = model.fate(file)
-        elif good:
-            file = good[args[0] % len(good)]
-            (project.back_out if action == "back out" else project.reload)(f"{file.name}~{file.id}")
-            group = sorted(
-                (f for f in model.twins(file) if f.fate == ("stands" if action == "back out" else "out")),
-                key=lambda f: f.rank,
-            )
-            for twin in group:
-                twin.fate = "out" if action == "back out" else "reviving"
-            for twin in group if action == "reload" else ():
-                twin.fate = model.fate(twin).replace("failed", "out")
-        assert sorted(project.rows("k, v")) == model.table()
-    assert project.differences() == []
+        mode = self.chance.choice(choices)
+        self.log.append(mode)
+        was, model.mode = model.mode, mode
+        self.configure()
+        model.mode = was
+        self.expect(lambda: model.change_mode(mode), lambda: self.project.reload_all(force=True))
+        self.configure()
+
+    def rename(self):
+        project, number = self.project, len(self.log)
+        what = self.chance.choice(["feed", "table", "spelling", "archive"]) if self.model.in_effect() else "spelling"
+        self.log.append(what)
+        old_name = project.name
+        if what == "feed":
+            project.name = f"feed{number}"
+        elif what == "table":
+            project.rename_table(self.table, f"t{number}")
+            self.table = f"t{number}"
+        elif what == "spelling":
+            self.schema = "" if self.schema else f"{project.default_schema}."
+        else:
+            shutil.move(project.root / self.archive, project.root / f"archive{number}")
+            self.archive = f"archive{number}"
+        self.configure()
+        if what == "feed":
+            project.do(rename, old_name)
+        assert project.run().messages == []
+
+    def write_by_hand(self):
+        model, rows = self.model, self.model.table()
+        what = self.chance.choice(["insert", "edit", "delete", "put back"]) if rows else "insert"
+        file, k, *_ = self.chance.choice(rows) if what != "insert" else (None, f"h{len(self.log)}")
+        self.log.append((what, file and file.key, k))
+        where = f"k = '{k}'"
+        if model.in_effect():
+            where += f" and _file_id = {file.id}" if file else " and _file_id is null"
+        if what == "edit":
+            self.project.sql(f"update {self.table} set v = 'edited' where {where}")
+            model.edit(file, k)
+        if what in ("delete", "put back"):
+            self.project.sql(f"delete from {self.table} where {where}")
+            model.delete(file, k)
+        if what == "insert" or (what == "put back" and model.mode == "merge"):
+            self.project.sql(f"insert into {self.table} (k, v) values ('{k}', 'hand')")
+            model.insert(k, "hand")
 
 
-@pytest.mark.parametrize("mode", MODES)
-@settings(max_examples=int(os.environ.get("FILE_ETL_TEST_EXAMPLES", "4")))
-@given(steps=st.lists(STEP, min_size=STEPS, max_size=STEPS))
-def test_a_table_is_its_starting_rows_plus_its_standing_files(kind, mode, steps):
-    with tempfile.TemporaryDirectory() as folder, new_database(kind) as url:
-        play(Project(folder, url), mode, steps)
+@pytest.mark.parametrize("start", STARTS)
+def test_a_table_is_its_starting_rows_plus_its_standing_files(kind, start):
+    for number in range(int(os.environ.get("FILE_ETL_TEST_EXAMPLES", "3"))):
+        with tempfile.TemporaryDirectory() as folder, new_database(kind) as url:
+            History(Project(folder, url), start, f"{kind} {start} {number}").play()

@@ -8,10 +8,10 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
 from sqlalchemy.dialects.mssql import pyodbc
 
-from file_etl.columns import KINDS, ColumnType
-from file_etl.warehouse.database import Database
-from file_etl.warehouse.mssql import SqlServer
-from file_etl.warehouse.schema import metadata
+from file_etl.config.columns import KINDS, ColumnType
+from file_etl.ledger.schema import metadata
+from file_etl.warehouse.databases.base import Database
+from file_etl.warehouse.databases.mssql import SqlServer
 from file_etl_tests.conftest import new_database
 from file_etl_tests.project import Project
 
@@ -104,13 +104,15 @@ def test_its_own_statements_are_transact_sql(server):
         schema="s",
     )
     other = table.to_metadata(sa.MetaData(), name="#other", schema=None)
-    assert server.empty_copy("x", list(table.c), temporary=True) == "#x"
+    assert server.create_temporary("x", list(table.c)) == "#x"
     server.insert_whole_rows(table, other.select())
     copy, restore = server.sent
     assert copy.startswith("SELECT * INTO [#x] FROM (") and "LEFT OUTER JOIN" in copy
     assert restore.startswith("SET IDENTITY_INSERT [s].[a]]b] ON; INSERT INTO [s].[a]]b]") and restore.endswith("OFF")
     assert str(compiled(key)) == "NVARCHAR(400) COLLATE Latin1_General_100_BIN2"
-    assert "hashbytes('SHA2_256'" in str(compiled(server.delete_matching(table, other, ["k"])))
+    assert "hashbytes('SHA2_256'" in str(
+        compiled(server.delete_joined(table, other, server.same_key(table.c.k, other.c.k)))
+    )
 
 
 def test_an_insert_has_one_parameter_a_column_however_many_rows(server):

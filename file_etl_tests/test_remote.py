@@ -12,7 +12,7 @@ import fsspec
 import psutil
 import pytest
 
-from file_etl.remote import SftpStore
+from file_etl.storage.sftp import SftpStore
 from file_etl_tests import servers
 from file_etl_tests.crash import killed_at
 from file_etl_tests.project import need, zipped

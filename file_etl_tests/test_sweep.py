@@ -2,17 +2,18 @@
 
 import dataclasses
 import datetime as dt
-import json
 import os
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.records import Details
+from file_etl.ledger.states import State
 from file_etl.steps.keep_latest import keep_latest, plan_keep_latest
 from file_etl.steps.sweep_policy import Candidate, plan_sweep
-from file_etl.storage import LocalStore
-from file_etl.warehouse.delivery import Delivery
+from file_etl.storage.local import LocalStore
 from file_etl_tests.project import DAY
 
 NOW = 1e9
@@ -57,19 +58,19 @@ def test_keep_latest_deletes_only_what_a_loaded_file_outranks(files, delete_olde
             | {
                 "id": n,
                 "name": "a",
-                "state": state,
+                "state": State(state),
                 "rank_at": day,
                 "archive": f"old/{n}",
-                "details": json.dumps({"staged": {staged: ""}}),
+                "details_json": Details(tag="", found_by="", staged={staged: ""}).to_json(),
             }
         )
         for n, (state, day, staged) in enumerate(files, 1)
     ]
-    doomed = {v.path for v in plan_keep_latest(deliveries, "loaded", delete_older) if v.action == "delete"}
+    doomed = {v.path for v in plan_keep_latest(deliveries, delete_older) if v.action == "delete"}
     for d in deliveries:
         is_outranked = any(other.state == "loaded" and other.rank > d.rank for other in deliveries)
         assert (d.archive in doomed) == (delete_older and is_outranked and d.state in ("superseded", "duplicate"))
-        assert d.archive in doomed or not doomed & d.more["staged"].keys()
+        assert d.archive in doomed or not doomed & d.details.staged.keys()
 
 
 def test_older_files_go_with_their_staged_copies_but_not_with_anothers_file(project):

@@ -321,7 +321,9 @@ def test_verify_names_the_file_whose_rows_were_touched(each, keys, tampering):
     each.load("a.csv", "k,v\n1,x\n2,y\n")
     each.load("b.csv", "k,v\n2,z\n")
     each.sql(tampering)
-    assert each.differences() == ["a.csv~1: t differs on 1 line, first on line 2."]
+    assert each.differences() == [
+        "a.csv~1: t differs on 1 line, first on line 2. To give it the file's values: file-etl reload t a.csv~1"
+    ]
 
 
 def test_verify_names_damaged_copies_and_rows_that_should_be_gone(project):

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from file_etl.arrays import arrow_type, as_text
-from file_etl.columns import ColumnType
-from file_etl.reading.numbers import BadValue
-from file_etl.reading.values import Spelling, convert, parse
+from file_etl.config.columns import ColumnType
+from file_etl.reading.values.convert import Spelling, convert, parse
+from file_etl.reading.values.numbers import BadValue
 
 
 def one(text, kind, **spelling):

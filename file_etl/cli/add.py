@@ -12,16 +12,16 @@ from pathlib import Path
 import typer
 import yaml
 
+from file_etl.authoring import guess, naming
 from file_etl.cli import output
-from file_etl.columns import column_names, snake_case
-from file_etl.config import Config, Feed
-from file_etl.config_file import config_path, parse_config, read_config_text
+from file_etl.config.columns import column_names, snake_case
+from file_etl.config.file import config_path, parse_config, read_config_text
+from file_etl.config.keys import Config, Feed
 from file_etl.errors import BadFile, ConfigError, Refused, counted, printable, shortened
-from file_etl.reading import guess, naming
 from file_etl.reading.binding import Destination
 from file_etl.reading.containers import Member, Secrets, matching, unpacked
 from file_etl.reading.rows import Rows
-from file_etl.steps.watch import claims
+from file_etl.steps.folders import claims
 
 _NEW_CONFIG = "database: sqlite:///warehouse.db\n\nfeeds:\n"
 

@@ -17,8 +17,8 @@ from file_etl.cli import output
 from file_etl.errors import ConfigError, FileEtlError, counted
 
 if TYPE_CHECKING:
-    from file_etl.config import Config
-    from file_etl.steps.result import Result
+    from file_etl.config.keys import Config
+    from file_etl.steps.outcome import Result
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 ConfigOption = Annotated[
@@ -27,6 +27,7 @@ ConfigOption = Annotated[
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The UI's port.")]
 FeedName = Annotated[str, typer.Argument(help="A feed's name.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")]
+Force = Annotated[bool, typer.Option("--force", help="Go on although something would be lost, as a refusal said.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _LISTED = 40
 
@@ -39,8 +40,8 @@ def options(config: ConfigOption = None) -> None:
 
 
 def _load(path: Path | None, *feeds: str | None) -> "Config":
-    from file_etl.config_file import load_config
-    from file_etl.warehouse.connect import database_url
+    from file_etl.config.file import load_config
+    from file_etl.warehouse.databases import database_url
 
     config = load_config(path)
     database_url(config)
@@ -50,12 +51,14 @@ def _load(path: Path | None, *feeds: str | None) -> "Config":
 
 
 def _finish(results: "list[Result]", notes: bool = True) -> None:
+    from file_etl.ledger.states import State
+
     for note in dict.fromkeys(note for result in results for note in result.notes if notes):
         output.say(note)
     wrong = list(dict.fromkeys(message for result in results for message in (*result.failures, *result.problems)))
     for message in wrong:
         output.warn(message)
-    failed = {delivery.feed for result in results for delivery in result.deliveries if delivery.state == "failed"}
+    failed = {delivery.feed for result in results for delivery in result.deliveries if delivery.state == State.FAILED}
     for feed in sorted(failed):
         output.warn(f"Failed files are safe in the archive. Once the cause is mended: file-etl reload {feed} --failed")
     raise typer.Exit(max([bool(wrong), *(result.exit_status for result in results)]))
@@ -69,16 +72,23 @@ def _job(config: "Config", name: str, **options: Any) -> "Result":
 
 
 def _summarize(results: "list[Result]", started: float) -> None:
+    from file_etl.ledger.states import State
+
     changed = list({delivery.id: delivery for result in results for delivery in result.deliveries}.values())
     if changed:
         rows = [
-            (d.feed, d.key, d.state, *((d.row_count, d.reject_count) if d.state == "loaded" else (None, None)))
+            (
+                d.feed,
+                d.key,
+                d.state.words,
+                *((d.row_count, d.reject_count) if d.state == State.LOADED else (None, None)),
+            )
             for d in changed
         ]
         output.table(["feed", "file", "state", "rows", "rejected"], rows[-_LISTED:])
         states = [delivery.state for delivery in changed]
-        counts = ", ".join(f"{states.count(state):,} {state.replace('_', ' ')}" for state in dict.fromkeys(states))
-        loaded = sum(delivery.row_count or 0 for delivery in changed if delivery.state == "loaded")
+        counts = ", ".join(f"{states.count(state):,} {state.words}" for state in dict.fromkeys(states))
+        loaded = sum(delivery.row_count or 0 for delivery in changed if delivery.state == State.LOADED)
         output.say(f"{counts}; {counted(loaded, 'row')} in {time.monotonic() - started:.1f} s.")
 
 
@@ -88,7 +98,7 @@ def demo(
     port: Port = 3000,
 ) -> None:
     """Write five recipes with sample files, and start them."""
-    from file_etl.demo import DEFAULT_FOLDER, write_demo
+    from file_etl.authoring.demo import DEFAULT_FOLDER, write_demo
 
     path = write_demo(folder or Path(DEFAULT_FOLDER))
     output.say(f"The demo is in {path.parent}. Its feeds are in {path.name}.")
@@ -152,9 +162,7 @@ def backout(
     feed: FeedName,
     file: Annotated[str, typer.Argument(help="A name or partition key.")],
     dry_run: DryRun = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Go on even if an archive copy that is needed is gone.")
-    ] = False,
+    force: Force = False,
     config: ConfigOption = None,
 ) -> None:
     """Take a file's rows out, and bring back what they replaced."""
@@ -171,15 +179,30 @@ def reload(
     every: Annotated[
         bool, typer.Option("--all", help="All but what was backed out. Applies a changed table, mode, key or type.")
     ] = False,
+    force: Force = False,
     config: ConfigOption = None,
 ) -> None:
     """Read files from the archive again, with today's config."""
     if bool(file) + failed + every != 1:
         raise ConfigError("Give one of FILE, --failed and --all.")
     started = time.monotonic()
-    results = [_job(_load(config, feed), "reload", feed=feed, file=output.printable(file), failed=failed, all=every)]
+    results = [
+        _job(
+            _load(config, feed), "reload", feed=feed, file=output.printable(file), failed=failed, all=every, force=force
+        )
+    ]
     _summarize(results, started)
     _finish(results)
+
+
+@app.command()
+def rename(
+    old: Annotated[str, typer.Argument(help="The name that the feed had.")],
+    new: Annotated[str, typer.Argument(help="The name that it has in the config now.")],
+    config: ConfigOption = None,
+) -> None:
+    """Give a feed the history that it had under its former name."""
+    _finish([_job(_load(config, new), "rename", old=output.printable(old), new=new)])
 
 
 @app.command()

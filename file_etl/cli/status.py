@@ -2,109 +2,117 @@
 
 import contextlib
 import json
-from typing import Any
+from typing import TypedDict
 
 import sqlalchemy as sa
 
 from file_etl.cli import output
-from file_etl.config import Config
+from file_etl.config.keys import Config, Feed
 from file_etl.errors import Refused, counted, printable
+from file_etl.ledger.delivery import Delivery, local_time, partition_key
+from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.states import State
 from file_etl.steps import lookup, watch
-from file_etl.steps.late import lateness
-from file_etl.steps.work import Stores, Work
-from file_etl.warehouse.connect import connect
-from file_etl.warehouse.delivery import WITHDRAWN, Delivery, local_time, partition_key
-from file_etl.warehouse.ledger import D, Ledger
+from file_etl.steps.feeds import OpenFeed
+from file_etl.steps.late import dated_far_ahead, lateness
+from file_etl.storage.stores import Stores
+from file_etl.warehouse.databases import connect
 
-_RECENT, _RECENT_OF_ALL = 50, 10
+_RECENT = 50
+_RECENT_OF_ALL = 10
+
+
+class Entry(TypedDict):
+    """A file, as --json prints it."""
+
+    id: int | None
+    feed: str
+    name: str
+    key: str | None
+    state: str
+    rows: int | None
+    rejected: int | None
+    reason: str | None
+    archive: str | None
 
 
 def show_status(config: Config, name: str | None, file: str | None, as_json: bool) -> None:
     feeds = [config.feed(name)] if name else list(config.feeds.values())
-    problems, waiting = [], []
+    problems: list[str] = []
     with connect(config) as database:
         ledger = Ledger(database)
-        for feed in feeds:
-            with contextlib.closing(Stores(config, [feed])) as stores:
-                work = Work(config, feed, database, ledger, stores)
-                survey = watch.survey(work)
-            problems += survey.problems
-            in_drop = [*survey.waiting, *((arrival.entry, "the next pass will take it") for arrival in survey.ready)]
-            own = [_waiting(feed.name, entry.name, why) for entry, why in sorted(in_drop) if file in (None, entry.name)]
-            waiting += own
-            if not as_json and not file:
-                _show_feed(work, own, _RECENT if name else _RECENT_OF_ALL)
-        try:
-            chosen = lookup.named(work, file) if file else None
-        except Refused:
-            if not waiting:
-                raise
-            chosen = []
-        if as_json:
-            print(json.dumps([*_deliveries(ledger, name, chosen), *waiting]))
-        elif chosen is not None:
-            for delivery in chosen[-_RECENT_OF_ALL:]:
-                _show_file(work, delivery)
-            for entry in waiting:
-                output.say(f"{entry['name']} is waiting: {entry['reason']}.")
+        waiting = {feed.name: _waiting(config, feed, ledger, problems) for feed in feeds}
+        if name and file:
+            _show_named(ledger, name, file, [entry for entry in waiting[name] if entry["name"] == file], as_json)
+        elif as_json:
+            print(json.dumps([*_entries(ledger, name), *(entry for own in waiting.values() for entry in own)]))
+        else:
+            for feed in feeds:
+                _show_feed(ledger, feed, waiting[feed.name], _RECENT if name else _RECENT_OF_ALL)
     for problem in problems:
         output.warn(problem)
 
 
-def _waiting(feed: str, name: str, why: str) -> dict[str, Any]:
-    return {
-        "id": None,
-        "feed": feed,
-        "name": printable(name),
-        "key": None,
-        "state": "waiting",
-        "rows": None,
-        "rejected": None,
-        "reason": why,
-        "archive": None,
-    }
+def _waiting(config: Config, feed: Feed, ledger: Ledger, problems: list[str]) -> list[Entry]:
+    with contextlib.closing(Stores(config, [feed])) as stores:
+        survey = watch.survey(OpenFeed(config, feed, ledger, stores))
+    problems += survey.problems
+    in_drop = [*survey.waiting, *((arrival.entry, "the next pass will take it") for arrival in survey.ready)]
+    return [
+        Entry(
+            id=None, feed=feed.name, name=printable(entry.name), key=None, state="waiting",
+            rows=None, rejected=None, reason=why, archive=None,
+        )
+        for entry, why in sorted(in_drop)
+    ]  # fmt: skip
 
 
-def _deliveries(ledger: Ledger, feed: str | None, chosen: list[Delivery] | None) -> list[dict[str, Any]]:
-    archive = sa.case((sa.and_(D.swept_at.is_(None), D.state != "found"), D.archive))
-    query = sa.select(D.id, D.feed, D.name, D.state, D.row_count, D.reject_count, D.reason, archive).where(
-        D.state != WITHDRAWN
-    )
-    wanted = None if chosen is None else {delivery.id for delivery in chosen}
+def _entries(ledger: Ledger, feed: str | None) -> list[Entry]:
+    archive = sa.case((sa.and_(D.swept_at.is_(None), D.state != State.FOUND), D.archive))
+    state = sa.type_coerce(D.state, sa.String)
+    query = sa.select(D.id, D.feed, D.name, state, D.row_count, D.reject_count, D.reason, archive)
+    query = query.where(D.state != State.WITHDRAWN).order_by(D.id)
+    found = ledger.session.rows(query.where(D.feed == feed) if feed else query)
     return [
         {
-            "id": file_id,
-            "feed": of,
-            "name": name,
-            "key": partition_key(name, file_id),
-            "state": state,
-            "rows": rows,
-            "rejected": rejected,
-            "reason": reason,
-            "archive": path,
+            "id": file_id, "feed": of, "name": name, "key": partition_key(name, file_id), "state": state,
+            "rows": rows, "rejected": rejected, "reason": reason, "archive": path,
         }
-        for file_id, of, name, state, rows, rejected, reason, path in ledger.database.rows(query.order_by(D.id))
-        if feed in (None, of) and (wanted is None or file_id in wanted)
-    ]
+        for file_id, of, name, state, rows, rejected, reason, path in found
+    ]  # fmt: skip
 
 
-def _show_feed(work: Work, waiting: list[dict[str, Any]], recent: int) -> None:
-    feed, ledger = work.feed, work.ledger
-    counts = ledger.summary(feed.name)
-    tally = [
-        f"{count:,} {state.replace('_', ' ')}" for state, count in {**counts, "waiting": len(waiting)}.items() if count
-    ]
+def _show_named(ledger: Ledger, feed: str, file: str, waiting: list[Entry], as_json: bool) -> None:
+    try:
+        chosen = lookup.named(ledger, feed, file)
+    except Refused:
+        if not waiting:
+            raise
+        chosen = []
+    if as_json:
+        ids = {delivery.id for delivery in chosen}
+        print(json.dumps([*(entry for entry in _entries(ledger, feed) if entry["id"] in ids), *waiting]))
+        return
+    for delivery in chosen[-_RECENT_OF_ALL:]:
+        _show_file(ledger, delivery)
+    for entry in waiting:
+        output.say(f"{entry['name']} is waiting: {entry['reason']}.")
+
+
+def _show_feed(ledger: Ledger, feed: Feed, waiting: list[Entry], recent: int) -> None:
+    counts = ledger.count_by_state(feed.name)
+    tally = [f"{count:,} {state.words}" for state, count in counts.items()]
+    if waiting:
+        tally.append(f"{len(waiting):,} waiting")
     output.say(f"{feed.name}: {', '.join(tally) or 'no files yet'}")
     if late := lateness(ledger, feed):
-        output.say(late[1])
+        output.say(late.message)
+    if ahead := dated_far_ahead(ledger, feed):
+        output.say(ahead)
     latest = {state: ledger.last_found(feed.name, state, recent) for state in counts}
-    shown = sorted((delivery for group in latest.values() for delivery in group), key=lambda delivery: delivery.id)[
-        -recent:
-    ]
-    shown = sorted({*shown, *latest.get("failed", ())}, key=lambda delivery: delivery.id)
-    rows: list[tuple[Any, ...]] = [
-        (d.key, d.state, f"{d.facts.now:%Y-%m-%d %H:%M}", d.row_count, d.reject_count, d.reason) for d in shown
-    ]
+    by_id = {delivery.id: delivery for group in latest.values() for delivery in group}
+    ids = {*sorted(by_id)[-recent:], *(delivery.id for delivery in latest.get(State.FAILED, ()))}
+    rows: list[tuple[object, ...]] = [_row(by_id[file_id]) for file_id in sorted(ids)]
     rows += [(entry["name"], "waiting", None, None, None, entry["reason"]) for entry in waiting[:recent]]
     if rows:
         output.table(["file", "state", "found", "rows", "rejected", "why"], rows)
@@ -113,36 +121,45 @@ def _show_feed(work: Work, waiting: list[dict[str, Any]], recent: int) -> None:
     output.say()
 
 
-def _show_file(work: Work, delivery: Delivery) -> None:
-    more, ledger = delivery.more, work.ledger
-    output.say(f"{delivery.key}: {delivery.state.replace('_', ' ')}. {delivery.reason or ''}".strip())
+def _row(delivery: Delivery) -> tuple[object, ...]:
+    found = f"{local_time(delivery.found_at):%Y-%m-%d %H:%M}"
+    return delivery.key, delivery.state.words, found, delivery.row_count, delivery.reject_count, delivery.reason
+
+
+def _show_file(ledger: Ledger, delivery: Delivery) -> None:
+    output.say(f"{delivery.key}: {delivery.state.words}. {delivery.reason or ''}".strip())
+    for label, value in _facts(delivery):
+        output.say(f"  {label:8} {value}")
+    history = [(delivery.found_at, "found", None)]
+    history += [(event.happened_at, event.state, event.reason) for event in ledger.history(delivery.id)]
+    output.say()
+    output.table(
+        ["when", "state", "why"], [(f"{local_time(when):%Y-%m-%d %H:%M:%S}", *rest) for when, *rest in history]
+    )
+    if delivery.reject_count:
+        output.say("\nFirst bad rows (all are in the table file_etl_rejects):")
+        for reject in ledger.first_rejects(delivery.id):
+            output.say(f"  {reject.reason}")
+    elif (failure := delivery.details.failure) and failure.bad_rows:
+        output.say("\nFirst bad rows:")
+        for reason in failure.bad_rows:
+            output.say(f"  {reason}")
+    output.say()
+
+
+def _facts(delivery: Delivery) -> list[tuple[str, str]]:
+    details = delivery.details
     facts = [
         ("source", delivery.source),
         ("archive", delivery.archive),
+        ("marker", delivery.marker_copy),
         ("sha256", delivery.sha256),
         ("size", counted(delivery.size, "byte")),
     ]
-    facts += [("staged", path) for path in more.get("staged", ())] + [
-        ("skipped", member) for member in more.get("skipped", ())
-    ]
-    for name, table in more.get("tables", {}).items():
-        facts += [
-            ("table", f"{name}: {counted(table['rows'], 'row')}, {table['rejected']:,} rejected"),
-            *(("note", note) for note in table["notes"]),
-        ]
-    for label, value in facts:
-        output.say(f"  {label:8} {value or ''}")
-    history = [
-        (delivery.found_at, "found", None),
-        *((e.happened_at, e.state, e.reason) for e in ledger.history(delivery.id)),
-    ]
-    output.say()
-    output.table(
-        ["when", "state", "why"],
-        [(f"{local_time(when):%Y-%m-%d %H:%M:%S}", state, why) for when, state, why in history],
-    )
-    if reasons := more.get("bad_rows") or [reject.reason for reject in ledger.first_rejects(delivery.id)]:
-        output.say(f"\nFirst bad rows{' (all are in the table file_etl_rejects)' if delivery.reject_count else ''}:")
-        for reason in reasons:
-            output.say(f"  {reason}")
-    output.say()
+    facts += [("staged", path) for path in details.staged]
+    facts += [("skipped", member) for member in details.skipped_members]
+    for report in details.tables:
+        facts.append(("table", f"{report.table}: {counted(report.rows, 'row')}, {report.rejected:,} rejected"))
+        facts += [("note", f"Added the column {column}") for column in report.added_columns]
+        facts += [("note", note) for note in report.notes]
+    return [(label, value) for label, value in facts if value]

@@ -5,16 +5,18 @@ from typing import Any
 
 import dagster as dg
 
-from file_etl.config import Config, Feed
-from file_etl.config_file import load_config
+from file_etl.config.file import load_config
+from file_etl.config.keys import Config, Feed
 from file_etl.defs import events, partitions
 from file_etl.defs.results import Listener, conclude
+from file_etl.ledger.delivery import id_in
+from file_etl.ledger.records import Step
+from file_etl.steps import passes
+from file_etl.steps.feeds import LockedFeed, lock_feed
 from file_etl.steps.notify import notify
-from file_etl.steps.process import process
-from file_etl.steps.result import Result
-from file_etl.steps.work import Work, open_feed
-from file_etl.warehouse.connect import database_url
-from file_etl.warehouse.delivery import id_in
+from file_etl.steps.outcome import Result
+from file_etl.steps.reload import reprocess
+from file_etl.warehouse.databases import database_url
 
 _KINDS = {"postgresql": "postgres", "mssql": "sqlserver"}
 
@@ -79,26 +81,24 @@ def feed_assets(config: Config, feed: Feed, listener: Listener | None = None) ->
         result, red, run = Result(), list[str](), context.run
         ids = [file_id for key in context.partition_keys if (file_id := id_in(key))]
         steps = [step for step, key in events.asset_keys(feed).items() if key in context.selected_asset_keys]
-        with result.catching(), open_feed(load_config(config.path), feed.name, run.run_id) as work:
+        with result.catching(), lock_feed(load_config(config.path), feed.name, run.run_id) as locked:
             partitions.show_life(context.instance, run, feed)
             # Re-executing a sensor's run is a person's wish to try its files again.
             _bring_about(
-                work, ids, steps[-1], pending_only=partitions.PENDING_TAG in run.tags and not run.parent_run_id
+                locked, ids, steps[-1], pending_only=partitions.PENDING_TAG in run.tags and not run.parent_run_id
             )
-            result.take(work)
+            result.add(locked.outcome, locked.ledger)
             # All rows are committed by now. Dagster's events take far longer than a small file's load.
-            red += yield from events.report(work, context.instance, ids, steps)
-            result.notes += notify(work)
+            red += yield from events.report(locked, context.instance, ids, steps)
+            result.notes += notify(locked.ledger, locked.feed)
             partitions.show_life(context.instance, run, feed)
         conclude(context.log, result, listener, red)
 
     return files
 
 
-def _bring_about(work: Work, ids: list[int], until: str, pending_only: bool) -> None:
-    process(work)
+def _bring_about(locked: LockedFeed, ids: list[int], until: Step, pending_only: bool) -> None:
+    passes.finish(locked)
     if not pending_only:
-        from file_etl.steps.reload import reprocess
-
-        ours = [delivery.id for delivery in work.ledger.by_ids(ids) if delivery.feed == work.feed.name]
-        reprocess(work, [file_id for file_id in ours if file_id not in work.outcome.touched], until)
+        asked = locked.ledger.by_ids(file_id for file_id in ids if file_id not in locked.outcome.touched)
+        reprocess(locked, [delivery for delivery in asked if delivery.feed == locked.feed.name], until)

@@ -5,7 +5,7 @@ import os
 import dagster as dg
 from dagster import Definitions
 
-from file_etl.config_file import load_config
+from file_etl.config.file import load_config
 from file_etl.defs import assets, checks, jobs, sensors
 
 

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import dagster as dg
 
-from file_etl.config import Config, Feed
-from file_etl.config_file import load_config
+from file_etl.config.file import load_config
+from file_etl.config.keys import Config, Feed
 from file_etl.defs import events
 from file_etl.errors import FileEtlError, counted
+from file_etl.ledger.ledger import D
+from file_etl.ledger.states import State
 from file_etl.steps import watch
+from file_etl.steps.feeds import OpenFeed, open_feed
 from file_etl.steps.late import lateness
-from file_etl.steps.work import Work, open_feed
-from file_etl.warehouse.ledger import D
 
 _LISTED = 20
 _DESCRIPTIONS = {
@@ -30,18 +31,24 @@ class _Check(NamedTuple):
 
 
 def _checks(feed: Feed) -> dict[str, _Check]:
-    names = ["not_held_up", "no_failed_files", *["no_bad_rows"] * bool(feed.tables), *["on_time"] * bool(feed.expect)]
-    asset, severity = events.asset_keys(feed)[feed.applied], dg.AssetCheckSeverity
+    names = ["not_held_up", "no_failed_files"]
+    if feed.tables:
+        names.append("no_bad_rows")
+    if feed.expect:
+        names.append("on_time")
+    asset, severity = list(events.asset_keys(feed).values())[-1], dg.AssetCheckSeverity
     return {
         name: _Check(dg.AssetCheckKey(asset, name), severity.WARN if name == "no_bad_rows" else severity.ERROR)
         for name in names
     }
 
 
-def findings(work: Work) -> Findings:
-    feed, ledger = work.feed, work.ledger
-    latest = ledger.select(D.feed == feed.name, D.state == "loaded", order=[D.found_at.desc(), D.id.desc()], limit=1)
-    same_pass = [D.feed == feed.name, D.state == "loaded", D.found_at == latest[0].found_at] if latest else []
+def findings(opened: OpenFeed) -> Findings:
+    feed, ledger = opened.feed, opened.ledger
+    latest = ledger.select(
+        D.feed == feed.name, D.state == State.LOADED, order=[D.found_at.desc(), D.id.desc()], limit=1
+    )
+    same_pass = [D.feed == feed.name, D.state == State.LOADED, D.found_at == latest[0].found_at] if latest else []
     with_rejects = (
         ledger.select(*same_pass, D.reject_count > 0, order=[D.found_at, D.id], limit=_LISTED) if latest else []
     )
@@ -49,14 +56,14 @@ def findings(work: Work) -> Findings:
     return {
         "no_failed_files": [
             f"{d.key}: {(d.reason or '').removeprefix(d.name).lstrip(': ')}"
-            for d in ledger.last_found(feed.name, "failed", _LISTED)
+            for d in ledger.last_found(feed.name, State.FAILED, _LISTED)
         ],
         "no_bad_rows": [
             f"{d.key}: {counted(d.reject_count or 0, 'bad row')}, the first on {reject.reason}"
             for d in with_rejects
             for reject in ledger.first_rejects(d.id, 1)
         ],
-        "on_time": [late[1]] if late else [],
+        "on_time": [late.message] if late else [],
     }
 
 
@@ -91,8 +98,8 @@ def feed_checks(config: Config, feed: Feed) -> dg.AssetChecksDefinition:
     @dg.multi_asset_check(name=f"{feed.name}_checks", specs=specs, can_subset=True)
     def check_feed(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         try:
-            with open_feed(load_config(config.path), feed.name, lock=False) as work:
-                found = findings(work) | {"not_held_up": watch.survey(work).problems}
+            with open_feed(load_config(config.path), feed.name) as opened:
+                found = findings(opened) | {"not_held_up": watch.survey(opened).problems}
         except FileEtlError as error:
             found = {name: [str(error)] for name in checks}
         for name, (key, severity) in checks.items():

@@ -1,4 +1,4 @@
-"""Back-out, reload, verify, sweep and keep-latest: each is one op with typed config, in a job of its own."""
+"""Back-out, reload, rename, verify, sweep and keep-latest: each is one op with typed config, in a job of its own."""
 
 from collections.abc import Callable, Iterator
 from datetime import date
@@ -7,18 +7,21 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from file_etl.config import Config
-from file_etl.config_file import load_config
+from file_etl.config.file import load_config
+from file_etl.config.keys import Config
 from file_etl.defs import checks, events
 from file_etl.defs.results import Listener, conclude
 from file_etl.errors import ConfigError, counted, printable
-from file_etl.steps.delete import Verdict
+from file_etl.steps.backout import back_out
+from file_etl.steps.feeds import LockedFeed, lock_feed
 from file_etl.steps.keep_latest import keep_latest
 from file_etl.steps.notify import notify
-from file_etl.steps.process import recover
-from file_etl.steps.result import Result
+from file_etl.steps.outcome import Result
+from file_etl.steps.passes import recover
+from file_etl.steps.reload import reload_all, reload_failed, reload_file
+from file_etl.steps.rename import rename
 from file_etl.steps.sweep import sweep
-from file_etl.steps.work import Work, open_feed
+from file_etl.steps.verify import verify
 
 _SHOWN = 500
 
@@ -27,7 +30,7 @@ class BackoutOptions(dg.Config):
     feed: str = Field(description="The feed's name, which is its group in the lineage graph.")
     file: str = Field(description="The file's name, or its partition key, such as FRUITS.txt~17.")
     dry_run: bool = Field(False, description="Only say how many rows would go and how many would come back.")
-    force: bool = Field(False, description="Go on even if an archive copy that is needed is gone.")
+    force: bool = Field(False, description="Go on even if that loses changes made by hand, or needs a lost file.")
 
 
 class ReloadOptions(dg.Config):
@@ -38,6 +41,12 @@ class ReloadOptions(dg.Config):
         False,
         description="In place of file: all but what was backed out. This applies a changed table, mode, key or type.",
     )
+    force: bool = Field(False, description="Go on even if that loses changes made by hand.")
+
+
+class RenameOptions(dg.Config):
+    old: str = Field("", description="The name that the feed had, which the config no longer has.")
+    new: str = Field("", description="The name that it has in the config now.")
 
 
 class VerifyOptions(dg.Config):
@@ -77,42 +86,51 @@ def job_of(name: str, config: Config, listener: Listener | None = None) -> dg.Jo
 
 
 def _on_feed(
-    context: dg.OpExecutionContext, config: Config, name: str, result: Result, act: Callable[[Work], object]
+    context: dg.OpExecutionContext, config: Config, name: str, result: Result, act: Callable[[LockedFeed], object]
 ) -> Iterator[Any]:
     """What goes wrong in one feed stops no other."""
-    with result.catching(), open_feed(config, name, context.run_id) as work:
-        act(work)
-        result.take(work)
-        yield from events.report(work, context.instance)
-        result.notes += notify(work)
-        checks.report_checks(context.instance, work.feed, checks.findings(work))
+    with result.catching(), lock_feed(config, name, context.run_id) as locked:
+        act(locked)
+        result.add(locked.outcome, locked.ledger)
+        yield from events.report(locked, context.instance)
+        result.notes += notify(locked.ledger, locked.feed)
+        checks.report_checks(context.instance, locked.feed, checks.findings(locked))
 
 
 def _back_out(context: dg.OpExecutionContext, config: Config, options: BackoutOptions, result: Result) -> Iterator[Any]:
     """Takes a file's rows out, and brings back what they replaced."""
-    from file_etl.steps.backout import back_out
-
     yield from _on_feed(
-        context, config, options.feed, result, lambda work: back_out(work, options.file, options.dry_run, options.force)
+        context,
+        config,
+        options.feed,
+        result,
+        lambda locked: back_out(locked, options.file, options.dry_run, options.force),
     )
 
 
 def _reload(context: dg.OpExecutionContext, config: Config, options: ReloadOptions, result: Result) -> Iterator[Any]:
     """Reads files from the archive again, with today's config."""
-    from file_etl.steps.reload import reload_all, reload_failed, reload_file
-
     if bool(options.file) + options.failed + options.all != 1:
         raise ConfigError("Give one of these: a file, failed or all.")
-    act = (
-        reload_all if options.all else reload_failed if options.failed else lambda work: reload_file(work, options.file)
-    )
+
+    def act(locked: LockedFeed) -> None:
+        if options.all:
+            reload_all(locked, options.force)
+        elif options.failed:
+            reload_failed(locked)
+        else:
+            reload_file(locked, options.file, options.force)
+
     yield from _on_feed(context, config, options.feed, result, act)
+
+
+def _rename(context: dg.OpExecutionContext, config: Config, options: RenameOptions, result: Result) -> Iterator[Any]:
+    """Gives a feed the history that it had under its former name."""
+    yield from _on_feed(context, config, options.new, result, lambda locked: rename(locked, options.old))
 
 
 def _verify(context: dg.OpExecutionContext, config: Config, options: VerifyOptions, result: Result) -> Iterator[Any]:
     """Checks the archive against its checksums, and the tables against the archive, value for value."""
-    from file_etl.steps.verify import verify
-
     for name in [options.feed] if options.feed else config.feeds:
         yield from _on_feed(context, config, name, result, verify)
 
@@ -122,9 +140,9 @@ def _keep_latest(
 ) -> Iterator[Any]:
     """Shows which file each keep_latest feed keeps and, under older: delete, deletes those that it outranks."""
 
-    def act(work: Work) -> None:
-        recover(work)
-        result.plan += keep_latest(work, options.dry_run, explain=True)
+    def act(locked: LockedFeed) -> None:
+        recover(locked)
+        result.plan += keep_latest(locked, options.dry_run, explain=True)
 
     for name in [options.feed] if options.feed else [feed.name for feed in config.feeds.values() if feed.keep_latest]:
         yield from _on_feed(context, config, name, result, act)
@@ -147,7 +165,7 @@ def _sweep(context: dg.OpExecutionContext, config: Config, options: SweepOptions
 
 def _shown(config: Config, result: Result, dry_run: bool) -> dg.ExpectationResult:
     """An event that carries the plan as tables."""
-    plan: list[Verdict] = result.plan
+    plan = result.plan
     groups = {action: [verdict for verdict in plan if verdict.action == action] for action in ("delete", "keep")}
     deleted, kept = (counted(len(group), "file") for group in groups.values())
     result.notes.append(
@@ -168,6 +186,7 @@ def _shown(config: Config, result: Result, dry_run: bool) -> dg.ExpectationResul
 JOBS: dict[str, tuple[Body, type[dg.Config], dict[str, Any]]] = {
     "backout": (_back_out, BackoutOptions, {"file": ""}),
     "reload": (_reload, ReloadOptions, {}),
+    "rename": (_rename, RenameOptions, {}),
     "verify": (_verify, VerifyOptions, {}),
     "keep_latest": (_keep_latest, KeepLatestOptions, {"dry_run": True}),
     "sweep": (_sweep, SweepOptions, {"dry_run": True}),

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sqlite3
-import time
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
@@ -13,19 +12,17 @@ import dagster as dg
 import filelock
 import sqlalchemy as sa
 
-from file_etl.config import Config, Feed
+from file_etl.config.keys import Config, Feed
 from file_etl.defs import assets, checks, jobs, partitions
 from file_etl.defs.quick_storage import quick_storage
 from file_etl.defs.results import QUIET
-from file_etl.errors import Outage, printable, redacted
-from file_etl.steps.archive import lingering, remove_sources
-from file_etl.steps.notify import note_outage, notify
-from file_etl.steps.process import find
-from file_etl.steps.result import Result
-from file_etl.steps.work import Work, open_feed, progress
-from file_etl.storage import is_url
-
-_LONGEST_WATCH_SECONDS = 60
+from file_etl.defs.tick import end_tick, tick
+from file_etl.errors import Outage, redacted
+from file_etl.steps import passes
+from file_etl.steps.feeds import lock_feed
+from file_etl.steps.late import dated_far_ahead
+from file_etl.steps.notify import notify
+from file_etl.steps.outcome import Result
 
 
 def dagster_home(config: Config) -> Path:
@@ -76,35 +73,28 @@ def run_feed(config: Config, name: str) -> list[Result]:
 
 def _pass(config: Config, feed: Feed, instance: dg.DagsterInstance) -> list[Result]:
     """What a sensor's ticks and their runs do: one for the new files, and one for what is then left to show."""
-    looked, runs, found = Result(), [], checks.Findings()
-    with looked.catching(), open_feed(config, feed.name) as work:
-        _look(work, looked)
-        partitions.has_live_run(instance, feed)
-        runs = partitions.plan_runs(work, instance)
-        if not runs and lingering(work):
-            remove_sources(work)
-            looked.take(work)
-    results, runs = [looked, *_launch(config, feed, instance, runs)], []
+    looked, found = Result(), checks.Findings()
+    runs: list[dict[str, str]] = []
+    with looked.catching(), lock_feed(config, feed.name) as locked:
+        first = tick(locked, instance, patient=True)
+        runs = first.runs
+        looked.problems += first.problems
+        looked.notes += [f"{feed.name}: {line}" for line in first.waiting]
+        if not runs:  # a source may linger, or an archive copy be back
+            passes.finish(locked)
+        looked.add(locked.outcome, locked.ledger)
+    results = [looked, *_launch(config, feed, instance, runs)]
     problems = [problem for result in results for problem in result.problems]
-    with Result().catching(), open_feed(config, feed.name, wait=False) as work:  # any outage has been told above
-        found = checks.findings(work)
-        looked.notes += [*notify(work), *found["on_time"]]
-        if not problems and any(result.failures for result in results):
-            runs = partitions.plan_runs(work, instance)
-    checks.report_checks(instance, feed, found | {"not_held_up": problems})
-    note_outage(config, feed, problems)
+    runs = []
+    with Result().catching(), lock_feed(config, feed.name, wait=False) as locked:  # any outage has been told above
+        found = checks.findings(locked)
+        looked.notes += [*notify(locked.ledger, feed), *found["on_time"]]
+        if ahead := dated_far_ahead(locked.ledger, feed):
+            looked.notes.append(ahead)
+        if not problems and (looked.deliveries or any(result.failures for result in results)):
+            runs = partitions.plan_runs(locked, instance)
+    end_tick(config, feed, instance, found, problems)
     return results + _launch(config, feed, instance, runs)
-
-
-def _look(work: Work, result: Result) -> None:
-    feed, survey = work.feed, find(work, always_check=True)
-    if survey.sightings and is_url(feed.folder) and feed.settle <= _LONGEST_WATCH_SECONDS:
-        # A remote file settles only while it is watched, and the next pass may be a day away.
-        progress.info("%s: waiting for files to settle", feed.name)
-        time.sleep(feed.settle)
-        survey = find(work)
-    result.problems += survey.problems
-    result.notes += [printable(f"{feed.name}: {entry.name} waits: {why}.") for entry, why in survey.waiting[:20]]
 
 
 def _launch(config: Config, feed: Feed, instance: dg.DagsterInstance, runs: list[dict[str, str]]) -> list[Result]:

@@ -7,10 +7,12 @@ import uuid
 import dagster as dg
 import sqlalchemy as sa
 
-from file_etl.config import Feed
-from file_etl.steps.work import Work
-from file_etl.warehouse.delivery import WITHDRAWN, partition_key
-from file_etl.warehouse.ledger import D, chunks, get_mark, set_mark
+from file_etl.config.keys import Feed
+from file_etl.ledger.delivery import partition_key
+from file_etl.ledger.ledger import D, chunks
+from file_etl.ledger.records import ReportedTo
+from file_etl.ledger.states import PENDING, State, state_in_effect
+from file_etl.steps.feeds import LockedFeed
 
 BATCH = 1000
 _NAMED = 100
@@ -50,20 +52,20 @@ def has_live_run(instance: dg.DagsterInstance, feed: Feed) -> bool:
     return live
 
 
-def plan_runs(work: Work, instance: dg.DagsterInstance) -> list[dict[str, str]]:
+def plan_runs(locked: LockedFeed, instance: dg.DagsterInstance) -> list[dict[str, str]]:
     """The tags of a run for each stretch of files that are pending, or whose state Dagster has not been told."""
-    feed, database, name = work.feed, work.database, name_of(work.feed)
-    _catch_up(work, instance)
+    feed, database, name = locked.feed, locked.database, name_of(locked.feed)
+    _catch_up(locked, instance)
     unshown = (
-        sa.select(D.id, D.name, D.state, D.swept_at).where(D.feed == feed.name, D.shown == sa.false()).order_by(D.id)
+        sa.select(D.id, D.name, D.state, D.swept_at).where(D.feed == feed.name, D.reported == sa.false()).order_by(D.id)
     )
     rows = database.rows(unshown)
-    gone = {row.id: partition_key(row.name, row.id) for row in rows if row.state == WITHDRAWN or row.swept_at}
+    gone = {row.id: partition_key(row.name, row.id) for row in rows if row.state is State.WITHDRAWN or row.swept_at}
     if gone:
-        _remove(work, instance, gone)
+        _remove(locked, instance, gone)
     rows = [row for row in rows if row.id not in gone]
     pending, settled = (
-        [partition_key(r.name, r.id) for r in rows if (r.state in feed.pending) == group] for group in (True, False)
+        [partition_key(r.name, r.id) for r in rows if (r.state in PENDING) == group] for group in (True, False)
     )
     settled = settled[-BATCH:]  # of a backlog, the newest come first
     if not pending and not settled:
@@ -81,29 +83,29 @@ def plan_runs(work: Work, instance: dg.DagsterInstance) -> list[dict[str, str]]:
     return [{_START: batch[0], _END: batch[-1], FEED_TAG: feed.name, PENDING_TAG: "true"} for batch in batches]
 
 
-def _catch_up(work: Work, instance: dg.DagsterInstance) -> None:
+def _catch_up(locked: LockedFeed, instance: dg.DagsterInstance) -> None:
     """Dagster's storage may be new, or another. Then it is told of every file that it lacks."""
-    mark, storage = f"dagster {work.feed.name}", storage_id(instance)
-    if get_mark(work.database, mark) != storage:
-        known = set(instance.get_dynamic_partitions(name_of(work.feed)))
-        rows = work.database.rows(sa.select(D.id, D.name).where(D.feed == work.feed.name, D.swept_at.is_(None)))
-        with work.database.transaction():
-            work.ledger.update_all(
-                [row.id for row in rows if partition_key(row.name, row.id) not in known], shown=False
+    storage = ReportedTo(storage_id=storage_id(instance))
+    if locked.ledger.recall(ReportedTo, locked.feed.name) != storage:
+        known = set(instance.get_dynamic_partitions(name_of(locked.feed)))
+        rows = locked.database.rows(sa.select(D.id, D.name).where(D.feed == locked.feed.name, D.swept_at.is_(None)))
+        with locked.database.transaction():
+            locked.ledger.update_all(
+                [row.id for row in rows if partition_key(row.name, row.id) not in known], reported=False
             )
-            set_mark(work.database, mark, storage)
+            locked.ledger.remember(storage, locked.feed.name)
 
 
-def _remove(work: Work, instance: dg.DagsterInstance, gone: dict[int, str]) -> None:
+def _remove(locked: LockedFeed, instance: dg.DagsterInstance, gone: dict[int, str]) -> None:
     """Not while a run may need them: deleting the end of its range would fail it."""
     for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)):
-        is_ours = run.tags.get(FEED_TAG) == work.feed.name or dg.AssetKey(f"{work.feed.name}_{work.feed.applied}") in (
-            run.asset_selection or ()
-        )
+        is_ours = run.tags.get(FEED_TAG) == locked.feed.name or dg.AssetKey(
+            f"{locked.feed.name}_{state_in_effect(locked.feed)}"
+        ) in (run.asset_selection or ())
         if is_ours:
             return
     done = list(gone)[:BATCH]
     for file_id in done:
-        instance.delete_dynamic_partition(name_of(work.feed), gone[file_id])
-    work.ledger.update_all(done, shown=True)
-    work.ledger.purge_withdrawn(work.feed.name)
+        instance.delete_dynamic_partition(name_of(locked.feed), gone[file_id])
+    locked.ledger.update_all(done, reported=True)
+    locked.ledger.purge_withdrawn(locked.feed.name)

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from file_etl.errors import counted
-from file_etl.steps.result import Result
+from file_etl.steps.outcome import Result
 
 _LOGGED = 100
 # Dagster's console logger would print a stack trace for each bad file. Its events are stored all the same.

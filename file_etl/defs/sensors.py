@@ -7,16 +7,17 @@ from typing import Any
 import dagster as dg
 import tzlocal
 
-from file_etl.config import Config, Feed
-from file_etl.config_file import load_config
-from file_etl.defs import checks, partitions
+from file_etl.config.file import load_config
+from file_etl.config.keys import Config, Feed
+from file_etl.config.locations import is_url
+from file_etl.defs import checks
 from file_etl.defs.results import QUIET
-from file_etl.errors import FileEtlError, printable
-from file_etl.steps.notify import note_outage, notify
-from file_etl.steps.process import find
-from file_etl.steps.work import open_feed
-from file_etl.storage import is_url
-from file_etl.warehouse.database import Busy
+from file_etl.defs.tick import Tick, end_tick, tick
+from file_etl.errors import FileEtlError
+from file_etl.ledger.session import Busy
+from file_etl.ledger.states import PENDING
+from file_etl.steps.feeds import LockedFeed, lock_feed
+from file_etl.steps.notify import notify
 
 _RETRY_SECONDS = 30
 _RUNS_A_TICK = 5
@@ -34,42 +35,42 @@ def feed_sensor(config: Config, feed: Feed, job: Any) -> dg.SensorDefinition:
         "A skipped tick says why any are waiting.",
     )
     def watch_feed(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
-        current, found, runs, waiting = config, checks.Findings(), [], []
+        current, found = config, checks.Findings()
         try:
             current = load_config(config.path)
-            with open_feed(current, feed.name, wait=False) as work:
-                found = checks.findings(work)
-                for unsent in notify(work):
+            with lock_feed(current, feed.name, wait=False) as locked:
+                found = checks.findings(locked)
+                for unsent in notify(locked.ledger, locked.feed):
                     context.log.warning(unsent)
-                survey = find(work)
-                problems = survey.problems
-                waiting = [printable(f"{entry.name} waits: {why}.") for entry, why in survey.waiting[:10]]
-                if partitions.has_live_run(context.instance, feed):
+                looked = tick(locked, context.instance)
+                if looked.has_live_run:
                     return dg.SkipReason("A run is on its way.")
-                runs = partitions.plan_runs(work, context.instance)[-_RUNS_A_TICK:]
-                # The same runs again: so the last ones met an outage. A run_key would never be tried twice.
-                asked, when = json.loads(context.cursor or "[null, 0]")
-                if runs and runs == asked:
-                    problems += [
-                        f"{d.key} is still {d.state}: see the last run."
-                        for d in work.ledger.in_states(feed.name, feed.pending)[:1]
-                    ]
-                    runs = runs if time.time() - when > _RETRY_SECONDS else []
-                elif not runs and asked:
-                    context.update_cursor(None)
+                _hold_back_repeats(context, locked, looked)
         except Busy as busy:
             return dg.SkipReason(str(busy))
         except FileEtlError as error:
-            problems = [str(error)]
-        checks.report_checks(context.instance, feed, found | {"not_held_up": problems})
-        note_outage(current, current.feeds.get(feed.name, feed), problems)
-        if runs:
-            return dg.SensorResult(
-                [dg.RunRequest(tags=tags, run_config=QUIET) for tags in runs], cursor=json.dumps([runs, time.time()])
-            )
-        return dg.SkipReason(" ".join([*problems[:10], *waiting]) or "No new files.")
+            looked = Tick(problems=[str(error)])
+        end_tick(current, current.feeds.get(feed.name, feed), context.instance, found, looked.problems)
+        if looked.runs:
+            requests = [dg.RunRequest(tags=tags, run_config=QUIET) for tags in looked.runs]
+            return dg.SensorResult(requests, cursor=json.dumps([looked.runs, time.time()]))
+        return dg.SkipReason(" ".join([*looked.problems[:10], *looked.waiting]) or "No new files.")
 
     return watch_feed
+
+
+def _hold_back_repeats(context: dg.SensorEvaluationContext, locked: LockedFeed, looked: Tick) -> None:
+    """The same runs again mean that the last ones met an outage. A run_key would never be tried twice."""
+    looked.runs = looked.runs[-_RUNS_A_TICK:]
+    asked, when = json.loads(context.cursor or "[null, 0]")
+    if not looked.runs and asked:
+        context.update_cursor(None)
+    if not looked.runs or looked.runs != asked:
+        return
+    for delivery in locked.ledger.in_states(locked.feed.name, PENDING)[:1]:
+        looked.problems.append(f"{delivery.key} is still {delivery.state}: see the last run.")
+    if time.time() - when <= _RETRY_SECONDS:
+        looked.runs = []
 
 
 def schedule(job: dg.JobDefinition, cron: str) -> dg.ScheduleDefinition:

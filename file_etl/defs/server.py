@@ -17,7 +17,7 @@ import dagster as dg
 import filelock
 import psutil
 
-from file_etl.config import Config
+from file_etl.config.keys import Config
 from file_etl.defs import partitions
 from file_etl.defs.launch import dagster_home, open_instance
 from file_etl.errors import Outage, Refused

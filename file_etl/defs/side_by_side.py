@@ -10,10 +10,9 @@ from logging.handlers import QueueHandler, QueueListener
 from pathlib import Path
 from typing import Any
 
-from file_etl.config_file import load_config
+from file_etl.config.file import load_config
 from file_etl.errors import Outage
-from file_etl.steps.result import Result
-from file_etl.steps.work import progress
+from file_etl.steps.outcome import Result, progress
 
 _AT_ONCE = 4
 

@@ -1,63 +1,78 @@
 """Matches a file's headers to a table's columns, and judges those that are new or missing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
-from file_etl.columns import TEXT, ColumnType, TableColumn, column_names, folded
-from file_etl.config import Column, Table
-from file_etl.errors import BadFile, quoted
+from file_etl.config.columns import TEXT, ColumnType, TableColumn, actual_name, column_names, folded
+from file_etl.config.keys import Column, Table
+from file_etl.config.layout import Layout, Shape
+from file_etl.errors import BadFile, listed, quoted
 
 
-def actual_name(name: str, columns: Iterable[str]) -> str:
-    """A name from the config, as the table spells it."""
-    spellings = [other for other in columns if folded(other) == folded(name)]
-    return name if name in spellings or not spellings else spellings[0]
+@dataclass(frozen=True)
+class Replay:
+    """What a file's last load recorded, to be followed and not judged."""
+
+    shape: Shape
+    layouts: list[Layout] | None  # a load of format 1 has none
+    rows: int
+    rejected: int
+
+    def layout_of(self, member: str | None) -> Layout | None:
+        return next((layout for layout in self.layouts or () if layout.member == member), None)
 
 
 @dataclass(frozen=True)
 class Destination:
-    """What a reader is told of the table. A shape is what `Binding.shape` gave for some file."""
+    """What a reader is told of the table."""
 
     columns: dict[str, TableColumn] = field(default_factory=dict)
     made: bool = True  # by file_etl, or still to be
     reads_as: Callable[[str, ColumnType], ColumnType | None] = lambda name, declared: declared
-    previous: dict[str, Any] | None = None  # the shape of the file before this one
-    replay: bool = False  # `previous` is this file's own shape, to be followed and not judged
+    previous: Shape = field(default_factory=Shape)  # of the file before this one
+    replay: Replay | None = None
 
 
 class Binding:
     def __init__(self, spec: Table, destination: Destination) -> None:
-        self.spec, self.destination = spec, destination
-        table = destination.columns
+        self.spec = spec
+        self.destination = destination
+        self.replay = destination.replay
+        self.previous = self.replay.shape if self.replay else destination.previous
+        # A replay knows only the columns that its load knew, whatever the table has gained since.
+        table = [*self.replay.shape.headers, *self.replay.shape.written] if self.replay else list(destination.columns)
         self.stamps = {actual_name(name, table): stamp for name, stamp in spec.stamp.items()}
         self.declared: dict[str, Column] = {actual_name(name, table): column for name, column in spec.columns.items()}
         self.key = [actual_name(name, [*table, *self.declared]) for name in spec.key]
-        self.previous = destination.previous or {"columns": [], "headers": {}, "ignored": []}
         self.spellings = {name: [name] for name in (*self.declared, *table, *self.key)}
         for name, column in self.declared.items():
             self.spellings[name] += column.from_
         self.headers: dict[str, str] = {}  # column: the header that it was read from
         self.columns: list[str] = []  # to be written, stamps apart
         self.ignored: list[str] = []
+        self.inherited: list[str] = []
 
     @property
     def known(self) -> frozenset[str]:
-        spellings = [
-            *(s for name, own in self.spellings.items() if name not in self.stamps for s in own),
-            *self.previous["ignored"],
-        ]
+        """The folded names that the header may be expected to hold."""
+        if self.replay:
+            spellings = list(self.replay.shape.headers.values())
+        else:
+            spellings = [s for name, own in self.spellings.items() if name not in self.stamps for s in own]
+            spellings += self.previous.ignored
         return frozenset(map(folded, spellings)) - {""}
 
     @property
-    def shape(self) -> dict[str, Any]:
-        return {
-            "columns": self.columns,
-            "stamps": list(self.stamps),
-            "key": self.key,
-            "headers": self.headers,
-            "ignored": self.ignored,
-        }
+    def shape(self) -> Shape:
+        if self.replay:
+            return self.replay.shape
+        return Shape(
+            columns=self.columns,
+            stamps=list(self.stamps),
+            headers=self.headers,
+            ignored=self.ignored,
+            inherited=self.inherited,
+        )
 
     def type_of(self, name: str, default: ColumnType = TEXT) -> ColumnType:
         held = self.destination.columns.get(name)
@@ -65,14 +80,19 @@ class Binding:
             return declared
         return held.type if held else default
 
+    def follow(self, layout: Layout, headers: list[str]) -> list[str]:
+        """The column for each header, as a load recorded it."""
+        if len(headers) != len(layout.columns):
+            raise BadFile(f"it has {len(headers)} columns, and had {len(layout.columns)}.")
+        self.headers |= dict(zip(layout.columns, map(str.strip, headers), strict=True))
+        return layout.columns
+
     def names(self, headers: list[str]) -> list[str]:
         """A column for each header. Exact spellings are served first, as `Net %` and `Net €` fold alike."""
         defaults = column_names(headers)
         owners = [(spelling, name) for name, own in self.spellings.items() for spelling in own]
         loose = [(folded(spelling), name) for spelling, name in owners]
-        earlier = [
-            (header, name) for name, header in self.previous["headers"].items() if header and name in self.spellings
-        ]
+        earlier = [(header, name) for name, header in self.previous.headers.items() if name in self.spellings]
         written = [header.strip() for header in headers]
         explicit = [(s, name) for name, column in self.declared.items() for s in column.from_]
         rounds = [
@@ -104,52 +124,65 @@ class Binding:
 
     def fit(self, supplied: list[list[str]]) -> None:
         """Settles `columns` and `ignored`, from the columns that each member supplies."""
-        table, spec = self.destination.columns, self.spec
         present = list(dict.fromkeys(name for names in supplied for name in names))
-        if self.destination.replay:
-            self.columns = self.previous["columns"]
+        if self.replay:
+            self.columns = self.replay.shape.columns
+            if lost := [name for name in self.columns if name in self.previous.headers and name not in self.headers]:
+                raise BadFile(f"its {_columns(lost)} cannot be found.")
             return
-        for name in present:
-            if folded(name) in map(folded, self.stamps) or (name in table and table[name].computed):
-                if spec.new_columns != "ignore":
-                    raise BadFile(
-                        f"its column {name} is one that "
-                        f"{'the database' if name not in self.stamps else 'stamp'} fills. Rename it with from, "
-                        "or set new_columns to ignore."
-                    )
-                self.ignored.append(name)
-        defines = not table and not self.declared.keys() - self.stamps.keys()  # the first file then defines the table
-        new = [] if defines else [name for name in present if name not in self.spellings and name not in self.ignored]
-        required = [
-            *self.key,
-            *(name for name, held in table.items() if not (held.nullable or held.defaulted or held.computed)),
-        ]
-        policy = spec.new_columns or ("add" if self.destination.made else "fail")
-        self.ignored += new if policy == "ignore" else []
-        expected = [*self.declared, *(name for name in self.previous["columns"] if name in table), *required, *present]
+        self._ignore_filled(present)
+        table = self.destination.columns
+        defines_table = not table and not self.declared.keys() - self.stamps.keys()
+        new = [name for name in present if name not in self.spellings and name not in self.ignored]
+        new = [] if defines_table else new
+        policy = self.spec.new_columns or ("add" if self.destination.made else "fail")
+        if policy == "ignore":
+            self.ignored += new
+
+        required = [*self.key, *(name for name, held in table.items() if held.is_required)]
+        earlier = [name for name in self.previous.columns if name in table]
         used_up = self.headers.keys() - {*present, *required}  # by the transform
         unwritten = {*self.stamps, *self.ignored, *used_up}
-        self.columns = [name for name in dict.fromkeys(expected) if name not in unwritten]
+        expected = dict.fromkeys([*self.declared, *earlier, *required, *present])
+        self.columns = [name for name in expected if name not in unwritten]
+        self.inherited = [name for name in self.columns if name not in present and name not in self.declared]
         for names in supplied:
-            missing = [name for name in self.columns if name not in names]
-            come = [name for name in new if name in names and name not in self.previous["ignored"]]
-            if missing and come:
-                header = quoted(self.headers.get(come[0], come[0]))
-                raise BadFile(
-                    f"it lacks {_listed(missing)} and has the unknown {_listed(come)}. If that is a new name, write "
-                    f"{missing[0]}: {{type: {self.type_of(missing[0])}, from: [{header}]}} under columns. "
-                    f"If not, declare {come[0]} there too."
-                )
-            if needed := [name for name in missing if name in required]:
-                raise BadFile(f"it lacks {_listed(needed)}, which the table cannot do without.")
-            if missing and (spec.missing_columns == "fail" or len(missing) == len(self.columns)):
-                raise BadFile(f"it lacks {_listed(missing)}. To load NULL there, set missing_columns to allow.")
+            self._check_missing(names, new, required)
         if new and policy == "fail":
             raise BadFile(
-                f"it has {_listed(new)}, which the table lacks. Set new_columns to add or ignore, "
+                f"it has {_columns(new)}, which the table lacks. Set new_columns to add or ignore, "
                 "or name it in a column's from."
             )
 
+    def _ignore_filled(self, present: list[str]) -> None:
+        """A file may not supply a column that a stamp or the database fills."""
+        table, stamped = self.destination.columns, set(map(folded, self.stamps))
+        for name in present:
+            if folded(name) not in stamped and not (name in table and table[name].computed):
+                continue
+            if self.spec.new_columns != "ignore":
+                filler = "stamp" if folded(name) in stamped else "the database"
+                raise BadFile(
+                    f"its column {name} is one that {filler} fills. Rename it with from, or set new_columns to ignore."
+                )
+            self.ignored.append(name)
 
-def _listed(names: list[str]) -> str:
-    return f"column{'s' * (len(names) > 1)} {', '.join(names[:10])}{' and more' * (len(names) > 10)}"
+    def _check_missing(self, names: list[str], new: list[str], required: list[str]) -> None:
+        missing = [name for name in self.columns if name not in names]
+        if not missing:
+            return
+        if come := [name for name in new if name in names and name not in self.previous.ignored]:
+            header = quoted(self.headers.get(come[0], come[0]))
+            raise BadFile(
+                f"it lacks {_columns(missing)} and has the unknown {_columns(come)}. If that is a new name, write "
+                f"{missing[0]}: {{type: {self.type_of(missing[0])}, from: [{header}]}} under columns. "
+                f"If not, declare {come[0]} there too."
+            )
+        if needed := [name for name in missing if name in required]:
+            raise BadFile(f"it lacks {_columns(needed)}, which the table cannot do without.")
+        if self.spec.missing_columns == "fail" or len(missing) == len(self.columns):
+            raise BadFile(f"it lacks {_columns(missing)}. To load NULL there, set missing_columns to allow.")
+
+
+def _columns(names: list[str]) -> str:
+    return f"column {names[0]}" if len(names) == 1 else f"columns {listed(names)}"

@@ -10,11 +10,13 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+import stream_unzip
+
+from file_etl.config.patterns import Pattern
+from file_etl.config.templates import split_name
 from file_etl.errors import BadFile, quoted
-from file_etl.patterns import Pattern
 from file_etl.reading import pgp
-from file_etl.storage import BLOCK, File
-from file_etl.templates import split_name
+from file_etl.storage.store import BLOCK, File
 
 MAX_MEMBERS = 50_000
 MAX_UNPACKED_BYTES = 200 << 30
@@ -158,8 +160,6 @@ def _member(archive: zipfile.ZipFile, file: File, entry: zipfile.ZipInfo, path: 
 
 
 def _unzip(archive: zipfile.ZipFile, file: File, entry: zipfile.ZipInfo, password: str | None) -> Iterator[bytes]:
-    import stream_unzip
-
     member, encrypted = quoted(entry.filename), entry.flag_bits & 1
     if encrypted and not password:
         raise BadFile(f"{member} is encrypted. Set the feed's password.")

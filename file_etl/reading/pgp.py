@@ -7,9 +7,10 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from file_etl.errors import BadFile, Outage, shortened
-from file_etl.storage import BLOCK, File
+from file_etl.storage.store import BLOCK, File
 
 
 def is_encrypted(file: File) -> bool:
@@ -63,8 +64,6 @@ def decrypt(file: File, key: str, password: str | None, owner: str) -> Iterator[
 
 
 def _piped(process: subprocess.Popen[bytes], first: bytes, file: File) -> Iterator[bytes]:
-    from concurrent.futures import ThreadPoolExecutor
-
     def send() -> None:
         assert process.stdin
         with contextlib.suppress(BrokenPipeError), process.stdin:  # gpg gave up, and its status says why

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from file_etl.config import Table
+from file_etl.config.keys import Table
+from file_etl.config.layout import Layout
 from file_etl.errors import BadFile, shortened
 
 BLOCK_BYTES = 2 << 20
@@ -59,19 +60,34 @@ class Source:
 
 
 @dataclass
+class Hints:
+    """What a format that has types of its own says of its columns, by their places. Only `add` uses them."""
+
+    strings: set[int] = field(default_factory=set)
+    floats: set[int] = field(default_factory=set)
+    some_are_optional: bool = False
+
+
+@dataclass
 class Job:
     """One member being read: what a format is told, and what it reports besides rows."""
 
     spec: Table
     known: frozenset[str] = frozenset()  # the folded names that a header may be expected to hold
+    is_replay: bool = False  # the file has been loaded before
+    recorded: Layout | None = None  # what a replay follows, in place of finding it. A load of format 1 has none
     notes: list[str] = field(default_factory=list)
-    found: dict[str, Any] = field(default_factory=dict)  # what was learnt of the file, for `add`
+    hints: Hints = field(default_factory=Hints)
+    layout: Layout = field(default_factory=Layout)  # as far as it has been found
     trailers: list[tuple[int, re.Match[str]]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         read = self.spec.read
         self.only = re.compile(read.only) if read.only else None
         self.trailer = re.compile(read.trailer) if read.trailer else None
+
+    def found(self, **values: object) -> None:
+        self.layout = self.layout.changed(**values)
 
     def loads(self, line: str, number: int) -> bool:
         """Whether a line is data, as against a trailer or a record of another type."""

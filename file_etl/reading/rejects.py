@@ -3,7 +3,6 @@
 import json
 import tempfile
 from collections.abc import Iterator
-from typing import Any
 
 from file_etl.errors import BadFile, counted, printable
 from file_etl.reading.raw import Reject
@@ -38,7 +37,7 @@ class Rejects:
             over = f" That is the first of more than the {counted(self.limit, 'bad row')} that max_rejects allows."
             raise BadFile(self._first[0] + (over if self.limit else ""), self._first)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[dict[str, object]]:
         self._spool.seek(0)
         return map(json.loads, self._spool)
 

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -12,21 +11,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from file_etl.arrays import arrow_type, as_text
-from file_etl.columns import TEXT, ColumnType
-from file_etl.config import Table
+from file_etl.config.columns import TEXT, ColumnType
+from file_etl.config.keys import Table
+from file_etl.config.layout import Layout
 from file_etl.errors import BadFile, FileEtlError, counted, printable, quoted, shortened
 from file_etl.reading import transform
 from file_etl.reading.binding import Binding, Destination
 from file_etl.reading.containers import Member
-from file_etl.reading.formats import open_source
-from file_etl.reading.numbers import BadValue
 from file_etl.reading.raw import Job, Raw, Reject
 from file_etl.reading.rejects import Rejects
+from file_etl.reading.source import open_source
+from file_etl.reading.stamps import StampValues, natural_type, typed_stamp
 from file_etl.reading.trailers import Totals
-from file_etl.reading.values import Spelling, convert, parse
+from file_etl.reading.values.convert import Spelling, convert
 
 PREVIEW_ROWS, PREVIEW_COLUMNS = 5, 20
-_STAMP_TYPES = {"date": "date", "size": "integer", "modified": "timestamp", "loaded_at": "timestamp"}
 
 
 @dataclass
@@ -44,15 +43,20 @@ class Rows:
         members: list[Member],
         spec: Table,
         destination: Destination,
-        stamps: dict[str, Any],
+        stamps: StampValues,
         function: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.members, self.spec, self.stamps, self.function = members, spec, stamps, function
+        self.members = members
+        self.spec = spec
+        self.stamps = stamps
+        self.function = function
+        self.replay = destination.replay
         self.binding = Binding(spec, destination)
         self.columns: dict[str, ColumnType] = {}
         self.count = 0
         self.rejects = Rejects(spec.max_rejects)
         self.notes: list[str] = []
+        self.layouts: list[Layout] = []
         self.preview: list[list[str | None]] = []
         self._suggested: dict[str, ColumnType] = {}
         self._stack = contextlib.ExitStack()
@@ -70,10 +74,7 @@ class Rows:
                 binding.fit(supplied)
             self.columns = {name: binding.type_of(name, self._suggested.get(name, TEXT)) for name in binding.columns}
             for name, stamp in binding.stamps.items():
-                has_time = stamp == "date" and self.stamps["date_has_time"]
-                self.columns[name] = binding.type_of(
-                    name, ColumnType("timestamp" if has_time else _STAMP_TYPES.get(stamp, "text"))
-                )
+                self.columns[name] = binding.type_of(name, natural_type(self.stamps.get(stamp)))
             if binding.ignored:
                 self.notes.append(printable(f"Ignored columns: {', '.join(binding.ignored)}"))
             self._stack = stack.pop_all()
@@ -87,6 +88,20 @@ class Rows:
         for member in self.members[1:]:
             with self._opened(member) as (_, batches):
                 yield from self._finished(member, batches)
+        self._check_replay()
+
+    def _check_replay(self) -> None:
+        """A replay must read as many records as its load did, and find as many of them bad."""
+        if not self.replay:
+            return
+        if self.replay.layouts is None:
+            then, now = self.replay.rows + self.replay.rejected, self.count + self.rejects.count
+        else:
+            then, now = (sum(layout.records for layout in layouts) for layouts in (self.replay.layouts, self.layouts))
+        if now != then:
+            raise BadFile(f"it gives {counted(now, 'record')}, and gave {then:,}.")
+        if self.rejects.count != self.replay.rejected:
+            raise BadFile(f"it gives {counted(self.rejects.count, 'bad row')}, and gave {self.replay.rejected:,}.")
 
     @contextlib.contextmanager
     def _about(self, member: Member | None) -> Iterator[None]:
@@ -106,9 +121,14 @@ class Rows:
         """The columns that a member supplies, after any transform, and its batches."""
         with member.open() as file:
             with self._about(member):
-                job = Job(self.spec, self.binding.known)
+                recorded = self.replay.layout_of(member.path) if self.replay else None
+                job = Job(self.spec, self.binding.known, self.replay is not None, recorded)
                 source = open_source(file, member.name, job)
-                names = self.binding.names(source.headers)
+                if recorded:
+                    names = self.binding.follow(recorded, source.headers)
+                else:
+                    names = self.binding.names(source.headers)
+                job.found(member=member.path, columns=names)
                 batches = self._typed(names, source.batches, source.typed, job)
                 if self.function:
                     batches = self._transformed(batches)
@@ -143,6 +163,7 @@ class Rows:
             yield _converted(wanted, raw, plan)
         totals.check()
         self.notes += job.notes
+        self.layouts.append(job.layout)
 
     def _transformed(self, batches: Iterator[_Typed]) -> Iterator[_Typed]:
         assert self.function
@@ -172,47 +193,43 @@ class Rows:
             self.notes.append(f"The transform left out {counted(dropped, 'row')}")
 
     def _finished(self, member: Member, batches: Iterator[_Typed]) -> Iterator[pa.RecordBatch]:
-        binding, table = self.binding, self.binding.destination.columns
-        required = [
-            name for name in binding.columns if name in binding.key or (name in table and not table[name].nullable)
-        ]
-        stamps = {name: self._stamp(name, stamp, member) for name, stamp in binding.stamps.items()}
+        """Adds the missing columns, the stamps and `_line`, and sets the bad rows aside."""
+        values = {**self.stamps, "member": member.path}
+        stamps = {
+            name: typed_stamp(name, values[stamp], self.columns[name]) for name, stamp in self.binding.stamps.items()
+        }
         with self._about(member):
             for batch in batches:
                 size = len(batch.lines)
-                columns = {
-                    name: batch.columns.get(name)
-                    if name in batch.columns
-                    else pa.nulls(size, arrow_type(self.columns[name]))
-                    for name in binding.columns
-                }
+                columns = {name: self._column(batch, name) for name in self.binding.columns}
                 columns |= {name: pa.repeat(value, size) for name, value in stamps.items()}
-                rows = pa.record_batch({**columns, "_line": pa.array(batch.lines)})
-                for name in required:
-                    if rows[name].null_count:
-                        problem = (
-                            "the key is empty." if name in binding.key else "it is empty, and the column is NOT NULL."
-                        )
-                        empty = rows["_line"].filter(rows[name].is_null()).to_pylist()
-                        batch.bad += [Reject(line, name, "", problem) for line in empty]
-                        rows = rows.filter(rows[name].is_valid())
+                rows = self._without_empty(pa.record_batch({**columns, "_line": pa.array(batch.lines)}), batch.bad)
                 self.rejects.add(batch.bad, member.path)
                 if len(rows):
                     self._show(rows)
                     self.count += len(rows)
                     yield rows
 
-    def _stamp(self, name: str, stamp: str, member: Member) -> pa.Scalar:
-        column, value = self.columns[name], member.path if stamp == "member" else self.stamps[stamp]
-        if isinstance(value, datetime):
-            as_day = column.kind == "date" or (stamp == "date" and not self.stamps["date_has_time"])
-            value = value.date() if as_day else value.replace(microsecond=0)
-        try:
-            return pa.scalar(
-                None if value is None else parse(str(value), column, Spelling(timezone="UTC")), arrow_type(column)
-            )
-        except BadValue as problem:
-            raise BadFile(f"the stamp {name}: {quoted(str(value))} {problem}") from None
+    def _column(self, batch: _Typed, name: str) -> pa.Array:
+        if name in batch.columns:
+            return batch.columns[name]
+        return pa.nulls(len(batch.lines), arrow_type(self.columns[name]))
+
+    def _without_empty(self, rows: pa.RecordBatch, bad: list[Reject]) -> pa.RecordBatch:
+        """Moves to `bad` the rows that lack a key, or a value for a NOT NULL column."""
+        table = self.binding.destination.columns
+        for name in self.binding.columns:
+            if not rows[name].null_count:
+                continue
+            if name in self.binding.key:
+                problem = "the key is empty."
+            elif name in table and not table[name].nullable:
+                problem = "it is empty, and the column is NOT NULL."
+            else:
+                continue
+            bad += [Reject(line, name, "", problem) for line in rows["_line"].filter(rows[name].is_null()).to_pylist()]
+            rows = rows.filter(rows[name].is_valid())
+        return rows
 
     def _show(self, rows: pa.RecordBatch) -> None:
         if not self.preview:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from file_etl.errors import BadFile
 from file_etl.reading.raw import BLOCK_BYTES, MAX_RECORD_BYTES
-from file_etl.storage import File
+from file_etl.storage.store import File
 
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -37,7 +37,7 @@ def is_ebcdic(encoding: str) -> bool:
 
 def suggest_encoding(sample: bytes) -> str | None:
     """Only ever a suggestion: detectors are wrong too often to decide a load."""
-    import chardet
+    import chardet  # here, as only an error or `add` needs its large tables
 
     found = chardet.detect(sample[:200_000])
     name = found["encoding"] and codecs.lookup(found["encoding"]).name

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from file_etl.errors import BadFile, quoted
-from file_etl.reading.fixed import unpunched
-from file_etl.reading.numbers import BadValue, parse_number
 from file_etl.reading.raw import Job
+from file_etl.reading.values.numbers import BadValue, parse_number
+from file_etl.reading.values.stored import unpunched
 
 
 class Totals:

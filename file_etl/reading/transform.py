@@ -1,46 +1,17 @@
 """Calls the user's pandas function on a batch, and keeps each row's line number with it."""
 
-import importlib
-import importlib.util
-import os
-import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from file_etl.columns import TEXT, ColumnType
-from file_etl.errors import BadFile, ConfigError
-from file_etl.reading.parquet import any_as_text
+from file_etl.config.columns import TEXT, ColumnType
+from file_etl.errors import BadFile, raised_at
 from file_etl.reading.raw import Raw
+from file_etl.reading.values.typed import any_as_text
 
 _INDEX = "_line_index"
-
-
-def load_function(reference: str, path: str, folder: str) -> Callable[[Any], Any]:
-    """A module beside the config is read afresh, so an edit applies to the next pass. Any other is imported."""
-    module_name, _, name = reference.partition(":")
-    if folder not in sys.path:
-        sys.path.append(folder)  # for what the module itself imports
-    try:
-        if os.path.exists(path):
-            module = type(sys)(f"file_etl_transform.{module_name}")
-            module.__file__, sys.modules[module.__name__] = path, module
-            with open(path, "rb") as source:
-                exec(compile(source.read(), path, "exec"), vars(module))
-        else:
-            module = importlib.import_module(module_name)
-        return getattr(module, name)
-    except Exception as error:
-        raise ConfigError(f"transform {reference} cannot be loaded: {_told(error, path)}") from None
-
-
-def _told(error: BaseException, path: str) -> str:
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-    where = f" at {os.path.basename(path)} line {own[-1].lineno}: {own[-1].line}" if own else ""
-    return f"{type(error).__name__}: {error}{where}"
 
 
 def apply(
@@ -50,7 +21,7 @@ def apply(
 
     The line is both a column and the index, as picking columns keeps only the one and a merge only the other.
     """
-    import pandas as pd
+    import pandas as pd  # here, as it takes half a second to import, and only a transform needs it
 
     # A product has the digits of both its factors, which may be more than 38.
     columns = {
@@ -63,7 +34,7 @@ def apply(
         result = function(frame)
     except (Exception, SystemExit) as error:
         path = getattr(getattr(function, "__code__", None), "co_filename", "")
-        raise BadFile(f"the transform raised {_told(error, path)}") from None
+        raise BadFile(f"the transform raised {raised_at(error, path)}") from None
     if not isinstance(result, pd.DataFrame) or not result.columns.is_unique:
         raise BadFile("the transform must return a DataFrame whose columns have different names.")
     kept = result.get("_line", result.index if result.index.name == _INDEX else None)

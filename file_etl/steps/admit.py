@@ -1,64 +1,67 @@
 """Decides whether a delivery stands, from the names and bytes of the feed's other deliveries."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from file_etl.errors import BadFile
-from file_etl.steps.work import Work
-from file_etl.warehouse.delivery import Delivery
-from file_etl.warehouse.ledger import D, outranked_by, outranks
+from file_etl.ledger.concerned import in_slot
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import D, in_order, newer_than, older_than
+from file_etl.ledger.plan import Event, Fact
+from file_etl.ledger.states import STANDING, State
+from file_etl.steps import former_feeds
+from file_etl.steps.feeds import LockedFeed
 
 
 class Clash(BadFile):
     """The file would be fine but for another that is loaded."""
 
 
-def same_bytes(work: Work, delivery: Delivery) -> list[Delivery]:
-    found = work.ledger.select(D.sha256 == delivery.sha256, order=[D.id])
-    return [other for other in found if other.feed == delivery.feed and other.id != delivery.id]
+def admit(locked: LockedFeed, deliveries: Sequence[Delivery], brought_back: bool = False) -> list[Fact]:
+    """The facts about one delivery, or about the repeats of one file. Raises Clash where only the user can say."""
+    facts: list[Fact] = []
+    admitted: dict[int, Delivery] = {}
+    for delivery in deliveries:
+        of_any_feed = [admitted.get(other.id, other) for other in locked.ledger.same_bytes(delivery)]
+        same_bytes = [other for other in of_any_feed if other.feed == delivery.feed]
+        if why := _why_duplicate(locked, delivery, same_bytes, brought_back):
+            facts.append(Fact(Event.REPEATED, delivery, why))
+            continue
+        if clash := locked.mode.clash(locked.ledger, delivery, same_bytes):
+            raise Clash(clash)
+        former_feeds.refuse_same_bytes(locked, delivery, of_any_feed)
+        ruled = replace(delivery, resent=locked.mode.resent_rule(delivery))
+        facts += [Fact(Event.READ, ruled), *_corrections_of(locked, ruled)]
+        admitted[delivery.id] = replace(delivery, state=locked.mode.applied)
+    return facts
 
 
-def repeats(work: Work, delivery: Delivery) -> list[Delivery]:
-    """The other deliveries with its name and its bytes."""
-    return [other for other in same_bytes(work, delivery) if other.identity == delivery.identity]
-
-
-def admit(work: Work, delivery: Delivery, revived: bool = False) -> str | None:
-    """Returns why the delivery is a duplicate, or None if it stands. Raises Clash where only the user can say."""
-    feed, copies = work.feed, same_bytes(work, delivery)
-    twins = [other for other in copies if other.identity == delivery.identity]
-    if not revived and (out := next((twin for twin in twins if twin.state == "backed_out"), None)):
-        return f"It repeats {out.key}, which was backed out. To bring that back: file-etl reload {feed.name} {out.key}"
+def _why_duplicate(
+    locked: LockedFeed, delivery: Delivery, same_bytes: list[Delivery], brought_back: bool
+) -> str | None:
+    twins = [other for other in same_bytes if other.identity == delivery.identity]
+    out = next((twin for twin in twins if twin.state is State.BACKED_OUT), None)
+    if out and not brought_back:
+        return f"It repeats {out.key}, which was backed out. To bring that back: file-etl reload {out.feed} {out.key}"
     for twin in reversed(twins):
-        can_return = twin.state == "superseded" and not (twin.swept_at and feed.mode == "replace")
-        if (twin.state == feed.applied or can_return) and not _other_between(work, twin, delivery):
+        if locked.mode.makes_repeat_needless(twin) and not _is_overwritten_between(locked, twin, delivery):
             return f"It repeats {twin.key}."
-    if feed.mode != "append" or not feed.tables:
-        return None
-    if feed.resent == "refuse":
-        for other in work.ledger.select(
-            D.identity == delivery.identity, D.state == "loaded", D.id != delivery.id, order=[D.id], limit=1
-        ):
-            raise Clash(
-                f"{other.key} has the same name and other content. "
-                "Set resent to replace if a re-sent file is a correction, "
-                "or to append if it is the next export."
-            )
-    for other in copies:
-        if other.state == "loaded" and other.row_count and not feed.allow_same_content:
-            raise Clash(
-                f"it has the same content as {other.key}. To load its rows again, set allow_same_content: true."
-            )
     return None
 
 
-def _other_between(work: Work, one: Delivery, other: Delivery) -> bool:
+def _is_overwritten_between(locked: LockedFeed, one: Delivery, other: Delivery) -> bool:
     """Whether a file has come between two repeats that the later one would have to undo."""
-    feed = work.feed
-    if feed.mode == "append" and feed.tables:
+    rivals = locked.mode.overwritten_by(one)
+    if rivals is None:
         return False
-    low, high = sorted((one, other), key=lambda delivery: delivery.rank)
-    rivals = [D.identity == one.identity] if feed.mode == "append" else []  # for the same staged name
-    return (
-        work.ledger.newest(
-            feed.name, ("archived", "staged", "loaded", "superseded"), outranks(low), outranked_by(high), *rivals
-        )
-        is not None
-    )
+    first, last = in_order([one, other])
+    between = in_slot(rivals), newer_than(first), older_than(last)
+    return locked.ledger.newest(one.feed, (State.ARCHIVED, *STANDING), *between) is not None
+
+
+def _corrections_of(locked: LockedFeed, late: Delivery) -> list[Fact]:
+    """A later file of its name may have been loaded while this one had failed, and so have needed no rule till now."""
+    if late.resent != "replace":
+        return []
+    undecided = D.identity == late.identity, D.resent == "refuse", D.state == State.LOADED, newer_than(late)
+    return [Fact(Event.REINSTATED, replace(newer, resent="replace")) for newer in locked.ledger.select(*undecided)]

@@ -1,254 +1,197 @@
-"""Copies found files to the archive, and only then removes them from the drop folder.
+"""Copies found files to the archive. `sources` then removes them from the drop folder.
 
 Each stage is committed before the next starts, and each can be repeated, so a kill anywhere costs only a retry:
 
-1. Copy to a temporary name beside the archive name, and sync. Commit the checksum.
-2. Commit the archive name, rename to it, sync the folder. Commit `archived`.
-3. Claim the source by a rename, check that it is what was copied, and remove it. Commit that it is gone.
+1. Copy to a hidden name beside the archive name, and sync. Commit the checksum and the archive name.
+2. Rename to that name, copy the marker beside it, and sync the folder. Commit `archived`.
 """
 
 import contextlib
 import itertools
-import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 
 import sqlalchemy as sa
 
-from file_etl.errors import Refused
-from file_etl.patterns import OWN_PREFIX
-from file_etl.steps import watch
-from file_etl.steps.work import Work, progress, told
-from file_etl.storage import File, copy, is_url, parent
-from file_etl.templates import Template, fitted
-from file_etl.warehouse.delivery import Delivery, now
-from file_etl.warehouse.ledger import D, chunks
+from file_etl.config.locations import base_name, is_url, parent
+from file_etl.config.templates import Template, fitted
+from file_etl.errors import explained, printable
+from file_etl.ledger.delivery import Delivery, now
+from file_etl.ledger.ledger import D, chunks
+from file_etl.ledger.states import State
+from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.folders import hidden_name
+from file_etl.steps.outcome import Outcome, progress
+from file_etl.storage.store import copy
 
-_KEPT_DOWNLOADS = 100
-
-
-class ArchiveGone(Refused):
-    """The archive copy was swept, is missing or has changed."""
-
-
-def own_name(delivery: Delivery, folder: str, purpose: str) -> str:
-    """Hidden, matched by no pattern, and the same on every attempt."""
-    return f"{folder}/{OWN_PREFIX}{delivery.id}-{delivery.identity[:8]}.{purpose}"
+_STAYS = "could not be archived, and stays in the drop folder."
 
 
 @contextlib.contextmanager
-def _reporting(work: Work, delivery: Delivery, problem: str) -> Iterator[None]:
-    """One file that cannot be read or removed does not hold up the others."""
+def reporting(outcome: Outcome, delivery: Delivery, problem: str) -> Iterator[None]:
+    """Notes a file that cannot be read or removed, so that it does not hold up the others."""
     try:
         yield
     except OSError as error:
-        work.outcome.problems.append(f"{work.feed.name}: {delivery.name} {problem} {told(error)}")
+        outcome.problems.append(f"{delivery.feed}: {delivery.name} {problem} {explained(error)}")
 
 
-def archive(work: Work) -> None:
-    for chunk in chunks(work.ledger.in_states(work.feed.name, ["found"]), 200):
-        copies = {}
-        for delivery in chunk:
-            with _reporting(work, delivery, "could not be archived, and stays in the drop folder."):
-                copies[delivery] = _copy(work, delivery)
-        with work.database.transaction():
-            named = [_name(work, delivery, sha256) for delivery, sha256 in copies.items()]
-        published = []
-        for copied in filter(None, named):
-            with _reporting(work, copied, "could not be archived, and stays in the drop folder."):
-                published.append(_publish(work, copied))
-        for folder in {parent(work.config.locate(delivery.archive or "")) for delivery in published}:
-            work.stores.at(folder).sync(folder)
-        with work.database.transaction():
-            for delivery in published:
-                work.ledger.update_all([earlier.id for earlier in _earlier_takes(work, delivery)], in_drop=False)
-                work.settle(delivery, "archived", archived_at=now())
-    remove_sources(work)
+def archive(locked: LockedFeed) -> None:
+    archiver = _Archiver(locked)
+    for chunk in chunks(locked.ledger.in_states(locked.feed.name, [State.FOUND]), 200):
+        archiver.publish(archiver.copy([_within_today(locked, delivery) for delivery in chunk]))
 
 
-def _wanted(work: Work, delivery: Delivery) -> str:
-    return (
-        work.config.locate(delivery.archive) if delivery.archive else Template(work.feed.archive).render(delivery.facts)
-    )
+def _within_today(locked: LockedFeed, delivery: Delivery) -> Delivery:
+    """Forgets an archive name that was chosen in another folder than today's."""
+    if delivery.archive and not locked.folders.in_archive(locked.config.locate(delivery.archive)):
+        return replace(delivery, archive=None, sha256=None)
+    return delivery
 
 
-def _copy(work: Work, delivery: Delivery) -> str | None:
-    """The checksum, or None if the source has changed since it was found and so is no delivery yet."""
-    source, target = work.config.locate(delivery.exact_source), _wanted(work, delivery)
-    drop, store, part = work.stores.at(source), work.stores.at(target), own_name(delivery, parent(target), "part")
-    if delivery.sha256 and delivery.sha256 in (store.checksum(part), store.checksum(target)):
-        return delivery.sha256
+class _Archiver:
+    def __init__(self, locked: LockedFeed) -> None:
+        self.locked = locked
+        self.config = locked.config
+        self.ledger = locked.ledger
+        self.stores = locked.stores
+        self.reserved: set[str] = set()  # names that are chosen, and not yet in use
 
-    def unchanged() -> bool:
-        entry = drop.entry(source)
+    # Stage 1
+
+    def copy(self, found: list[Delivery]) -> list[Delivery]:
+        checksums = {}
+        for delivery in found:
+            with reporting(self.locked.outcome, delivery, _STAYS):
+                checksums[delivery] = self._copy(delivery)
+        named = []
+        with self.ledger.session.transaction():
+            for delivery, sha256 in checksums.items():
+                if sha256 is None:
+                    self._withdraw(delivery)
+                elif sha256 == delivery.sha256:
+                    named.append(delivery)
+                else:
+                    named.append(self._name(delivery, sha256))
+        return named
+
+    def _copy(self, delivery: Delivery) -> str | None:
+        """The checksum, or None if the source is not as it was found, and so is no delivery yet."""
+        target = self._wanted(delivery)
+        store, part = self.stores.at(target), hidden_name(delivery, parent(target), "part")
+        if delivery.sha256 and delivery.sha256 in (store.checksum(part), store.checksum(target)):
+            return delivery.sha256
+        progress.info("%s: archiving %s", delivery.feed, delivery.name)
+        try:
+            sha256 = self._write(delivery, part)
+        except OSError:
+            self.locked.copies.drop_twin(delivery)
+            with contextlib.suppress(OSError):
+                store.remove(part)
+            raise
+        if sha256 is None or self._only_touched(delivery, sha256):
+            store.remove(part)
+            return None
+        self.locked.copies.intact.add(delivery.id)
+        return sha256
+
+    def _write(self, delivery: Delivery, part: str) -> str | None:
+        source = self.config.locate(delivery.exact_source)
+        if not self.locked.folders.in_drop(source) or not self._is_unchanged(delivery, source):
+            return None
+        store = self.stores.at(part)
+        with self.stores.at(source).read(source) as file, store.write(part) as written:
+            sha256, size = copy(self.locked.copies.keep_at_hand(delivery, file) if is_url(part) else file, written)
+        if not self._is_unchanged(delivery, source):
+            return None
+        stored = store.entry(part)
+        if size != delivery.size or not stored or stored.size != size:
+            raise OSError(f"Not all of its {delivery.size:,} bytes arrived.")
+        return sha256
+
+    def _is_unchanged(self, delivery: Delivery, source: str) -> bool:
+        entry = self.stores.at(source).entry(source)
         return entry is not None and entry.signature == delivery.signature
 
-    progress.info("%s: archiving %s", work.feed.name, delivery.name)
-    try:
-        if unchanged():
-            with drop.read(source) as file, store.write(part) as written:
-                if is_url(target) and len(work.downloads) < _KEPT_DOWNLOADS:  # spares fetching it back to load it
-                    work.downloads[delivery.id] = kept = tempfile.TemporaryFile()  # noqa: SIM115  until the lock ends
-                    copy(file, kept)
-                    kept.seek(0)
-                    file = kept
-                sha256, size = copy(file, written)
-            if unchanged():
-                stored = store.entry(part)
-                if size != delivery.size or not stored or stored.size != size:
-                    raise OSError(f"Not all of its {delivery.size:,} bytes arrived.")
-                if not _only_touched(work, delivery, sha256):
-                    work.intact.add(delivery.id)
-                    return sha256
-    except OSError:
-        work.downloads.pop(delivery.id, None)
-        with contextlib.suppress(OSError):
-            store.remove(part)
-        raise
-    store.remove(part)
-    return None
+    def _earlier_takes(self, delivery: Delivery) -> list[Delivery]:
+        """Under `take: copy`, the deliveries that the same source has been before."""
+        if self.locked.feed.take == "move":
+            return []
+        earlier = D.identity == delivery.identity, D.in_drop == sa.true(), D.id < delivery.id
+        same_name = self.ledger.select(*earlier, order=[D.id])
+        return [other for other in same_name if other.source == delivery.source and other.state is not State.FOUND]
 
+    def _only_touched(self, delivery: Delivery, sha256: str) -> bool:
+        """A source whose times have moved, but whose bytes have not, is no new delivery."""
+        same = [d for d in self._earlier_takes(delivery) if d.sha256 == sha256 and d.state is not State.FAILED]
+        self.ledger.update_all([other.id for other in same], signature=delivery.signature)
+        return bool(same)
 
-def _earlier_takes(work: Work, delivery: Delivery) -> list[Delivery]:
-    if work.feed.take == "move":
-        return []
-    same_name = work.ledger.select(
-        D.identity == delivery.identity, D.in_drop == sa.true(), D.id < delivery.id, order=[D.id]
-    )
-    return [other for other in same_name if other.source == delivery.source and other.state != "found"]
+    def _withdraw(self, delivery: Delivery) -> None:
+        self.ledger.update(delivery, state=State.WITHDRAWN, in_drop=False, reported=False, archive=None, sha256=None)
 
+    def _wanted(self, delivery: Delivery) -> str:
+        if delivery.archive:
+            return self.config.locate(delivery.archive)
+        return Template(self.locked.feed.archive).render(delivery.template_fields)
 
-def _only_touched(work: Work, delivery: Delivery, sha256: str) -> bool:
-    """Under `take: copy`, a source whose times have moved but whose bytes have not is no new delivery."""
-    same = [other for other in _earlier_takes(work, delivery) if other.sha256 == sha256 and other.state != "failed"]
-    work.ledger.update_all([other.id for other in same], signature=delivery.signature)
-    return bool(same)
+    def _name(self, delivery: Delivery, sha256: str | None) -> Delivery:
+        names = _names_like(self._wanted(delivery), delivery)
+        free = next(name for name in names if name not in self.reserved and not self.stores.at(name).taken(name))
+        self.reserved.add(free)
+        return self.ledger.update(delivery, sha256=sha256, archive=self.config.relative(free))
 
+    # Stage 2
 
-def _name(work: Work, delivery: Delivery, sha256: str | None) -> Delivery | None:
-    if sha256 is None:
-        work.ledger.withdraw(delivery)
-        return None
-    if delivery.sha256 == sha256:
-        return delivery
-    return work.ledger.update(delivery, sha256=sha256, archive=work.config.relative(_free_name(work, delivery)))
+    def publish(self, copied: list[Delivery]) -> None:
+        published = []
+        for delivery in copied:
+            with reporting(self.locked.outcome, delivery, _STAYS):
+                published.append(self._with_marker_copy(self._rename(delivery)))
+        for folder in {parent(self._wanted(delivery)) for delivery in published}:
+            self.stores.at(folder).sync(folder)
+        with self.ledger.session.transaction():
+            for delivery in published:
+                self.ledger.update_all([earlier.id for earlier in self._earlier_takes(delivery)], in_drop=False)
+                self.ledger.set_state(delivery, State.ARCHIVED, archived_at=now(), details_json=delivery.details_json)
+        self.locked.outcome.add(Outcome(touched={delivery.id: State.FOUND for delivery in published}))
 
-
-def _free_name(work: Work, delivery: Delivery) -> str:
-    wanted = _wanted(work, delivery)
-    folder, _, name = wanted.rpartition("/")
-    suffixes = itertools.chain(["", f"~{delivery.id}"], (f"~{delivery.id}-{n}" for n in itertools.count(2)))
-    names = (f"{folder}/{fitted(name, suffix)}" for suffix in suffixes)
-    reserved = work.cache.setdefault("archive names", set())
-    free = next(name for name in names if name not in reserved and not work.stores.at(name).taken(name))
-    reserved.add(free)
-    return free
-
-
-def _publish(work: Work, delivery: Delivery) -> Delivery:
-    while True:
-        target = _wanted(work, delivery)
-        store, part = work.stores.at(target), own_name(delivery, parent(target), "part")
-        try:
-            if store.entry(part):
-                store.rename(part, target)
-            return delivery
-        except FileExistsError:
-            if delivery.id not in work.intact and store.checksum(target) == delivery.sha256:  # our own, before a kill
-                store.remove(part)
-                return delivery
-            delivery = work.ledger.update(delivery, archive=work.config.relative(_free_name(work, delivery)))
-
-
-def lingering(work: Work) -> list[Delivery]:
-    """The deliveries whose sources are still to be removed."""
-    if work.feed.take == "copy":
-        return []
-    return [
-        d
-        for d in work.ledger.select(D.feed == work.feed.name, D.in_drop == sa.true(), order=[D.id])
-        if d.state != "found"
-    ]
-
-
-def remove_sources(work: Work) -> None:
-    gone = []
-    for delivery in lingering(work):
-        with _reporting(
-            work,
-            delivery,
-            "is archived, but could not be removed from the drop folder. To leave files there, set take: copy.",
-        ):
-            if _remove_source(work, delivery):
-                gone.append(delivery)
-    for folder in {parent(work.config.locate(delivery.exact_source)) for delivery in gone}:
-        with contextlib.suppress(FileNotFoundError):
-            work.stores.at(folder).sync(folder)
-    if markers := [(delivery, delivery.more["marker"]) for delivery in gone if "marker" in delivery.more]:
-        needed = {arrival.marker.location for arrival in watch.listing(work, []) if arrival.marker}
-        for delivery, (marker, signature) in markers:
-            location = work.config.locate(marker)
-            with _reporting(work, delivery, "is archived, but its marker could not be removed."):
-                entry = work.stores.at(location).entry(location)
-                if entry and entry.signature == signature and location not in needed:
-                    work.stores.at(location).remove(location)
-    work.ledger.update_all([delivery.id for delivery in gone], in_drop=False)
-
-
-def _remove_source(work: Work, delivery: Delivery) -> bool:
-    source = work.config.locate(delivery.exact_source)
-    store, claim = work.stores.at(source), own_name(delivery, parent(source), "claim")
-    entry = store.entry(source)
-    is_ours = entry is not None and entry.signature == delivery.signature
-    if (is_ours or store.entry(claim)) and delivery.id not in work.intact and archive_fault(work, delivery):
-        return False  # then this is the only copy
-    if is_ours and not store.renames_in_place:
-        store.remove(source)
-    elif is_ours and not store.entry(claim):
-        store.rename(source, claim, overwrite=True)
-    if claimed := store.entry(claim):
-        if (
-            claimed.signature.partition("@")[0] == delivery.signature.partition("@")[0]
-            or store.checksum(claim) == delivery.sha256
-        ):
+    def _rename(self, delivery: Delivery) -> Delivery:
+        while True:
+            target = self._wanted(delivery)
+            store, part = self.stores.at(target), hidden_name(delivery, parent(target), "part")
             try:
-                store.remove(claim)
-            except OSError:  # a server may allow renaming, but not deleting
-                store.rename(claim, source)
-                raise
-        else:  # a new file took the name just before the rename
-            store.rename(claim, source)
-    return True
+                if store.entry(part):
+                    store.rename(part, target)
+                return delivery
+            except FileExistsError:
+                is_from_before_a_kill = delivery.id not in self.locked.copies.intact
+                if is_from_before_a_kill and store.checksum(target) == delivery.sha256:
+                    store.remove(part)
+                    return delivery
+                delivery = self._name(delivery, delivery.sha256)
+
+    def _with_marker_copy(self, delivery: Delivery) -> Delivery:
+        """Archives a marker that has content. Its name has the delivery's id, as several files may share a marker."""
+        marker = delivery.details.marker
+        if not marker:
+            return delivery
+        source = self.config.locate(marker.source)
+        entry = self.stores.at(source).entry(source)
+        if not entry or not entry.size:
+            return delivery
+        folder = parent(self._wanted(delivery))
+        store, part = self.stores.at(folder), hidden_name(delivery, folder, "marker")
+        with self.stores.at(source).read(source) as file, store.write(part) as written:
+            sha256, _ = copy(file, written)
+        names = itertools.islice(_names_like(f"{folder}/{printable(entry.name)}", delivery), 1, None)
+        target = next(name for name in names if not store.taken(name) or store.checksum(name) == sha256)
+        store.rename(part, target, overwrite=True)
+        archived = marker.changed(signature=entry.signature, copy_name=base_name(target))
+        return replace(delivery, details_json=delivery.details.changed(marker=archived).to_json())
 
 
-def archive_fault(work: Work, delivery: Delivery) -> str | None:
-    try:
-        with archived_copy(work, delivery):
-            return None
-    except ArchiveGone as error:
-        return str(error)
-
-
-@contextlib.contextmanager
-def archived_copy(work: Work, delivery: Delivery) -> Iterator[File]:
-    """The delivery's bytes, checked against their checksum. Raises ArchiveGone."""
-    location = work.config.locate(delivery.archive or "")
-    store, about = work.stores.at(location), f"The archive copy of {delivery.key}"
-    if delivery.swept_at:
-        raise ArchiveGone(f"{about} was deleted on {delivery.swept_at:%Y-%m-%d}.")
-    if delivery.id not in work.downloads and not store.entry(location):
-        raise ArchiveGone(f"{about} is missing: {delivery.archive}.")
-    with contextlib.ExitStack() as stack:
-        if delivery.id in work.downloads:
-            file, sha256 = work.downloads[delivery.id], delivery.sha256
-        elif is_url(location):
-            file = stack.enter_context(tempfile.TemporaryFile())
-            with store.read(location) as remote:
-                sha256, _ = copy(remote, file)
-        else:
-            file = stack.enter_context(store.read(location))
-            sha256 = delivery.sha256 if delivery.id in work.intact else copy(file)[0]
-        if sha256 != delivery.sha256:
-            raise ArchiveGone(f"{about} has changed since it was archived: {delivery.archive}.")
-        work.intact.add(delivery.id)
-        file.seek(0)
-        yield file
+def _names_like(wanted: str, delivery: Delivery) -> Iterator[str]:
+    """The location itself, and then ever more that have the delivery's id."""
+    suffixes = itertools.chain(["", f"~{delivery.id}"], (f"~{delivery.id}-{n}" for n in itertools.count(2)))
+    return (f"{parent(wanted)}/{fitted(base_name(wanted), suffix)}" for suffix in suffixes)

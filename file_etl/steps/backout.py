@@ -1,69 +1,58 @@
-"""Withdraws a delivery and its repeats: first a plan, then its application in one transaction."""
+"""Withdraws a delivery and its repeats."""
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
-from file_etl.errors import BadFile, Refused, counted
-from file_etl.steps import load, lookup, settings, stage
-from file_etl.steps.admit import Clash, admit, repeats, same_bytes
-from file_etl.steps.archive import archive_fault
-from file_etl.steps.process import recover
-from file_etl.steps.work import Work, failure_reason
-from file_etl.warehouse import modes
-from file_etl.warehouse.delivery import Delivery
-from file_etl.warehouse.ledger import D, outranked_by
-from file_etl.warehouse.tables import Cascade, target_of
+from file_etl.errors import BadFile, NeedsForce, Refused, counted
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import D, in_order
+from file_etl.ledger.plan import Event, Fact, Plan
+from file_etl.ledger.states import IN_EFFECT, STANDING, State
+from file_etl.steps import hand_work, lookup, passed_over, settings
+from file_etl.steps.admit import Clash, admit
+from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.passes import recover
+from file_etl.steps.reconcile import Done, reconcile
+from file_etl.warehouse.feed_table import Care
 
-
-@dataclass
-class Plan:
-    withdrawn: list[Delivery]
-    restored: Delivery | None = None
-    unreadable: list[tuple[Delivery, BadFile]] = field(default_factory=list)  # next in line, never read, and bad
-    obstacles: list[str] = field(default_factory=list)  # that only --force passes
-    rows_out: int = 0
-    rows_back: int = 0
-
-    def describe(self, done: bool) -> list[str]:
-        keys = ", ".join(delivery.key for delivery in self.withdrawn)
-        out, back = counted(self.rows_out, "row"), counted(self.rows_back, "row")
-        lines = [
-            f"Backed out {keys}: {out} went and {back} came back."
-            if done
-            else f"Would back out {keys}: {out} would go and {back} would come back."
-        ]
-        lines += [f"{'Passed' if done else 'Would pass'} over {failure_reason(*bad)}" for bad in self.unreadable]
-        if self.restored:
-            lines.append(f"{self.restored.key} {'is' if done else 'would be'} in effect again.")
-        return lines + self.obstacles
+_LISTED = 10
+# A name means the file that is in effect under it, or else one that could come to be.
+_MEANT = [IN_EFFECT, (State.SUPERSEDED, State.FAILED, State.ARCHIVED), (State.BACKED_OUT, State.DUPLICATE)]
 
 
-def back_out(work: Work, file: str, dry_run: bool = False, force: bool = False) -> Plan:
-    recover(work)
-    work = settings.as_recorded(work)
-    plan = _plan(work, _chosen(work, file), force)
-    if plan.obstacles and not force:
-        raise Refused(" ".join([*plan.obstacles, "Nothing was changed. To back out all the same, use --force."]))
+def back_out(locked: LockedFeed, file: str, dry_run: bool = False, force: bool = False) -> None:
+    recover(locked)
+    locked = settings.as_filled(locked)
+    withdrawn = _withdrawn(locked, _chosen(locked, file))
+    facts = passed_over.found_again(locked)
+    facts += [Fact(Event.BACKED_OUT, d, f"To bring it back: file-etl reload {d.feed} {d.key}") for d in withdrawn]
+    guards_hand_work = locked.mode.has_key and not force
+
+    def refuse_losses(plan: Plan) -> None:
+        if guards_hand_work:
+            hand_work.refuse_to_discard(locked, plan.take_out)
+        if guards_hand_work and dry_run:  # a real back-out finds these as it deletes
+            hand_work.foresee_deleting(locked, plan.take_out)
+
+    obstacles = _obstacles(locked, withdrawn)
+    try:
+        if obstacles and not force:
+            raise NeedsForce(" ".join(obstacles))
+        care = Care(spares_other_tables=not force, spares_hand_work=guards_hand_work)
+        done = reconcile(locked, facts, care=care, first=refuse_losses, needs_every_file=not force, dry_run=dry_run)
+    except NeedsForce as error:
+        raise Refused(f"{error} Nothing was changed. To back out all the same, use --force.") from None
+    except BadFile as error:
+        raise Refused(f"{withdrawn[-1].key} cannot be backed out: {error} Nothing was changed.") from None
+    locked.outcome.notes += [*_described(withdrawn, done, dry_run), *obstacles]
     if not dry_run:
-        work.database.may_cascade = force
-        try:
-            _apply(work, plan)
-        except Cascade as error:
-            raise Refused(f"{error} Nothing was changed. To back out all the same, use --force.") from None
-        except BadFile as error:
-            raise Refused(f"{plan.withdrawn[-1].key} cannot be backed out: {error} Nothing was changed.") from None
-    work.outcome.notes += plan.describe(done=not dry_run)
-    if not dry_run:
-        work.outcome.notes += [
-            f"{d.key} can now be loaded: file-etl reload {d.feed} {d.key}" for d in _freed(work, plan)
-        ]
-    return plan
+        for freed in _freed(locked, withdrawn):
+            locked.outcome.notes.append(f"{freed.key} can now be loaded: file-etl reload {freed.feed} {freed.key}")
 
 
-def _chosen(work: Work, file: str) -> Delivery:
-    found = lookup.named(work, file)
-    for states in (work.feed.applied,), ("superseded", "failed", *work.feed.pending[1:]), ("backed_out", "duplicate"):
+def _chosen(locked: LockedFeed, file: str) -> Delivery:
+    found = lookup.named(locked.ledger, locked.feed.name, file)
+    for states in _MEANT:
         if candidates := [delivery for delivery in found if delivery.state in states]:
             return lookup.only(file, candidates)
     raise Refused(
@@ -71,97 +60,50 @@ def _chosen(work: Work, file: str) -> Delivery:
     )
 
 
-def _plan(work: Work, delivery: Delivery, force: bool) -> Plan:
-    feed = work.feed
-    group = (
-        [delivery] if delivery.state == "failed" else sorted([delivery, *repeats(work, delivery)], key=lambda d: d.rank)
-    )
-    withdrawn = [
-        d
-        for d in group
-        if d.state in (feed.applied, "superseded", *feed.pending[1:]) or (d is delivery and d.state == "failed")
-    ]
-    if not withdrawn:
-        raise Refused(f"{delivery.key} is already out: it is {delivery.state.replace('_', ' ')}.")
-    plan, applied = Plan(withdrawn), [d for d in withdrawn if d.state == feed.applied]
-    if applied and (fault := archive_fault(work, applied[-1])):
-        plan.obstacles.append(f"{fault} So this back-out could not be undone.")
-    if applied:
-        _choose_restored(work, plan, applied[-1], force)
-    for name, fill in settings.fills(work).items() if applied else ():
-        out, back = modes.effect_of_removing(target_of(work.database, name), fill, [d.id for d in applied])
-        plan.rows_out += out
-        plan.rows_back += 0 if plan.restored else back
-    return plan
+def _withdrawn(locked: LockedFeed, chosen: Delivery) -> list[Delivery]:
+    """A failed file is dismissed alone. Any other goes with its repeats, or one of those would take its place."""
+    if chosen.state is State.FAILED:
+        return [chosen]
+    group = in_order([chosen, *locked.ledger.repeats(chosen)])
+    if withdrawn := [delivery for delivery in group if delivery.state in (*STANDING, State.ARCHIVED)]:
+        return withdrawn
+    raise Refused(f"{chosen.key} is already out: it is {chosen.state.words}.")
 
 
-def _in_line(work: Work, leaving: Delivery) -> Iterator[Delivery]:
-    """The superseded deliveries that could take its place, newest first."""
-    same = [] if work.feed.mode == "replace" else [D.identity == leaving.identity]
-    while found := work.ledger.newest(leaving.feed, ["superseded"], outranked_by(leaving), *same):
-        yield (leaving := found)
+def _obstacles(locked: LockedFeed, withdrawn: list[Delivery]) -> list[str]:
+    in_effect = [delivery for delivery in withdrawn if delivery.in_effect]
+    if not in_effect:
+        return []
+    obstacles = [settings.table_is_gone(table) for table in settings.lost_tables(locked)]
+    if fault := locked.copies.fault(in_effect[-1]):
+        obstacles.append(f"{fault} So this back-out could not be undone.")
+    return obstacles
 
 
-def _choose_restored(work: Work, plan: Plan, leaving: Delivery, force: bool) -> None:
-    for candidate in _in_line(work, leaving):
-        if candidate.id in [delivery.id for delivery in plan.withdrawn]:
-            continue
-        if fault := archive_fault(work, candidate):
-            plan.obstacles += [f"{fault} So it cannot come back."] if len(plan.obstacles) < 10 else []
-            if force:
-                continue
-            return
-        try:
-            rows = candidate.row_count if candidate.settings else _trial(work, candidate)
-        except BadFile as error:
-            plan.unreadable.append((candidate, error))
-            continue
-        plan.restored, plan.rows_back = candidate, rows or 0
-        return
+def _described(withdrawn: list[Delivery], done: Done, dry_run: bool) -> list[str]:
+    keys = ", ".join(delivery.key for delivery in withdrawn)
+    out = counted(done.counts.deleted + done.counts.updated, "row")
+    back = counted(done.counts.inserted + done.counts.updated, "row")
+    if dry_run:
+        lines = [f"Would back out {keys}: {out} would go and {back} would come back."]
+        passes, comes = "Would pass", "would be"
+    else:
+        lines = [f"Backed out {keys}: {out} went and {back} came back."]
+        passes, comes = "Passed", "is"
+    skipped = [fact for fact in done.plan.facts.values() if fact.event in (Event.REFUSED, Event.PASSED_OVER)]
+    lines += [f"{passes} over {fact.delivery.key}. {fact.reason}" for fact in skipped[:_LISTED]]
+    if len(skipped) > _LISTED:
+        lines.append(f"{passes} over {counted(len(skipped) - _LISTED, 'more file')}.")
+    return lines + [f"{delivery.key} {comes} in effect again." for delivery in done.plan.put_in]
 
 
-def _trial(work: Work, delivery: Delivery) -> int | None:
-    with stage.members_of(work, delivery) as members, work.database.transaction():
-        return load.read(work, delivery, members, write=False)["row_count"]
-
-
-def _apply(work: Work, plan: Plan) -> None:
-    feed, restored = work.feed, plan.restored
-    with contextlib.ExitStack() as stack:
-        members = stack.enter_context(stage.members_of(work, restored)) if restored else []
-        # Other programs are not sent a copy again, unless that is all that the feed does, or it was overwritten.
-        had = restored.more.get("staged", {}).keys() if restored else set()
-        restage = not feed.tables or not had or had & plan.withdrawn[-1].more.get("staged", {}).keys()
-        copies = (
-            stack.enter_context(stage.staging(work, restored, members, restoring=True)) if restored and restage else {}
-        )
-
-        def change() -> None:
-            for delivery in plan.withdrawn:
-                if delivery.state == "loaded":
-                    load.take_out(work, delivery)
-                work.ledger.remove_rejects(delivery)
-                work.settle(
-                    delivery, "backed_out", reason=f"To bring it back: file-etl reload {feed.name} {delivery.key}"
-                )
-            for delivery, error in plan.unreadable:
-                work.fail(delivery, error, feed.applied)
-            if restored:
-                load.stand(work, stage.record(work, restored, copies), members, restoring=True)
-            elif feed.mode == "replace" and any(delivery.state == "loaded" for delivery in plan.withdrawn):
-                for name in settings.fills(work):
-                    modes.restore_starting_rows(target_of(work.database, name))
-
-        work.database.atomically(change)
-
-
-def _freed(work: Work, plan: Plan) -> Iterator[Delivery]:
+def _freed(locked: LockedFeed, withdrawn: list[Delivery]) -> Iterator[Delivery]:
     """The files that failed only for clashing with what is now backed out."""
-    gone = plan.withdrawn[-1]
-    for other in dict.fromkeys(
-        [*work.ledger.select(D.identity == gone.identity, D.state == "failed"), *same_bytes(work, gone)]
-    ):
-        if other.state == "failed" and any(delivery.key in (other.reason or "") for delivery in plan.withdrawn):
+    gone = withdrawn[-1]
+    same_name = locked.ledger.select(D.identity == gone.identity, D.state == State.FAILED)
+    for other in dict.fromkeys([*same_name, *locked.ledger.same_bytes(gone)]):
+        clashed = other.state is State.FAILED and any(delivery.key in (other.reason or "") for delivery in withdrawn)
+        if clashed and other.feed == gone.feed:
             with contextlib.suppress(Clash):
-                if admit(work, other) is None:
+                if admit(locked, [other])[0].stands:
                     yield other

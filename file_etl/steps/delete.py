@@ -1,93 +1,91 @@
 """Carries out a plan that deletes files, and records each deletion."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from file_etl.config import Config
-from file_etl.errors import printable
-from file_etl.steps.work import Stores, progress, told
-from file_etl.warehouse.delivery import now
-from file_etl.warehouse.ledger import D, Ledger, chunks
-from file_etl.warehouse.schema import deletions
+from file_etl.config.keys import Config
+from file_etl.errors import explained, printable
+from file_etl.ledger.delivery import now
+from file_etl.ledger.ledger import D, Ledger, chunks
+from file_etl.ledger.schema import deletions
+from file_etl.steps.outcome import Verdict, progress
+from file_etl.storage.stores import Stores
 
 
-class Verdict(NamedTuple):
-    path: str
-    action: str  # delete or keep
-    reason: str
-    file_id: int | None = None  # of the delivery whose archive copy it is
-    signature: str | None = None  # of the file that was judged, if it must still be that file
+def with_marker_copies(config: Config, ledger: Ledger, plan: list[Verdict]) -> list[Verdict]:
+    """A marker's content goes with its file's archive copy, and just before it."""
+    doomed = ledger.by_ids(verdict.file_id for verdict in plan if verdict.deletes and verdict.file_id)
+    markers = {delivery.id: config.locate(delivery.marker_copy) for delivery in doomed if delivery.marker_copy}
+    if not markers:
+        return plan
+    whole, paths = [], set(markers.values())
+    for verdict in plan:
+        if verdict.file_id in markers:
+            whole.append(Verdict(markers[verdict.file_id], "delete", verdict.reason))
+        if verdict.path not in paths:
+            whole.append(verdict)
+    return whole
 
 
 def delete(
     config: Config, ledger: Ledger, stores: Stores, plan: list[Verdict], problems: list[str], feed: str = ""
 ) -> list[Verdict]:
     """Returns the plan as it turned out. The intent is committed first, so a kill loses no record."""
-    database, kept = ledger.database, dict[str, str]()
-    for chunk in chunks(verdict for verdict in plan if verdict.action == "delete"):
-        doomed = {}
+    kept: dict[str, str] = {}
+
+    def keep(verdict: Verdict, error: OSError) -> None:
+        kept[verdict.path] = f"could not be deleted: {explained(error)}"
+        problems.append(kept[verdict.path])
+
+    for chunk in chunks(verdict for verdict in plan if verdict.deletes):
+        sizes = {}
         for verdict in chunk:
             try:
                 entry = stores.at(verdict.path).entry(verdict.path)
             except OSError as error:
-                problems.append(kept.setdefault(verdict.path, f"could not be deleted: {told(error)}"))
+                keep(verdict, error)
                 continue
             if verdict.signature and (entry is None or entry.signature != verdict.signature):
                 kept[verdict.path] = "it changed during the sweep"
             else:
-                doomed[verdict] = entry.size if entry else 0
-        intents = [
-            {
-                "path": printable(config.relative(v.path)),
-                "size": size,
-                "reason": v.reason,
-                "feed": feed,
-                "file_id": v.file_id,
-                "run_id": ledger.run_id,
-            }
-            for v, size in doomed.items()
-        ]
-        if not intents:
-            continue
-        with database.transaction():
-            database.execute(deletions.insert(), intents)
-        progress.info("deleting %s", intents[0]["path"])
-        for verdict in doomed:
+                sizes[verdict] = entry.size if entry else 0
+        _record_intents(config, ledger, sizes, feed)
+        for verdict in sizes:
+            progress.info("deleting %s", verdict.path)
             try:
                 stores.at(verdict.path).remove(verdict.path)
             except OSError as error:
-                problems.append(kept.setdefault(verdict.path, f"could not be deleted: {told(error)}"))
+                keep(verdict, error)
         settle_deletions(config, ledger, stores, [feed])
-    return [
-        verdict._replace(action="keep", reason=kept[verdict.path]) if verdict.path in kept else verdict
-        for verdict in plan
+    return [verdict.kept(kept[verdict.path]) if verdict.path in kept else verdict for verdict in plan]
+
+
+def _record_intents(config: Config, ledger: Ledger, sizes: dict[Verdict, int], feed: str) -> None:
+    intents = [
+        {"path": printable(config.relative(v.path)), "size": size, "reason": v.reason, "file_id": v.file_id}
+        for v, size in sizes.items()
     ]
+    if intents:
+        with ledger.session.transaction():
+            ledger.session.execute(deletions.insert().values(feed=feed, run_id=ledger.run_id), intents)
 
 
 def settle_deletions(config: Config, ledger: Ledger, stores: Stores, feeds: Iterable[str]) -> None:
     """An intent becomes a record if its file is gone, and is dropped if not. The caller holds these feeds' locks."""
-    database, feeds = ledger.database, list(feeds)
-    owned = sa.exists().where(D.id == deletions.c.file_id, D.feed.in_(feeds))
-    intents = database.rows(
-        deletions.select().where(deletions.c.deleted_at.is_(None), sa.or_(deletions.c.feed.in_(feeds), owned))
-    )
-    for chunk in chunks(intents):
+    session, feeds = ledger.session, list(feeds)
+    under_way = deletions.c.deleted_at.is_(None)
+    of_feeds = deletions.c.feed.in_(feeds) | sa.exists().where(D.id == deletions.c.file_id, D.feed.in_(feeds))
+    for chunk in chunks(session.rows(deletions.select().where(under_way, of_feeds))):
         gone = [intent for intent in chunk if _is_gone(stores, config.locate(intent.path))]
-        with database.transaction():
-            database.execute(
-                deletions.update().where(deletions.c.id.in_([intent.id for intent in gone])).values(deleted_at=now())
-            )
-            database.execute(
-                deletions.delete().where(
-                    deletions.c.id.in_([intent.id for intent in chunk]), deletions.c.deleted_at.is_(None)
-                )
-            )
-            ledger.update_all([intent.file_id for intent in gone if intent.file_id], swept_at=now(), shown=False)
-            for intent in gone:
-                if intent.file_id:
-                    ledger.note(intent.file_id, "swept", intent.reason)
+        copies = [intent for intent in gone if intent.file_id]
+        with session.transaction():
+            is_gone = deletions.c.id.in_([intent.id for intent in gone])
+            session.execute(deletions.update().where(is_gone).values(deleted_at=now()))
+            session.execute(deletions.delete().where(deletions.c.id.in_([intent.id for intent in chunk]), under_way))
+            ledger.update_all([intent.file_id for intent in copies], swept_at=now(), reported=False)
+            for intent in copies:
+                ledger.add_event(intent.file_id, "swept", intent.reason)
 
 
 def _is_gone(stores: Stores, location: str) -> bool:

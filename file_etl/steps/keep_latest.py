@@ -1,55 +1,79 @@
-"""`keep_latest: {older: delete}`: deletes the files that a loaded one outranks."""
+"""`keep_latest: {older: delete}`: deletes the files that the one in effect outranks."""
 
 from collections.abc import Sequence
 
-from file_etl.steps.delete import Verdict, delete
-from file_etl.steps.work import Work
-from file_etl.warehouse.delivery import Delivery
-from file_etl.warehouse.ledger import D
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import D
+from file_etl.ledger.states import IN_EFFECT, State
+from file_etl.steps.delete import delete, with_marker_copies
+from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.folders import ELSEWHERE
+from file_etl.steps.outcome import Verdict
 
-_SPARED = {"failed": "it failed, and waits to be reloaded or backed out", "backed_out": "it was backed out"}
+_SPARED = {State.FAILED: "it failed, and waits to be reloaded or backed out", State.BACKED_OUT: "it was backed out"}
 
 
-def plan_keep_latest(deliveries: Sequence[Delivery], applied: str, delete_older: bool) -> list[Verdict]:
-    """A verdict on each archive copy, and on each staged copy that is to go."""
-    latest = max((d for d in deliveries if d.state == applied), key=lambda d: d.rank, default=None)
-
-    def judge(delivery: Delivery) -> tuple[str, str]:
-        if delivery is latest:
-            return "keep", f"it is the latest, and is {applied}"
-        if delivery.state not in ("superseded", "duplicate"):
-            return "keep", _SPARED.get(delivery.state, "it is under way")
-        if latest is None or delivery.rank > latest.rank:
-            return "keep", f"no file that outranks it is {applied}"
-        if not delete_older:
-            return "keep", f"{latest.key} outranks it, but older is not set to delete"
-        return "delete", f"{latest.key} outranks it, and is {applied}"
-
-    judged = [(delivery, *judge(delivery)) for delivery in deliveries if delivery.archive and not delivery.swept_at]
-    in_use = {path for delivery, action, _ in judged if action == "keep" for path in delivery.more.get("staged", ())}
+def plan_keep_latest(deliveries: Sequence[Delivery], delete_older: bool) -> list[Verdict]:
+    """A verdict on each archive copy, and on each staged copy that is to go. It does no I/O."""
+    latest = max((d for d in deliveries if d.in_effect), key=lambda d: d.rank, default=None)
+    judged = [(d, _judge(d, latest, delete_older)) for d in deliveries if d.archive and not d.swept_at]
+    in_use = {path for delivery, verdict in judged if not verdict.deletes for path in delivery.details.staged}
     plan = []
-    for delivery, action, reason in judged:
-        # Staged copies go first, as the archive copy's deletion is what closes the matter.
-        copies = [path for path in delivery.more.get("staged", ()) if action == "delete" and path not in in_use]
-        plan += [
-            *(Verdict(path, action, reason) for path in copies),
-            Verdict(delivery.archive or "", action, reason, delivery.id),
-        ]
+    for delivery, verdict in judged:
+        if verdict.deletes:  # staged copies go first, as the archive copy's deletion is what closes the matter
+            plan += [Verdict(path, "delete", verdict.reason) for path in delivery.details.staged if path not in in_use]
+        plan.append(verdict)
     return list({verdict.path: verdict for verdict in plan}.values())
 
 
-def keep_latest(work: Work, dry_run: bool = False, explain: bool = False) -> list[Verdict]:
+def _judge(delivery: Delivery, latest: Delivery | None, delete_older: bool) -> Verdict:
+    def keep(reason: str) -> Verdict:
+        return Verdict(delivery.archive or "", "keep", reason, delivery.id)
+
+    if delivery is latest:
+        return keep(f"it is the latest, and is {delivery.state}")
+    if delivery.state not in (State.SUPERSEDED, State.DUPLICATE):
+        return keep(_SPARED.get(delivery.state, "it is under way"))
+    if latest is None or delivery.rank > latest.rank:
+        return keep("no file that outranks it is in effect")
+    if not delete_older:
+        return keep(f"{latest.key} outranks it, but older is not set to delete")
+    if latest.is_dated_far_ahead:
+        return keep(f"{latest.key} outranks it, but came more than a month before its date")
+    return Verdict(delivery.archive or "", "delete", f"{latest.key} outranks it, and is {latest.state}", delivery.id)
+
+
+def keep_latest(locked: LockedFeed, dry_run: bool = False, explain: bool = False) -> list[Verdict]:
     """`explain` asks for the verdicts even where nothing is ever deleted."""
-    feed, config = work.feed, work.config
-    delete_older = feed.keep_latest is not None and feed.keep_latest.older == "delete"
-    if not (delete_older or (explain and feed.keep_latest)):
+    feed, config = locked.feed, locked.config
+    if feed.keep_latest is None:
         return []
-    deliveries = work.ledger.select(D.feed == feed.name, D.swept_at.is_(None) | (D.state == feed.applied))
-    ours = {(path, sha256) for delivery in deliveries for path, sha256 in delivery.more.get("staged", {}).items()}
+    delete_older = feed.keep_latest.older == "delete"
+    if not delete_older and not explain:
+        return []
+    deliveries = locked.ledger.select(D.feed == feed.name, D.swept_at.is_(None) | D.state.in_(IN_EFFECT))
+    by_id = {delivery.id: delivery for delivery in deliveries}
+    staged = {copy for delivery in deliveries for copy in delivery.details.staged.items()}
     plan = []
-    for verdict in plan_keep_latest(deliveries, feed.applied, delete_older):
-        location = config.locate(verdict.path)
-        # Another program may have taken a staged copy away, or put a file of its own at that name.
-        if verdict.file_id or (verdict.path, work.stores.at(location).checksum(location)) in ours:
-            plan.append(verdict._replace(path=location))
-    return plan if dry_run else delete(config, work.ledger, work.stores, plan, work.outcome.problems, feed.name)
+    for verdict in plan_keep_latest(deliveries, delete_older):
+        if verdict.file_id:
+            plan.append(_on_archive_copy(locked, by_id[verdict.file_id], verdict))
+        elif _is_our_staged_copy(locked, verdict.path, staged):
+            plan.append(verdict._replace(path=config.locate(verdict.path)))
+    plan = with_marker_copies(config, locked.ledger, plan)
+    return plan if dry_run else delete(config, locked.ledger, locked.stores, plan, locked.outcome.problems, feed.name)
+
+
+def _on_archive_copy(locked: LockedFeed, delivery: Delivery, verdict: Verdict) -> Verdict:
+    recorded = verdict._replace(path=locked.config.locate(verdict.path))
+    if not verdict.deletes:
+        return recorded
+    if location := locked.copies.find_in_archive(delivery):
+        return verdict._replace(path=location)
+    return recorded if locked.folders.in_archive(recorded.path) else recorded.kept(ELSEWHERE)
+
+
+def _is_our_staged_copy(locked: LockedFeed, path: str, staged: set[tuple[str, str]]) -> bool:
+    """Another program may have taken it away, or put a file of its own at that name."""
+    location = locked.config.locate(path)
+    return locked.folders.in_stage(location) and (path, locked.stores.at(location).checksum(location)) in staged

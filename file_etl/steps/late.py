@@ -1,14 +1,17 @@
-"""Whether a feed's file is overdue. Only the time at which a file was found counts, so no reload can hide one."""
+"""Files that are overdue, or dated far ahead. Only when a file was found counts, so no reload can hide one."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import tzlocal
 from cronsim import CronSim
 
-from file_etl.config import Expect, Feed
-from file_etl.warehouse.ledger import Ledger
+from file_etl.config.keys import Expect, Feed
+from file_etl.ledger.delivery import now
+from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.states import STANDING, state_in_effect
 
 
 def overdue_since(expect: Expect, last_good: datetime | None, moment: datetime) -> datetime | None:
@@ -30,18 +33,33 @@ def overdue_since(expect: Expect, last_good: datetime | None, moment: datetime) 
     return missed if missed and missed <= moment else None
 
 
-def lateness(ledger: Ledger, feed: Feed) -> tuple[str, str] | None:
-    """For a late feed: the latest due time that was missed, and a sentence about it."""
+class Lateness(NamedTuple):
+    due: str  # the latest due time that was missed
+    message: str
+
+
+def lateness(ledger: Ledger, feed: Feed) -> Lateness | None:
     if not feed.expect:
         return None
-    found = [delivery.found_at.replace(tzinfo=UTC) for delivery in ledger.last_found(feed.name, feed.applied)]
+    good = ledger.last_found(feed.name, state_in_effect(feed))
+    last_good = good[0].found_at.replace(tzinfo=UTC) if good else None
     moment = datetime.now(UTC)
-    if not (since := overdue_since(feed.expect, found[0] if found else None, moment)):
+    if not (since := overdue_since(feed.expect, last_good, moment)):
         return None
-    last = (
-        f"The last good one came on {found[0].astimezone(since.tzinfo):%Y-%m-%d at %H:%M}."
-        if found
-        else "None has ever loaded."
-    )
+    last = "None has ever loaded."
+    if last_good:
+        last = f"The last good one came on {last_good.astimezone(since.tzinfo):%Y-%m-%d at %H:%M}."
     latest = overdue_since(feed.expect, None, moment) or since
-    return latest.isoformat(), f"{feed.name} is late: a file was due on {since:%Y-%m-%d at %H:%M %Z}. {last}"
+    return Lateness(latest.isoformat(), f"{feed.name} is late: a file was due on {since:%Y-%m-%d at %H:%M %Z}. {last}")
+
+
+def dated_far_ahead(ledger: Ledger, feed: Feed) -> str | None:
+    """A sentence about a standing file whose date may be mistyped, for as long as that date has not come."""
+    newest = ledger.newest(feed.name, STANDING, D.rank_at > now())
+    if not newest or not newest.is_dated_far_ahead:
+        return None
+    return (
+        f"{feed.name}: {newest.key} is dated {newest.file_date:%Y-%m-%d}, more than a month ahead. It outranks every "
+        f"file with an earlier date, but none is deleted for it. "
+        f"If the date is wrong: file-etl backout {feed.name} {newest.key}"
+    )

@@ -1,127 +1,207 @@
-"""Brings the tables into line when a delivery comes to stand, or ceases to, within the caller's transaction."""
+"""Reads one delivery for each of its tables: by today's config, or as its last load recorded."""
 
 import collections
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from file_etl.config import Table
+from file_etl.config.keys import Table
+from file_etl.config.layout import Shape
 from file_etl.errors import BadFile, counted, printable, quoted
-from file_etl.reading.binding import Destination
-from file_etl.reading.containers import Member, matching
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import D, older_than
+from file_etl.ledger.records import Details, Settings, TableReport, TableSettings
+from file_etl.ledger.states import State
+from file_etl.reading.binding import Destination, Replay
+from file_etl.reading.containers import Member, Secrets, matching, unpacked
 from file_etl.reading.rows import Rows
-from file_etl.steps import settings
-from file_etl.steps.work import Work, progress
-from file_etl.warehouse import modes
-from file_etl.warehouse.delivery import Delivery, now
-from file_etl.warehouse.ledger import D, outranked_by
-from file_etl.warehouse.tables import prepared, target_of
+from file_etl.reading.stamps import StampValues
+from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.outcome import progress
+from file_etl.steps.settings import spec_today
+from file_etl.warehouse import compare
+from file_etl.warehouse.feed_table import Care, FeedTable
+from file_etl.warehouse.modes.base import Counts
+
+_LISTED_MEMBERS = 100
 
 
-def applied_rivals(work: Work, delivery: Delivery) -> list[Delivery]:
-    """The deliveries in effect that cannot be so along with this one: the whole feed's, or those of its name."""
-    feed = work.feed
-    by_name = feed.mode == "append" and feed.tables and feed.resent != "append"
-    if delivery.state == "loaded" or not (by_name or feed.mode == "replace"):
-        return []
-    among = D.identity == delivery.identity if by_name else D.feed == feed.name
-    return work.ledger.select(among, D.state == feed.applied, D.id != delivery.id, order=[D.id])
+class Part(NamedTuple):
+    """What one table takes from a file."""
+
+    spec: Table
+    replay: Replay | None = None
 
 
-def stand(work: Work, delivery: Delivery, members: list[Member], restoring: bool = False) -> None:
-    """`restoring` reads it by its recorded settings, if it has any."""
-    rivals = applied_rivals(work, delivery)
-    if newer := [rival for rival in rivals if rival.rank > delivery.rank]:
-        work.settle(
-            delivery, "superseded", reason=f"{newer[-1].key} is newer.", **read(work, delivery, members, write=False)
-        )
-        return
-    for rival in rivals:
-        take_out(work, rival)
-        work.settle(rival, "superseded", reason=f"{delivery.key} is newer.")
-    if delivery.state == "loaded" and work.feed.mode != "merge":
-        take_out(work, delivery)
-    if work.feed.mode == "replace":
-        for name in reversed(settings.fills(work)):
-            if target_of(work.database, name).exists:
-                modes.hold_starting_rows(prepared(work.database, name, lambda target: target.changes({}, ())))
-    # Whole seconds, which any column can hold.
-    delivery = replace(delivery, loaded_at=now().replace(microsecond=0), run_id=work.ledger.run_id)
-    facts = read(work, delivery, members, write=True, replay=restoring and bool(delivery.settings))
-    work.settle(delivery, work.feed.applied, loaded_at=delivery.loaded_at, run_id=delivery.run_id, **facts)
+@dataclass
+class Reading:
+    """What the ledger is to record of a delivery that was read."""
 
+    settings: Settings
+    details: Details
+    counts: Counts = field(default_factory=Counts)
 
-def take_out(work: Work, delivery: Delivery) -> None:
-    """Last table first, as it may refer to the earlier ones."""
-    for name, fill in reversed(settings.fills(work).items()):
-        modes.remove(target_of(work.database, name), fill, delivery.id)
+    @property
+    def row_count(self) -> int | None:
+        return sum(table.rows for table in self.details.tables) if self.details.tables else None
+
+    @property
+    def reject_count(self) -> int | None:
+        return sum(table.rejected for table in self.details.tables) if self.details.tables else None
 
 
 @contextlib.contextmanager
-def rows_of(
-    work: Work, delivery: Delivery, members: list[Member], spec: Table, shape: dict[str, Any] | None, replay: bool
-) -> Iterator[Rows]:
-    target = target_of(work.database, spec.table)
-    stamps = {
+def members_of(locked: LockedFeed, delivery: Delivery) -> Iterator[list[Member]]:
+    """Opens its archive copy, decrypted and unpacked. A feed that only archives has no need to look inside."""
+    feed = locked.feed
+    with locked.copies.open(delivery) as file:
+        if not feed.tables and not feed.stage:
+            yield []
+            return
+        secrets = Secrets(feed.password, feed.pgp_key, owner=f"{locked.config.path} {feed.name}")
+        with unpacked(file, delivery.template_fields.name, secrets) as members:
+            yield members
+
+
+def todays_parts(locked: LockedFeed) -> list[Part]:
+    return [Part(spec) for spec in locked.feed.tables.values()]
+
+
+def recorded_parts(locked: LockedFeed, delivery: Delivery) -> list[Part]:
+    settings = locked.ledger.settings_of(delivery)
+    assert settings
+    parts = []
+    for own in settings.tables:
+        report = delivery.report_on(own.table_id)
+        assert report
+        replay = Replay(own.shape, report.layouts, report.rows, report.rejected)
+        parts.append(Part(spec_today(locked.ledger, own), replay))
+    return parts
+
+
+def open_rows(
+    locked: LockedFeed, delivery: Delivery, members: list[Member], part: Part, previous: Shape | None = None
+) -> Rows:
+    target = locked.table(part.spec).target
+    destination = Destination(target.columns, target.made, target.reads_as, previous or Shape(), part.replay)
+    function = locked.transforms.of(part.spec).function
+    return Rows(matching(members, part.spec.member), part.spec, destination, _stamps(locked, delivery), function)
+
+
+def _stamps(locked: LockedFeed, delivery: Delivery) -> StampValues:
+    date = delivery.file_date
+    has_time = "%H" in (locked.feed.pattern.date_format or "")
+    return {
         "name": delivery.name,
-        "path": printable(delivery.more.get("path") or work.config.locate(delivery.source)),
-        "date": delivery.file_date,
-        "date_has_time": "%H" in (work.feed.pattern.date_format or ""),
+        "path": printable(_stamped_path(locked, delivery)),
+        "date": date if has_time or not date else date.date(),
         "size": delivery.size,
         "modified": delivery.modified_at,
-        "owner": delivery.more.get("owner"),
+        "owner": delivery.details.owner,
         "loaded_at": delivery.loaded_at or delivery.found_at,
         "run_id": delivery.run_id,
     }
-    destination = Destination(target.columns, target.made, target.reads_as, shape, replay)
-    with Rows(matching(members, spec.member), spec, destination, stamps, settings.transform_of(work, spec)) as rows:
-        yield rows
 
 
-def read(work: Work, delivery: Delivery, members: list[Member], write: bool, replay: bool = False) -> dict[str, Any]:
-    """Reads every table's rows, and writes them if asked to. Returns what the ledger is to record."""
-    feed, ledger = work.feed, work.ledger
-    if replay:
-        previous, (specs, earlier) = None, settings.recorded(work, delivery)
-    else:
-        previous = ledger.newest(feed.name, ("loaded", "superseded"), outranked_by(delivery), D.settings.is_not(None))
-        specs, earlier = (
-            list(feed.tables.values()),
-            ledger.recorded(previous.settings or "")["shapes"] if previous else {},
+def _stamped_path(locked: LockedFeed, delivery: Delivery) -> str:
+    return delivery.details.stamped_path or locked.config.locate(delivery.source)
+
+
+class Load:
+    """One reading of a delivery. With `care` it writes the rows; without, it only checks them."""
+
+    def __init__(self, locked: LockedFeed, delivery: Delivery, members: list[Member], care: Care | None) -> None:
+        self.locked = locked
+        self.delivery = delivery
+        self.members = members
+        self.care = care
+        self.counts = Counts()
+
+    def read(self, parts: list[Part]) -> Reading:
+        locked, delivery = self.locked, self.delivery
+        previous = locked.ledger.newest(
+            delivery.feed, (State.LOADED, State.SUPERSEDED), older_than(delivery), D.settings.is_not(None)
         )
-    if write:
-        ledger.remove_rejects(delivery)
-    shapes, tables = {}, {}
-    for spec in specs:
-        name = spec.table.lower()
-        with _naming(spec, len(specs) > 1), rows_of(work, delivery, members, spec, earlier.get(name), replay) as rows:
-            shapes[name] = earlier[name] if replay else rows.binding.shape
-            if write:
-                _write(work, delivery, spec, rows, shapes)
+        results = []
+        for part in parts:
+            with _naming(part.spec, among_others=len(parts) > 1):
+                results.append(self._read_part(part, previous))
+        used = {member for part in parts for member in matching(self.members, part.spec.member)}
+        skipped = [quoted(member.path) for member in self.members if parts and member.path and member not in used]
+        details = delivery.details.changed(
+            tables=[report for _, report in results], skipped_members=skipped[:_LISTED_MEMBERS], failure=None
+        )
+        if self.care and any("path" in part.spec.stamp.values() for part in parts):
+            details = details.changed(stamped_path=_stamped_path(locked, delivery))
+        return Reading(Settings(mode=locked.feed.mode, tables=[own for own, _ in results]), details, self.counts)
+
+    def _read_part(self, part: Part, previous: Delivery | None) -> tuple[TableSettings, TableReport]:
+        locked, spec = self.locked, part.spec
+        table = locked.table(spec, self.care or Care())
+        earlier_settings = locked.ledger.settings_of(previous) if previous else None
+        earlier = earlier_settings.of_table(table.target.id) if earlier_settings else None
+        with open_rows(locked, self.delivery, self.members, part, earlier.shape if earlier else None) as rows:
+            if self.care:
+                self._write(table, spec, rows)
             else:
-                collections.deque(_counted(work, delivery, rows), 0)
-            if not replay:
-                _check_min_rows(work, spec, rows.count, previous)
-            tables[spec.table] = {
-                "rows": rows.count, "rejected": rows.rejects.count, "notes": rows.notes, "preview": rows.preview,
-                "columns": {column: str(kind) for column, kind in rows.columns.items()},
-            }  # fmt: skip
-    used = {member for spec in specs for member in matching(members, spec.member)}
-    skipped = [quoted(member.path) for member in members if specs and member.path and member not in used]
-    more: dict[str, Any] = {"tables": tables, "skipped": skipped[:100] or None, "failed_at": None, "bad_rows": None}
-    if write and any("path" in spec.stamp.values() for spec in specs):  # so that moving the project changes no stamp
-        more["path"] = delivery.more.get("path") or work.config.locate(delivery.source)
-    return {
-        "settings": settings.record(work, specs, shapes),
-        "row_count": sum(table["rows"] for table in tables.values()) if specs else None,
-        "reject_count": sum(table["rejected"] for table in tables.values()) if specs else None,
-        "more": more,
-    }
+                collections.deque(self._with_progress(rows), 0)
+        if not part.replay:
+            self._check_min_rows(spec, rows.count, previous.rows_in(table.target.id) if previous else 0)
+        table_id = table.target.id or 0  # only a dry run reads for a table that the ledger does not know
+        checksum = locked.transforms.of(spec).checksum
+        settings = TableSettings(table_id=table_id, spec=spec, shape=rows.binding.shape, transform_checksum=checksum)
+        report = TableReport(
+            table_id=table_id,
+            table=spec.table,
+            rows=rows.count,
+            rejected=rows.rejects.count,
+            layouts=rows.layouts,
+            types={column: str(kind) for column, kind in rows.columns.items()},
+            preview=rows.preview,
+            notes=rows.notes,
+            filled_by_triggers=self._filled_by_triggers(table, rows),
+        )
+        return settings, report
+
+    def _write(self, table: FeedTable, spec: Table, rows: Rows) -> None:
+        locked, delivery = self.locked, self.delivery
+        target = locked.catalog.prepared(table.name, lambda _: locked.mode.needs(table, rows.columns, rows.binding.key))
+        self.counts += locked.mode.put(table, delivery, list(rows.columns), self._with_progress(rows))
+        if target.has_triggers and (kept := compare.rows_kept(locked.mode, table, delivery)) < rows.count:
+            raise BadFile(
+                f"{table.name} kept only {kept:,} of its {counted(rows.count, 'row')}. A trigger or rule on the table "
+                "dropped the others. Have it raise an error, or leave those rows out with a transform."
+            )
+        about = {"file_id": delivery.id, "file_name": delivery.name, "table_name": spec.table}
+        locked.ledger.add_rejects(about | reject for reject in rows.rejects)
+
+    def _filled_by_triggers(self, table: FeedTable, rows: Rows) -> list[str]:
+        """The columns that have values right after the load, which are therefore not somebody's work."""
+        if not self.care or not table.target.has_triggers:
+            return []
+        target = table.target
+        unwritten = [name for name, held in target.columns.items() if name not in rows.columns and not held.computed]
+        return list(table.hand_filled(target.table, unwritten, target.table.c._file_id == self.delivery.id))
+
+    def _with_progress(self, rows: Rows) -> Iterator[pa.RecordBatch]:
+        for batch in rows:
+            progress.info("%s: %s, %s rows", self.delivery.feed, self.delivery.name, f"{rows.count:,}")
+            yield batch
+
+    def _check_min_rows(self, spec: Table, count: int, before: int) -> None:
+        limit = spec.min_rows or str(self.locked.mode.least_rows)
+        if limit.endswith("%"):
+            least = max(math.ceil(Fraction(limit[:-1].strip()) * before / 100), self.locked.mode.least_rows)
+            basis = f" of the {before:,} before it"
+        else:
+            least, basis = int(limit), ""
+        if count < least:
+            raise BadFile(f"it has {counted(count, 'row')}, and min_rows asks for {limit}{basis}.")
 
 
 @contextlib.contextmanager
@@ -129,35 +209,6 @@ def _naming(spec: Table, among_others: bool) -> Iterator[None]:
     try:
         yield
     except BadFile as error:
-        raise BadFile(f"for the table {spec.table}, {error}", error.bad_rows) if among_others else error from None
-
-
-def _counted(work: Work, delivery: Delivery, rows: Rows) -> Iterator[pa.RecordBatch]:
-    for batch in rows:
-        progress.info("%s: %s, %s rows", work.feed.name, delivery.name, f"{rows.count:,}")
-        yield batch
-
-
-def _write(work: Work, delivery: Delivery, spec: Table, rows: Rows, shapes: settings.Shapes) -> None:
-    database, key = work.database, rows.binding.key
-    target = prepared(database, spec.table, lambda target: target.changes(rows.columns, key))
-    fill = settings.fills(work, shapes)[
-        next(s.table for s in work.feed.tables.values() if s.table.lower() == spec.table.lower())
-    ]
-    modes.put(target, fill, delivery, list(rows.columns), _counted(work, delivery, rows))
-    about = {"file_id": delivery.id, "file_name": delivery.name, "table_name": spec.table}
-    work.ledger.add_rejects(about | reject for reject in rows.rejects)
-
-
-def _check_min_rows(work: Work, spec: Table, count: int, previous: Delivery | None) -> None:
-    limit = spec.min_rows or ("1" if work.feed.mode == "replace" else "0")
-    before = previous.more.get("tables", {}).get(spec.table, {}).get("rows", 0) if previous else 0
-    is_share = limit.endswith("%")
-    least = (
-        max(math.ceil(Fraction(limit[:-1].strip()) * before / 100), work.feed.mode == "replace")
-        if is_share
-        else int(limit)
-    )
-    if count < least:
-        basis = f" of the {before:,} before it" if is_share else ""
-        raise BadFile(f"it has {counted(count, 'row')}, and min_rows asks for {limit}{basis}.")
+        if not among_others:
+            raise
+        raise BadFile(f"for the table {spec.table}, {error}", error.bad_rows) from None

@@ -2,31 +2,33 @@
 
 import sqlalchemy as sa
 
+from file_etl.config.patterns import plain
 from file_etl.errors import Refused, printable, quoted
-from file_etl.patterns import plain
-from file_etl.steps.work import Work
-from file_etl.warehouse.delivery import WITHDRAWN, Delivery, id_in
-from file_etl.warehouse.ledger import D
+from file_etl.ledger.delivery import Delivery, id_in, local_time
+from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.states import State
+
+_LISTED = 50
 
 
-def named(work: Work, text: str) -> list[Delivery]:
-    """Oldest first. A key fits one delivery; a name, or a path below the drop folder, may fit several."""
-    feed, ledger = work.feed, work.ledger
-    by_key = [
-        d for d in ledger.by_ids([id_in(text) or 0]) if d.feed == feed.name and d.key == text and d.state != WITHDRAWN
-    ]
-    if by_key:
+def named(ledger: Ledger, feed: str, text: str) -> list[Delivery]:
+    """The deliveries that fit, oldest first. A key fits one; a name or a path may fit several."""
+    of_feed = D.feed == feed, D.state != State.WITHDRAWN
+    if by_key := [d for d in ledger.select(D.id == (id_in(text) or 0), *of_feed) if d.key == text]:
         return by_key
     wanted = "/" + plain(printable(text).replace("\\\\", "/"))
-    rows = work.database.rows(sa.select(D.id, D.source).where(D.feed == feed.name, D.state != WITHDRAWN))
+    rows = ledger.session.rows(sa.select(D.id, D.source).where(*of_feed))
     if found := ledger.by_ids(file_id for file_id, source in rows if ("/" + plain(source)).endswith(wanted)):
         return found
-    raise Refused(f"{feed.name} has no file {quoted(text)}. To list its files: file-etl status {feed.name}")
+    raise Refused(f"{feed} has no file {quoted(text)}. To list its files: file-etl status {feed}")
 
 
 def only(text: str, candidates: list[Delivery]) -> Delivery:
-    """Repeats of one file are one choice."""
+    """The last of the candidates, if they are all repeats of one file."""
     if len({(delivery.identity, delivery.sha256) for delivery in candidates}) > 1:
-        keys = "\n".join(f"  {d.key}  {d.state}, found {d.facts.now:%Y-%m-%d %H:%M}" for d in candidates[-50:])
-        raise Refused(f"{quoted(text)} fits several files. Nothing was changed. Name one by its key:\n{keys}")
+        keys = [f"  {d.key}  {d.state.words}, found {local_time(d.found_at):%Y-%m-%d %H:%M}" for d in candidates]
+        raise Refused(
+            f"{quoted(text)} fits several files. Nothing was changed. Name one by its key:\n"
+            + "\n".join(keys[-_LISTED:])
+        )
     return candidates[-1]

@@ -1,196 +1,134 @@
 """Reads deliveries from the archive again, with today's config. A reload that fails changes nothing."""
 
-import contextlib
-from collections.abc import Iterator
-
-from file_etl.columns import ColumnType
-from file_etl.errors import BadFile, Refused
-from file_etl.reading.binding import actual_name
-from file_etl.steps import load, lookup, settings, stage
-from file_etl.steps.admit import admit, repeats
-from file_etl.steps.archive import ArchiveGone, archive_fault
+from file_etl.errors import BadFile, NeedsForce, Refused
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import in_order
+from file_etl.ledger.plan import Event, Fact
+from file_etl.ledger.records import Step
+from file_etl.ledger.states import IN_EFFECT, PENDING, STANDING, State
+from file_etl.steps import load, lookup, passes, rebuild, settings, stage
+from file_etl.steps.admit import admit
+from file_etl.steps.copies import ArchiveGone
+from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.keep_latest import keep_latest
-from file_etl.steps.process import process, recover, set_aside
-from file_etl.steps.work import Work, failure_reason
-from file_etl.warehouse.delivery import Delivery
-from file_etl.warehouse.rebuild import Retypes, rebuild
-from file_etl.warehouse.tables import target_of
+from file_etl.steps.reconcile import FileFailed, failure_reason, reconcile, refusal
+from file_etl.warehouse.feed_table import Care
 
 
-def reload_file(work: Work, file: str) -> None:
-    """A name means the last file that came under it."""
-    recover(work)
-    settings.check_settings(work)
-    found = lookup.named(work, file)
-    if loaded := [delivery for delivery in found if delivery.state == "loaded"]:
+def reload_file(locked: LockedFeed, file: str, force: bool = False) -> None:
+    """Reloads the last file that came under a name, and brings it back if it was backed out."""
+    passes.recover(locked)
+    settings.check_settings(locked)
+    found = lookup.named(locked.ledger, locked.feed.name, file)
+    if loaded := [delivery for delivery in found if delivery.state is State.LOADED]:
         lookup.only(file, loaded)
-    delivery = ([d for d in found if d.state != "duplicate"] or found)[-1]
-    if delivery.state in work.feed.pending:
-        return process(work)
-    out = [d for d in (delivery, *repeats(work, delivery)) if d.state == "backed_out"]
-    if out and delivery.state in ("backed_out", "duplicate"):
-        # If their archive copies were swept, a repeat that was dropped since can take their place.
-        fresh = [d for d in (*repeats(work, delivery), delivery) if d.state == "duplicate" and not d.swept_at]
-        _reload(
-            work, sorted((d for d in out if not d.swept_at), key=lambda d: d.rank) or fresh[-1:] or out, revived=True
-        )
-    else:
-        _reload(work, [delivery])
-    keep_latest(work)
+    delivery = ([other for other in found if other.state is not State.DUPLICATE] or found)[-1]
+    if delivery.state in PENDING:
+        passes.finish(locked)
+        return
+    backed_out = _backed_out_with(locked, delivery)
+    try:
+        _reload(locked, backed_out or [delivery], force, brought_back=bool(backed_out))
+    except NeedsForce as error:
+        raise Refused(f"{error} Nothing was changed. To reload all the same, use --force.") from None
+    keep_latest(locked)
 
 
-def reload_failed(work: Work) -> None:
-    recover(work)
-    settings.check_settings(work)
-    failed = work.ledger.in_states(work.feed.name, ["failed"])
-    reprocess(work, [delivery.id for delivery in failed])
+def _backed_out_with(locked: LockedFeed, delivery: Delivery) -> list[Delivery]:
+    """The repeats that come back together. If their copies were swept, one that was dropped since takes their place."""
+    if delivery.state not in (State.BACKED_OUT, State.DUPLICATE):
+        return []
+    group = in_order([delivery, *locked.ledger.repeats(delivery)])
+    out = [other for other in group if other.state is State.BACKED_OUT]
+    if not out:
+        return []
+    kept = [other for other in out if not other.swept_at]
+    dropped_since = [other for other in group if other.state is State.DUPLICATE and not other.swept_at]
+    return kept or dropped_since[-1:] or out
+
+
+def reload_failed(locked: LockedFeed) -> None:
+    passes.recover(locked)
+    settings.check_settings(locked)
+    failed = locked.ledger.in_states(locked.feed.name, [State.FAILED])
+    reprocess(locked, failed)
     if not failed:
-        work.outcome.notes.append(f"{work.feed.name} has no failed file.")
+        locked.outcome.notes.append(f"{locked.feed.name} has no failed file.")
 
 
-def reprocess(work: Work, ids: list[int], until: str = "loaded") -> None:
-    """Leaves out what was backed out, so that no backfill brings a wrong file back.
+def reload_all(locked: LockedFeed, force: bool = False) -> None:
+    """Reloads all standing files in one transaction, and then each failed file by itself."""
+    passes.recover(locked)
+    settings.check_settings(locked, rebuilding=True)
+    filled = settings.as_filled(locked)
+    try:
+        if locked.feed.tables or filled is not locked:
+            rebuild.read_all_again(filled, locked, force)
+        else:  # there is only staging to do again, which is no transaction
+            reprocess(locked, locked.ledger.in_states(locked.feed.name, STANDING))
+    except NeedsForce as error:
+        raise Refused(f"{error} Nothing was changed. To reload all the same, use --force.") from None
+    except FileFailed as error:
+        raise Refused(f"{error.delivery.key}: {error} Nothing was changed.") from None
+    except (BadFile, ArchiveGone) as error:
+        raise Refused(f"{error} Nothing was changed.") from None
+    reprocess(locked, locked.ledger.in_states(locked.feed.name, [State.FAILED]))
+
+
+def reprocess(locked: LockedFeed, deliveries: list[Delivery], until: Step = "loaded") -> None:
+    """Reloads each by itself. What was backed out stays out, so that no backfill brings a wrong file back.
 
     `until` is the last step to repeat. A file is archived only once, so repeating that checks its checksum.
     """
-    deliveries = work.ledger.by_ids(ids)
-    for delivery in reversed(deliveries) if work.feed.keep_latest else deliveries:
-        delivery = work.ledger.get(delivery.id)
-        if delivery.state == "backed_out":
-            work.outcome.notes.append(f"{delivery.key} was backed out, and stays out. {delivery.reason}")
+    last_step = "loaded" if locked.feed.tables else "staged"
+    for stale in passes.in_turn(locked, deliveries):
+        delivery = locked.ledger.get(stale.id)
+        if delivery.state is State.BACKED_OUT:
+            locked.outcome.notes.append(f"{delivery.key} was backed out, and stays out. {delivery.reason}")
         elif delivery.swept_at:
-            work.outcome.notes.append(f"{delivery.key} was swept from the archive, and stays as it is.")
-        elif delivery.state in (work.feed.applied, "superseded", "duplicate", "failed"):
-            if until in ("loaded", work.feed.applied):
-                _reload(work, [delivery])
-            elif fault := archive_fault(work, delivery):
-                work.outcome.failures[delivery.id] = fault
-            elif until == "staged" and delivery.state == "loaded":
-                _restage(work, delivery)
-    keep_latest(work)
+            locked.outcome.notes.append(f"{delivery.key} was swept from the archive, and stays as it is.")
+        elif delivery.state in (*PENDING, State.WITHDRAWN):
+            continue
+        elif until in ("loaded", last_step):
+            _reload_or_say_why_not(locked, delivery)
+        elif fault := locked.copies.fault(delivery):
+            locked.outcome.failures[delivery.id] = fault
+        elif until == "staged" and delivery.state in IN_EFFECT and locked.feed.stage:
+            _restage(locked, delivery)
+    keep_latest(locked)
 
 
-def _restage(work: Work, delivery: Delivery) -> None:
+def _reload_or_say_why_not(locked: LockedFeed, delivery: Delivery) -> None:
+    try:
+        _reload(locked, [delivery], force=False)
+    except NeedsForce as error:
+        remedy = f"To reload it all the same: file-etl reload {delivery.feed} {delivery.key} --force"
+        locked.outcome.failures[delivery.id] = f"{error} Nothing was changed. {remedy}"
+
+
+def _reload(locked: LockedFeed, group: list[Delivery], force: bool, brought_back: bool = False) -> None:
+    """The group is one delivery, or the repeats of one file."""
+    last = group[-1]
+    stands = last.state in STANDING
+    care = Care(spares_other_tables=not force, spares_hand_work=last.in_effect and not force)
+    try:
+        reconcile(locked, [Fact(Event.READ, last)] if stands else admit(locked, group, brought_back), care=care)
+    except ArchiveGone as error:
+        locked.outcome.failures[last.id] = f"{error} Nothing was changed."
+    except BadFile as error:
+        if last.state is State.FAILED:
+            reconcile(locked, [refusal(last, error)])
+        else:
+            locked.outcome.failures[last.id] = failure_reason(last, error, "changed")
+
+
+def _restage(locked: LockedFeed, delivery: Delivery) -> None:
     try:
         with (
-            stage.members_of(work, delivery) as members,
-            stage.staging(work, delivery, members) as copies,
-            work.database.transaction(),
+            load.members_of(locked, delivery) as members,
+            stage.staging(locked, delivery, members) as staged,
+            locked.database.transaction(),
         ):
-            stage.record(work, delivery, copies)
+            locked.ledger.update(delivery, stage.commit(locked, staged, delivery.details))
     except BadFile as error:
-        work.outcome.failures[delivery.id] = f"{delivery.name}: {error}"
-
-
-def _reload(work: Work, group: list[Delivery], revived: bool = False) -> None:
-    """The group is one delivery, or the repeats of one file."""
-    feed, last, step = work.feed, group[-1], "staged"
-    standing = last.state in (feed.applied, "superseded")
-    try:
-        if len(group) == 1 and set_aside(work, last, standing, revived):
-            return
-        with stage.members_of(work, last) as members, stage.staging(work, last, members) as copies:
-            step = feed.applied
-
-            def change() -> None:
-                for delivery in group:
-                    if len(group) == 1 or not set_aside(work, delivery, revived=revived):
-                        load.stand(work, stage.record(work, delivery, copies if delivery is last else {}), members)
-
-            work.database.atomically(change)
-    except ArchiveGone as error:
-        work.outcome.failures[last.id] = f"{error} Nothing was changed."
-    except BadFile as error:
-        if last.state == "failed":
-            work.fail(last, error, step)
-        else:
-            work.outcome.failures[last.id] = failure_reason(last, error, "changed")
-
-
-def reload_all(work: Work) -> None:
-    """All standing files in one transaction, and then each failed file by itself."""
-    recover(work)
-    settings.check_settings(work, rebuilding=True)
-    feed, before, retypes = work.feed, settings.as_recorded(work), _retypes(work)
-    standing = work.ledger.in_states(feed.name, (before.feed.applied, "superseded"))
-    try:
-        if before is not work or retypes:
-            _rebuild(work, before, standing, retypes)
-        elif feed.tables:
-            work.database.atomically(lambda: _refresh(work, standing))
-        else:
-            reprocess(work, [delivery.id for delivery in standing])
-    except (BadFile, ArchiveGone) as error:
-        work.outcome.touched.clear()
-        raise Refused(f"{error} Nothing was changed.") from None
-    reprocess(work, [delivery.id for delivery in work.ledger.in_states(feed.name, ["failed"])])
-
-
-def _retypes(work: Work) -> Retypes:
-    retypes: dict[str, dict[str, ColumnType]] = {}
-    for spec in work.feed.tables.values():
-        target = target_of(work.database, spec.table)
-        for name, column in spec.columns.items() if target.made else ():
-            held = target.columns.get(name := actual_name(name, target.columns))
-            if held and held.type != target.stored_as(column.declared, name in spec.key):
-                retypes.setdefault(spec.table, {})[name] = column.declared
-    return retypes
-
-
-def _stand(work: Work, delivery: Delivery) -> None:
-    with _naming(delivery), stage.members_of(work, delivery) as members:
-        load.stand(work, delivery, members)
-
-
-@contextlib.contextmanager
-def _naming(delivery: Delivery) -> Iterator[None]:
-    try:
-        yield
-    except BadFile as error:
-        raise BadFile(f"{delivery.key}: {error}") from None
-
-
-def _refresh(work: Work, standing: list[Delivery]) -> None:
-    """In place, so merged rows keep their identities. What is superseded will be read by today's config, if ever."""
-    work.ledger.update_all([delivery.id for delivery in standing if delivery.state == "superseded"], settings=None)
-    for delivery in standing:
-        if delivery.state == "loaded" and not delivery.swept_at:
-            _stand(work, delivery)
-    if swept := [delivery.key for delivery in standing if delivery.state == "loaded" and delivery.swept_at]:
-        work.outcome.notes.append(
-            f"Left as they are, being swept from the archive: {', '.join(swept[:20])}{' and more' * (len(swept) > 20)}"
-        )
-
-
-def _rebuild(work: Work, before: Work, standing: list[Delivery], retypes: Retypes) -> None:
-    for delivery in standing:
-        if delivery.state == "loaded" and (fault := archive_fault(work, delivery)):
-            raise Refused(
-                f"{fault} A rebuild would lose its rows, so nothing was changed. To go on without them, "
-                "back it out with --force."
-            )
-
-    def refill() -> None:
-        work.ledger.update_all([delivery.id for delivery in standing], settings=None)
-        is_same_rule = (before.feed.mode, before.feed.applied) == (work.feed.mode, work.feed.applied)
-        (_refresh if is_same_rule else _apply_afresh)(work, work.ledger.by_ids(delivery.id for delivery in standing))
-
-    rebuild(work.database, work.feed.name, settings.fills(before), retypes, refill)
-
-
-def _apply_afresh(work: Work, standing: list[Delivery]) -> None:
-    """Under another mode, other files are in effect, and a repeat may be a duplicate."""
-    ids, newest = [delivery.id for delivery in standing if not delivery.swept_at], None
-    work.ledger.update_all(ids, state="archived")
-    for delivery in work.ledger.by_ids(ids):
-        work.ledger.remove_rejects(delivery)
-        with _naming(delivery):
-            why = admit(work, delivery, revived=True)
-        if why:
-            work.settle(delivery, "duplicate", reason=why, row_count=None, reject_count=None)
-        elif work.feed.mode == "replace":
-            newest = work.settle(delivery, "superseded", reason="A newer file is loaded.")
-        else:
-            _stand(work, delivery)
-    if newest:
-        _stand(work, newest)
+        locked.outcome.failures[delivery.id] = f"{delivery.name}: {error}"

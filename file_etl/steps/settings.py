@@ -1,114 +1,174 @@
-"""The settings that each load records, and whether today's config may go on from them."""
+"""How a feed's tables were filled, and whether today's config may go on from there."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from file_etl.columns import folded
-from file_etl.config import Feed, Table
-from file_etl.errors import Refused
-from file_etl.steps.work import Work
-from file_etl.warehouse.delivery import Delivery
-from file_etl.warehouse.ledger import D
-from file_etl.warehouse.modes import Fill
-from file_etl.warehouse.tables import target_of
-
-Shapes = dict[str, dict[str, Any]]  # by table, in lower case
-
-
-def record(work: Work, specs: list[Table], shapes: Shapes) -> str:
-    tables = [spec.model_dump(exclude_defaults=True) for spec in specs]
-    return work.ledger.record({"mode": work.feed.mode, "tables": tables, "shapes": shapes})
+from file_etl.config.columns import actual_name, folded
+from file_etl.config.keys import Table
+from file_etl.errors import ConfigError, Refused
+from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.records import Settings, TableSettings
+from file_etl.ledger.states import IN_EFFECT, State
+from file_etl.ledger.tables import TableName
+from file_etl.steps import former_feeds
+from file_etl.steps.feeds import LockedFeed
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.modes import MODES
 
 
-def recorded(work: Work, delivery: Delivery) -> tuple[list[Table], Shapes]:
-    stored = work.ledger.recorded(delivery.settings or "")
-    return [Table.model_validate(spec) for spec in stored["tables"]], stored["shapes"]
+class Filling(NamedTuple):
+    """What cannot change without a rebuild. The fields are named as the keys are."""
+
+    table: frozenset[TableName]
+    mode: str
+    key: dict[TableName, frozenset[str]]
+
+    @classmethod
+    def of(cls, mode: str, specs: dict[TableName, Table]) -> "Filling":
+        return cls(frozenset(specs), mode, {name: frozenset(map(folded, spec.key)) for name, spec in specs.items()})
 
 
-def layout(feed: Feed) -> dict[str, object]:
-    """What cannot change without a rebuild."""
-    keys = {spec.table.lower(): sorted(map(folded, spec.key)) for spec in feed.tables.values()}
-    return {"table": sorted(keys), "mode": feed.mode, "key": keys}
+def filling_of(ledger: Ledger, settings: Settings) -> Filling:
+    return Filling.of(settings.mode, {ledger.tables.get(own.table_id).name: own.spec for own in settings.tables})
 
 
-def as_recorded(work: Work) -> Work:
-    """The same work, on the feed as its tables were filled, if the config has changed since."""
-    latest = work.ledger.newest(work.feed.name, ("loaded", "staged"), D.settings.is_not(None))
+def _filling(locked: LockedFeed) -> Filling:
+    return Filling.of(locked.feed.mode, {locked.catalog.name(spec.table): spec for spec in locked.feed.tables.values()})
+
+
+def spec_today(ledger: Ledger, recorded: TableSettings) -> Table:
+    """A load's keys, with the name that its table has now."""
+    return recorded.spec.model_copy(update={"table": str(ledger.tables.get(recorded.table_id).name)})
+
+
+def _latest(locked: LockedFeed, *groups: tuple[State, ...]) -> Settings | None:
+    """Those of the newest delivery that has been read, in the first group of states that has one."""
+    for states in groups:
+        if latest := locked.ledger.newest(locked.feed.name, states, D.settings.is_not(None)):
+            return locked.ledger.settings_of(latest)
+    return None
+
+
+def as_filled(locked: LockedFeed) -> LockedFeed:
+    """The feed as its tables were filled. That is the feed itself, unless its table, mode or key has changed since."""
+    latest = _latest(locked, IN_EFFECT, (State.SUPERSEDED,))
+    if latest is None or filling_of(locked.ledger, latest) == _filling(locked):
+        return locked
+    specs = [spec_today(locked.ledger, own) for own in latest.tables]
+    then = {
+        "mode": latest.mode,
+        "tables": {spec.table: spec for spec in specs},
+        "keep_latest": locked.feed.keep_latest if MODES[latest.mode].holds_one_file else None,
+    }
+    return replace(locked, feed=locked.feed.model_copy(update=then))
+
+
+def follow_renamed_tables(locked: LockedFeed) -> None:
+    """A table that is gone, where the config now names another that has its lineage columns, was renamed."""
+    latest = _latest(locked, IN_EFFECT, (State.SUPERSEDED, State.BACKED_OUT))
     if latest is None:
-        return work
-    mode = work.ledger.recorded(latest.settings or "")["mode"]
-    tables = {spec.table: spec for spec in recorded(work, latest)[0]}
-    then = work.feed.model_copy(
-        update={"mode": mode, "tables": tables, "keep_latest": work.feed.keep_latest if mode == "replace" else None}
+        return
+    catalog, tables = locked.catalog, locked.ledger.tables
+    today = {catalog.name(spec.table): spec for spec in locked.feed.tables.values()}
+    new_names = today.keys() - {tables.get(own.table_id).name for own in latest.tables}
+    for own in latest.tables:
+        known = tables.get(own.table_id)
+        if known.name in today or _has_our_rows(locked, known.name):
+            continue
+        candidates = [name for name in new_names if _may_be(locked, name, known.name)]
+        if len(candidates) > 1:  # each table takes its own part of a file
+            candidates = [n for n in candidates if (today[n].member, today[n].read) == (own.spec.member, own.spec.read)]
+        if len(candidates) == 1:
+            catalog.rename(known, candidates[0])
+            new_names.remove(candidates[0])
+            locked.outcome.notes.append(f"{locked.feed.name}: the table {known.name} is now {candidates[0]}.")
+
+
+def _has_our_rows(locked: LockedFeed, name: TableName) -> bool:
+    target = locked.catalog.target(name)
+    if not target.has_lineage:
+        return False
+    ours = target.table.c._file_id.in_(sa.select(D.id).where(D.feed == locked.feed.name))
+    return bool(locked.database.rows(sa.select(target.table.c._file_id).where(ours).limit(1)))
+
+
+def _may_be(locked: LockedFeed, name: TableName, former: TableName) -> bool:
+    """Whether a table may be the one that had the former name. Without a row to prove it, it must be no other."""
+    if _has_our_rows(locked, name):
+        return True
+    target = locked.catalog.target(name)
+    return target.has_lineage and target.id is None and not locked.catalog.target(former).exists
+
+
+def lost_tables(locked: LockedFeed) -> list[FeedTable]:
+    """Those that should hold the rows of loaded files, and are gone or were made anew."""
+    if not locked.ledger.newest(locked.feed.name, [State.LOADED]):
+        return []
+    return [table for table in locked.tables() if not table.target.has_lineage]
+
+
+def table_is_gone(table: FeedTable) -> str:
+    return (
+        f"{table.feed}: its files were loaded into {table.name}, which is gone. "
+        "If the table was renamed, write its new name in the config."
     )
-    return work if layout(then) == layout(work.feed) else replace(work, feed=then)
 
 
-def fills(work: Work, *more: Shapes) -> dict[str, Fill]:
-    feed = work.feed
-    if feed.mode != "merge":
-        return {spec.table: Fill(feed.mode) for spec in feed.tables.values()}
-    result = {}
-    every = [*(stored["shapes"] for stored in work.ledger.settings_in_effect(feed.name)), *more]
-    for spec in feed.tables.values():
-        shapes = [shapes[spec.table.lower()] for shapes in every if spec.table.lower() in shapes]
-        fed = dict.fromkeys(name for shape in shapes for name in (*shape["columns"], *shape["stamps"]))
-        result[spec.table] = Fill("merge", shapes[-1]["key"] if shapes else spec.key, list(fed))
-    return result
-
-
-def transform_of(work: Work, spec: Table) -> Callable[[Any], Any] | None:
-    if spec.transform and spec.transform not in work.cache:
-        from file_etl.reading.transform import load_function
-
-        work.cache[spec.transform] = load_function(
-            spec.transform, work.config.transform_file(spec.transform), work.config.root
-        )
-    return work.cache.get(spec.transform or "")
-
-
-def check_settings(work: Work, rebuilding: bool = False) -> None:
+def check_settings(locked: LockedFeed, rebuilding: bool = False) -> None:
     """Refuses, before any file is touched, a config that the tables contradict."""
-    feed, rebuild = work.feed, f"file-etl reload {work.feed.name} --all"
-    then, today = layout(as_recorded(work).feed), layout(feed)
-    if changed := [key for key in today if then[key] != today[key] and not rebuilding]:
+    feed, rebuild = locked.feed, f"file-etl reload {locked.feed.name} --all"
+    try:
+        locked.config.check_owners(locked.catalog.name, only=feed)
+    except ValueError as error:
+        raise ConfigError(f"{feed.name}: {error}.") from None
+    then, today = _filling(as_filled(locked)), _filling(locked)
+    changed = [key for key in Filling._fields if getattr(then, key) != getattr(today, key)]
+    if changed and not rebuilding:
         raise Refused(
             f"{feed.name}: its {changed[0]} has changed since its files were loaded. Change it back, "
             f"or rebuild: {rebuild}"
         )
-    is_first = work.ledger.newest(feed.name, ["loaded"]) is None
+    if not rebuilding and (lost := lost_tables(locked)):
+        raise Refused(f"{table_is_gone(lost[0])} To make it again: {rebuild}")
+    is_first = locked.ledger.newest(feed.name, [State.LOADED]) is None
     for spec in feed.tables.values():
-        transform_of(work, spec)
-        target = target_of(work.database, spec.table)
-        held = {folded(name): name for name in target.columns}
-        for name, column in spec.columns.items():
-            actual = name if name in target.columns else held.get(folded(name), name)
-            if not target.reads_as(actual, column.declared) and not (rebuilding and target.made):
-                remedy = f"rebuild: {rebuild}" if target.made else "alter the column, then reload"
-                raise Refused(
-                    f"{feed.name}: {name} is declared {column.declared}, "
-                    f"but {spec.table} has it as {target.columns[actual].type}. Declare that, or {remedy}"
-                )
-        if is_first or then != today:
-            _check_unclaimed(work, spec)
+        table = locked.table(spec)
+        locked.transforms.of(spec)
+        if not (rebuilding and table.target.made):
+            _check_types(table, spec, rebuild)
+        if is_first or changed:
+            _check_unclaimed(locked, table)
 
 
-def _check_unclaimed(work: Work, spec: Table) -> None:
-    """Ids from another ledger would be taken for this one's, and a back-out would delete the wrong rows."""
-    target = target_of(work.database, spec.table)
-    if target.has_lineage:
-        file_id = target.table.c._file_id
-        allowed = sa.select(D.id).where(
-            D.state == "loaded", *([] if work.feed.mode == "append" else [D.feed == work.feed.name])
-        )
-        if stray := work.database.value(
-            sa.select(sa.func.min(file_id)).where(file_id.not_in(allowed), file_id.is_not(None))
-        ):
+def _check_types(table: FeedTable, spec: Table, rebuild: str) -> None:
+    target = table.target
+    for name, column in spec.columns.items():
+        actual = actual_name(name, target.columns)
+        if not target.reads_as(actual, column.declared):
+            remedy = f"rebuild: {rebuild}" if target.made else "alter the column, then reload"
             raise Refused(
-                f"{work.feed.name}: {spec.table} holds rows of another feed or ledger (_file_id {stray}). "
-                "Back those files out under their feed's name, "
-                "or set their _file_id to NULL to keep them as starting rows."
+                f"{table.feed}: {name} is declared {column.declared}, "
+                f"but {spec.table} has it as {target.columns[actual].type}. Declare that, or {remedy}"
             )
+
+
+def _check_unclaimed(locked: LockedFeed, table: FeedTable) -> None:
+    """Ids from another ledger would be taken for this one's, and a back-out would delete the wrong rows."""
+    if not table.target.has_lineage:
+        return
+    file_id = table.target.table.c._file_id
+    allowed = sa.select(D.id).where(D.state == State.LOADED)
+    if not locked.mode.shares_tables:
+        allowed = allowed.where(D.feed == table.feed)
+    stray = locked.database.value(sa.select(sa.func.min(file_id)).where(file_id.not_in(allowed), file_id.is_not(None)))
+    if not stray:
+        return
+    for owner in locked.ledger.by_ids([stray]):
+        if owner.in_effect and owner.feed not in locked.config.feeds:
+            raise former_feeds.held_up(locked, owner.feed, f"{table.name} was filled")
+    raise Refused(
+        f"{table.feed}: {table.name} holds rows of another feed or ledger (_file_id {stray}). "
+        "Back those files out under their feed's name, or set their _file_id to NULL to keep them as starting rows."
+    )

@@ -1,128 +1,138 @@
-"""Unpacks a delivery and, where the feed has `stage`, puts copies there for other programs to take.
+"""Puts copies of a delivery, or of its members, where other programs can take them.
 
-A copy is written under a hidden name and renamed after the commit that records it. Whoever next takes the feed
+A copy is written under a hidden name, and renamed after the commit that loads its file. Whoever next takes the feed
 finishes the renames or removes the hidden files, so a copy appears whole, and once, even if it is taken away at once.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from file_etl.config.keys import Feed
+from file_etl.config.locations import parent
+from file_etl.config.templates import Template
 from file_etl.errors import BadFile, FileEtlError, printable, quoted
-from file_etl.steps import watch
-from file_etl.steps.archive import archived_copy, own_name
-from file_etl.steps.work import Work
-from file_etl.storage import copy, parent
-from file_etl.templates import Template
-from file_etl.warehouse.delivery import Delivery
-from file_etl.warehouse.ledger import get_mark, outranks, set_mark
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.plan import Plan
+from file_etl.ledger.records import Details, Staging
+from file_etl.ledger.states import State
+from file_etl.reading.containers import Member, matching
+from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.folders import claims, hidden_name, own_files
+from file_etl.storage.store import copy
 
-if TYPE_CHECKING:
-    from file_etl.reading.containers import Member
 
-Copies = dict[str, str]  # each staged copy's location, relative to the config, and its checksum
+class Staged(NamedTuple):
+    file_id: int
+    copies: dict[str, str]  # each one's path, and its checksum
+
+
+def due(feed: Feed, plan: Plan, read: Sequence[Delivery]) -> Delivery | None:
+    """Which of the deliveries that a plan reads is to be staged."""
+    if not feed.stage or not read:
+        return None
+    asked_for = [delivery for delivery in read if delivery not in plan.returning]
+    delivery = max(asked_for or read, key=lambda delivery: delivery.rank)
+    had = delivery.details.staged.keys()
+    if asked_for:
+        return None if had and delivery.state is State.ARCHIVED else delivery  # format 1 staged before it loaded
+    # Other programs are not sent a copy again, unless that is all that the feed does, or it was overwritten.
+    was_overwritten = any(had & leaving.details.staged.keys() for leaving in plan.take_out)
+    return delivery if not feed.tables or not had or was_overwritten else None
 
 
 @contextlib.contextmanager
-def members_of(work: Work, delivery: Delivery) -> Iterator[list["Member"]]:
-    from file_etl.reading.containers import Secrets, unpacked
-
-    feed = work.feed
-    with archived_copy(work, delivery) as file:
-        if not feed.tables and not feed.stage:
-            yield []
-            return
-        with unpacked(
-            file, delivery.facts.name, Secrets(feed.password, feed.pgp_key, f"{work.config.path} {feed.name}")
-        ) as members:
-            yield members
-
-
-@contextlib.contextmanager
-def staging(work: Work, delivery: Delivery, members: list["Member"], restoring: bool = False) -> Iterator[Copies]:
-    """The copies appear when the block ends, if it has committed a call of `record`."""
-    if not work.feed.stage:
-        yield {}
-        return
-    targets = _targets(work, delivery, members)
-    newer = (
-        work.feed.mode == "replace"
-        and not restoring
-        and work.ledger.newest(delivery.feed, [work.feed.applied], outranks(delivery))
-    )
-    if newer and work.feed.overwrite:  # a late old file leaves the current one's copy alone
-        targets = {
-            t: member for t, member in targets.items() if work.config.relative(t) not in newer.more.get("staged", ())
-        }
-    parts = {target: own_name(delivery, parent(target), f"{n}.part") for n, target in enumerate(targets)}
-    set_mark(work.database, f"staging {work.feed.name}", {"id": delivery.id, "parts": parts, "publish": False})
+def staging(
+    locked: LockedFeed, delivery: Delivery, members: list[Member], superseded_by: Delivery | None = None
+) -> Iterator[Staged]:
+    """Writes the copies under hidden names. They appear when the block ends, if it has committed a call of `commit`."""
+    targets = _targets(locked, delivery, members)
+    if superseded_by and locked.feed.overwrite:  # a late old file leaves the current one's copy alone
+        current = superseded_by.details.staged
+        targets = {target: m for target, m in targets.items() if locked.config.relative(target) not in current}
+    hidden = {target: hidden_name(delivery, parent(target), f"{n}.part") for n, target in enumerate(targets)}
+    locked.ledger.remember(Staging(file_id=delivery.id, hidden=hidden), delivery.feed)
     try:
-        copies = {}
-        for target, member in targets.items():
-            store = work.stores.at(target)
-            with member.open() as file, store.write(parts[target]) as written:
-                copies[work.config.relative(target)] = sha256 = copy(file, written)[0]
-            store.sync(parent(target))
-            if store.taken(target) and not (
-                store.entry(target) and (work.feed.overwrite or store.checksum(target) == sha256)
-            ):
-                raise _name_taken(work, target)
-        yield copies
-    except BaseException as error:
-        if isinstance(error, FileEtlError | OSError):  # after a database's failure the ledger cannot be asked
-            with contextlib.suppress(OSError):
-                finish_staging(work)
+        copies = {
+            locked.config.relative(target): _write(locked, member, hidden[target], target)
+            for target, member in targets.items()
+        }
+        yield Staged(delivery.id, copies)
+    except (FileEtlError, OSError):  # after any other, such as the database's own, the ledger cannot be asked
+        with contextlib.suppress(OSError):
+            finish_staging(locked)
         raise
-    finish_staging(work)
+    finish_staging(locked)
 
 
-def record(work: Work, delivery: Delivery, copies: Copies) -> Delivery:
-    if not copies:
-        return delivery
-    mark = f"staging {work.feed.name}"
-    set_mark(work.database, mark, {**get_mark(work.database, mark), "publish": True})
-    return work.ledger.update(delivery, more={"staged": copies})
+def commit(locked: LockedFeed, staged: Staged, details: Details) -> Details:
+    """Has the copies appear if the caller's transaction commits. Returns the details with them."""
+    pending = locked.ledger.recall(Staging, locked.feed.name)
+    locked.ledger.remember(pending.changed(committed=True), locked.feed.name)
+    return details.changed(staged=staged.copies) if staged.copies else details
 
 
-def finish_staging(work: Work) -> None:
-    if not (pending := get_mark(work.database, f"staging {work.feed.name}")):
+def finish_staging(locked: LockedFeed) -> None:
+    pending = locked.ledger.recall(Staging, locked.feed.name)
+    if not pending.file_id:
         return
-    for target, part in pending["parts"].items():
-        store = work.stores.at(target)
-        if pending["publish"] and store.entry(part):
-            try:
-                store.rename(part, target, work.feed.overwrite)
-                store.sync(parent(target))
-            except FileExistsError:
-                delivery = work.ledger.get(pending["id"])
-                if store.checksum(target) != store.checksum(part) and delivery.state == "staged":
-                    work.fail(delivery, _name_taken(work, target), "staged")
+    for target, part in pending.hidden.items():
+        if not locked.folders.in_stage(target):
+            continue
+        store = locked.stores.at(target)
+        if pending.committed and store.entry(part):
+            _publish(locked, pending.file_id, part, target)
         store.remove(part)
-    set_mark(work.database, f"staging {work.feed.name}", None)
+    locked.ledger.remember(Staging(), locked.feed.name)
 
 
-def _name_taken(work: Work, target: str) -> BadFile:
-    return BadFile(
-        f"a different file is already at {printable(work.config.relative(target))}. To replace it, set overwrite: true."
-    )
+def _write(locked: LockedFeed, member: Member, part: str, target: str) -> str:
+    """Returns the copy's checksum."""
+    store = locked.stores.at(target)
+    with member.open() as file, store.write(part) as written:
+        sha256, _ = copy(file, written)
+    store.sync(parent(target))
+    if store.taken(target):
+        may_replace = store.entry(target) and (locked.feed.overwrite or store.checksum(target) == sha256)
+        if not may_replace:
+            raise BadFile(_name_taken(locked, target))
+    return sha256
 
 
-def _targets(work: Work, delivery: Delivery, members: list["Member"]) -> dict[str, "Member"]:
-    from file_etl.reading.containers import matching
+def _publish(locked: LockedFeed, file_id: int, part: str, target: str) -> None:
+    store = locked.stores.at(target)
+    try:
+        store.rename(part, target, locked.feed.overwrite)
+        store.sync(parent(target))
+    except FileExistsError:
+        if store.checksum(target) != store.checksum(part):  # it came since the copy was written
+            delivery = locked.ledger.get(file_id)
+            locked.outcome.problems.append(
+                f"{delivery.key} was not staged: {_name_taken(locked, target)} "
+                f"Then: file-etl reload {delivery.feed} {delivery.key}"
+            )
 
-    feed, targets = work.feed, dict[str, "Member"]()
+
+def _name_taken(locked: LockedFeed, target: str) -> str:
+    path = printable(locked.config.relative(target))
+    return f"a different file is already at {path}. To replace it, set overwrite: true."
+
+
+def _targets(locked: LockedFeed, delivery: Delivery, members: list[Member]) -> dict[str, Member]:
+    config, feed = locked.config, locked.feed
+    targets: dict[str, Member] = {}
     patterns = [spec.member for spec in feed.tables.values()] or [feed.member]
     for member in dict.fromkeys(member for pattern in patterns for member in matching(members, pattern)):
-        target = Template(feed.stage or "").render(replace(delivery.facts, name=member.name))
+        target = Template(feed.stage or "").render(replace(delivery.template_fields, name=member.name))
         if target in targets:
             raise BadFile(
                 f"the members {quoted(targets[target].path or '')} and {quoted(member.path or '')} have the "
                 "same name under stage."
             )
-        if watch.claims(work.config, feed, target) or target in watch.own_files(work.config):
+        if claims(config, feed, target) or target in own_files(config):
             raise BadFile(
-                f"its staged copy {printable(work.config.relative(target))} would replace a file of the project "
+                f"its staged copy {printable(config.relative(target))} would replace a file of the project "
                 "or be taken as a new one. Change stage."
             )
         targets[target] = member

@@ -6,20 +6,30 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from file_etl.config import Config, resolve
-from file_etl.errors import Outage, printable, redacted
-from file_etl.steps import watch
-from file_etl.steps.delete import Verdict, delete, settle_deletions
+from file_etl.config.keys import Config, Feed
+from file_etl.config.locations import base_name, is_below, is_url, parent, real_folder, resolve
+from file_etl.errors import Outage, explained, printable, redacted
+from file_etl.ledger.delivery import Delivery, identity_of
+from file_etl.ledger.ledger import D, Ledger, older_than
+from file_etl.ledger.states import IN_EFFECT, PENDING, State
+from file_etl.steps.copies import ArchiveCopies
+from file_etl.steps.delete import delete, settle_deletions, with_marker_copies
+from file_etl.steps.feeds import take_locks
+from file_etl.steps.folders import ELSEWHERE, Folders, is_marker, own_files, watches
+from file_etl.steps.outcome import Verdict, progress
 from file_etl.steps.sweep_policy import Candidate, Rule, plan_sweep
-from file_etl.steps.work import Stores, lock_feeds, progress, told
-from file_etl.storage import Entry, is_below, is_url, parent
-from file_etl.warehouse.connect import connect
-from file_etl.warehouse.ledger import D, Ledger, outranked_by
+from file_etl.steps.watch import path_below
+from file_etl.storage.store import Entry
+from file_etl.storage.stores import Stores
+from file_etl.warehouse.databases import connect
+from file_etl.warehouse.modes import mode_of
 from file_etl.warehouse.rules import read_rules
+
+_OWN = "it belongs to the project"
 
 
 def sweep(
@@ -34,142 +44,163 @@ def sweep(
     with connect(config) as database, contextlib.closing(Stores(config, config.feeds.values())) as stores:
         ledger = Ledger(database, run_id)
         # With every feed held, no file can come to be needed between the plan and its application.
-        lock_feeds(database, list(config.feeds.values()))
+        take_locks(database, config.feeds.values())
         database.lock("the sweep")
         settle_deletions(config, ledger, stores, ["", *config.feeds])
-        facts = _Facts(config, ledger, stores, problems, dagster_folders)
-        candidates = list(facts.archive_copies())
+        files = _Files(config, ledger, stores, problems, dagster_folders)
+        candidates = list(files.under_archive_days())
         for row in read_rules(database, config.sweep.table):
             try:
-                candidates += facts.under(Rule.of(row))
+                candidates += files.under(Rule.of(row))
             except (ValueError, OSError, Outage) as error:
-                why = told(error) if isinstance(error, OSError) else error
+                why = explained(error)
                 problems.append(redacted(f"The rule for {row.pattern} in {row.file_path} was skipped: {why}."))
-        plan = plan_sweep(candidates, moment)
+        plan = with_marker_copies(config, ledger, plan_sweep(candidates, moment))
         return plan if dry_run else delete(config, ledger, stores, plan, problems)
 
 
-class _Facts:
+class _Copy(NamedTuple):
+    """A delivery's archive copy."""
+
+    file_id: int
+    feed: str
+    location: str
+    since: float
+
+
+class _Folder(NamedTuple):
+    is_own: bool  # the project's
+    watchers: list[tuple[Feed, str]]  # each feed that watches it, with its own name for it
+
+
+class _Files:
+    """What is known of the files that a rule may reach."""
+
     def __init__(
         self, config: Config, ledger: Ledger, stores: Stores, problems: list[str], dagster_folders: Iterable[str]
     ) -> None:
-        self.config, self.ledger, self.stores, self.problems = config, ledger, stores, problems
-        self._real_folder = functools.cache(
-            lambda folder: folder if is_url(folder) else os.path.realpath(folder + "/").replace(os.sep, "/").rstrip("/")
-        )
+        self.config = config
+        self.ledger = ledger
+        self.stores = stores
+        self.problems = problems
+        self._real = functools.cache(real_folder)
         feeds = config.feeds.values()
+        self.folders = {feed.name: Folders(config, feed, ledger) for feed in feeds}
         self.roots = [resolve(root, config.root).rstrip("/") for root in config.sweep.roots]
-        self.roots += [folder for feed in feeds for folder in (feed.folder, *feed.output_folders)]
-        self.drop_folders = [(feed, self._real_folder(feed.folder)) for feed in feeds]
+        for folders in self.folders.values():
+            self.roots += [folders.feed.folder, *folders.archives, *folders.stages]
         homes = [config.state_folder.as_posix(), *filter(None, [os.environ.get("DAGSTER_HOME"), *dagster_folders])]
-        self.own = [self._real_folder(path) for path in (*watch.own_files(config), *homes)]
-        self.spared = {os.path.normcase(path): "it belongs to the project" for path in self.own}
+        self.own = [self._real(path) for path in (*own_files(config), *homes)]
         self.taken = {feed.name: ledger.signatures(feed.name) for feed in feeds if feed.take == "copy"}
-        columns = D.id, D.feed, D.archive, D.archived_at
-        rows = ledger.database.rows(sa.select(*columns).where(D.archived_at.is_not(None), D.swept_at.is_(None)))
-        self.archived: dict[str, Any] = {self._key(config.locate(row.archive)): row for row in rows}
-        self._spare_deliveries()
+        needed = dict(self._needed())
+        self._follow_moved_copies(needed.keys())
+        self.copies = {self._key(copy.location): copy for copy in self._archive_copies()}
+        self.spared = {os.path.normcase(path): _OWN for path in self.own}
+        for delivery in ledger.by_ids(needed):
+            self.spared |= dict.fromkeys(map(self._key, self._locations_of(delivery)), needed[delivery.id])
 
     def _key(self, location: str) -> str:
         """The same for every way to the same file."""
-        folder, _, name = location.rpartition("/")
-        return os.path.normcase(f"{self._real_folder(folder)}/{name}")
+        return os.path.normcase(f"{self._real(parent(location))}/{base_name(location)}")
 
-    def _spare_deliveries(self) -> None:
-        ledger, feeds = self.ledger, self.config.feeds
-        needed = [
-            (d, "it failed" if d.state == "failed" else "it is under way")
-            for d in ledger.select(D.state.in_(("found", "archived", "failed")))
-        ]
-        for feed in feeds.values():
-            needed += [(d, "it is under way") for d in ledger.in_states(feed.name, ["staged"] if feed.tables else [])]
-            if feed.mode == "replace" and (current := ledger.newest(feed.name, [feed.applied])):
-                needed.append((current, f"it is the current file of {feed.name}"))
-                if previous := ledger.newest(
-                    feed.name, ["superseded"], outranked_by(current), D.sha256 != current.sha256
-                ):
-                    needed.append((previous, f"a back-out of {feed.name} would bring it back"))
-        for delivery, why in needed:
-            sources = [delivery.exact_source] if delivery.in_drop else []
-            for path in filter(None, (delivery.archive, *sources, *delivery.more.get("staged", ()))):
-                self.spared[self._key(self.config.locate(path))] = why
+    def _needed(self) -> Iterator[tuple[int, str]]:
+        """The deliveries whose files no rule may delete, each with the reason."""
+        ledger = self.ledger
+        for delivery in ledger.select(D.state.in_((*PENDING, State.FAILED))):
+            yield delivery.id, "it failed" if delivery.state is State.FAILED else "it is under way"
+        for feed in self.config.feeds.values():
+            if mode_of(feed).holds_one_file and (current := ledger.newest(feed.name, IN_EFFECT)):
+                yield current.id, f"it is the current file of {feed.name}"
+                other_bytes = D.sha256 != current.sha256
+                if previous := ledger.newest(feed.name, [State.SUPERSEDED], older_than(current), other_bytes):
+                    yield previous.id, f"a back-out of {feed.name} would bring it back"
 
-    def archive_copies(self) -> Iterator[Candidate]:
-        for key, row in self.archived.items():
-            feed = self.config.feeds.get(row.feed)
-            if feed and feed.archive_days is not None:
-                since = row.archived_at.replace(tzinfo=UTC).timestamp()
-                yield Candidate(
-                    self.config.locate(row.archive),
-                    since,
-                    feed.archive_days,
-                    f"archive_days of {feed.name}",
-                    self.spared.get(key),
-                    row.id,
-                )
+    def _locations_of(self, delivery: Delivery) -> list[str]:
+        paths = [delivery.archive, delivery.marker_copy, *delivery.details.staged]
+        if delivery.in_drop:
+            paths.append(delivery.exact_source)
+        return [self.config.locate(path) for path in paths if path]
+
+    def _archive_copies(self) -> Iterator[_Copy]:
+        query = sa.select(D.id, D.feed, D.archive, D.archived_at).where(
+            D.archived_at.is_not(None), D.swept_at.is_(None)
+        )
+        for file_id, feed, path, archived_at in self.ledger.session.rows(query):
+            yield _Copy(file_id, feed, self.config.locate(path), archived_at.replace(tzinfo=UTC).timestamp())
+
+    def _follow_moved_copies(self, needed: Iterable[int]) -> None:
+        """Has the ledger say where they are now, so that they are judged as archive copies and not as any old file."""
+        ids = set(needed)
+        for copy in self._archive_copies():
+            if copy.feed in self.folders and not self.folders[copy.feed].in_archive(copy.location):
+                ids.add(copy.file_id)
+        copies = {name: ArchiveCopies(folders, self.ledger, self.stores) for name, folders in self.folders.items()}
+        for delivery in self.ledger.by_ids(ids):
+            if delivery.feed in copies and delivery.archived_at and not delivery.swept_at:
+                with contextlib.suppress(OSError, Outage):  # which the rule that reaches the folder reports
+                    copies[delivery.feed].find_in_archive(delivery)
+
+    def under_archive_days(self) -> Iterator[Candidate]:
+        for key, copy in self.copies.items():
+            folders = self.folders.get(copy.feed)
+            if folders is None or (days := folders.feed.archive_days) is None:
+                continue
+            if folders.in_archive(copy.location):
+                rule, spared = f"archive_days of {copy.feed}", self.spared.get(key)
+                yield Candidate(copy.location, copy.since, days, rule, spared, copy.file_id)
+            else:
+                yield Candidate(copy.location, copy.since, days, "", ELSEWHERE, copy.file_id)
 
     def under(self, rule: Rule) -> list[Candidate]:
         folder = resolve(rule.folder, self.config.root).rstrip("/")
-        roots = [root for root in self.roots if is_below(folder, root)]
-        if not roots or ".." in folder.split("/"):
-            raise ValueError("it lies outside the feeds' folders and sweep.roots")
-        if not any(
-            os.path.normcase(self._real_folder(root) + folder[len(root) :])
-            == os.path.normcase(self._real_folder(folder))
-            for root in roots
-        ):
-            raise ValueError("its path leads through a link")
-        if is_url(folder):
-            self._refuse_remote_links(folder, max(roots, key=len))
+        self._check_within_roots(folder)
         progress.info("looking at %s", folder)
         name = printable(f"the rule for {rule.pattern.text} in {rule.folder}")
         entries = self.stores.at(folder).walk(
             folder,
-            rule.pattern.match,
-            lambda _: rule.subfolders,
-            lambda _, error: self.problems.append(f"A folder was skipped: {told(error)}"),
+            wanted=rule.pattern.match,
+            descend=lambda _: rule.subfolders,
+            on_error=lambda _, error: self.problems.append(f"A folder was skipped: {explained(error)}"),
         )
-        in_folder = functools.cache(self._about_folder)
-        return [self._candidate(entry, rule.days, name, *in_folder(parent(entry.location))) for entry in entries]
+        about = functools.cache(self._about_folder)
+        return [self._candidate(entry, rule.days, name, about(parent(entry.location))) for entry in entries]
 
-    def _refuse_remote_links(self, folder: str, root: str) -> None:
-        while len(folder) > len(root):
+    def _check_within_roots(self, folder: str) -> None:
+        roots = [root for root in self.roots if is_below(folder, root)]
+        if not roots or ".." in folder.split("/"):
+            raise ValueError("it lies outside the feeds' folders and sweep.roots")
+        direct_ways = [os.path.normcase(self._real(root) + folder[len(root) :]) for root in roots]
+        if os.path.normcase(self._real(folder)) not in direct_ways:
+            raise ValueError("its path leads through a link")
+        while is_url(folder) and len(folder) > max(map(len, roots)):
             if folder not in self.stores.at(folder).children(parent(folder), lambda _: False)[1]:
                 raise ValueError("its folder is missing, or its path leads through a link")
             folder = parent(folder)
 
-    def _about_folder(self, folder: str) -> tuple[bool, list[tuple[Any, str]]]:
-        """Whether it is the project's own, and the feeds that watch it, each with its own name for it."""
-        real = self._real_folder(folder)
-        seen_by = [(feed, feed.folder + real[len(drop) :]) for feed, drop in self.drop_folders if is_below(real, drop)]
-        return any(is_below(real, own) for own in self.own), [
-            (feed, own) for feed, own in seen_by if watch.watches(self.config, feed, own)
-        ]
+    def _about_folder(self, folder: str) -> _Folder:
+        real, watchers = self._real(folder), []
+        for feed in self.config.feeds.values():
+            drop = self._real(feed.folder)
+            own_name = feed.folder + real[len(drop) :]
+            if is_below(real, drop) and watches(self.config, feed, own_name):
+                watchers.append((feed, own_name))
+        return _Folder(any(is_below(real, own) for own in self.own), watchers)
 
-    def _candidate(
-        self, entry: Entry, days: int, rule: str, is_own: bool, watchers: list[tuple[Any, str]]
-    ) -> Candidate:
+    def _candidate(self, entry: Entry, days: int, rule: str, folder: _Folder) -> Candidate:
         key = self._key(entry.location)
-        spared = "it belongs to the project" if is_own else self.spared.get(key)
-        for feed, folder in watchers:
-            taken = (watch.identity_of(feed, f"{folder}/{entry.name}"), entry.signature) in self.taken.get(
-                feed.name, ()
-            )
-            if not taken and (feed.pattern.match(entry.name) or watch.is_marker(feed, entry.name)):
-                spared = spared or f"it is waiting for {feed.name}"
-        if row := self.archived.get(key):
-            return Candidate(
-                self.config.locate(row.archive),
-                row.archived_at.replace(tzinfo=UTC).timestamp(),
-                days,
-                rule,
-                spared,
-                row.id,
-            )
-        # Where the system has no creation time, the time of the last change is never earlier than it.
-        since = (
-            entry.modified
-            if self.config.sweep.age_by == "modified"
-            else max(entry.modified, entry.created or entry.changed or 0)
-        )
+        spared = _OWN if folder.is_own else self.spared.get(key) or self._waiting_for(entry, folder)
+        if copy := self.copies.get(key):
+            return Candidate(copy.location, copy.since, days, rule, spared, copy.file_id)
+        since = entry.modified
+        if self.config.sweep.age_by == "created":
+            # Where the system has no creation time, the time of the last change is never earlier than it.
+            since = max(since, entry.created or entry.changed or 0)
         return Candidate(entry.location, since, days, rule, spared, None, entry.signature)
+
+    def _waiting_for(self, entry: Entry, folder: _Folder) -> str | None:
+        for feed, own_name in folder.watchers:
+            identity = identity_of(feed.name, path_below(feed, f"{own_name}/{entry.name}"))
+            is_taken = (identity, entry.signature) in self.taken.get(feed.name, ())
+            if not is_taken and (feed.pattern.match(entry.name) or is_marker(feed, entry.name)):
+                return f"it is waiting for {feed.name}"
+        return None

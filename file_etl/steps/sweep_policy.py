@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
+from file_etl.config.patterns import Pattern
 from file_etl.errors import counted
-from file_etl.patterns import Pattern
-from file_etl.steps.delete import Verdict
+from file_etl.steps.outcome import Verdict
 from file_etl.warehouse.rules import RuleRow
 
 DAY = 86_400
-_SWITCHES = dict.fromkeys(("1", "true", "t", "y", "yes", "-1"), True) | dict.fromkeys(
-    ("0", "false", "f", "n", "no", "none", ""), False
-)
+_SWITCHES = {
+    **dict.fromkeys(("1", "true", "t", "y", "yes", "-1"), True),
+    **dict.fromkeys(("0", "false", "f", "n", "no", "none", ""), False),
+}
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,9 @@ class Rule:
         except InvalidOperation:
             raise ValueError(f"its days to keep must be a whole number, 0 or more, not {row.days_to_keep}") from None
         switch = row.include_subfolders
-        switch = (
-            str(int.from_bytes(switch) if isinstance(switch, bytes) else switch).strip().lower()
-        )  # bytes: MySQL's BIT
+        if isinstance(switch, bytes):  # MySQL's BIT
+            switch = int.from_bytes(switch)
+        switch = str(switch).strip().lower()
         if switch not in _SWITCHES:
             raise ValueError(f"its subfolders switch must be true or false, not {row.include_subfolders}")
         return cls(folder, Pattern(pattern), int(days), _SWITCHES[switch])

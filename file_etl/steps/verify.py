@@ -1,19 +1,24 @@
-"""Checks the archive against its checksums, and each table against its standing files."""
+"""Checks that the right files are in effect, the archive against its checksums, and each table against its files."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import sqlalchemy as sa
 
 from file_etl.errors import BadFile, counted
-from file_etl.steps import load, settings, stage
-from file_etl.steps.archive import archive_fault
-from file_etl.steps.process import recover
-from file_etl.steps.work import Work, progress
+from file_etl.ledger.concerned import plan_for
+from file_etl.ledger.delivery import Delivery, partition_key
+from file_etl.ledger.ledger import D, chunks
+from file_etl.ledger.plan import Plan
+from file_etl.ledger.states import STANDING, State
+from file_etl.steps import load, passed_over, settings
+from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.outcome import progress
+from file_etl.steps.passes import recover
+from file_etl.steps.reconcile import no_longer_reads
 from file_etl.warehouse import compare
-from file_etl.warehouse.delivery import Delivery, partition_key
-from file_etl.warehouse.ledger import D, chunks
-from file_etl.warehouse.modes import Fill
-from file_etl.warehouse.tables import target_of
+from file_etl.warehouse.feed_table import FeedTable
 
 
 @dataclass
@@ -23,77 +28,104 @@ class Report:
     unchecked: list[str] = field(default_factory=list)  # loaded, but swept from the archive
 
 
-def verify(work: Work) -> Report:
-    recover(work)
-    work, report = settings.as_recorded(work), Report()
-    fills = {name.lower(): fill for name, fill in settings.fills(work).items()}
-    with work.database.transaction():
-        counts = {name: compare.rows_by_file(target_of(work.database, name)) for name in fills}
-    ids = work.database.rows(sa.select(D.id).where(D.feed == work.feed.name, D.archived_at.is_not(None)).order_by(D.id))
-    for delivery in (d for chunk in chunks(file_id for (file_id,) in ids) for d in work.ledger.by_ids(chunk)):
-        progress.info("%s: verifying %s", work.feed.name, delivery.name)
-        if delivery.swept_at:
-            report.unchecked += [delivery.key] if delivery.state == "loaded" else []
-        elif fault := archive_fault(work, delivery):
-            report.differences.append(fault)
-        else:
-            report.checked += 1
-            if delivery.state == "loaded":
-                report.differences += _differences(work, delivery, fills)
-    for name, by_file in counts.items():
-        report.differences += _strays(work, name, by_file)
-    work.outcome.problems += report.differences
-    work.outcome.notes.append(
-        f"{work.feed.name}: {counted(report.checked, 'file')} checked, "
-        f"{counted(len(report.differences), 'difference')}."
-    )
+def verify(locked: LockedFeed) -> Report:
+    recover(locked)
+    locked, report = settings.as_filled(locked), Report()
+    name = locked.feed.name
+    counts = [(table, compare.rows_by_file(table.target)) for table in locked.tables()]
+    found_again = passed_over.found_again(locked)
+    ids = locked.database.rows(sa.select(D.id).where(D.feed == name, D.archived_at.is_not(None)).order_by(D.id))
+    for chunk in chunks(file_id for (file_id,) in ids):
+        deliveries = locked.ledger.by_ids(chunk)
+        standing = [delivery for delivery in deliveries if delivery.state in STANDING]
+        report.differences += _out_of_line(plan_for(locked.ledger, locked.mode, found_again, check=standing))
+        for delivery in deliveries:
+            _verify_file(locked, delivery, report)
+    for table, rows_by_file in counts:
+        report.differences += _strays(locked, table, rows_by_file)
+    report.differences = list(dict.fromkeys(report.differences))
+    locked.outcome.problems += report.differences
+    summary = f"{counted(report.checked, 'file')} checked, {counted(len(report.differences), 'difference')}"
+    locked.outcome.notes.append(f"{name}: {summary}.")
     if report.unchecked:
-        work.outcome.notes.append(
-            f"{work.feed.name}: not checked, being swept from the archive: {', '.join(report.unchecked)}"
-        )
+        locked.outcome.notes.append(f"{name}: not checked, being swept from the archive: {', '.join(report.unchecked)}")
     return report
 
 
-def _differences(work: Work, delivery: Delivery, fills: dict[str, Fill]) -> list[str]:
-    found = []
-    specs, shapes = settings.recorded(work, delivery)
+def _out_of_line(plan: Plan) -> Iterator[str]:
+    """If the right files are in effect, the plan is empty. A swept one that is not can never be."""
+    for delivery in plan.put_in:
+        if not delivery.swept_at:
+            yield f"{delivery.key} should be in effect, and is not. {_remedy(delivery)}"
+    for delivery, newer in plan.supersede:
+        if delivery.in_effect and not (newer.swept_at and not newer.in_effect):
+            yield f"{delivery.key} is in effect, but {newer.key} should have taken its place. {_remedy(delivery)}"
+
+
+def _remedy(delivery: Delivery) -> str:
+    return f"To mend that: file-etl reload {delivery.feed} --all"
+
+
+def _verify_file(locked: LockedFeed, delivery: Delivery, report: Report) -> None:
+    progress.info("%s: verifying %s", delivery.feed, delivery.name)
+    is_loaded = delivery.state is State.LOADED
+    if delivery.swept_at:
+        if is_loaded:
+            report.unchecked.append(delivery.key)
+    elif fault := locked.copies.fault(delivery):
+        report.differences.append(fault)
+    else:
+        report.checked += 1
+        if is_loaded:
+            report.differences += _differences(locked, delivery)
+
+
+def _differences(locked: LockedFeed, delivery: Delivery) -> Iterator[str]:
+    for part in load.recorded_parts(locked, delivery):
+        target = locked.table(part.spec).target
+        assert part.replay
+        if not target.has_lineage or set(part.replay.shape.written) - target.columns.keys():
+            yield f"{delivery.key}: the table {target.name}, or a column that the file filled, is gone."
     try:
-        with stage.members_of(work, delivery) as members:
-            for spec in specs:
-                target, fill = target_of(work.database, spec.table), fills[spec.table.lower()]
-                with load.rows_of(work, delivery, members, spec, shapes[spec.table.lower()], replay=True) as rows:
-                    if not target.has_lineage or rows.columns.keys() - target.columns.keys():
-                        found.append(
-                            f"{delivery.key}: the table {spec.table}, or a column that the file filled, is gone."
-                        )
-                        continue
-                    with work.database.transaction():
-                        count, line = compare.differing_lines(target, fill, delivery, list(rows.columns), rows)
-                if count:
-                    found.append(
-                        f"{delivery.key}: {spec.table} differs on {counted(count, 'line')}, first on line {line}."
-                    )
-                if hidden := compare.hidden_versions(target, fill, delivery):
-                    found.append(
-                        f"{delivery.key}: {spec.table} lacks {counted(hidden, 'row')} that no newer row stands in for."
-                    )
+        for table, difference in compared(locked, delivery):
+            if difference.lines:
+                yield (
+                    f"{delivery.key}: {table.name} differs on {counted(difference.lines, 'line')}, first on line "
+                    f"{difference.first_line}. "
+                    f"To give it the file's values: file-etl reload {delivery.feed} {delivery.key}"
+                )
+            if hidden := locked.mode.misplaced(table, delivery):
+                yield f"{delivery.key}: {table.name} lacks {counted(hidden, 'row')} that no newer row stands in for."
     except BadFile as error:
-        found.append(f"{delivery.key} no longer reads as it did: {error}")
-    return found
+        yield no_longer_reads(delivery, error)
 
 
-def _strays(work: Work, table: str, by_file: dict[int | None, int]) -> list[str]:
-    query = sa.select(D.id, D.name, D.state)
-    known = {
-        row.id: row for ids in chunks(filter(None, by_file)) for row in work.database.rows(query.where(D.id.in_(ids)))
-    }
+def compared(locked: LockedFeed, delivery: Delivery) -> list[tuple[FeedTable, compare.Difference]]:
+    """Replays a loaded file, and compares it with each of its tables, in the columns that those still have."""
     found = []
-    for file_id, count in by_file.items():
-        rows = f"{table} holds {counted(count, 'row')}"
-        if file_id is None:
-            found += [f"{rows} beside those of its current file."] if work.feed.mode == "replace" and known else []
-        elif file_id not in known:
-            found.append(f"{rows} with _file_id {file_id}, which the ledger does not know.")
-        elif (row := known[file_id]).state != "loaded":
-            found.append(f"{partition_key(row.name, file_id)} is {row.state.replace('_', ' ')}, but {rows} of it.")
+    with load.members_of(locked, delivery) as members:
+        for part in load.recorded_parts(locked, delivery):
+            table = locked.table(part.spec)
+            if not table.target.has_lineage:
+                continue
+            with load.open_rows(locked, delivery, members, part) as rows, locked.database.transaction():
+                names = [name for name in rows.columns if name in table.target.columns]
+                batches = (batch.select([*names, "_line"]) for batch in rows)
+                found.append((table, compare.compare(locked.mode, table, delivery, names, batches)))
     return found
+
+
+def _strays(locked: LockedFeed, table: FeedTable, rows_by_file: dict[int | None, int]) -> Iterator[str]:
+    query = sa.select(D.id, D.name, D.state)
+    known: dict[int, Any] = {}
+    for ids in chunks(filter(None, rows_by_file)):
+        known |= {row.id: row for row in locked.database.rows(query.where(D.id.in_(ids)))}
+    for file_id, count in rows_by_file.items():
+        holds = f"{table.name} holds {counted(count, 'row')}"
+        if file_id is None:
+            if locked.mode.holds_one_file and known:
+                yield f"{holds} beside those of its current file."
+        elif file_id not in known:
+            yield f"{holds} with _file_id {file_id}, which the ledger does not know."
+        elif (row := known[file_id]).state is not State.LOADED:
+            yield f"{partition_key(row.name, file_id)} is {row.state.words}, but {holds} of it."

@@ -1,26 +1,26 @@
 """Looks at a drop folder, and enters the files that are complete in the ledger. It reads and moves nothing."""
 
-import json
-import re
 import time
 import uuid
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from file_etl.config import Config, Feed
-from file_etl.errors import printable
-from file_etl.patterns import Pattern, plain
-from file_etl.steps.work import Work, told
-from file_etl.storage import Entry, is_below, owner_name, parent
-from file_etl.templates import Facts, Template
-from file_etl.warehouse.connect import database_url
-from file_etl.warehouse.delivery import now
-from file_etl.warehouse.ledger import digest, get_mark, set_mark
-from file_etl.warehouse.schema import deliveries
+from file_etl.config.keys import Config, Feed
+from file_etl.config.locations import parent
+from file_etl.config.patterns import plain
+from file_etl.config.templates import Fields, Template
+from file_etl.errors import explained, printable
+from file_etl.ledger.delivery import digest, identity_of, now
+from file_etl.ledger.ledger import D
+from file_etl.ledger.records import Details, Marker, Sightings
+from file_etl.ledger.states import State
+from file_etl.steps.feeds import LockedFeed, OpenFeed
+from file_etl.steps.folders import claims, is_marker, own_files, watches
+from file_etl.storage.local import owner_name
+from file_etl.storage.store import Entry
 
 _UNDATED = datetime(1900, 1, 1)
 
@@ -35,147 +35,137 @@ class Arrival(NamedTuple):
 @dataclass
 class Survey:
     ready: list[Arrival] = field(default_factory=list)
-    waiting: list[tuple[Entry, str]] = field(default_factory=list)
+    waiting: list[tuple[Entry, str]] = field(default_factory=list)  # each with the reason
     problems: list[str] = field(default_factory=list)
     sightings: dict[str, float] = field(default_factory=dict)  # when each unsettled file was first seen as it is
 
 
-@cache
-def marker_pattern(done_file: str) -> Pattern:
-    return Pattern(re.sub(r"\{[^}]*\}", "*", re.sub(r"\{ext\}$", ".*", done_file)))
+def path_below(feed: Feed, location: str) -> str:
+    return location[len(feed.folder) + 1 :]
 
 
-def is_marker(feed: Feed, name: str) -> bool:
-    return bool(feed.done_file and marker_pattern(feed.done_file).match(name, leftovers=True))
-
-
-def watches(config: Config, feed: Feed, folder: str) -> bool:
-    if folder == feed.folder or not feed.subfolders or not is_below(folder, feed.folder):
-        return folder == feed.folder
-    # An archive below the drop folder is no drop folder. Another feed's stage may well be one.
-    copies = [*feed.output_folders, *(other.output_folders[0] for other in config.feeds.values())]
-    hidden = "/." in folder[len(feed.folder) :]
-    return not hidden and not any(is_below(folder, own) and not is_below(feed.folder, own) for own in copies)
-
-
-def claims(config: Config, feed: Feed, location: str) -> bool:
-    name = location.rpartition("/")[2]
-    return watches(config, feed, parent(location)) and bool(feed.pattern.match(name)) and not is_marker(feed, name)
-
-
-def own_files(config: Config) -> list[str]:
-    """The project's own files, which no pattern takes and no rule deletes."""
-    url = database_url(config)
-    files = [config.path.as_posix(), *(f"{config.root}/{name}" for name in ("dagster.yaml", "workspace.yaml", ".env"))]
-    if url.get_backend_name() == "sqlite":
-        files += [f"{url.database}{suffix}" for suffix in ("", "-wal", "-shm", "-journal", ".locks")]
-    for feed in config.feeds.values():
-        files += [feed.pgp_key] if feed.pgp_key else []
-        files += [config.transform_file(spec.transform) for spec in feed.tables.values() if spec.transform]
-    return files
-
-
-def identity_of(feed: Feed, location: str) -> str:
-    return digest(f"{feed.name}/{plain(location[len(feed.folder) + 1 :])}")
-
-
-def listing(work: Work, problems: list[str]) -> list[Arrival]:
+def listing(opened: OpenFeed, problems: list[str]) -> list[Arrival]:
     """Every file that the feed's pattern matches, whether or not it is complete or has been taken."""
-    config, feed = work.config, work.feed
-    entries = list(
-        work.stores.at(feed.folder).walk(
-            feed.folder,
-            lambda name: feed.pattern.match(name) or is_marker(feed, name),
-            lambda folder: watches(config, feed, folder),
-            lambda folder, error: problems.append(f"{feed.name}: {told(error)}"),
-        )
+    config, feed = opened.config, opened.feed
+    walk = opened.stores.at(feed.folder).walk(
+        feed.folder,
+        wanted=lambda name: feed.pattern.match(name) or is_marker(feed, name),
+        descend=lambda folder: watches(config, feed, folder),
+        on_error=lambda folder, error: problems.append(f"{feed.name}: {explained(error)}"),
     )
-    markers = {plain(entry.location): entry for entry in entries if is_marker(feed, entry.name)}
-    own, arrivals = tuple(own_files(config)), []
-    for entry in entries:
-        if entry.location in own or parent(entry.location) in own or (markers and plain(entry.location) in markers):
-            continue
-        match = feed.pattern.match(entry.name) if feed.pattern.date_format else None
-        date = match.date if match else None
-        marker = feed.done_file and markers.get(plain(f"{parent(entry.location)}/{_marker_name(feed, entry, date)}"))
-        fresh = marker and (marker.changed or marker.modified) >= (entry.changed or entry.modified)
-        arrivals.append(Arrival(entry, identity_of(feed, entry.location), date, marker if marker and fresh else None))
-    return arrivals
+    own = set(own_files(config))
+    files, markers = [], {}
+    for entry in walk:
+        if is_marker(feed, entry.name):
+            markers[plain(entry.location)] = entry
+        elif entry.location not in own and parent(entry.location) not in own:
+            files.append(entry)
+    return [_arrival(feed, entry, markers) for entry in files]
+
+
+def _arrival(feed: Feed, entry: Entry, markers: dict[str, Entry]) -> Arrival:
+    match = feed.pattern.match(entry.name) if feed.pattern.date_format else None
+    date = match.date if match else None
+    marker = markers.get(plain(f"{parent(entry.location)}/{_marker_name(feed, entry, date)}")) if markers else None
+    if marker and (marker.changed or marker.modified) < (entry.changed or entry.modified):
+        marker = None  # it approved an earlier file of this name
+    return Arrival(entry, identity_of(feed.name, path_below(feed, entry.location)), date, marker)
 
 
 def _marker_name(feed: Feed, entry: Entry, date: datetime | None) -> str:
-    return Template(feed.done_file or "").render(Facts(entry.name, feed.name, date=date))
+    return Template(feed.done_file or "").render(Fields(entry.name, feed.name, date=date))
 
 
-def survey(work: Work) -> Survey:
-    config, feed, result = work.config, work.feed, Survey()
+def survey(opened: OpenFeed) -> Survey:
+    """Sorts the new files into those that are ready and those that must wait."""
+    config, feed, result = opened.config, opened.feed, Survey()
     try:
-        arrivals = listing(work, result.problems)
+        arrivals = listing(opened, result.problems)
     except OSError as error:
-        result.problems.append(f"{feed.name}: its drop folder cannot be read. {told(error)}")
+        result.problems.append(f"{feed.name}: its drop folder cannot be read. {explained(error)}")
         return result
-    taken = work.ledger.signatures(feed.name) if arrivals else set()
-    arrivals = [arrival for arrival in arrivals if (arrival.identity, arrival.entry.signature) not in taken]
-    seen = (get_mark(work.database, f"sightings {feed.name}") or {}) if arrivals else {}
-    rivals = [other for other in config.feeds.values() if other is not feed and "move" in (feed.take, other.take)]
+    if not arrivals:
+        return result
+    taken = opened.ledger.signatures(feed.name)
+    first_seen = opened.ledger.recall(Sightings, feed.name).first_seen
     moment, complete = time.time(), []
     for arrival in arrivals:
         entry = arrival.entry
+        if (arrival.identity, entry.signature) in taken:
+            continue
         # A server's clock, and a time that the sender set, prove nothing. Then only our own watching counts.
-        key = digest(arrival.identity + entry.signature)[:20]
-        since = min(seen.get(key, moment), entry.changed or moment)
-        if other := next((other for other in rivals if claims(config, other, entry.location)), None):
-            why = f"both {feed.name} and {other.name} match it. Narrow a pattern, or set take: copy on both"
-            result.problems.append(printable(f"{config.relative(entry.location)} stays where it is: {why}."))
+        sighting = digest(arrival.identity + entry.signature)[:20]
+        since = min(first_seen.get(sighting, moment), entry.changed or moment)
+        if feed.settle and since != entry.changed:
+            result.sightings[sighting] = since
+        if conflict := _conflict(config, feed, entry):
+            result.problems.append(printable(f"{config.relative(entry.location)} stays where it is: {conflict}."))
+        if why := conflict or _incomplete(feed, arrival, unchanged_for=moment - since):
             result.waiting.append((entry, why))
-        elif moment - since < feed.settle:
-            result.waiting.append((entry, f"it must stay unchanged for {feed.settle - (moment - since):.0f} s more"))
-        elif feed.done_file and not arrival.marker:
-            result.waiting.append(
-                (entry, printable(f"there is no {_marker_name(feed, entry, arrival.date)} as new as the file"))
-            )
         else:
             complete.append(arrival)
-        if feed.settle and not (entry.changed and entry.changed <= since):
-            result.sightings[key] = since
-    written = work.stores.at(feed.folder).being_written([arrival.entry for arrival in complete])
-    result.waiting += [
-        (arrival.entry, "a process holds it open for writing")
-        for arrival in complete
-        if arrival.entry.location in written
-    ]
-    result.ready = [arrival for arrival in complete if arrival.entry.location not in written]
+    being_written = opened.stores.at(feed.folder).being_written([arrival.entry for arrival in complete])
+    for arrival in complete:
+        if arrival.entry.location in being_written:
+            result.waiting.append((arrival.entry, "a process holds it open for writing"))
+        else:
+            result.ready.append(arrival)
     return result
 
 
-def enter(work: Work, found: Survey) -> None:
+def _conflict(config: Config, feed: Feed, entry: Entry) -> str | None:
+    for other in config.feeds.values():
+        if other is not feed and "move" in (feed.take, other.take) and claims(config, other, entry.location):
+            return f"both {feed.name} and {other.name} match it. Narrow a pattern, or set take: copy on both"
+    return None
+
+
+def _incomplete(feed: Feed, arrival: Arrival, unchanged_for: float) -> str | None:
+    if unchanged_for < feed.settle:
+        return f"it must stay unchanged for {feed.settle - unchanged_for:.0f} s more"
+    if feed.done_file and not arrival.marker:
+        return printable(f"there is no {_marker_name(feed, arrival.entry, arrival.date)} as new as the file")
+    return None
+
+
+def enter(locked: LockedFeed, found: Survey) -> None:
     """Gives the ready files their ids, and with those their places in the order."""
-    config, feed, ledger = work.config, work.feed, work.ledger
-    if found.sightings != (get_mark(work.database, f"sightings {feed.name}") or {}):
-        set_mark(work.database, f"sightings {feed.name}", found.sightings)
+    feed, ledger = locked.feed, locked.ledger
+    if found.sightings != ledger.recall(Sightings, feed.name).first_seen:
+        ledger.remember(Sightings(first_seen=found.sightings), feed.name)
     if not found.ready:
         return
     # A file with no date ranks with the latest so far, where its id puts it last.
-    undated = (
-        work.database.value(sa.select(sa.func.max(deliveries.c.rank_at)).where(deliveries.c.feed == feed.name))
-        or _UNDATED
-    )
-    moment, found_by, rows = now(), ledger.run_id or str(uuid.uuid4()), []
-    for entry, identity, date, marker in sorted(
+    undated = ledger.session.value(sa.select(sa.func.max(D.rank_at)).where(D.feed == feed.name)) or _UNDATED
+    ready = sorted(
         found.ready, key=lambda a: (a.date or undated, a.entry.created or a.entry.modified, a.entry.location)
-    ):
-        source = config.relative(entry.location)
-        more: dict[str, object] = {
-            "owner": owner_name(entry),
-            "found_by": found_by,
-            "source": source if source != printable(source) else None,
-        }
-        more["marker"] = marker and [config.relative(marker.location), marker.signature]
-        rows.append({
-            "feed": feed.name, "name": printable(entry.name), "source": printable(source), "identity": identity,
-            "signature": entry.signature, "size": entry.size, "file_date": date, "rank_at": date or undated,
-            "modified_at": datetime.fromtimestamp(max(entry.modified, 0), UTC).replace(tzinfo=None), "found_at": moment,
-            "state": "found", "in_drop": True, "shown": False, "told": False,
-            "details": json.dumps({key: value for key, value in more.items() if value}),
-        })  # fmt: skip
-    ledger.add(rows)
+    )
+    common = {"feed": feed.name, "state": State.FOUND, "found_at": now()}
+    found_by = ledger.run_id or str(uuid.uuid4())
+    ledger.add([common | _row(locked.config, arrival, found_by, arrival.date or undated) for arrival in ready])
+
+
+def _row(config: Config, arrival: Arrival, found_by: str, rank_at: datetime) -> dict[str, object]:
+    entry, marker = arrival.entry, arrival.marker
+    source = config.relative(entry.location)
+    details = Details(
+        tag=arrival.identity[:8],
+        found_by=found_by,
+        owner=owner_name(entry),
+        exact_source=None if source == printable(source) else source,
+        marker=Marker(source=config.relative(marker.location), signature=marker.signature) if marker else None,
+    )
+    return {
+        "name": printable(entry.name),
+        "source": printable(source),
+        "identity": arrival.identity,
+        "signature": entry.signature,
+        "size": entry.size,
+        "file_date": arrival.date,
+        "rank_at": rank_at,
+        "modified_at": datetime.fromtimestamp(max(entry.modified, 0), UTC).replace(tzinfo=None),
+        "in_drop": True,
+        "reported": False,
+        "notified": False,
+        "details_json": details.to_json(),
+    }

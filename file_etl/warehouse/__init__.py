@@ -1,1 +1,1 @@
-"""The ledger, the tables, the load modes and one module a database."""
+"""Users' tables: the modes that fill them, and the databases that hold them."""

@@ -1,64 +1,56 @@
 """Compares a table with what it should hold, inside the database, so that memory here stays flat."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from file_etl.columns import LINEAGE
-from file_etl.warehouse import merge
-from file_etl.warehouse.database import Batches
-from file_etl.warehouse.delivery import Delivery
-from file_etl.warehouse.ledger import D, outranks
-from file_etl.warehouse.modes import Fill, lineage
-from file_etl.warehouse.schema import deliveries
-from file_etl.warehouse.tables import Target
+from file_etl.config.columns import LINEAGE
+from file_etl.ledger.delivery import Delivery
+from file_etl.warehouse.databases.base import Batches
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.modes.base import Mode, lineage
+from file_etl.warehouse.target import Target
 
 
-def differing_lines(
-    target: Target, fill: Fill, delivery: Delivery, names: Sequence[str], batches: Batches
-) -> tuple[int, int | None]:
-    """How many of the file's lines have a row that is missing, changed or doubled, and the first of them."""
-    database, names = target.database, [*names, *LINEAGE]
-    with target.scratch("expected", names) as expected:
+class Difference(NamedTuple):
+    lines: int  # of the file, whose row is missing, changed or doubled
+    first_line: int | None
+    changed_rows: int  # that bear the file's id, and are not as it has them
+    first_changed_line: int | None
+
+
+def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[str], batches: Batches) -> Difference:
+    """Counts each of the file's rows as 1 and each stored row as -1. Where they agree, the sum is 0."""
+    database, names = table.database, [*names, *LINEAGE]
+
+    def signed(rows: sa.Table, sign: int) -> Any:
+        # A side table lacks a column that was added by hand since the last load.
+        values = [database.exact(rows.c[n]).label(n) if n in rows.c else sa.null().label(n) for n in names]
+        return sa.select(*values, sa.literal_column(str(sign)).label("_sign")).where(rows.c._file_id == delivery.id)
+
+    with table.target.scratch("expected", names) as expected:
         database.insert(expected, batches, lineage(delivery))
-        sides = [(expected, 1), (target.table, -1)]
-        if fill.mode == "merge" and target.held is not None:
-            sides.append((target.held, -1))
-        rows = sa.union_all(
-            *(
-                sa.select(
-                    *(database.exact(table.c[n]).label(n) for n in names), sa.literal_column(str(sign)).label("_sign")
-                ).where(table.c._file_id == delivery.id)
-                for table, sign in sides
-            )
-        ).subquery()
-        odd = (
-            sa.select(rows.c._line)
-            .group_by(*(rows.c[n] for n in names))
-            .having(sa.func.sum(rows.c._sign) != 0)
-            .subquery()
-        )
-        lines = sa.func.count(sa.func.coalesce(odd.c._line, sa.literal_column("0")).distinct())
-        count, first = database.rows(sa.select(lines, sa.func.min(odd.c._line)))[0]
-    return count, first
-
-
-def hidden_versions(target: Target, fill: Fill, delivery: Delivery) -> int:
-    """Under merge, the file's rows that wait in the side table although no newer row stands in their place."""
-    table, held = target.table, target.held
-    if fill.mode != "merge" or held is None:
-        return 0
-    covered = (
-        sa.select(table.c._file_id)
-        .join(deliveries, D.id == table.c._file_id)
-        .where(merge.matching(target, fill.key, table, held), outranks(delivery))
-    )
-    return target.database.count(held, held.c._file_id == delivery.id, ~covered.exists())
+        database.ready_indexes(table.target.table)
+        both = sa.union_all(signed(expected, 1), *(signed(rows, -1) for rows in mode.places(table))).subquery()
+        total = sa.func.sum(both.c._sign)
+        groups = sa.select(both.c._line, total.label("_total")).group_by(*(both.c[name] for name in names))
+        odd = groups.having(total != 0).subquery()
+        line = sa.func.coalesce(odd.c._line, sa.literal_column("0"))
+        changed = sa.case((odd.c._total < sa.literal_column("0"), line))
+        count, least = sa.func.count, sa.func.min
+        [found] = database.rows(sa.select(count(line.distinct()), least(line), count(changed), least(changed)))
+    return Difference(*found)
 
 
 def rows_by_file(target: Target) -> dict[int | None, int]:
     if not target.has_lineage:
         return {}
-    target.database.ready_indexes(target.table)  # for the comparisons that follow
     file_id = target.table.c._file_id
     return dict(target.database.rows(sa.select(file_id, sa.func.count()).group_by(file_id)))
+
+
+def rows_kept(mode: Mode, table: FeedTable, delivery: Delivery) -> int:
+    """How many rows bear a file's id."""
+    table.database.ready_indexes(table.target.table)
+    return sum(table.database.count(rows, rows.c._file_id == delivery.id) for rows in mode.places(table))

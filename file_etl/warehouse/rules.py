@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from file_etl.columns import folded
+from file_etl.config.columns import folded
 from file_etl.errors import Refused
-from file_etl.warehouse.database import Database
-from file_etl.warehouse.tables import reflect
+from file_etl.ledger.tables import TableName
+from file_etl.warehouse.databases.base import Database
+from file_etl.warehouse.target import reflect
 
 
 class RuleRow(NamedTuple):
@@ -20,7 +21,7 @@ class RuleRow(NamedTuple):
 
 
 def read_rules(database: Database, name: str | None) -> list[RuleRow]:
-    with database.transaction():
+    with database.schema_change():
         table = rules_table(database, name)
         columns = {folded(column.name): sa.type_coerce(column, sa.types.NullType) for column in table.c}
         if missing := [field for field in RuleRow._fields if folded(field) not in columns]:
@@ -31,9 +32,9 @@ def read_rules(database: Database, name: str | None) -> list[RuleRow]:
 
 
 def rules_table(database: Database, name: str | None) -> sa.Table:
-    """Made on first use."""
+    """The table of rules, which is made on first use."""
     for choice in [name] if name else ["fileSweeper", "file_sweeper"]:
-        if (table := reflect(database, choice)) is not None:
+        if (table := reflect(database, TableName.parse(choice, database.default_schema))) is not None:
             return table
     schema, _, bare = choice.rpartition(".")
     table = sa.Table(

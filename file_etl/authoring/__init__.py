@@ -1,0 +1,1 @@
+"""What guesses, and writes configs. No load calls it."""

@@ -1,0 +1,59 @@
+"""Writes the demo project: five recipes, with sample files."""
+
+import io
+import os
+import time
+import zipfile
+from importlib import resources
+from pathlib import Path
+
+from file_etl.config.file import DEFAULT_NAME, config_path, parse_config
+from file_etl.errors import Refused
+from file_etl.warehouse.databases import connect
+from file_etl.warehouse.rules import rules_table
+
+DEFAULT_FOLDER = "file-etl-demo"
+
+
+def write_demo(folder: Path) -> Path:
+    """Returns the config's path. A folder that already has a config is left as it is."""
+    path = config_path(folder / DEFAULT_NAME)
+    if path.exists():
+        return path
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise Refused(f"{folder} is not empty, and the demo moves and deletes files. Name a new folder.")
+    reports = {f"reports/{days}_days_old_report.txt": days for days in (1, 7, 8, 30)}
+    samples = {
+        "drop/snacks/FRUITS.txt": b"apple\r\nbanana\r\nstar fruit\r\n",
+        "drop/snacks/more_fruits.txt": b"cherry\r\ndamson\r\n",
+        **{f"drop/finance/FinanceDataExport_2024{month:02}28.zip": _export(month) for month in (3, 4, 5)},
+        **{f"drop/test/testfile{n}.txt": f"test file {n}\r\n".encode() for n in (1, 2)},
+        "drop/flat/prices.csv": b"item,price\r\napple,0.50\r\n",
+        "drop/flat/README": b"This file is copied, and stays here.\r\n",
+        **dict.fromkeys(reports, b"a report\r\n"),
+    }
+    for name, content in samples.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    for name, days in reports.items():
+        os.utime(folder / name, (time.time() - days * 86_400 - 60,) * 2)
+    text = resources.files("file_etl.authoring").joinpath("demo.yaml").read_text(encoding="utf-8")
+    with connect(parse_config(text, path)) as database, database.schema_change():
+        database.execute(
+            rules_table(database, None).insert().values(file_path="reports", pattern="*_report.txt", days_to_keep=7)
+        )
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def _export(month: int) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("accounts.csv", "Account,Name\r\n0100,Cash\r\n0400,Sales\r\n")
+        for half, day in ("a", 1), ("b", 16):
+            rows = "".join(
+                f'{account},2024-{month:02}-{day:02},"{sign}{month},2{day:02}.50"\r\n'
+                for account, sign in (("0100", ""), ("0400", "-"))
+            )
+            archive.writestr(f"ledger_{half}.csv", "Account,Booked,Amount\r\n" + rows)
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""What users write: the keys, the file that holds them, patterns, templates and column types."""

@@ -1,0 +1,125 @@
+"""Column types and column names, as the config, the readers and the warehouse all speak of them."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+LINEAGE = ("_file_id", "_file_name", "_line", "_loaded_at")
+NAME_BYTES = 63  # PostgreSQL's limit, the lowest of the databases
+KINDS = ("text", "integer", "decimal", "float", "boolean", "date", "time", "timestamp", "timestamptz")
+_TYPE = re.compile(r"([a-z]+)\s*(?:\(\s*(\d{1,9})\s*(?:,\s*(\d{1,9})\s*)?\))?")
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """What a column can hold. The kind `other` is a database's own type, such as uuid, that is sent as text."""
+
+    kind: str
+    size: int | None = None  # characters of text, digits of a decimal, bits of an integer or float; None: no limit
+    scale: int | None = None  # digits after the point of a decimal, or of a time's seconds
+    unsigned: bool = False
+    exact_digits: int | None = None  # where the database keeps a decimal as a float
+    unit: str = "characters"  # what a text's size counts: also "bytes" of UTF-8, or "units" of UTF-16
+    allowed: str | None = None  # a regular expression for the only texts that the column keeps as they are
+
+    @classmethod
+    def parse(cls, text: str) -> "ColumnType":
+        found = _TYPE.fullmatch(text.strip().lower())
+        kind, size, scale = found.groups() if found else ("", None, None)
+        if kind == "decimal":
+            if not size or not int(scale or 0) <= int(size) or not 1 <= int(size) <= 38:
+                raise ValueError("a decimal is written decimal(p,s): p digits, at most 38, s of them after the point")
+            return cls(kind, int(size), int(scale or 0))
+        if kind == "text" and size and int(size) and not scale:
+            return cls(kind, int(size))
+        if kind in KINDS and not size:
+            return cls(kind)
+        raise ValueError(f"the types are text(n), decimal(p,s), {', '.join(k for k in KINDS if k != 'decimal')}")
+
+    def __str__(self) -> str:
+        if self.kind == "decimal" and self.size:
+            return f"decimal({self.size},{self.scale})"
+        return f"text({self.size})" if self.kind == "text" and self.size else self.kind
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The least and the greatest integer."""
+        bits = self.size or 64
+        return (0, min(2**bits, 2**63) - 1) if self.unsigned else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+    def within(self, held: "ColumnType") -> "ColumnType | None":
+        """The type to read by if this one is declared for a column of the type `held`; None if they contradict."""
+        if self.kind == "text" and held.kind == "other":
+            return held
+        if self.kind == "integer" and held.kind == "decimal" and held.scale == 0:
+            return held
+        if self.kind != held.kind:
+            return None
+        if self.size is None or (self.size, self.scale) == (held.size, held.scale):
+            return held
+        if held.size is None:
+            return replace(held, size=self.size, scale=self.scale)
+        mine, theirs = self.scale or 0, held.scale or 0
+        if mine > theirs or self.size - mine > held.size - theirs:
+            return None
+        return replace(held, size=self.size, scale=self.scale)
+
+
+TEXT = ColumnType("text")
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """A column of a table that exists."""
+
+    type: ColumnType
+    nullable: bool = True
+    defaulted: bool = False  # the database fills it when a file doesn't
+    computed: bool = False  # nothing may be written to it
+
+    @property
+    def is_required(self) -> bool:
+        return not (self.nullable or self.defaulted or self.computed)
+
+
+def _is_word(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LMN"
+
+
+@functools.lru_cache(4096)
+def folded(name: str) -> str:
+    """A name without case, spaces and punctuation: the form in which headers and columns are matched."""
+    return "".join(filter(_is_word, unicodedata.normalize("NFKC", name).casefold()))
+
+
+def actual_name(name: str, columns: Iterable[str]) -> str:
+    """A name from the config, as the table spells it."""
+    spellings = [other for other in columns if folded(other) == folded(name)]
+    return name if name in spellings or not spellings else spellings[0]
+
+
+def snake_case(header: str) -> str:
+    text = unicodedata.normalize("NFKC", header)
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", text)
+    return "_".join("".join(c if _is_word(c) else " " for c in text.lower()).split())
+
+
+def clipped(name: str, size: int) -> str:
+    """The start of a name that fits a number of bytes."""
+    return name.encode(errors="replace")[:size].decode(errors="ignore")
+
+
+def column_names(headers: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """A column name for each header. An empty one is numbered by its place, a repeated one by its turn."""
+    seen, names = {folded(name) for name in taken}, []
+    for place, header in enumerate(headers, 1):
+        stem = snake_case(header) or f"column_{place}"
+        name, turn = clipped(stem, NAME_BYTES), 1
+        while folded(name) in seen:
+            turn += 1
+            name = f"{clipped(stem, NAME_BYTES - 5)}_{turn}"
+        seen.add(folded(name))
+        names.append(name)
+    return names

@@ -1,0 +1,325 @@
+"""The keys of file_etl.yaml and the rules that their values must keep."""
+
+import os
+import re
+from collections.abc import Callable, Hashable
+from datetime import date, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+
+from file_etl.config.columns import NAME_BYTES, ColumnType, folded
+from file_etl.config.locations import base_name, is_below, is_url, parent
+from file_etl.config.patterns import Pattern
+from file_etl.config.templates import Template
+from file_etl.config.values import (
+    Character,
+    ColumnName,
+    Cron,
+    Encoding,
+    Expression,
+    Keys,
+    Seconds,
+    TemplateText,
+    Texts,
+    Zone,
+    checked_by,
+    nearest,
+)
+from file_etl.errors import ConfigError
+
+Stamp = Literal["name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id"]
+ModeName = Literal["append", "replace", "merge"]
+Resent = Literal["refuse", "append", "replace"]
+
+
+class Column(Keys):
+    type: Annotated[str, checked_by(ColumnType.parse)] = "text"
+    from_: Texts = Field([], alias="from")
+    format: str | None = None
+    at: Annotated[str, Field(pattern=r"^[1-9]\d{0,6}(\s*-\s*[1-9]\d{0,6})?$")] | None = None
+    stored: Literal["zoned", "packed", "binary"] | None = None
+
+    @cached_property
+    def declared(self) -> ColumnType:
+        return ColumnType.parse(self.type)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """`at` as the bounds of a slice."""
+        ends = [int(end) for end in (self.at or "").split("-")]
+        return ends[0] - 1, ends[-1]
+
+    @model_validator(mode="after")
+    def _positions_fit(self) -> Self:
+        if self.at and self.span[0] >= self.span[1]:
+            raise ValueError("at must run from the first position to the last, such as 30-39")
+        if self.stored and (not self.at or self.declared.kind not in ("integer", "decimal", "date")):
+            raise ValueError("stored needs at, and the type integer, decimal or date")
+        if self.stored == "binary" and self.span[1] - self.span[0] > 8:
+            raise ValueError("a binary number has at most 8 bytes")
+        return self
+
+    @model_validator(mode="after")
+    def _format_works(self) -> Self:
+        if not self.format:
+            return self
+        if self.declared.kind not in ("date", "time", "timestamp", "timestamptz"):
+            raise ValueError("format is for dates and times")
+        if "%p" in self.format and "%I" not in self.format:
+            raise ValueError("with %p, write the hour as %I")
+        sample = datetime(2001, 2, 3, tzinfo=ZoneInfo("UTC"))
+        try:
+            parsed = datetime.strptime(sample.strftime(self.format), self.format)
+        except (ValueError, re.error):
+            parsed = None
+        if "%" not in self.format or not parsed or (self.declared.kind != "time" and parsed.year != sample.year):
+            raise ValueError("format takes strptime codes, and for a date a year among them, such as %d/%m/%Y")
+        return self
+
+
+class Read(Keys):
+    format: Literal["delimited", "fixed", "excel", "jsonl", "parquet"] | None = None
+    encoding: Encoding = "utf-8"
+    delimiter: Character | None = None
+    quote: Annotated[str, Field(max_length=1)] | None = None
+    header: bool = True
+    skip_rows: NonNegativeInt | None = None
+    skip_footer: NonNegativeInt | None = None
+    only: Expression | None = None
+    trailer: Expression | None = None
+    sheet: str | None = None
+    record_length: Annotated[int, Field(gt=0, le=1 << 20)] | None = None
+    decimal: Literal[".", ","] = "."
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    timezone: Zone | None = None
+    nulls: Texts = Field(default=[])
+    trim: bool = True
+
+
+class Table(Keys):
+    """How one table is filled from a file."""
+
+    table: Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)?$")]
+    member: Annotated[str, checked_by(Pattern)] | None = None
+    key: Texts = Field(default=[])
+    columns: dict[
+        ColumnName,
+        Annotated[Column, BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value)],
+    ] = Field(default={})
+    stamp: dict[ColumnName, Stamp] = Field(default={})
+    new_columns: Literal["add", "fail", "ignore"] | None = None
+    missing_columns: Literal["fail", "allow"] = "fail"
+    max_rejects: NonNegativeInt = 0
+    min_rows: Annotated[str, Field(pattern=r"^(\d+|\d+(\.\d+)?\s*%)$")] | None = None
+    transform: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    read: Read = Read()
+
+    @property
+    def is_fixed(self) -> bool:
+        positioned = any(column.at for column in self.columns.values())
+        return self.read.format == "fixed" or (self.read.format is None and positioned)
+
+    def declares(self, column: str) -> bool:
+        return folded(column) in map(folded, self.columns)
+
+    @model_validator(mode="after")
+    def _names_are_usable(self) -> Self:
+        names = [folded(name) for name in (*self.columns, *(n for n in self.stamp if n not in self.columns))]
+        if len(set(names)) < len(names):
+            raise ValueError("two columns or stamps have names that differ only in case, spaces or punctuation")
+        bare = self.table.rpartition(".")[2]
+        if len(bare.encode()) > NAME_BYTES or bare.lower().startswith("file_etl_"):
+            raise ValueError(f"a table's name has at most {NAME_BYTES} bytes, and does not start with file_etl_")
+        if self.table.lower() == "false":
+            raise ValueError("table: false belongs on a feed that has no tables")
+        return self
+
+    @model_validator(mode="after")
+    def _reading_is_possible(self) -> Self:
+        unplaced = [name for name, column in self.columns.items() if not column.at and name not in self.stamp]
+        if self.is_fixed and (not self.columns or (unplaced and not self.transform)):
+            raise ValueError("a fixed-width file needs columns, each with its positions, such as at: 30-39")
+        length = self.read.record_length
+        if length and (not self.is_fixed or any(c.at and c.span[1] > length for c in self.columns.values())):
+            raise ValueError("record_length is for fixed-width files, and every column must end within it")
+        if self.read.delimiter and self.read.delimiter == (self.read.quote or '"'):
+            raise ValueError("read.delimiter and read.quote must differ")
+        for group in re.compile(self.read.trailer or "").groupindex:
+            summed = self.columns.get(group)
+            if group != "rows" and not (summed and summed.declared.kind in ("integer", "decimal")):
+                raise ValueError(f"the trailer's group {group} must be rows, or a declared integer or decimal column")
+        return self
+
+
+class KeepLatest(Keys):
+    older: Literal["keep", "delete"] = "keep"
+
+
+class Expect(Keys):
+    cron: Cron
+    timezone: Zone | None = None
+    except_: list[date] = Field([], alias="except")
+
+
+class Feed(Keys):
+    """Its `files`, `archive` and `stage` are locations: absolute, and without passwords."""
+
+    more_keys = tuple(Table.key_names())
+
+    name: str
+    files: Annotated[str, Field(min_length=1)]
+    subfolders: bool = False
+    settle: Seconds = 10
+    done_file: TemplateText | None = None
+    take: Literal["move", "copy"] = "move"
+    archive: TemplateText
+    archive_days: NonNegativeInt | None = None
+    stage: TemplateText | None = None
+    overwrite: bool = False
+    mode: ModeName = "append"
+    keep_latest: KeepLatest | None = None
+    resent: Resent = "refuse"
+    allow_same_content: bool = False
+    password: str | None = Field(None, repr=False)
+    pgp_key: str | None = None
+    expect: Expect | None = None
+    notify: Texts = Field([], repr=False)
+    tables: dict[str, Table] = Field(default={})
+    member: Annotated[str, checked_by(Pattern)] | None = None  # of a feed that has no table
+    storage: dict[str, Any] = Field({}, repr=False)
+
+    @cached_property
+    def folder(self) -> str:
+        return parent(self.files)
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return Pattern(base_name(self.files))
+
+    @cached_property
+    def archive_folder(self) -> str:
+        return Template(self.archive).folder(self.name).rstrip("/")
+
+    @cached_property
+    def stage_folder(self) -> str | None:
+        return Template(self.stage).folder(self.name).rstrip("/") if self.stage else None
+
+    @cached_property
+    def output_folders(self) -> list[str]:
+        return [folder for folder in (self.archive_folder, self.stage_folder) if folder is not None]
+
+    @model_validator(mode="after")
+    def _names_are_usable(self) -> Self:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,49}", self.name):
+            raise ValueError("a feed's name starts with a letter and has up to 50 letters, digits and underscores")
+        if not self.pattern.text:
+            raise ValueError("files needs a pattern after the folder, such as drop/*.csv")
+        templates = [Template(text) for text in (self.archive, self.stage, self.done_file) if text]
+        stamps = [stamp for table in self.tables.values() for stamp in table.stamp.values()]
+        if not self.pattern.date_format and ("date" in stamps or any("date" in t.fields for t in templates)):
+            raise ValueError("the file's date is used, but the pattern in files has no {date:FORMAT}")
+        return self
+
+    @model_validator(mode="after")
+    def _marker_lies_beside_its_file(self) -> Self:
+        if not self.done_file:
+            return self
+        if Template(self.done_file).fields - {"name", "stem", "ext", "feed", "date"} or "/" in self.done_file:
+            raise ValueError("done_file is a name beside the file, made of {name}, {stem}, {ext}, {feed} or {date}")
+        if self.done_file in ("{name}", "{stem}{ext}"):
+            raise ValueError("done_file must differ from the file's own name")
+        return self
+
+    @model_validator(mode="after")
+    def _copies_are_not_taken_again(self) -> Self:
+        if self.folder not in self.output_folders:
+            return self
+        templates_below = [text for text in (self.archive, self.stage) if text and is_below(text, self.folder)]
+        archives_in_place = parent(self.archive) == self.folder
+        if archives_in_place or (self.subfolders and templates_below):
+            raise ValueError("its copies would be taken as new files. Give archive and stage their own folders")
+        return self
+
+    @model_validator(mode="after")
+    def _mode_has_its_keys(self) -> Self:
+        if self.keep_latest and self.mode != "replace":
+            raise ValueError(f"keep_latest replaces the table, so mode cannot be {self.mode}")
+        if self.mode == "merge" and not (self.tables and all(table.key for table in self.tables.values())):
+            raise ValueError("mode: merge needs a table and its key")
+        if self.mode != "merge" and any(table.key for table in self.tables.values()):
+            raise ValueError("key is for mode: merge")
+        if len({table.table.lower() for table in self.tables.values()}) < len(self.tables):
+            raise ValueError("two entries under tables fill the same table")
+        return self
+
+
+class Sweep(Keys):
+    table: str | None = None
+    roots: Texts = Field(default=[])
+    schedule: Cron = "0 3 * * *"
+    age_by: Literal["created", "modified"] = "created"
+
+
+class Config(Keys):
+    more_keys = ("defaults",)
+
+    path: Path
+    database: str = Field("sqlite:///warehouse.db", repr=False)
+    feeds: dict[str, Feed] = Field(default={})
+    sweep: Sweep = Sweep()
+    logins: dict[str, str] = Field({}, repr=False)  # the password that was written in each server's URL
+
+    @cached_property
+    def root(self) -> str:
+        return self.path.parent.as_posix().rstrip("/")
+
+    @property
+    def state_folder(self) -> Path:
+        """For what is not the ledger's to keep: Dagster's storage, and notes of outages."""
+        return self.path.parent / ".file_etl"
+
+    def feed(self, name: str) -> Feed:
+        if name not in self.feeds:
+            hint = nearest(name, self.feeds) or f" The feeds are: {', '.join(self.feeds) or 'none'}."
+            raise ConfigError(f"{self.path.name} has no feed {name}.{hint}")
+        return self.feeds[name]
+
+    def locate(self, text: str) -> str:
+        """The location of a path as `relative` gave it. Every sign in it is part of a name."""
+        return text if is_url(text) or os.path.isabs(text) else f"{self.root}/{text}"
+
+    def transform_file(self, reference: str) -> str:
+        return f"{self.root}/{reference.partition(':')[0].replace('.', '/')}.py"
+
+    def relative(self, location: str) -> str:
+        """The form in which a location is stored and shown, so that the project's folder can be moved."""
+        return location.removeprefix(self.root + "/")
+
+    @model_validator(mode="after")
+    def _tables_have_one_owner(self) -> Self:
+        if len({name.lower() for name in self.feeds}) < len(self.feeds):
+            raise ValueError("two feeds have names that differ only in case")
+        self.check_owners(str.lower)
+        return self
+
+    def check_owners(self, same_table: Callable[[str], Hashable], only: Feed | None = None) -> None:
+        """Raises ValueError if a table is filled twice. `same_table` is equal for all spellings of a table's name."""
+        owners: dict[Hashable, list[Feed]] = {}
+        for feed in self.feeds.values():
+            for spec in feed.tables.values():
+                others = owners.setdefault(same_table(spec.table), [])
+                for other in others:
+                    if only is None or only.name in (other.name, feed.name):
+                        _check_sharing(other, feed, spec.table)
+                others.append(feed)
+
+
+def _check_sharing(one: Feed, other: Feed, table: str) -> None:
+    if one is other:
+        raise ValueError("two entries under tables fill the same table")
+    if {one.mode, other.mode} != {"append"}:
+        raise ValueError(f"{one.name} and {other.name} both fill {table}, so both must append")

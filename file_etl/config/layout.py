@@ -1,0 +1,62 @@
+"""How a file was read. The readers report it, the ledger keeps it, and a replay follows it."""
+
+import json
+from typing import Self
+
+import pydantic
+
+
+class Record(pydantic.BaseModel):
+    """Something that is stored as JSON, with every value, so that a later change of a default cannot alter it."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def to_json(self) -> str:
+        # Not pydantic's own JSON, which refuses a file name that is no valid text.
+        return json.dumps(self.model_dump(by_alias=True))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls.model_validate(json.loads(text))
+
+    def changed(self, **values: object) -> Self:
+        return self.model_copy(update=values)
+
+
+class Layout(Record):
+    """Where the table lies within one file, or one member of a zip."""
+
+    member: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    margin: int = 0  # empty columns to the left of a sheet's table that has no header
+    header_line: int | None = None
+    width: int = 0  # fields in a record
+    unnamed: list[int] = []  # the positions that had neither a header nor a value, counted from 0
+    columns: list[str] = []  # the column at each other position
+    last_line: int = 0  # on which the last record starts
+    records: int = 0  # good and bad
+
+
+class Shape(Record):
+    """Which of a table's columns a file fills."""
+
+    columns: list[str] = []
+    stamps: list[str] = []
+    headers: dict[str, str] = {}  # for each column that the file had, its header
+    ignored: list[str] = []
+    inherited: list[str] = []  # the columns that it fills with NULL only because an earlier file had them
+
+    @property
+    def written(self) -> list[str]:
+        return [*self.columns, *self.stamps]
+
+    def brings(self, column: str) -> bool:
+        return column in self.columns and column not in self.inherited
+
+    def without(self, column: str) -> "Shape":
+        return self.changed(
+            columns=[name for name in self.columns if name != column],
+            inherited=[name for name in self.inherited if name != column],
+        )

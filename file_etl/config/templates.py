@@ -1,0 +1,72 @@
+"""Templates for the names of archived copies, staged copies and markers."""
+
+import re
+import sys
+from dataclasses import dataclass, replace
+from datetime import datetime
+from string import Formatter
+
+FIELDS = ("name", "stem", "ext", "feed", "id", "run_id", "date", "now")
+_SEGMENT_BYTES = 255
+_UNSAFE = re.compile(r"[/\\\x00-\x1f\ud800-\udfff" + ('<>:"|?*]' if sys.platform == "win32" else "]"))
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The stem, and the extension from the last dot on."""
+    stem, dot, ext = name.rpartition(".")
+    return (stem, dot + ext) if stem else (name, "")
+
+
+def fitted(name: str, suffix: str = "") -> str:
+    """The name with a suffix before its extension, shortened if a file system would refuse its length."""
+    stem, ext = split_name(name)
+    if len(ext) > 20:
+        stem, ext = name, ""
+    while len(f"{stem}{suffix}{ext}".encode()) > _SEGMENT_BYTES:
+        stem = stem[:-1]
+    return f"{stem}{suffix}{ext}"
+
+
+@dataclass(frozen=True)
+class Fields:
+    """What a template's words stand for."""
+
+    name: str
+    feed: str
+    id: int = 0
+    run_id: str = ""
+    date: datetime | None = None
+    now: datetime | None = None
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        parts = list(Formatter().parse(text))
+        self.fields = {field for _, field, _, _ in parts if field is not None}
+        for _, field, spec, conversion in parts:
+            if field is not None and (field not in FIELDS or conversion or (spec and field not in ("date", "now"))):
+                raise ValueError(f"{{{field}}} is not one of {', '.join('{' + name + '}' for name in FIELDS)}")
+        self._parts = [(literal, field, spec) for literal, field, spec, _ in parts]
+
+    def folder(self, feed: str) -> str:
+        """The folder that every rendering lies in or below."""
+        fixed = ""
+        for literal, field, _ in self._parts:
+            fixed += literal + (feed if field == "feed" else "")
+            if field not in (None, "feed"):
+                break
+        return fixed[: fixed.rfind("/") + 1]
+
+    def render(self, fields: Fields) -> str:
+        """A file's name never adds a folder or leaves one: its separators, and a segment of dots, become `_`."""
+        fields = replace(fields, name=_UNSAFE.sub("_", fields.name))
+        stem, ext = split_name(fields.name)
+        values = {**vars(fields), "stem": stem, "ext": ext}
+        text = ""
+        for literal, field, spec in self._parts:
+            value = values[field] if field else ""
+            text += literal + (value.strftime(spec or "%Y%m%d") if isinstance(value, datetime) else str(value))
+        folder = self.folder(fields.feed)
+        segments = text[len(folder) :].split("/")
+        return folder + "/".join(fitted(part) if part.strip(". ") else "_" * (len(part) or 1) for part in segments)

@@ -1,0 +1,114 @@
+"""The kinds of value that the config holds, and the base of its models."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, Any, ClassVar
+from zoneinfo import ZoneInfo
+
+import ebcdic  # noqa: F401  registers the code pages that Python lacks, cp1047 among them
+import pydantic
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from file_etl.config.columns import LINEAGE, NAME_BYTES, folded
+from file_etl.config.templates import Template
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the right spelling, if one is near."""
+    close = difflib.get_close_matches(word.lower(), list(choices), 1, 0.6)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def _seconds(value: object) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)?", str(value))
+    if not found:
+        raise ValueError("write a time such as 10s, 5m or 1h")
+    return float(found[1]) * {"ms": 0.001, None: 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError("this is no encoding. Common ones are utf-8, cp1252, utf-16 and cp037") from None
+    return codecs.lookup(name).name
+
+
+def _expression(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"this is no regular expression: {error}") from None
+    return text
+
+
+def _cron(line: str) -> str:
+    try:
+        next(CronSim(line, datetime(2000, 1, 1)))
+    except (CronSimError, StopIteration):
+        raise ValueError("this is no cron line. For 07:00 on weekdays write 0 7 * * 1-5") from None
+    return line
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("this is no time zone. Write one such as UTC or America/Chicago") from None
+    return name
+
+
+def _character(text: str) -> str:
+    text = {"\\t": "\t", "tab": "\t"}.get(text, text)
+    if len(text) != 1 or text in "\r\n":
+        raise ValueError("write one character, or tab")
+    return text
+
+
+def _column_name(name: str) -> str:
+    if name.lower() in LINEAGE or not folded(name) or len(name.encode()) > NAME_BYTES:
+        raise ValueError(f"a column's name needs a letter or digit, at most {NAME_BYTES} bytes, and no lineage name")
+    return name
+
+
+def checked_by(parse: Any) -> AfterValidator:
+    return AfterValidator(lambda text: parse(text) and text)
+
+
+Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+ColumnName = Annotated[str, AfterValidator(_column_name)]
+Cron = Annotated[str, AfterValidator(_cron)]
+Zone = Annotated[str, AfterValidator(_zone)]
+Expression = Annotated[str, AfterValidator(_expression)]
+TemplateText = Annotated[str, Field(min_length=1), checked_by(Template)]
+
+
+class Keys(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, serialize_by_alias=True, hide_input_in_errors=True)
+    more_keys: ClassVar[tuple[str, ...]] = ()  # that users write here, though another model holds them
+
+    @classmethod
+    def key_names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.key_names():
+                hint = (
+                    nearest(key, [*cls.key_names(), *cls.more_keys])
+                    or f" The keys here are {', '.join(cls.key_names())}."
+                )
+                raise PydanticCustomError("unknown_key", "there is no such key.{hint}", {"key": key, "hint": hint})
+        return given
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+Encoding = Annotated[str, AfterValidator(_encoding)]
+Character = Annotated[str, AfterValidator(_character)]

@@ -1,0 +1,1 @@
+"""The record of every delivery, and the plan that follows from it."""

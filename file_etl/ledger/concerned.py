@@ -1,0 +1,60 @@
+"""Fetches just the deliveries that a plan needs, so that its cost does not grow with a feed's history."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import sqlalchemy as sa
+
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import NEWEST_FIRST, Condition, D, Ledger, newer_than, older_than
+from file_etl.ledger.plan import Fact, Plan, Precedence, Slot, plan
+from file_etl.ledger.states import State
+
+
+class StoredPrecedence(Precedence, Protocol):
+    @property
+    def applied(self) -> State:
+        """The state of a delivery that is in effect."""
+
+    @property
+    def displacing(self) -> Condition:
+        """`displaces`, as a condition on the ledger."""
+
+
+def plan_for(ledger: Ledger, mode: StoredPrecedence, facts: Sequence[Fact], check: Sequence[Delivery] = ()) -> Plan:
+    """The plan for some facts. `check` are further deliveries whose states are to be judged."""
+    facts = list({fact.delivery.id: fact for fact in facts}.values())  # the last word on each delivery
+    facts_by_slot: dict[Slot | None, list[Fact]] = {mode.slot(delivery): [] for delivery in check}
+    for fact in facts:
+        facts_by_slot.setdefault(mode.slot(fact.delivery), []).append(fact)
+    concerned = list(check)
+    for slot, own_facts in facts_by_slot.items():
+        if slot:
+            concerned += _concerned_in(ledger, mode, slot, own_facts)
+    return plan(concerned, facts, mode)
+
+
+def in_slot(slot: Slot) -> Condition:
+    """An identity belongs to one feed. Naming the feed too would lead the database to a worse index."""
+    return D.identity == slot.identity if slot.identity else D.feed == slot.feed
+
+
+def _concerned_in(ledger: Ledger, mode: StoredPrecedence, slot: Slot, facts: list[Fact]) -> list[Delivery]:
+    """The slot's holder, what is in effect below it, and what is not in effect above it."""
+    superseded = [in_slot(slot), D.state == State.SUPERSEDED, D.passed_over == sa.false()]
+    holder = _holder(ledger, mode, slot, facts)
+    if holder is None:
+        return ledger.select(*superseded)
+    below = ledger.select(in_slot(slot), D.state == mode.applied, older_than(holder))
+    return [*below, holder, *ledger.select(*superseded, newer_than(holder))]
+
+
+def _holder(ledger: Ledger, mode: StoredPrecedence, slot: Slot, facts: list[Fact]) -> Delivery | None:
+    """The newest standing delivery that displaces the older ones, once the facts apply."""
+    changed = {fact.delivery.id for fact in facts}
+    candidates = [fact.delivery for fact in facts if fact.stands and mode.displaces(fact.delivery)]
+    for state in mode.applied, State.SUPERSEDED:
+        conditions = [in_slot(slot), D.state == state, D.passed_over == sa.false(), mode.displacing]
+        newest = ledger.select(*conditions, order=NEWEST_FIRST, limit=len(changed) + 1)
+        candidates += [delivery for delivery in newest if delivery.id not in changed]
+    return max(candidates, key=lambda delivery: delivery.rank, default=None)

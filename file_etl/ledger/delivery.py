@@ -1,0 +1,124 @@
+"""One row of the ledger: a file that arrived once."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from file_etl.config.keys import Resent
+from file_etl.config.locations import base_name, parent
+from file_etl.config.patterns import plain
+from file_etl.config.templates import Fields
+from file_etl.ledger.records import Details, TableReport
+from file_etl.ledger.states import IN_EFFECT, State
+
+FAR_AHEAD = timedelta(days=31)
+
+
+def now() -> datetime:
+    """As the ledger keeps times: UTC, without a zone."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+def local_time(utc: datetime) -> datetime:
+    return utc.replace(tzinfo=UTC).astimezone()
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+
+
+def identity_of(feed: str, path: str) -> str:
+    """Equal for the files of a feed that have the same name. `path` starts at the drop folder."""
+    return digest(f"{feed}/{plain(path)}")
+
+
+def partition_key(name: str, file_id: int) -> str:
+    """The name and the id. Dagster's UI cannot select keys that hold `|` or a comma, and Dagster refuses `...`."""
+    return re.sub(r"[^\w.-]|(?<=\.)\.", "_", name)[:120] + f"~{file_id}"
+
+
+def id_in(key: str) -> int | None:
+    found = re.fullmatch(r".*~([0-9]{1,18})", key, re.DOTALL)
+    return int(found[1]) if found else None
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The fields are the columns of file_etl_deliveries, in their order."""
+
+    id: int
+    feed: str
+    name: str
+    state: State
+    row_count: int | None
+    reject_count: int | None
+    reason: str | None
+    archive: str | None
+    source: str
+    identity: str
+    signature: str
+    sha256: str | None
+    size: int
+    file_date: datetime | None
+    rank_at: datetime
+    modified_at: datetime
+    found_at: datetime
+    archived_at: datetime | None
+    loaded_at: datetime | None
+    swept_at: datetime | None
+    run_id: str | None
+    settings: str | None
+    in_drop: bool
+    reported: bool
+    notified: bool
+    details_json: str
+    resent: Resent
+    passed_over: bool
+
+    @property
+    def key(self) -> str:
+        return partition_key(self.name, self.id)
+
+    @property
+    def rank(self) -> tuple[datetime, int]:
+        return self.rank_at, self.id
+
+    @property
+    def in_effect(self) -> bool:
+        return self.state in IN_EFFECT
+
+    @property
+    def is_dated_far_ahead(self) -> bool:
+        """Judged by the day on which it came, so that the passing of time makes no mistyped date good."""
+        return self.file_date is not None and self.file_date > self.found_at + FAR_AHEAD
+
+    @cached_property
+    def details(self) -> Details:
+        return Details.from_json(self.details_json)
+
+    def report_on(self, table_id: int | None) -> TableReport | None:
+        return next((report for report in self.details.tables if report.table_id == table_id), None)
+
+    def rows_in(self, table_id: int | None) -> int:
+        report = self.report_on(table_id)
+        return report.rows if report else 0
+
+    @property
+    def exact_source(self) -> str:
+        """`source` is for people; this also holds a name that is no valid text."""
+        return self.details.exact_source or self.source
+
+    @property
+    def marker_copy(self) -> str | None:
+        """Where its marker's content is archived."""
+        marker = self.details.marker
+        if not (self.archive and marker and marker.copy_name):
+            return None
+        return f"{parent(self.archive)}/{marker.copy_name}" if "/" in self.archive else marker.copy_name
+
+    @property
+    def template_fields(self) -> Fields:
+        name = base_name(self.exact_source)
+        return Fields(name, self.feed, self.id, self.details.found_by, self.file_date, local_time(self.found_at))

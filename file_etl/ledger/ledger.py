@@ -1,0 +1,201 @@
+"""Reads and writes the ledger, which is the only record of state."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from file_etl.ledger import schema
+from file_etl.ledger.delivery import Delivery, digest, now
+from file_etl.ledger.migrations import make_current
+from file_etl.ledger.records import Details, FeedRecord, Settings
+from file_etl.ledger.session import Session
+from file_etl.ledger.states import State
+from file_etl.ledger.tables import KnownTables
+
+T = TypeVar("T")
+R = TypeVar("R", bound=FeedRecord)
+Condition = sa.ColumnElement[bool]
+D = schema.deliveries.c
+OLDEST_FIRST = (D.rank_at, D.id)
+NEWEST_FIRST = (D.rank_at.desc(), D.id.desc())
+_BY_ID = schema.deliveries.select().where(D.id == sa.bindparam("which"))
+_UPDATE = schema.deliveries.update().where(D.id == sa.bindparam("which"))
+_EVENT = schema.events.insert()
+
+
+def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
+    """The default keeps a list of parameters well below SQL Server's 2,100."""
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
+
+
+def newer_than(delivery: Delivery) -> Condition:
+    return sa.and_(D.rank_at >= delivery.rank_at, sa.or_(D.rank_at > delivery.rank_at, D.id > delivery.id))
+
+
+def older_than(delivery: Delivery) -> Condition:
+    return sa.and_(D.rank_at <= delivery.rank_at, sa.or_(D.rank_at < delivery.rank_at, D.id < delivery.id))
+
+
+def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
+    return sorted(deliveries, key=lambda delivery: delivery.rank)
+
+
+class Ledger:
+    def __init__(self, session: Session, run_id: str | None = None) -> None:
+        make_current(session)
+        self.session = session
+        self.run_id = run_id
+        self.tables = KnownTables(session)
+        self._settings: dict[str, Settings] = {}
+        session.after_rollback.append(self._settings.clear)
+
+    # Finding deliveries
+
+    def get(self, file_id: int) -> Delivery:
+        return Delivery(*self.session.rows(_BY_ID, {"which": file_id})[0])
+
+    def select(
+        self, *conditions: Condition, order: Sequence[Any] = OLDEST_FIRST, limit: int | None = None
+    ) -> list[Delivery]:
+        query = schema.deliveries.select().where(*conditions).order_by(*order).limit(limit)
+        return [Delivery(*row) for row in self.session.rows(query)]
+
+    def by_ids(self, ids: Iterable[int]) -> list[Delivery]:
+        return in_order(delivery for chunk in chunks(ids) for delivery in self.select(D.id.in_(chunk)))
+
+    def in_states(self, feed: str, states: Iterable[State], *conditions: Condition) -> list[Delivery]:
+        return self.select(D.feed == feed, D.state.in_(states), *conditions)
+
+    def newest(self, feed: str, states: Iterable[State], *conditions: Condition) -> Delivery | None:
+        found = []
+        for state in states:  # each alone, which an index answers at once
+            found += self.select(D.feed == feed, D.state == state, *conditions, order=NEWEST_FIRST, limit=1)
+        return max(found, key=lambda delivery: delivery.rank, default=None)
+
+    def last_found(self, feed: str, state: State, limit: int = 1) -> list[Delivery]:
+        return self.select(D.feed == feed, D.state == state, order=(D.found_at.desc(), D.id.desc()), limit=limit)
+
+    def same_bytes(self, delivery: Delivery) -> list[Delivery]:
+        """The other deliveries with its checksum, of any feed, in the order in which they came."""
+        return self.select(D.sha256 == delivery.sha256, D.id != delivery.id, order=[D.id])
+
+    def repeats(self, delivery: Delivery) -> list[Delivery]:
+        """The other deliveries with its name and its bytes."""
+        return [other for other in self.same_bytes(delivery) if other.identity == delivery.identity]
+
+    def signatures(self, feed: str) -> set[tuple[str, str]]:
+        """The identity and signature of each source that is already a delivery."""
+        rows = self.session.rows(sa.select(D.identity, D.signature).where(D.feed == feed, D.in_drop == sa.true()))
+        return {(identity, signature) for identity, signature in rows}
+
+    def count_by_state(self, feed: str) -> dict[State, int]:
+        query = sa.select(D.state, sa.func.count()).where(D.feed == feed).group_by(D.state)
+        return {state: count for state, count in self.session.rows(query) if state is not State.WITHDRAWN}
+
+    def feeds(self) -> list[str]:
+        """All that have deliveries."""
+        return self._distinct(D.feed)
+
+    def _distinct(self, column: sa.Column[str], *conditions: Condition) -> list[str]:
+        """Finds each value by one look into an index, where DISTINCT would read all of it."""
+        values = [""]
+        while value := self.session.value(sa.select(sa.func.min(column)).where(*conditions, column > values[-1])):
+            values.append(value)
+        return values[1:]
+
+    # Changing deliveries
+
+    def add(self, rows: Sequence[Mapping[str, object]]) -> None:
+        """Ids follow the order of the list."""
+        with self.session.transaction():
+            self.session.execute(schema.deliveries.insert(), rows)
+
+    def update(self, delivery: Delivery, details: Details | None = None, **values: Any) -> Delivery:
+        if details:
+            values["details_json"] = details.to_json()
+        with self.session.transaction():
+            self.session.execute(_UPDATE, {**values, "which": delivery.id})
+        return replace(delivery, **values)
+
+    def set_state(self, delivery: Delivery, state: State, reason: str | None = None, **values: Any) -> Delivery:
+        """Also writes it to the delivery's history, and leaves it for Dagster to be told of."""
+        with self.session.transaction():
+            self.add_event(delivery.id, state.value, reason)
+            return self.update(delivery, state=state, reason=reason, reported=False, **values)
+
+    def update_all(self, ids: Iterable[int], **values: Any) -> None:
+        for chunk in chunks(ids):
+            with self.session.transaction():
+                self.session.execute(schema.deliveries.update().where(D.id.in_(chunk)).values(values))
+
+    def purge_withdrawn(self, feed: str) -> None:
+        with self.session.transaction():
+            self.session.execute(schema.deliveries.delete().where(D.feed == feed, D.state == State.WITHDRAWN))
+
+    # History and bad rows
+
+    def add_event(self, file_id: int, what: str, reason: str | None) -> None:
+        event = {"file_id": file_id, "happened_at": now(), "state": what, "reason": reason, "run_id": self.run_id}
+        self.session.execute(_EVENT, event)
+
+    def history(self, file_id: int) -> Sequence[Any]:
+        events = schema.events
+        return self.session.rows(events.select().where(events.c.file_id == file_id).order_by(events.c.id))
+
+    def add_rejects(self, rows: Iterable[Mapping[str, object]]) -> None:
+        for chunk in chunks(rows):
+            self.session.execute(schema.rejects.insert(), chunk)
+
+    def remove_rejects(self, delivery: Delivery) -> None:
+        if delivery.reject_count:
+            self.session.execute(schema.rejects.delete().where(schema.rejects.c.file_id == delivery.id))
+
+    def first_rejects(self, file_id: int, limit: int = 10) -> Sequence[Any]:
+        rejects = schema.rejects
+        return self.session.rows(
+            rejects.select().where(rejects.c.file_id == file_id).order_by(rejects.c.id).limit(limit)
+        )
+
+    # The settings of loads
+
+    def store_settings(self, settings: Settings) -> str:
+        """Returns their key."""
+        text = settings.to_json()
+        key = digest(text)
+        if key not in self._settings and not self.session.count(schema.settings, schema.settings.c.digest == key):
+            self.session.execute(schema.settings.insert().values(digest=key, json=text))
+        self._settings[key] = settings
+        return key
+
+    def settings(self, key: str) -> Settings:
+        if key not in self._settings:
+            text = self.session.value(sa.select(schema.settings.c.json).where(schema.settings.c.digest == key))
+            self._settings[key] = Settings.from_json(text)
+        return self._settings[key]
+
+    def settings_of(self, delivery: Delivery) -> Settings | None:
+        """None if it has not been read."""
+        return self.settings(delivery.settings) if delivery.settings else None
+
+    def settings_in_use(self, feed: str, states: Iterable[State]) -> dict[str, Settings]:
+        keys = [key for state in states for key in self._distinct(D.settings, D.feed == feed, D.state == state)]
+        return {key: self.settings(key) for key in keys}
+
+    # What is remembered of a feed
+
+    def recall(self, kind: type[R], feed: str) -> R:
+        records = schema.feed_records
+        text = self.session.value(sa.select(records.c.json).where(records.c.digest == digest(f"{kind.kind} {feed}")))
+        return kind.from_json(text) if text else kind()
+
+    def remember(self, record: FeedRecord, feed: str) -> None:
+        records, name = schema.feed_records, f"{record.kind} {feed}"
+        with self.session.transaction():
+            self.session.execute(records.delete().where(records.c.digest == digest(name)))
+            if record != type(record)():
+                self.session.execute(records.insert().values(digest=digest(name), name=name, json=record.to_json()))

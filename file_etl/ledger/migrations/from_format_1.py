@@ -1,0 +1,206 @@
+"""Format 1 to format 2. Users' tables are not touched, and no delivery's standing changes."""
+
+import itertools
+import json
+from typing import Any, TypeAlias
+
+import sqlalchemy as sa
+
+from file_etl.config.keys import Table
+from file_etl.config.layout import Shape
+from file_etl.ledger import records, schema
+from file_etl.ledger.delivery import id_in
+from file_etl.ledger.session import Session
+from file_etl.ledger.states import STANDING, State
+from file_etl.ledger.tables import KnownTables, TableName, move_if_there, own_name
+
+Untyped: TypeAlias = Any  # JSON, as format 1 wrote it
+D = schema.deliveries.c
+_PAGE = 1000
+
+
+def change_schema(session: Session) -> None:
+    schema.tables.create(session.connection, checkfirst=True)
+    present = {column["name"] for column in sa.inspect(session.connection).get_columns(schema.deliveries.name)}
+    for column in schema.deliveries.c:
+        if column.name not in present:
+            session.run(f"ALTER TABLE {schema.deliveries.name} ADD {session.sql(sa.schema.CreateColumn(column))}")
+    for index in schema.deliveries.indexes:
+        index.create(session.connection, checkfirst=True)
+    _finish_swaps(session)
+    for spelling in _spellings(session):
+        table = TableName.parse(spelling, session.default_schema)
+        move_if_there(session, TableName("", own_name("held", spelling)), table.schema)
+
+
+def change_rows(session: Session) -> None:
+    marks = _marks(session)
+    table_ids = _register_tables(session, marks)
+    _convert_settings(session, table_ids)
+    _convert_marks(session, marks)
+    # Format 1 staged a file before it loaded it. One that was caught between the two keeps its copies, and is loaded.
+    is_between = D.state == State.STAGED, D.settings.is_(None)
+    session.execute(schema.deliveries.update().where(*is_between).values(state=State.ARCHIVED))
+    _convert_details(session, table_ids)
+    _infer_resent(session)
+
+
+def _marks(session: Session) -> dict[str, Untyped]:
+    return {row.name: json.loads(row.json) for row in session.rows(schema.feed_records.select())}
+
+
+def _finish_swaps(session: Session) -> None:
+    """Puts in place the tables of a rebuild that was killed after its commit. Only MariaDB and MySQL can have any."""
+    swapped = [table for name, tables in _marks(session).items() if name.startswith("swap ") for table in tables]
+    for name in (real for table in swapped for real in (table, own_name("held", table))):
+        schema_name, _, bare = name.rpartition(".")
+        prefix = f"{session.quote(schema_name)}." if schema_name else ""
+        present = {
+            found.lower(): found for found in sa.inspect(session.connection).get_table_names(schema_name or None)
+        }
+        new, retired = own_name("new", name), own_name("old", name)
+        if new in present:
+            current = prefix + session.quote(present.get(bare.lower(), bare))
+            retire = f"{current} TO {prefix}{retired}, " if bare.lower() in present else ""
+            session.run(f"RENAME TABLE {retire}{prefix}{new} TO {current}")
+        session.run(f"DROP TABLE IF EXISTS {prefix}{retired}")
+
+
+def _spellings(session: Session) -> list[str]:
+    """Each name under which a table was loaded. Those that loaded files have come first."""
+    in_use = {key for (key,) in session.rows(sa.select(D.settings).where(D.state == State.LOADED).distinct())}
+    rows = sorted(session.rows(schema.settings.select()), key=lambda row: row.digest not in in_use)
+    return list(dict.fromkeys(spec["table"] for row in rows for spec in json.loads(row.json)["tables"]))
+
+
+def _register_tables(session: Session, marks: dict[str, Untyped]) -> dict[str, int]:
+    """Returns the id for each spelling, in lower case."""
+    tables, ids = KnownTables(session), {}
+    made = {
+        TableName.parse(name.removeprefix("made "), session.default_schema)
+        for name in marks
+        if name.startswith("made ")
+    }
+    for spelling in _spellings(session):
+        name = TableName.parse(spelling, session.default_schema)
+        known = tables.named(name) or tables.add(name, name in made, own_name("held", spelling))
+        ids[spelling.lower()] = known.id
+    return ids
+
+
+def _convert_settings(session: Session, table_ids: dict[str, int]) -> None:
+    """Each keeps its key."""
+    for row in session.rows(schema.settings.select()):
+        old, tables = json.loads(row.json), []
+        for keys in old["tables"]:
+            spec = Table.model_validate(keys)
+            name = spec.table.lower()
+            tables.append(
+                records.TableSettings(table_id=table_ids[name], spec=spec, shape=_shape(old["shapes"][name], spec))
+            )
+        text = records.Settings(mode=old["mode"], tables=tables).to_json()
+        session.execute(schema.settings.update().where(schema.settings.c.digest == row.digest).values(json=text))
+
+
+def _shape(old: Untyped, spec: Table) -> Shape:
+    shape = Shape(columns=old["columns"], stamps=old["stamps"], headers=old["headers"], ignored=old["ignored"])
+    if spec.transform:  # whose columns have no headers either
+        return shape
+    absent = [name for name in shape.columns if name not in shape.headers]
+    return shape.changed(inherited=[name for name in absent if not spec.declares(name)])
+
+
+def _convert_marks(session: Session, marks: dict[str, Untyped]) -> None:
+    table = schema.feed_records
+    for row in session.rows(table.select()):
+        old, is_this = marks[row.name], table.c.digest == row.digest
+        record: records.FeedRecord
+        match row.name.partition(" ")[0]:
+            case "sightings":
+                record = records.Sightings(first_seen=old)
+            case "staging":
+                record = records.Staging(file_id=old["id"], hidden=old["parts"], committed=old["publish"])
+            case "late":
+                record = records.LateNotice(due=old)
+            case "dagster":
+                record = records.ReportedTo(storage_id=old)
+            case _:  # which tables file_etl made, and swaps: both are dealt with
+                session.execute(table.delete().where(is_this))
+                continue
+        session.execute(table.update().where(is_this).values(json=record.to_json()))
+
+
+def _convert_details(session: Session, table_ids: dict[str, int]) -> None:
+    update, last_id = schema.deliveries.update().where(D.id == sa.bindparam("which")), 0
+    page = sa.select(D.id, D.identity, D.run_id, D.details_json).order_by(D.id).limit(_PAGE)
+    while rows := session.rows(page.where(D.id > last_id)):
+        session.execute(update, [{"which": row.id, "details_json": _details(row, table_ids).to_json()} for row in rows])
+        last_id = rows[-1].id
+
+
+def _details(row: Any, table_ids: dict[str, int]) -> records.Details:
+    old = json.loads(row.details_json)
+    marker = failure = None
+    if "marker" in old:
+        marker = records.Marker(source=old["marker"][0], signature=old["marker"][1])
+    if "failed_at" in old:
+        failure = records.Failure(step=old["failed_at"], bad_rows=old.get("bad_rows", []))
+    reports = [
+        records.TableReport(
+            table_id=table_ids[name.lower()],
+            table=name,
+            rows=table["rows"],
+            rejected=table["rejected"],
+            layouts=None,
+            types=table["columns"],
+            preview=table["preview"],
+            notes=table["notes"],
+        )
+        for name, table in old.get("tables", {}).items()
+    ]
+    return records.Details(
+        tag=row.identity[:8],
+        found_by=old.get("found_by") or row.run_id or "",
+        owner=old.get("owner"),
+        exact_source=old.get("source"),
+        stamped_path=old.get("path"),
+        marker=marker,
+        staged=old.get("staged", {}),
+        skipped_members=old.get("skipped", []),
+        tables=reports,
+        failure=failure,
+    )
+
+
+def _infer_resent(session: Session) -> None:
+    """Format 1 did not keep the rule. A file that superseded one of its name was a correction.
+
+    Any other that stands with one of its name was a further export.
+    """
+    appending = {
+        row.digest for row in session.rows(schema.settings.select()) if json.loads(row.json)["mode"] == "append"
+    }
+    query = sa.select(D.id, D.feed, D.identity, D.state, D.settings).order_by(D.identity)
+    rows = session.rows(query)
+    feeds = {row.feed for row in rows if row.settings in appending and row.state in (State.LOADED, State.BACKED_OUT)}
+    feeds -= {row.feed for row in rows if row.settings not in appending and row.state is State.LOADED}
+    displacers = _displacers(session)
+    for _, group in itertools.groupby((row for row in rows if row.feed in feeds), lambda row: row.identity):
+        same_name = {row.id: row for row in group}
+        standing = [file_id for file_id, row in same_name.items() if row.state in STANDING]
+        rules = dict.fromkeys(standing, "append") if len(standing) > 1 else {}
+        for older in same_name.values():
+            for newer in displacers.get(older.id, set()) & same_name.keys():
+                if not (older.state is State.LOADED and newer in standing):  # then they have stood side by side since
+                    rules[newer] = "replace"
+        for file_id, rule in rules.items():
+            session.execute(schema.deliveries.update().where(D.id == file_id).values(resent=rule))
+
+
+def _displacers(session: Session) -> dict[int, set[int]]:
+    """For each delivery, those that have ever superseded it."""
+    events, found = schema.events.c, dict[int, set[int]]()
+    for file_id, reason in session.rows(sa.select(events.file_id, events.reason).where(events.state == "superseded")):
+        if newer := id_in((reason or "").removesuffix(" is newer.")):
+            found.setdefault(file_id, set()).add(newer)
+    return found

@@ -1,0 +1,119 @@
+"""What the ledger stores as JSON. A change to any of these is a change of the ledger's format."""
+
+from typing import ClassVar, Literal
+
+from file_etl.config.keys import ModeName, Table
+from file_etl.config.layout import Layout, Record, Shape
+
+Step = Literal["archived", "staged", "loaded"]
+
+
+# The details of a delivery
+
+
+class Marker(Record):
+    """The `done_file` that approved a delivery."""
+
+    source: str
+    signature: str
+    copy_name: str | None = None  # beside the delivery's archive copy. An empty marker gets no copy
+
+
+class Failure(Record):
+    step: Step  # the first that the file did not reach
+    bad_rows: list[str] = []
+
+
+class TableReport(Record):
+    """What a file gave one table."""
+
+    table_id: int
+    table: str  # as the config named it then
+    rows: int
+    rejected: int
+    layouts: list[Layout] | None  # one for each member. A load of format 1 recorded none
+    types: dict[str, str]
+    preview: list[list[str | None]]
+    notes: list[str]
+    added_columns: list[str] = []
+    filled_by_triggers: list[str] = []
+
+
+class Details(Record):
+    """All that nothing is looked up by."""
+
+    tag: str  # part of the names of its temporary files
+    found_by: str  # the pass
+    owner: str | None = None
+    exact_source: str | None = None  # if its name is no valid text
+    stamped_path: str | None = None  # so that moving the project changes no stamp
+    marker: Marker | None = None
+    staged: dict[str, str] = {}  # each staged copy's path, and its checksum
+    skipped_members: list[str] = []
+    tables: list[TableReport] = []
+    failure: Failure | None = None
+
+
+# The settings of a load, stored once however many deliveries share them
+
+
+class TableSettings(Record):
+    table_id: int
+    spec: Table
+    shape: Shape
+    transform_checksum: str | None = None  # of its module
+
+
+class Settings(Record):
+    mode: ModeName
+    tables: list[TableSettings]
+
+    def of_table(self, table_id: int | None) -> TableSettings | None:
+        return next((table for table in self.tables if table.table_id == table_id), None)
+
+
+# What is remembered of a feed as a whole
+
+
+class FeedRecord(Record):
+    """A feed has at most one of each kind. One that has only default values is not stored."""
+
+    kind: ClassVar[str]
+
+
+class Sightings(FeedRecord):
+    """When each file that has yet to settle was first seen as it is now."""
+
+    kind = "sightings"
+    first_seen: dict[str, float] = {}
+
+
+class Staging(FeedRecord):
+    """Staged copies that are written under hidden names."""
+
+    kind = "staging"
+    file_id: int = 0
+    hidden: dict[str, str] = {}  # for each final location, the hidden one
+    committed: bool = False
+
+
+class Swaps(FeedRecord):
+    """The tables whose rebuilt copies are complete, and have still to take their places."""
+
+    kind = "swap"
+    tables: list[tuple[str, str, str]] = []  # schema, table, and its copy
+
+
+class FormerNames(FeedRecord):
+    kind = "renamed"
+    names: list[str] = []
+
+
+class LateNotice(FeedRecord):
+    kind = "late"
+    due: str = ""  # the missed time that was last notified
+
+
+class ReportedTo(FeedRecord):
+    kind = "dagster"
+    storage_id: str = ""

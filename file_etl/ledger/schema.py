@@ -1,0 +1,110 @@
+"""The ledger's tables. They live in the target database, so that rows and state commit together."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mssql, mysql
+
+from file_etl.ledger.states import State
+
+FORMAT_VERSION = 2
+
+metadata = sa.MetaData()
+_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_TIME = sa.DateTime().with_variant(mysql.DATETIME(fsp=6), "mysql").with_variant(mssql.DATETIME2(precision=6), "mssql")
+_TEXT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql").with_variant(mssql.NVARCHAR(None), "mssql")
+_NAME = sa.String(64)
+_DIGEST = sa.String(64)
+_STATE = sa.Enum(State, native_enum=False, length=16, values_callable=lambda states: list(map(str, states)))
+
+
+def _table(name: str, *parts: sa.schema.SchemaItem) -> sa.Table:
+    options: dict[str, Any] = {"mysql_engine": "InnoDB", "mysql_charset": "utf8mb4", "sqlite_autoincrement": True}
+    return sa.Table(f"file_etl_{name}", metadata, *parts, **options)
+
+
+# All times are UTC, but for a date that was read from a name.
+deliveries = _table(
+    "deliveries",
+    sa.Column("id", _ID, primary_key=True),
+    sa.Column("feed", _NAME, nullable=False),
+    sa.Column("name", _TEXT, nullable=False),
+    sa.Column("state", _STATE, nullable=False),
+    sa.Column("row_count", sa.BigInteger),
+    sa.Column("reject_count", sa.BigInteger),
+    sa.Column("reason", _TEXT),
+    sa.Column("archive", _TEXT),
+    sa.Column("source", _TEXT, nullable=False),
+    sa.Column("identity", _DIGEST, nullable=False),  # the same for files of one feed that have the same name
+    sa.Column("signature", sa.Unicode(200), nullable=False),  # of the source, as it was found
+    sa.Column("sha256", _DIGEST),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("file_date", _TIME),
+    sa.Column("rank_at", _TIME, nullable=False),  # deliveries apply in the order of (rank_at, id)
+    sa.Column("modified_at", _TIME, nullable=False),
+    sa.Column("found_at", _TIME, nullable=False),
+    sa.Column("archived_at", _TIME),
+    sa.Column("loaded_at", _TIME),
+    sa.Column("swept_at", _TIME),
+    sa.Column("run_id", _NAME),
+    sa.Column("settings", _DIGEST),
+    sa.Column("in_drop", sa.Boolean, nullable=False),  # the source may still be in the drop folder
+    sa.Column("shown", sa.Boolean, key="reported", nullable=False),  # Dagster knows its present state
+    sa.Column("told", sa.Boolean, key="notified", nullable=False),  # a notice of its failure has been sent
+    sa.Column("details", _TEXT, key="details_json", nullable=False),
+    sa.Column("resent", sa.String(16), nullable=False, server_default="refuse"),  # the rule that it came under
+    # It should be in effect, but a forced back-out went on without its archive copy.
+    sa.Column("passed_over", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Index("file_etl_deliveries_state", "feed", "state", "rank_at", "id"),
+    sa.Index("file_etl_deliveries_found", "feed", "state", "found_at", "id"),
+    sa.Index("file_etl_deliveries_settings", "feed", "state", "settings"),
+    sa.Index("file_etl_deliveries_identity", "identity"),
+    sa.Index("file_etl_deliveries_sha256", "sha256"),
+    sa.Index("file_etl_deliveries_in_drop", "feed", "in_drop"),
+    sa.Index("file_etl_deliveries_shown", "feed", "reported", "id"),
+)
+events = _table(
+    "events",
+    sa.Column("id", _ID, primary_key=True),
+    sa.Column("file_id", sa.BigInteger, nullable=False, index=True),
+    sa.Column("happened_at", _TIME, nullable=False),
+    sa.Column("state", sa.String(16), nullable=False),  # or what else happened, such as swept
+    sa.Column("reason", _TEXT),
+    sa.Column("run_id", _NAME),
+)
+rejects = _table(
+    "rejects",
+    sa.Column("id", _ID, primary_key=True),
+    sa.Column("file_id", sa.BigInteger, nullable=False, index=True),
+    sa.Column("file_name", _TEXT, nullable=False),
+    sa.Column("table_name", _TEXT, nullable=False),
+    sa.Column("member", _TEXT),
+    sa.Column("line", sa.BigInteger, nullable=False),
+    sa.Column("column_name", _TEXT),
+    sa.Column("text", _TEXT, nullable=False),
+    sa.Column("reason", _TEXT, nullable=False),
+)
+deletions = _table(
+    "deletions",
+    sa.Column("id", _ID, primary_key=True),
+    sa.Column("path", _TEXT, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("reason", _TEXT, nullable=False),
+    sa.Column("feed", _NAME, nullable=False),  # whose keep_latest deleted it; empty for the sweep
+    sa.Column("file_id", sa.BigInteger),  # of the delivery whose archive copy it was
+    sa.Column("run_id", _NAME),
+    sa.Column("deleted_at", _TIME, index=True),  # NULL while the deletion is under way
+)
+settings = _table("settings", sa.Column("digest", _DIGEST, primary_key=True), sa.Column("json", _TEXT, nullable=False))
+feed_records = _table(
+    "marks", sa.Column("digest", _DIGEST, primary_key=True), sa.Column("name", _TEXT), sa.Column("json", _TEXT)
+)
+tables = _table(
+    "tables",
+    sa.Column("id", _ID, primary_key=True),  # by which the settings know it, whatever its name
+    sa.Column("schema_name", _TEXT, nullable=False),  # empty for the default schema
+    sa.Column("name", _TEXT, nullable=False),
+    sa.Column("made", sa.Boolean, nullable=False),  # by file_etl
+    sa.Column("side_table", _NAME, nullable=False),  # its name, in the same schema
+)
+version = _table("version", sa.Column("format", sa.Integer, primary_key=True, autoincrement=False))

@@ -1,0 +1,110 @@
+"""The tables that files have been loaded into. Each has an id, so that its name can change."""
+
+import itertools
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import clipped
+from file_etl.ledger import schema
+from file_etl.ledger.delivery import digest
+from file_etl.ledger.session import Session
+
+
+@dataclass(frozen=True, eq=False)
+class TableName:
+    """Equal for all spellings of a table. The default schema is left out, as a copy of a database may have another."""
+
+    schema: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str, default_schema: str) -> "TableName":
+        schema_name, _, name = text.rpartition(".")
+        return cls("" if schema_name.lower() == default_schema.lower() else schema_name, name)
+
+    def beside(self, name: str) -> "TableName":
+        return TableName(self.schema, name)
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TableName) and str(self).lower() == str(other).lower()
+
+    def __hash__(self) -> int:
+        return hash(str(self).lower())
+
+
+def own_name(purpose: str, table: str, *more: str) -> str:
+    """The name of something that file_etl keeps for a table."""
+    readable = "".join(c if c.isascii() and c.isalnum() else "_" for c in table.lower())
+    return f"file_etl_{purpose}_{clipped(readable, 30)}_{digest(' '.join((table.lower(), *more)))[:8]}"
+
+
+def move_if_there(session: Session, table: TableName, schema_name: str) -> None:
+    """Moves one of file_etl's own tables to a schema, if both exist. So it is safe to repeat."""
+    inspector = sa.inspect(session.connection)
+    schemas = {name.lower(): name for name in inspector.get_schema_names()}
+    origin, destination = (
+        schemas.get((name or session.default_schema).lower()) for name in (table.schema, schema_name)
+    )
+    if origin and destination and origin != destination and inspector.has_table(table.name, origin):
+        session.move_table(sa.Table(table.name, sa.MetaData(), schema=origin), destination)
+
+
+@dataclass(frozen=True)
+class KnownTable:
+    id: int
+    name: TableName
+    made: bool  # by file_etl
+    side_table: TableName
+
+
+class KnownTables:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._all: list[KnownTable] | None = None
+        session.after_rollback.append(self.forget)
+
+    def forget(self) -> None:
+        self._all = None
+
+    def all(self) -> list[KnownTable]:
+        if self._all is None:
+            self._all = []
+            for row in self._session.rows(schema.tables.select()):
+                name = TableName(row.schema_name, row.name)
+                self._all.append(KnownTable(row.id, name, row.made, name.beside(row.side_table)))
+        return self._all
+
+    def get(self, table_id: int) -> KnownTable:
+        return next(table for table in self.all() if table.id == table_id)
+
+    def named(self, name: TableName) -> KnownTable | None:
+        return next((table for table in self.all() if table.name == name), None)
+
+    def free_side_table(self, name: TableName) -> TableName:
+        """A name for a new table's side table. A table that was renamed keeps the one that it had."""
+        taken = {table.side_table.name for table in self.all()}
+        choices = (own_name("held", str(name), *["again"] * turn) for turn in itertools.count())
+        return name.beside(next(choice for choice in choices if choice not in taken))
+
+    def add(self, name: TableName, made: bool, side_table: str) -> KnownTable:
+        row = {"schema_name": name.schema, "name": name.name, "made": made, "side_table": side_table}
+        self._session.execute(schema.tables.insert().values(row))
+        self.forget()
+        return next(table for table in self.all() if table.name == name)
+
+    def set_made(self, table: KnownTable, made: bool) -> None:
+        self._update(table.id, made=made)
+
+    def rename(self, table: KnownTable, name: TableName) -> None:
+        """A table that had the name before, and is gone, gives it up."""
+        if former := self.named(name):
+            self._update(former.id, name=own_name("gone", name.name, str(former.id)))
+        self._update(table.id, schema_name=name.schema, name=name.name)
+
+    def _update(self, table_id: int, **values: object) -> None:
+        self._session.execute(schema.tables.update().where(schema.tables.c.id == table_id).values(values))
+        self.forget()

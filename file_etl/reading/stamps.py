@@ -1,0 +1,33 @@
+"""Columns that are filled from what is known of a file, and not from its rows."""
+
+from collections.abc import Mapping
+from datetime import date, datetime
+
+import pyarrow as pa
+
+from file_etl.arrays import arrow_type
+from file_etl.config.columns import ColumnType
+from file_etl.config.keys import Stamp
+from file_etl.errors import BadFile, quoted
+from file_etl.reading.values.convert import Spelling, parse
+from file_etl.reading.values.numbers import BadValue
+
+StampValue = str | int | date | datetime | None
+StampValues = Mapping[Stamp, StampValue]
+
+
+def natural_type(value: StampValue) -> ColumnType:
+    """The type of a stamp's column, unless the config or the table gives one."""
+    kinds: dict[type, str] = {int: "integer", date: "date", datetime: "timestamp"}
+    return ColumnType(kinds.get(type(value), "text"))
+
+
+def typed_stamp(name: str, value: StampValue, column: ColumnType) -> pa.Scalar:
+    if value is None:
+        return pa.scalar(None, arrow_type(column))
+    if isinstance(value, datetime):
+        value = value.date() if column.kind == "date" else value.replace(microsecond=0)
+    try:
+        return pa.scalar(parse(str(value), column, Spelling(timezone="UTC")), arrow_type(column))
+    except BadValue as problem:
+        raise BadFile(f"the stamp {name}: {quoted(str(value))} {problem}") from None

@@ -1,0 +1,1 @@
+"""Text and stored fields to numbers, dates and the other types."""

@@ -1,0 +1,243 @@
+"""Text to typed values: right, or a reason why not.
+
+`parse` says what one value means. `convert` does a whole column, by Arrow's casts where those agree with it.
+"""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from file_etl.arrays import arrow_type, contents, numbers_of
+from file_etl.config.columns import ColumnType
+from file_etl.reading.values.dates import parse_moment, parse_time
+from file_etl.reading.values.numbers import BadValue, digits_of, parse_number
+
+BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
+_FLOAT_RANGES = {32: (1.2e-38, 3.4e38), 64: (5e-324, math.inf)}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a column's values are written. The default is the spelling that `as_text` gives."""
+
+    decimal: str = "."
+    date_order: str | None = None
+    format: str | None = None
+    iso_too: bool = False  # beside the format
+    timezone: str | None = None
+    nulls: tuple[str, ...] = ()
+    trim: bool = False
+
+
+def parse(text: str, column: ColumnType, spelling: Spelling) -> Any:
+    """Raises BadValue."""
+    if column.kind in ("text", "other"):
+        return _text(text, column)
+    if not (text := text.strip()):
+        return None
+    if column.kind == "boolean":
+        if text.lower() not in BOOLEANS:
+            raise BadValue("is not a boolean: true, false, t, f, yes, no, y, n, 1 or 0.")
+        return BOOLEANS[text.lower()]
+    what = f"{'an' if column.kind == 'integer' else 'a'} {column}"
+    if column.kind in ("integer", "decimal", "float"):
+        return _number(parse_number(text, spelling.decimal, what), column, what)
+    return _moment(text, column, spelling, what)
+
+
+def _text(text: str, column: ColumnType) -> str:
+    if "\0" in text:
+        raise BadValue("holds a NUL character. Check read.encoding.")
+    if column.allowed and not re.fullmatch(column.allowed, text):
+        raise BadValue("is not a value that this column of the table keeps as it is.")
+    length = {"bytes": len(text.encode()), "units": len(text.encode("utf-16-le")) // 2}.get(column.unit, len(text))
+    if column.size and length > column.size:
+        raise BadValue(f"is too long for {column}: it has {length:,} {column.unit}.")
+    return text
+
+
+def _number(number: Decimal, column: ColumnType, what: str) -> Any:
+    before, after = digits_of(number)
+    if column.kind == "float":
+        least, greatest = _FLOAT_RANGES[column.size or 64]
+        if number and not least <= abs(float(number)) < greatest:
+            raise BadValue(f"is out of range for {what}.")
+        return float(number)
+    if column.kind == "integer":
+        if after:
+            raise BadValue(f"is not {what}: it has a fraction.")
+        if before > 20 or not column.bounds[0] <= int(number) <= column.bounds[1]:
+            raise BadValue(f"is out of range for {what} of {column.size or 64} bits.")
+        return int(number)
+    scale = column.scale or 0
+    if column.size and (after > max(scale, 0) or (scale < 0 and int(number) % 10**-scale)):
+        raise BadValue(f"has more places than {what}, and would be rounded.")
+    if column.size and before > column.size - scale:
+        raise BadValue(f"is too large for {what}.")
+    if column.exact_digits and len("".join(map(str, number.as_tuple().digits)).strip("0")) > column.exact_digits:
+        raise BadValue(f"has more than the {column.exact_digits} digits that this column keeps exactly.")
+    plain = format(number, f".{max(scale, 0)}f" if column.size else "f")
+    return plain if pa.types.is_string(arrow_type(column)) else Decimal(plain)
+
+
+def _moment(text: str, column: ColumnType, spelling: Spelling, what: str) -> date | time | datetime:
+    value: datetime | time | None = None
+    if spelling.format:
+        try:
+            value = datetime.strptime(text, spelling.format)
+            # strptime would split 1112024 somewhere, where no mark parts the fields.
+            if re.search("%[dmyYjHIMS]%[dmyYjHIMS]", spelling.format) and "%f" not in spelling.format:
+                written = value.strftime(spelling.format.replace("%z", ""))
+                if sum(map(str.isdigit, text)) < sum(map(str.isdigit, written)):
+                    raise ValueError
+            value = value.timetz() if column.kind == "time" else value
+        except ValueError:
+            value = None
+            if not spelling.iso_too:
+                raise BadValue(f"is not {what} in the format {spelling.format}.") from None
+    if value is None:
+        value = parse_time(text) if column.kind == "time" else parse_moment(text, spelling.date_order, what)
+    if column.kind == "date":
+        assert isinstance(value, datetime)
+        if value.time() != time():
+            raise BadValue("has a time of day, which a date would lose. Declare the column as timestamp.")
+        return value.date()
+    if (value.second * 10**6 + value.microsecond) % _step(column):
+        raise BadValue("is finer than this column keeps times, and would be rounded.")
+    if column.kind != "timestamptz":
+        if value.tzinfo:
+            raise BadValue(
+                f"has a time zone, which {what} would lose. "
+                f"Declare the column as {'text' if column.kind == 'time' else 'timestamptz'}."
+            )
+        return value
+    assert isinstance(value, datetime)
+    if not value.tzinfo:
+        if not spelling.timezone:
+            raise BadValue("has no time zone. Set read.timezone, or declare the column as timestamp.")
+        value = value.replace(tzinfo=ZoneInfo(spelling.timezone))
+        if value.utcoffset() != value.replace(fold=1).utcoffset():
+            raise BadValue(f"happens twice or never in {spelling.timezone}, as the clocks change.")
+    try:
+        return value.astimezone(UTC)
+    except OverflowError:
+        raise BadValue(f"is out of range for {what}.") from None
+
+
+def _step(column: ColumnType) -> int:
+    """In microseconds. A scale of -1 is whole minutes."""
+    return 1 if column.scale is None else 60_000_000 if column.scale < 0 else 10 ** max(6 - column.scale, 0)
+
+
+def cleaned(array: pa.Array, spelling: Spelling) -> pa.Array:
+    """Trimmed, and with NULL for what is empty or listed in `nulls`."""
+    if spelling.trim:
+        array = pc.ascii_trim(array, " \0")
+    if spelling.nulls:
+        return pc.if_else(pc.is_in(array, pa.array(["", *spelling.nulls])), None, array)
+    lengths = pc.binary_length(array)
+    return pc.if_else(pc.equal(lengths, 0), None, array) if pc.min(lengths).as_py() == 0 else array
+
+
+def convert(array: pa.Array, column: ColumnType, spelling: Spelling) -> tuple[pa.Array, dict[int, str]]:
+    """The typed column, and what is wrong with each value that does not fit. Those are NULL in it."""
+    array = cleaned(array, spelling)
+    if array.null_count == len(array):
+        return pa.nulls(len(array), arrow_type(column)), {}
+    try:
+        if (typed := _cast(array, column, spelling)) is not None:
+            return typed, {}
+    except pa.ArrowInvalid:
+        pass
+    distinct = array.dictionary_encode()
+    values, problems = [], {}
+    for at, text in enumerate(distinct.dictionary.to_pylist()):
+        try:
+            values.append(parse(text, column, spelling))
+        except BadValue as problem:
+            values.append(None)
+            problems[at] = str(problem)
+    which = distinct.indices.fill_null(-1).to_numpy()
+    rows = np.flatnonzero(np.isin(which, list(problems)))
+    return pa.array(values, arrow_type(column)).take(distinct.indices), {int(row): problems[which[row]] for row in rows}
+
+
+def _cast(array: pa.Array, column: ColumnType, spelling: Spelling) -> pa.Array | None:
+    """None, or ArrowInvalid, where any value needs a closer look."""
+    if column.kind in ("text", "other"):
+        measure = pc.utf8_length if column.unit == "characters" else pc.binary_length
+        too_long = column.size and pc.max(measure(array)).as_py() > column.size
+        return None if too_long or column.allowed or b"\0" in contents(array) else array
+    if column.kind == "boolean":
+        found = pc.index_in(pc.ascii_lower(array), pa.array(list(BOOLEANS)))
+        return pa.array(list(BOOLEANS.values())).take(found) if found.null_count == array.null_count else None
+    if column.kind in ("integer", "decimal", "float"):
+        return _cast_numbers(array, column, spelling.decimal)
+    if spelling.format:
+        return None
+    if column.kind == "time":  # Arrow reads a time only as part of a timestamp
+        if not _all_match(array, r"^\d\d:\d\d[:.\d]*$"):
+            return None
+        stamps = _cast(
+            pc.binary_join_element_wise("2000-01-01", array, " "), replace(column, kind="timestamp"), Spelling()
+        )
+        return None if stamps is None else stamps.cast(arrow_type(column))
+    if spelling.date_order in ("dmy", "mdy"):
+        array = _as_iso(array, spelling.date_order)
+    typed = array.cast(arrow_type(column))
+    if (
+        column.kind != "date"
+        and _step(column) > 1
+        and (numbers_of(typed.cast(pa.int64()).drop_null(), np.int64) % _step(column)).any()
+    ):
+        return None
+    ends = pc.min_max(array).as_py()  # Arrow has a year 0, and an offset may push an instant past 9999
+    return None if ends["min"] < "0002" or (column.kind == "timestamptz" and ends["max"] > "9999") else typed
+
+
+def _as_iso(array: pa.Array, order: str) -> pa.Array:
+    """Moves the parts of dates such as 31/01/2024, if all are of that form."""
+    form = r"^(?:\d\d/\d\d/|\d\d\.\d\d\.|\d\d-\d\d-)\d{4}(?:[ T]|$)"
+    if not _all_match(array, form):
+        padded = pc.replace_substring_regex(
+            pc.replace_substring_regex(array, r"^(\d[-/.])", r"0\1"), r"^(\d\d[-/.])(\d[-/.])", r"\10\2"
+        )
+        if not _all_match(padded, form):
+            return array
+        array = pc.replace_substring_regex(padded, r"^(.{10}) (\d:)", r"\1 0\2")
+    data = array.view(pa.binary())
+    first, second, year, rest = (pc.binary_slice(data, *ends) for ends in ((0, 2), (3, 5), (6, 10), (10, 200)))
+    day, month = (first, second) if order == "dmy" else (second, first)
+    return pc.binary_join_element_wise(year, b"-", month, b"-", day, rest, b"").view(pa.string())
+
+
+def _all_match(array: pa.Array, expression: str) -> bool:
+    return pc.all(pc.match_substring_regex(array, expression)).as_py()
+
+
+def _cast_numbers(array: pa.Array, column: ColumnType, point: str) -> pa.Array | None:
+    # Arrow reads hexadecimal, NaN and infinity, and wraps a decimal that is too long or has too large an exponent.
+    marks, group = contents(array).translate(None, b"0123456789-"), "," if point == "." else "."
+    if marks.translate(None, b".,") or pa.types.is_string(arrow_type(column)) or column.exact_digits:
+        return None
+    if pc.max(pc.binary_length(array)).as_py() + (column.scale or 0) > 37:
+        return None
+    if group.encode() in marks:
+        if not _all_match(
+            array, rf"^-?(?:\d+|[1-9]\d{{0,2}}(?:{re.escape(group)}\d{{3}})+)(?:{re.escape(point)}\d+)?$"
+        ):
+            return None
+        array = pc.replace_substring(array, group, "")
+    typed = (pc.replace_substring(array, ",", ".") if point == "," else array).cast(arrow_type(column))
+    if column.kind == "integer" and (column.unsigned or (column.size or 64) < 64):
+        ends = pc.min_max(typed).as_py()
+        return typed if column.bounds[0] <= ends["min"] and ends["max"] <= column.bounds[1] else None
+    return typed

@@ -1,0 +1,96 @@
+"""What the steps are given: a feed that is open to be looked at, or one that is locked to be changed."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from file_etl.config.keys import Config, Feed, Table
+from file_etl.errors import Outage, explained
+from file_etl.ledger.ledger import Ledger
+from file_etl.ledger.tables import TableName
+from file_etl.steps.copies import ArchiveCopies
+from file_etl.steps.folders import Folders
+from file_etl.steps.outcome import Outcome, progress
+from file_etl.steps.transforms import Transforms
+from file_etl.storage.stores import Stores
+from file_etl.warehouse.catalog import Catalog
+from file_etl.warehouse.databases import connect
+from file_etl.warehouse.databases.base import Database
+from file_etl.warehouse.feed_table import Care, FeedTable
+from file_etl.warehouse.modes import mode_of
+from file_etl.warehouse.modes.base import Mode
+
+
+@dataclass(frozen=True)
+class OpenFeed:
+    config: Config
+    feed: Feed
+    ledger: Ledger
+    stores: Stores
+
+
+@dataclass(frozen=True)
+class LockedFeed(OpenFeed):
+    """Nobody else works on the feed or its tables until the connection ends."""
+
+    catalog: Catalog
+    folders: Folders
+    copies: ArchiveCopies
+    transforms: Transforms
+    outcome: Outcome
+
+    @property
+    def database(self) -> Database:
+        return self.catalog.database
+
+    @cached_property
+    def mode(self) -> Mode:
+        return mode_of(self.feed)
+
+    def table(self, spec: Table, care: Care = Care()) -> FeedTable:
+        return FeedTable(self.catalog, self.feed.name, self.catalog.name(spec.table), spec.key, care)
+
+    def tables(self, care: Care = Care()) -> list[FeedTable]:
+        """In the order in which they are loaded. A later one may refer to an earlier one."""
+        return [self.table(spec, care) for spec in self.feed.tables.values()]
+
+
+@contextlib.contextmanager
+def open_feed(config: Config, name: str) -> Iterator[OpenFeed]:
+    feed = config.feed(name)
+    with connect(config) as database, _stores(config, feed) as stores:
+        yield OpenFeed(config, feed, Ledger(database), stores)
+
+
+@contextlib.contextmanager
+def lock_feed(config: Config, name: str, run_id: str | None = None, *, wait: bool = True) -> Iterator[LockedFeed]:
+    feed = config.feed(name)
+    with connect(config, wait) as database, _stores(config, feed) as stores:
+        ledger = Ledger(database, run_id)
+        progress.info("%s: waiting for its turn", name)
+        take_locks(database, [feed])
+        folders = Folders(config, feed, ledger)
+        with contextlib.closing(ArchiveCopies(folders, ledger, stores)) as copies:
+            catalog = Catalog(database, ledger)
+            yield LockedFeed(config, feed, ledger, stores, catalog, folders, copies, Transforms(config), Outcome())
+
+
+def take_locks(database: Database, feeds: Iterable[Feed]) -> None:
+    """Feeds that share a table take turns. Everyone locks in the same order, so no two wait for each other."""
+    names = set()
+    for feed in feeds:
+        names.add(f"feed {feed.name}")
+        for spec in feed.tables.values():
+            names.add(f"table {TableName.parse(spec.table, database.default_schema)}".lower())
+    for name in sorted(names):
+        database.lock(name)
+
+
+@contextlib.contextmanager
+def _stores(config: Config, feed: Feed) -> Iterator[Stores]:
+    with contextlib.closing(Stores(config, [feed])) as stores:
+        try:
+            yield stores
+        except OSError as error:
+            raise Outage(f"{feed.name}: {explained(error)}") from None

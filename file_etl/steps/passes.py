@@ -1,0 +1,80 @@
+"""A pass over a feed: `look` enters the files that are complete, and `finish` archives and loads them.
+
+A sensor's tick only looks, as it must end within a minute, and the run that it asks for finishes.
+"""
+
+import time
+
+from file_etl.config.locations import is_url
+from file_etl.errors import BadFile
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.states import PENDING, State
+from file_etl.steps import former_feeds, passed_over, settings, stage, watch
+from file_etl.steps.admit import admit
+from file_etl.steps.archive import archive
+from file_etl.steps.copies import ArchiveGone
+from file_etl.steps.delete import settle_deletions
+from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.keep_latest import keep_latest
+from file_etl.steps.outcome import progress
+from file_etl.steps.reconcile import reconcile, refusal
+from file_etl.steps.sources import remove_sources
+from file_etl.warehouse.retyping import StandIns
+
+_LONGEST_WATCH_SECONDS = 60
+
+
+def look(locked: LockedFeed, patient: bool = False) -> watch.Survey:
+    """A patient look is a command's: it checks the config even if no file has come, and waits for remote files."""
+    feed, survey = locked.feed, watch.survey(locked)
+    if patient or survey.ready or locked.ledger.newest(feed.name, PENDING):
+        _settle_tables(locked)
+        settings.check_settings(locked)
+    former_feeds.refuse_same_sources(locked, survey.ready)
+    watch.enter(locked, survey)
+    if patient and survey.sightings and is_url(feed.folder) and feed.settle <= _LONGEST_WATCH_SECONDS:
+        # A remote file settles only while it is watched, and the next pass may be a day away.
+        progress.info("%s: waiting for files to settle", feed.name)
+        time.sleep(feed.settle)
+        return look(locked)
+    return survey
+
+
+def finish(locked: LockedFeed) -> None:
+    recover(locked)
+    settings.check_settings(locked)
+    archive(locked)
+    remove_sources(locked)
+    if found_again := passed_over.found_again(locked):
+        for delivery in reconcile(locked, found_again).plan.put_in:
+            locked.outcome.notes.append(f"{delivery.key} is in the archive again, and so in effect again.")
+    for delivery in in_turn(locked, locked.ledger.in_states(locked.feed.name, [State.ARCHIVED])):
+        take_in(locked, delivery)
+    keep_latest(locked)
+
+
+def recover(locked: LockedFeed) -> None:
+    """Finishes what a kill cut short after its commit, and follows a table that was renamed."""
+    _settle_tables(locked)
+    stage.finish_staging(locked)
+    settle_deletions(locked.config, locked.ledger, locked.stores, [locked.feed.name])
+
+
+def _settle_tables(locked: LockedFeed) -> None:
+    StandIns(locked.catalog, locked.feed.name).finish_swaps()
+    settings.follow_renamed_tables(locked)
+
+
+def in_turn(locked: LockedFeed, deliveries: list[Delivery]) -> list[Delivery]:
+    """Under keep_latest the newest goes first, so that the others need not be read unless it fails."""
+    return deliveries[::-1] if locked.feed.keep_latest else deliveries
+
+
+def take_in(locked: LockedFeed, delivery: Delivery) -> None:
+    """Admits and loads a delivery that does not stand yet. If it is bad, it fails alone."""
+    try:
+        reconcile(locked, admit(locked, [delivery]))
+    except BadFile as error:
+        reconcile(locked, [refusal(delivery, error)])
+    except ArchiveGone as error:
+        reconcile(locked, [refusal(delivery, BadFile(f"{error} Drop the file again."))])

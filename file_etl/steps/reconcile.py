@@ -1,0 +1,300 @@
+"""Brings a feed's tables into line with the plan. No other code changes a table, or an archived delivery's state.
+
+A pass, a back-out and a reload each state some facts, and call `reconcile`.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from file_etl.errors import BadFile, NeedsForce, Refused, counted, listed
+from file_etl.ledger.delivery import Delivery, now
+from file_etl.ledger.plan import Event, Fact, Plan
+from file_etl.ledger.records import Details, Failure, Step
+from file_etl.ledger.states import State
+from file_etl.reading.containers import Member
+from file_etl.steps import inherited, load, passed_over, stage
+from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.outcome import Outcome
+from file_etl.warehouse import compare
+from file_etl.warehouse.feed_table import Care, FeedTable
+from file_etl.warehouse.modes.base import Counts
+
+
+class FileFailed(BadFile):
+    """Says which delivery a plan failed on, and at which step."""
+
+    def __init__(self, delivery: Delivery, step: Step, error: BadFile) -> None:
+        super().__init__(str(error), error.bad_rows)
+        self.delivery = delivery
+        self.step = step
+
+
+@dataclass
+class Done:
+    """What was done or, in a dry run, would be."""
+
+    plan: Plan
+    counts: Counts
+
+
+def reconcile(
+    locked: LockedFeed,
+    facts: Sequence[Fact],
+    *,
+    check: Sequence[Delivery] = (),
+    care: Care = Care(),
+    first: Callable[[Plan], None] = lambda plan: None,
+    needs_every_file: bool = False,
+    dry_run: bool = False,
+) -> Done:
+    """Plans, and applies the plan in one transaction, in which `first` may still refuse it.
+
+    A file that should come back, and cannot, is passed over or failed, and the plan is made again.
+    Under `needs_every_file` that is refused, unless it is a bad file that was never read.
+    """
+    while True:
+        plan = passed_over.plan_around_missing(locked, facts, check)
+        missing = [fact for fact in plan.facts.values() if fact.event is Event.PASSED_OVER]
+        if missing and needs_every_file:
+            raise NeedsForce(f"{missing[0].reason} So it cannot come back.")
+        try:
+            reconciler = Reconciler(locked, care)
+            return Done(plan, reconciler.foresee(plan, first) if dry_run else reconciler.carry_out(plan, first))
+        except FileFailed as error:
+            failed = next((delivery for delivery in plan.returning if delivery.id == error.delivery.id), None)
+            if failed is None:
+                raise
+            if needs_every_file and failed.settings:
+                raise NeedsForce(f"{no_longer_reads(failed, error)} So it cannot come back.") from None
+            facts = [*facts, refusal(failed, error)]
+
+
+def refusal(delivery: Delivery, error: BadFile) -> Fact:
+    step = error.step if isinstance(error, FileFailed) else "staged"
+    return Fact(Event.REFUSED, delivery, failure_reason(delivery, error), Failure(step=step, bad_rows=error.bad_rows))
+
+
+def failure_reason(delivery: Delivery, error: BadFile, spared: str = "loaded") -> str:
+    problem = str(error).rstrip(".")
+    separator = " " if problem.startswith("line ") else ": "
+    return f"{delivery.name}{separator}{problem}. Nothing was {spared}."
+
+
+def no_longer_reads(delivery: Delivery, error: BadFile) -> str:
+    return (
+        f"{delivery.key} no longer reads as it did: {error} "
+        f"(To read it by today's config: file-etl reload {delivery.feed} {delivery.key})"
+    )
+
+
+class Reconciler:
+    """Applies plans. What it did reaches the feed's outcome only once the transaction has committed."""
+
+    def __init__(self, locked: LockedFeed, care: Care = Care(), reads_superseded: bool = True) -> None:
+        self.locked = locked
+        self.ledger = locked.ledger
+        self.mode = locked.mode
+        self.care = care
+        self.tables = locked.tables(care)
+        self.reads_superseded = reads_superseded and not locked.feed.keep_latest
+        self._columns_before = {table.name: set(table.target.columns) for table in self.tables if table.target.exists}
+        self._staged: stage.Staged | None = None
+        self._members: dict[int, list[Member]] = {}  # of the deliveries that are already open
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._outcome = Outcome()
+        self._counts = Counts()
+        self._known_columns = {name: set(columns) for name, columns in self._columns_before.items()}
+
+    def atomically(self, work: Callable[[], None]) -> Counts:
+        def attempt() -> None:
+            self._start_afresh()
+            work()
+
+        self.locked.database.atomically(attempt)
+        self.locked.outcome.add(self._outcome)
+        return self._counts
+
+    def carry_out(self, plan: Plan, first: Callable[[Plan], None]) -> Counts:
+        """Applies a plan in a transaction of its own. A staged copy appears only after the commit."""
+
+        def work() -> None:
+            first(plan)
+            self.apply(plan)
+
+        with contextlib.ExitStack() as stack:
+            if delivery := stage.due(self.locked.feed, plan, self._to_read(plan)):
+                with self._blaming(delivery, "staged"):
+                    members = self._members[delivery.id] = stack.enter_context(load.members_of(self.locked, delivery))
+                    newer = next((by for superseded, by in plan.supersede if superseded == delivery), None)
+                    self._staged = stack.enter_context(stage.staging(self.locked, delivery, members, newer))
+            return self.atomically(work)
+
+    def foresee(self, plan: Plan, first: Callable[[Plan], None]) -> Counts:
+        """Counts what a back-out would do. It reads the files that would come back, and writes nothing."""
+        counts = Counts()
+        with self.locked.database.transaction():
+            first(plan)
+            for table in self.tables:
+                if plan.take_out and table.target.has_lineage:
+                    counts += self.mode.foresee_taking_out(table, plan.take_out, refilled=bool(plan.put_in))
+        for delivery in plan.put_in:
+            counts += Counts(inserted=self._read(plan, delivery, write=False).row_count or 0)
+        return counts
+
+    def apply(self, plan: Plan) -> None:
+        """Call it within `atomically`."""
+        self.take_out(self.tables, plan.take_out)
+        if plan.put_in:
+            for table in reversed(self.tables):
+                self._counts += self.mode.make_room(table)
+        elif plan.take_out:
+            for table in self.tables:
+                if table.target.has_lineage:
+                    self._counts += self.mode.give_back(table)
+        for fact in plan.facts.values():
+            self._record(fact)
+        for delivery in plan.put_in:
+            self._put_in(plan, delivery)
+        for delivery, newer in plan.supersede:
+            self._supersede(plan, delivery, newer)
+        backed_out = [fact.delivery for fact in plan.facts.values() if fact.event is Event.BACKED_OUT]
+        inherited.drop_columns_of(self.locked, backed_out)
+
+    # Rows
+
+    def take_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> None:
+        """Removes the deliveries' rows, last table first, since that one may refer to the others."""
+        if not deliveries:
+            return
+        for table in reversed(tables):
+            if table.target.has_lineage:
+                self._counts += self.mode.take_out(table, deliveries)
+                self._check_gone(table, deliveries)
+
+    def _check_gone(self, table: FeedTable, deliveries: Sequence[Delivery]) -> None:
+        if not table.target.has_triggers:
+            return
+        for delivery in deliveries:
+            if kept := compare.rows_kept(self.mode, table, delivery):
+                raise Refused(
+                    f"A trigger or rule on {table.name} keeps {counted(kept, 'row')} of {delivery.key} from being "
+                    "taken out. Nothing was changed."
+                )
+
+    def _put_in(self, plan: Plan, delivery: Delivery) -> None:
+        if delivery.in_effect and not self.mode.has_key:
+            self.take_out(self.tables, [delivery])
+        self.ledger.remove_rejects(delivery)
+        # Whole seconds, which any column can hold.
+        stamped = replace(delivery, loaded_at=now().replace(microsecond=0), run_id=self.ledger.run_id)
+        reading = self._read(plan, stamped, write=True)
+        reading.details = self._with_added_columns(delivery, reading.details)
+        self._counts += reading.counts
+        self._stand(delivery, self.mode.applied, None, reading, loaded_at=stamped.loaded_at, run_id=stamped.run_id)
+
+    def _to_read(self, plan: Plan) -> list[Delivery]:
+        late = [delivery for delivery, _ in plan.supersede if self._checks(plan, delivery)]
+        return [*late, *plan.put_in]
+
+    def _checks(self, plan: Plan, superseded: Delivery) -> bool:
+        """A file that is superseded as it comes is read all the same, so that a fault in it is known at once."""
+        fact = plan.facts.get(superseded.id)
+        return self.reads_superseded and fact is not None and fact.event is Event.READ
+
+    def _read(self, plan: Plan, delivery: Delivery, write: bool) -> load.Reading:
+        locked = self.locked
+        parts = load.todays_parts(locked) if plan.reads_afresh(delivery) else load.recorded_parts(locked, delivery)
+        with contextlib.ExitStack() as stack:
+            with self._blaming(delivery, "staged"):
+                members = self._members.get(delivery.id) or stack.enter_context(load.members_of(locked, delivery))
+            # A file that fails leaves no staged copy.
+            with self._blaming(delivery, "staged" if locked.feed.stage else "loaded"):
+                return load.Load(locked, delivery, members, self.care if write else None).read(parts)
+
+    @contextlib.contextmanager
+    def _blaming(self, delivery: Delivery, step: Step) -> Iterator[None]:
+        try:
+            with self.locked.database.blaming_the_file():
+                yield
+        except BadFile as error:
+            raise FileFailed(delivery, step, error) from None
+
+    def _with_added_columns(self, delivery: Delivery, details: Details) -> Details:
+        """Announces the columns that the file added to its tables. Its reports go on saying so after a reload."""
+        reports = []
+        for report in details.tables:
+            name = self.ledger.tables.get(report.table_id).name
+            known = self._known_columns.setdefault(name, set(report.types))
+            added = [column for column in report.types if column not in known]
+            known.update(added)
+            if added:
+                columns = f"the column {added[0]}" if len(added) == 1 else f"the columns {listed(added)}"
+                self._outcome.notes.append(f"{delivery.feed}: {delivery.key} added {columns} to {name}.")
+            earlier = delivery.report_on(report.table_id)
+            reports.append(report.changed(added_columns=[*(earlier.added_columns if earlier else ()), *added]))
+        return details.changed(tables=reports)
+
+    # States
+
+    def reopen(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
+        """Makes standing deliveries pending again, for a rebuild that has taken all their rows out."""
+        for delivery in deliveries:
+            self.ledger.remove_rejects(delivery)
+            self._outcome.touched.setdefault(delivery.id, delivery.state)
+        ids = [delivery.id for delivery in deliveries]
+        self.ledger.update_all(ids, state=State.ARCHIVED, settings=None, row_count=None, reject_count=None)
+        return self.ledger.by_ids(ids)
+
+    def _record(self, fact: Fact) -> None:
+        delivery = fact.delivery
+        match fact.event:
+            case Event.REINSTATED:
+                self.ledger.update(delivery, resent=delivery.resent, passed_over=False)
+            case Event.PASSED_OVER:
+                self._set_state(delivery, State.SUPERSEDED, fact.reason, passed_over=True)
+            case Event.REPEATED:
+                self._set_state(delivery, State.DUPLICATE, fact.reason, details=delivery.details.changed(failure=None))
+            case Event.BACKED_OUT:
+                self.ledger.remove_rejects(delivery)
+                self._set_state(delivery, State.BACKED_OUT, fact.reason, passed_over=False)
+            case Event.REFUSED:
+                self._fail(fact)
+
+    def _fail(self, fact: Fact) -> None:
+        delivery = fact.delivery
+        self.ledger.remove_rejects(delivery)
+        self._outcome.failures[delivery.id] = fact.reason or ""
+        self._set_state(
+            delivery,
+            State.FAILED,
+            fact.reason,
+            details=delivery.details.changed(failure=fact.failure, tables=[]),
+            settings=None,
+            row_count=None,
+            reject_count=None,
+            passed_over=False,
+            notified=delivery.state is State.FAILED and delivery.notified,
+        )
+
+    def _supersede(self, plan: Plan, delivery: Delivery, newer: Delivery) -> None:
+        reading = self._read(plan, delivery, write=False) if self._checks(plan, delivery) else None
+        self._stand(delivery, State.SUPERSEDED, f"{newer.key} is newer.", reading)
+
+    def _stand(
+        self, delivery: Delivery, state: State, reason: str | None, reading: load.Reading | None, **values: object
+    ) -> None:
+        details = reading.details if reading else delivery.details.changed(failure=None)
+        if self._staged and self._staged.file_id == delivery.id:
+            details = stage.commit(self.locked, self._staged, details)
+        if reading:
+            values["settings"] = self.ledger.store_settings(reading.settings)
+            values["row_count"] = reading.row_count
+            values["reject_count"] = reading.reject_count
+        self._set_state(delivery, state, reason, details=details, resent=delivery.resent, passed_over=False, **values)
+
+    def _set_state(self, delivery: Delivery, state: State, reason: str | None, **values: object) -> None:
+        self._outcome.touched.setdefault(delivery.id, delivery.state)
+        self.ledger.set_state(delivery, state, reason, **values)

@@ -1,0 +1,90 @@
+"""Removes archived files, and their markers, from the drop folder.
+
+A source is claimed by a rename, checked to be what was copied, and only then removed. So a new file that takes its name
+at any moment is not lost.
+"""
+
+import contextlib
+
+import sqlalchemy as sa
+
+from file_etl.config.locations import parent
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import D
+from file_etl.ledger.states import State
+from file_etl.steps import watch
+from file_etl.steps.archive import reporting
+from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.folders import hidden_name
+from file_etl.storage.store import Store
+
+_STILL_THERE = "is archived, but could not be removed from the drop folder. To leave files there, set take: copy."
+
+
+def remove_sources(locked: LockedFeed) -> None:
+    if locked.feed.take == "copy":
+        return
+    in_drop = locked.ledger.select(D.feed == locked.feed.name, D.in_drop == sa.true(), order=[D.id])
+    removed, elsewhere = [], []
+    for delivery in in_drop:
+        if delivery.state is State.FOUND:
+            continue
+        if not locked.folders.in_drop(locked.config.locate(delivery.exact_source)):
+            elsewhere.append(delivery)
+            continue
+        with reporting(locked.outcome, delivery, _STILL_THERE):
+            if _remove(locked, delivery):
+                removed.append(delivery)
+    for folder in {parent(locked.config.locate(delivery.exact_source)) for delivery in removed}:
+        with contextlib.suppress(FileNotFoundError):
+            locked.stores.at(folder).sync(folder)
+    _remove_markers(locked, [delivery for delivery in removed if delivery.details.marker])
+    locked.ledger.update_all([delivery.id for delivery in (*removed, *elsewhere)], in_drop=False)
+
+
+def _remove(locked: LockedFeed, delivery: Delivery) -> bool:
+    """Says whether the source is gone."""
+    source = locked.config.locate(delivery.exact_source)
+    store, claim = locked.stores.at(source), hidden_name(delivery, parent(source), "claim")
+    entry = store.entry(source)
+    is_ours = entry is not None and entry.signature == delivery.signature
+    is_there = is_ours or store.entry(claim) is not None
+    if is_there and delivery.id not in locked.copies.intact and locked.copies.fault(delivery):
+        return False  # then this is the only copy
+    if is_ours and not store.renames_in_place:
+        store.remove(source)
+    elif is_ours and not store.entry(claim):
+        store.rename(source, claim, overwrite=True)
+    _remove_claim(store, delivery, claim, source)
+    return True
+
+
+def _remove_claim(store: Store, delivery: Delivery, claim: str, source: str) -> None:
+    if not (claimed := store.entry(claim)):
+        return
+    is_same_version = claimed.signature.partition("@")[0] == delivery.signature.partition("@")[0]
+    if not is_same_version and store.checksum(claim) != delivery.sha256:  # a new file took the name just before
+        store.rename(claim, source)
+        return
+    try:
+        store.remove(claim)
+    except OSError:  # a server may allow renaming, but not deleting
+        store.rename(claim, source)
+        raise
+
+
+def _remove_markers(locked: LockedFeed, deliveries: list[Delivery]) -> None:
+    """A marker stays while another file needs it, and if it has content that is not in the archive."""
+    if not deliveries:
+        return
+    needed = {arrival.marker.location for arrival in watch.listing(locked, []) if arrival.marker}
+    for delivery in deliveries:
+        marker = delivery.details.marker
+        assert marker
+        location = locked.config.locate(marker.source)
+        with reporting(locked.outcome, delivery, "is archived, but its marker could not be removed."):
+            entry = locked.stores.at(location).entry(location)
+            if not entry or entry.signature != marker.signature or location in needed:
+                continue
+            if marker.copy_name or not entry.size:
+                locked.stores.at(location).remove(location)

@@ -1,0 +1,1 @@
+"""Places that hold files: a local disk, SFTP and S3."""

@@ -1,0 +1,137 @@
+"""A local disk, or a mounted share."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+
+import psutil
+
+from file_etl.config.locations import is_url, parent
+from file_etl.storage.store import Entry, File, Store
+
+if sys.platform == "win32":
+    import win32security  # of pywin32, which Dagster requires on Windows
+else:
+    import pwd
+
+
+def _entry(location: str, status: os.stat_result) -> Entry:
+    if sys.platform == "win32":  # there st_ctime is the creation time, and nothing records other changes
+        created, changed = status.st_ctime, max(status.st_ctime, status.st_mtime)
+    else:
+        created, changed = getattr(status, "st_birthtime", None), status.st_ctime
+    return Entry(location, status.st_size, status.st_mtime, created, changed, str(status.st_mtime_ns), status.st_uid)
+
+
+def _is_link(status: os.stat_result) -> bool:
+    junction = 0xA0000003  # IO_REPARSE_TAG_MOUNT_POINT, which only Windows reports
+    return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == junction
+
+
+class LocalStore(Store):
+    def children(self, folder: str, wanted: Callable[[str], object]) -> tuple[list[Entry], list[str]]:
+        files, folders = [], []
+        with os.scandir(folder + "/") as listing:
+            for item in listing:
+                location = f"{folder}/{item.name}"
+                try:
+                    if item.is_dir(follow_symlinks=False):
+                        if not _is_link(item.stat(follow_symlinks=False)):
+                            folders.append(location)
+                    elif item.is_file(follow_symlinks=False) and wanted(item.name):
+                        # Windows lists stale sizes and times for a file that is open, so ask for each file.
+                        files.append(_entry(location, os.lstat(location)))
+                except FileNotFoundError:
+                    continue
+        return files, folders
+
+    def entry(self, location: str) -> Entry | None:
+        try:
+            status = os.lstat(location)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return _entry(location, status) if stat.S_ISREG(status.st_mode) else None
+
+    def taken(self, location: str) -> bool:
+        return os.path.lexists(location)
+
+    def read(self, location: str) -> File:
+        return open(location, "rb")
+
+    @contextlib.contextmanager
+    def write(self, location: str) -> Iterator[File]:
+        self._make_folder(parent(location))
+        with open(location, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _make_folder(self, folder: str) -> None:
+        if not os.path.isdir(folder + "/") and parent(folder) != folder:
+            self._make_folder(parent(folder))
+            os.makedirs(folder, exist_ok=True)
+            self.sync(parent(folder))
+
+    def rename(self, source: str, target: str, overwrite: bool = False) -> None:
+        if overwrite:
+            os.replace(source, target)
+            return
+        if sys.platform != "win32":  # there a rename never overwrites; here only a hard link is sure not to
+            try:
+                os.link(source, target)
+            except OSError:  # the name is taken, or this file system has no hard links
+                if os.path.lexists(target) and not os.path.samestat(os.lstat(source), os.lstat(target)):
+                    raise FileExistsError(target) from None
+            if os.path.lexists(target) and os.path.samestat(os.lstat(source), os.lstat(target)):
+                os.unlink(source)
+                return
+        os.rename(source, target)
+
+    def remove(self, location: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(location)
+
+    def sync(self, folder: str) -> None:
+        if sys.platform != "win32":  # NTFS journals names itself, and cannot open a folder
+            descriptor = os.open(folder + "/", os.O_RDONLY)
+            try:
+                with contextlib.suppress(OSError):  # some network file systems refuse; they sync names themselves
+                    os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def being_written(self, entries: list[Entry]) -> set[str]:
+        if not entries:
+            return set()
+        if sys.platform == "win32":
+            return {entry.location for entry in entries if _is_shared(entry.location)}
+        written = {
+            file.path
+            for process in psutil.process_iter(["open_files"])
+            for file in process.info["open_files"] or ()
+            if getattr(file, "mode", "r") != "r"
+        }
+        return {entry.location for entry in entries if os.path.realpath(entry.location) in written}
+
+
+def _is_shared(location: str) -> bool:
+    """Windows refuses to rename a file that another process has open."""
+    try:
+        os.rename(location, location)
+    except OSError as error:
+        return getattr(error, "winerror", 0) == 32  # ERROR_SHARING_VIOLATION
+    return False
+
+
+def owner_name(entry: Entry) -> str | None:
+    if sys.platform == "win32" and not is_url(entry.location):
+        with contextlib.suppress(win32security.error):
+            security = win32security.GetFileSecurity(entry.location, win32security.OWNER_SECURITY_INFORMATION)
+            name, domain, _ = win32security.LookupAccountSid(None, security.GetSecurityDescriptorOwner())
+            return f"{domain}\\{name}"
+    elif entry.owner is not None and not is_url(entry.location):
+        with contextlib.suppress(KeyError):
+            return pwd.getpwuid(entry.owner).pw_name
+    return None if entry.owner is None else str(entry.owner)

@@ -1,0 +1,111 @@
+"""What file_etl needs of a place that holds files."""
+
+import contextlib
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import IO, NamedTuple
+
+from file_etl.config.locations import base_name
+
+BLOCK = 1 << 20
+File = IO[bytes]
+
+
+class Entry(NamedTuple):
+    location: str
+    size: int
+    modified: float
+    created: float | None  # None where the system doesn't say
+    changed: float | None  # when anything last happened to the file, by a clock that no sender can set
+    version: str  # differs after a write that keeps the size, and survives a rename
+    owner: int | None = None
+
+    @property
+    def name(self) -> str:
+        return base_name(self.location)
+
+    @property
+    def signature(self) -> str:
+        """Stays the same while nothing touches the file."""
+        return f"{self.size}:{self.version}@{self.changed}"
+
+
+def copy(source: File, target: File | None = None) -> tuple[str, int]:
+    """Reads the source to its end, into the target if there is one. Returns its SHA-256 and size."""
+    digest, size = hashlib.sha256(), 0
+    while block := source.read(BLOCK):
+        digest.update(block)
+        size += len(block)
+        if target is not None:
+            target.write(block)
+    return digest.hexdigest(), size
+
+
+class Store(ABC):
+    """Every failure is an OSError."""
+
+    renames_in_place = True  # False where a rename is a copy, and so cannot claim a file
+
+    @abstractmethod
+    def children(self, folder: str, wanted: Callable[[str], object]) -> tuple[list[Entry], list[str]]:
+        """The plain files whose names are wanted, and the subfolders. Links are in neither."""
+
+    @abstractmethod
+    def entry(self, location: str) -> Entry | None:
+        """The plain file there, if any."""
+
+    @abstractmethod
+    def read(self, location: str) -> contextlib.AbstractContextManager[File]: ...
+
+    @abstractmethod
+    def write(self, location: str) -> contextlib.AbstractContextManager[File]:
+        """Makes the folders needed. The bytes are durable when the block ends."""
+
+    @abstractmethod
+    def rename(self, source: str, target: str, overwrite: bool = False) -> None:
+        """Raises FileExistsError rather than overwrite unasked."""
+
+    @abstractmethod
+    def remove(self, location: str) -> None:
+        """A file that is already gone is no error."""
+
+    def sync(self, folder: str) -> None:  # noqa: B027
+        """Makes the names in a folder outlast a power cut, where that takes a call."""
+
+    def being_written(self, entries: list[Entry]) -> set[str]:
+        """The locations that some process holds open for writing, as far as the system can tell."""
+        return set()
+
+    def close(self) -> None:  # noqa: B027
+        """Ends the connection, if there is one."""
+
+    def taken(self, location: str) -> bool:
+        return self.entry(location) is not None
+
+    def checksum(self, location: str) -> str | None:
+        if self.entry(location) is None:
+            return None
+        with self.read(location) as file:
+            return copy(file)[0]
+
+    def walk(
+        self,
+        folder: str,
+        wanted: Callable[[str], object],
+        descend: Callable[[str], bool],
+        on_error: Callable[[str, OSError], None],
+    ) -> Iterator[Entry]:
+        """The wanted files in and below a folder. A subfolder that cannot be read is passed to `on_error`."""
+        folders = [folder]
+        while folders:
+            current = folders.pop()
+            try:
+                files, below = self.children(current, wanted)
+            except OSError as error:
+                if current == folder:
+                    raise
+                on_error(current, error)
+                continue
+            yield from files
+            folders += filter(descend, below)

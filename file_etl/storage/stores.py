@@ -1,0 +1,56 @@
+"""Opens the store that a location lies in."""
+
+import pkgutil
+from collections.abc import Iterable
+from typing import Any
+
+from file_etl.config.keys import Config, Feed
+from file_etl.config.locations import server_of
+from file_etl.errors import Outage
+from file_etl.storage.local import LocalStore
+from file_etl.storage.store import Store
+
+# A URL's protocol: the class that serves it, and the extra that installs its library.
+PROTOCOLS = {
+    "sftp": ("file_etl.storage.sftp:SftpStore", "sftp"),
+    "ssh": ("file_etl.storage.sftp:SftpStore", "sftp"),
+    "s3": ("file_etl.storage.remote:FsspecStore", "s3"),
+}
+_ANY_OTHER = ("file_etl.storage.remote:FsspecStore", None)
+
+
+class Stores:
+    """One connection to each server, made when first needed."""
+
+    def __init__(self, config: Config, feeds: Iterable[Feed]) -> None:
+        self._config = config
+        self._feeds = list(feeds)
+        self._open: dict[str, Store] = {"": LocalStore()}
+
+    def at(self, location: str) -> Store:
+        server = server_of(location)
+        if server not in self._open:
+            self._open[server] = self._connect(server)
+        return self._open[server]
+
+    def close(self) -> None:
+        for store in self._open.values():
+            store.close()
+
+    def _connect(self, server: str) -> Store:
+        store_class, extra = PROTOCOLS.get(server.partition(":")[0], _ANY_OTHER)
+        try:
+            return pkgutil.resolve_name(store_class)(server, self._options(server))
+        except ImportError as error:
+            hint = f"Install file_etl with its extra [{extra}]." if extra else str(error)
+            raise Outage(f"{server} needs a package that is not installed. {hint}") from None
+
+    def _options(self, server: str) -> dict[str, Any]:
+        """The `storage` of the first feed that uses the server."""
+        users = [feed for feed in self._feeds if server in map(server_of, (feed.folder, *feed.output_folders))]
+        storage = next((feed.storage for feed in users or self._feeds), {})
+        options = {key: value for key, value in storage.items() if key not in PROTOCOLS}
+        options |= storage.get(server.partition(":")[0], {})
+        if server in self._config.logins:
+            options["password"] = self._config.logins[server]
+        return options

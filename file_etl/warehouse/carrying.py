@@ -1,0 +1,71 @@
+"""Carries across a rebuild what no file wrote: identities, and the values that people put in columns of their own."""
+
+from collections.abc import Collection
+from typing import Any
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import LINEAGE
+from file_etl.warehouse.databases.base import Condition
+from file_etl.warehouse.feed_table import FeedTable, Saved
+from file_etl.warehouse.modes.versions import Versions
+
+
+def start_saving(table: FeedTable, key: Collection[str], retyped: Collection[str]) -> Saved | None:
+    """Makes the place for it, unless files write every column. `key` is the one that the table is to have."""
+    target, shapes = table.target, table.shapes().values()
+    names = [column.name for column in target.stored if column.name not in (*LINEAGE, *retyped)]
+    unwritten = [name for name in names if not all(name in shape.written for shape in shapes)]
+    if not unwritten:
+        return None
+    # The members of a zip share their line numbers, so the key must help to tell rows apart.
+    match = ["_file_id", "_line", *(name for name in names if name in key)]
+    saved = target.temporary(f"saved_{target.id}", list(dict.fromkeys([*match, *unwritten])), match[:2])
+    return Saved(saved, match)
+
+
+def restore(table: FeedTable, saved: Saved) -> None:
+    """Gives the rebuilt rows what was saved of them. An identity cannot be updated, so they are inserted once more."""
+    database, target = table.database, table.target
+    rows, former = target.table, saved.table
+    database.index_temporary(former, saved.match[:2])
+    versions = Versions(table)
+    is_start = versions.same_key(versions.side, rows), versions.side.c._file_id.is_(None)
+    inserted = sa.and_(table.is_from(rows), ~sa.exists().where(*is_start))  # any other was there all along
+    same_row = _same_row(table, saved)
+    own = [column.name for column in former.c if column.name not in saved.match]
+    if table.care.spares_hand_work:
+        table.refuse_to_lose(table.hand_filled(former, own, ~sa.exists().where(same_row, inserted)))
+
+    writers = table.writers()
+
+    def value(column: sa.Column[Any]) -> sa.ColumnElement[Any]:
+        if column.name not in own:
+            return column
+        kept = sa.func.coalesce(former.c[column.name], column)
+        if column.name not in writers:
+            return kept
+        return sa.case((table.is_from(rows, writers[column.name]), column), else_=kept)
+
+    names = [column.name for column in target.stored]
+    renumbered = [c.name for c in target.stored if c.name in writers or not database.is_identity(c)]
+    with target.scratch("carried", names) as carried, target.scratch("new", renumbered) as new:
+        known = sa.select(*map(value, target.stored)).select_from(rows.join(former, same_row)).where(inserted)
+        database.execute(carried.insert().from_select(names, known))
+        others = sa.select(*(rows.c[name] for name in renumbered)).where(inserted, ~sa.exists().where(same_row))
+        database.execute(new.insert().from_select(renumbered, others))
+        table.delete(inserted)
+        database.insert_whole_rows(rows, carried.select())
+        database.execute(rows.insert().from_select(renumbered, new.select(), include_defaults=False))
+    database.drop_temporary(former)
+
+
+def _same_row(table: FeedTable, saved: Saved) -> Condition:
+    """If two saved rows cannot be told apart, no row is taken for a known one."""
+    database, rows, former = table.database, table.target.table, saved.table
+    groups = (
+        sa.select(sa.func.count()).select_from(former).group_by(*(database.exact(former.c[n]) for n in saved.match))
+    )
+    if database.rows(groups.having(sa.func.count() > 1)):
+        database.execute(former.update().values(_line=None))
+    return sa.and_(*(database.same_key(rows.c[name], former.c[name]) for name in saved.match))

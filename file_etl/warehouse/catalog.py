@@ -1,0 +1,73 @@
+"""Finds the tables that the config names, remembers what they look like, and has them changed."""
+
+from collections.abc import Callable
+
+from file_etl.ledger.ledger import Ledger
+from file_etl.ledger.tables import KnownTable, TableName, move_if_there
+from file_etl.warehouse.changes import Change
+from file_etl.warehouse.databases.base import Database
+from file_etl.warehouse.target import Target, reflect
+
+
+class Catalog:
+    def __init__(self, database: Database, ledger: Ledger) -> None:
+        self.database = database
+        self.ledger = ledger
+        self.stand_ins: dict[TableName, TableName] = {}  # for the tables that are being rebuilt under another name
+        self._targets: dict[TableName, Target] = {}
+        database.after_rollback.append(self.forget)
+
+    def forget(self) -> None:
+        """Call it after a schema change."""
+        self._targets.clear()
+
+    def name(self, text: str) -> TableName:
+        return TableName.parse(text, self.database.default_schema)
+
+    def target(self, name: TableName) -> Target:
+        if name not in self._targets:
+            known = self.ledger.tables.named(name)
+            side = known.side_table if known else self.ledger.tables.free_side_table(name)
+            table = reflect(self.database, self.stand_ins.get(name, name))
+            self._targets[name] = Target(self.database, name, known, table, self.stand_ins.get(side, side))
+        return self._targets[name]
+
+    def prepared(self, name: TableName, needs: Callable[[Target], list[Change]]) -> Target:
+        """The table, once it needs no more changes. Call it within `atomically`."""
+        before = self.target(name)
+
+        def change() -> None:
+            self._register(before)
+            while changes := needs(self.target(name)):
+                for one in changes:
+                    one()
+                self.forget()
+
+        if before.id is None or needs(before):
+            self.database.change_schema(change, undo=lambda: self._undo_additions(before))
+        return self.target(name)
+
+    def rename(self, table: KnownTable, name: TableName) -> None:
+        """Follows a table that its owner has renamed, or moved to another schema."""
+        with self.database.schema_change():
+            move_if_there(self.database, table.side_table, name.schema)
+            self.ledger.tables.rename(table, name)
+        self.forget()
+
+    def _register(self, target: Target) -> None:
+        tables = self.ledger.tables
+        if (known := tables.named(target.name)) is None:
+            tables.add(target.name, made=not target.exists, side_table=target.side_name.name)
+        elif not target.has_lineage:  # so it is not the table that had this name before
+            tables.set_made(known, not target.exists)
+        self.forget()
+
+    def _undo_additions(self, before: Target) -> None:
+        """Drops the table or the columns that were added for a file that then failed. They are still empty."""
+        database, after = self.database, self.target(before.name)
+        if before.exists:
+            for column in after.columns.keys() - before.columns.keys():
+                database.run(f"ALTER TABLE {database.name_of(after.table)} DROP COLUMN {database.quote(column)}")
+        elif after.exists:
+            after.table.drop(database.connection)
+        self.forget()

@@ -1,0 +1,250 @@
+"""What users' tables need of a database. Each database's module fills in its own ways."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from file_etl.config.columns import ColumnType
+from file_etl.errors import BadFile, Outage, explained
+from file_etl.ledger.session import Session
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
+Batches = Iterable["pa.RecordBatch"]
+Condition = sa.ColumnElement[bool]
+WAIT_SECONDS = 30  # for a lock that another application holds
+CONNECT_SECONDS = 10
+_ATTEMPTS = 5
+
+
+class Overtaken(Outage):
+    """Another application wrote a row that no lock could keep out. The transaction is worth trying again."""
+
+
+class Reference(NamedTuple):
+    """A foreign key to some table."""
+
+    schema: str | None
+    table: str
+    columns: dict[str, str]  # its own, and those that they refer to
+    on_delete: str
+
+
+class _SchemaChange(Exception):
+    def __init__(self, change: Callable[[], object], undo: Callable[[], object]) -> None:
+        self.change = change
+        self.undo = undo
+
+
+class Database(Session):
+    """Its `insert` imports Arrow only when it is called, which would otherwise add a third to the time of `status`."""
+
+    enforces_types = True  # False where any column takes any value
+
+    # Rows
+
+    @abstractmethod
+    def insert(self, table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
+        """Writes rows by the fastest way that stays in the transaction. Each row also gets the constants."""
+
+    @abstractmethod
+    def blames_data(self, error: BaseException) -> bool:
+        """Whether a driver's error is the fault of the rows, not of the surroundings."""
+
+    @abstractmethod
+    def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int | None:
+        """Waits for other writers of some of a table's rows, and keeps them out until the commit.
+
+        Where that cannot also keep out new rows that would match, it returns the number of rows that it locked.
+        """
+
+    def same_key(self, left: sa.ColumnElement[Any], right: sa.ColumnElement[Any]) -> Condition:
+        """Equality with case included, in a form that still uses an index."""
+        if isinstance(left.type, sa.String):
+            return sa.and_(left == right, self.exact(left) == self.exact(right))
+        return left == right
+
+    def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        """An expression to group by that is equal only for equal values, whatever the collation."""
+        return column
+
+    def delete_joined(self, table: sa.Table, other: sa.Table, *conditions: Condition) -> sa.Delete:
+        """Deletes the rows for which some row of the other table meets the conditions."""
+        return table.delete().where(*conditions)
+
+    def insert_whole_rows(self, table: sa.Table, rows: sa.Select[Any]) -> None:
+        """Inserts rows with the identities that they had before."""
+        self.execute(table.insert().from_select(list(rows.selected_columns.keys()), rows, include_defaults=False))
+
+    def ready_indexes(self, *tables: sa.Table) -> None:
+        """Call it before looking rows up in tables that may have grown, which the database might otherwise scan."""
+
+    # Types
+
+    def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
+        """The type of a new column."""
+        if column.kind == "decimal":
+            return sa.Numeric(column.size, column.scale)
+        if column.kind == "text" and column.size:
+            return sa.String(column.size)
+        types: dict[str, TypeEngine[Any]] = {
+            "integer": sa.BigInteger(), "float": sa.Double(), "boolean": sa.Boolean(), "date": sa.Date(),
+            "time": sa.Time(), "timestamp": sa.DateTime(), "timestamptz": sa.DateTime(timezone=True),
+        }  # fmt: skip
+        return types.get(column.kind, sa.Text())
+
+    def column_type(self, held: TypeEngine[Any]) -> ColumnType:
+        """What a column of an existing table can hold."""
+        match held:
+            case sa.Boolean():
+                return ColumnType("boolean")
+            case sa.BigInteger():
+                return ColumnType("integer", 64)
+            case sa.SmallInteger():
+                return ColumnType("integer", 16)
+            case sa.Integer():
+                return ColumnType("integer", 32)
+            case sa.Float():
+                return ColumnType("float", 32 if isinstance(held, sa.REAL) else 64)
+            case sa.Numeric():
+                return ColumnType("decimal", held.precision, (held.scale or 0) if held.precision else None)
+            case sa.DateTime():
+                return ColumnType(
+                    "timestamptz" if held.timezone else "timestamp", scale=getattr(held, "precision", None)
+                )
+            case sa.Date():
+                return ColumnType("date")
+            case sa.Time() if not held.timezone:
+                return ColumnType("time", scale=getattr(held, "precision", None))
+            case sa.String() if not isinstance(held, sa.Enum):
+                return ColumnType("text", held.length)
+        return ColumnType("other")
+
+    def column_types(self, table: sa.Table) -> dict[str, ColumnType]:
+        return {column.name: self.column_type(column.type) for column in table.c}
+
+    def added_type(self, table: sa.Table, wanted: TypeEngine[Any]) -> TypeEngine[Any]:
+        """The type to give a column that is added to this table."""
+        return wanted
+
+    # What is attached to a table
+
+    @abstractmethod
+    def has_triggers(self, table: sa.Table) -> bool:
+        """Whether the database may do more or less than a statement on this table says."""
+
+    def is_identity(self, column: sa.Column[Any]) -> bool:
+        return column.autoincrement is True
+
+    def is_computed(self, column: sa.Column[Any]) -> bool:
+        return column.computed is not None
+
+    def default_sql(self, column: sa.Column[Any]) -> str | None:
+        """A column's default, as the database prints it."""
+        if not isinstance(column.server_default, sa.DefaultClause) or self.is_identity(column):
+            return None
+        return getattr(column.server_default.arg, "text", None)
+
+    def references_to(self, table: sa.Table) -> list[Reference]:
+        inspector, found = sa.inspect(self.connection), []
+        wanted = table.schema or self.default_schema, table.name
+        for schema in self.referring_schemas(table):
+            for (_, child), keys in inspector.get_multi_foreign_keys(schema=schema).items():
+                for key in keys:
+                    if (key["referred_schema"] or self.default_schema, key["referred_table"]) == wanted:
+                        columns = dict(zip(key["constrained_columns"], key["referred_columns"], strict=True))
+                        found.append(Reference(schema, child, columns, key["options"].get("ondelete") or ""))
+        return found
+
+    def referring_schemas(self, table: sa.Table) -> list[str]:
+        return [name for name in sa.inspect(self.connection).get_schema_names() if name.lower() != "information_schema"]
+
+    def check_table(self, table: sa.Table) -> None:
+        """Refuses a table that could not keep the promises."""
+
+    # Making and changing tables
+
+    def table_options(self) -> dict[str, Any]:
+        return {}
+
+    def index_options(self, columns: Sequence[sa.Column[Any]], in_load_order: bool) -> dict[str, Any]:
+        return {}
+
+    def create_like(self, table: sa.Table, columns: Sequence[sa.Column[Any]]) -> None:
+        """Makes a table with these columns' types and none of their constraints."""
+        self.run(f"CREATE TABLE {self.name_of(table)} AS {self.sql(no_rows(columns))}")
+
+    def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:
+        """As `create_like`. Returns the name by which statements know it."""
+        self.run(f"CREATE TEMPORARY TABLE {self.quote(name)} AS {self.sql(no_rows(columns))}")
+        return name
+
+    def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
+        """Indexes it once it is filled. Otherwise stale statistics on the other side make a join quadratic."""
+        self.run(f"CREATE INDEX {table.name}_key ON {self.name_of(table)} ({', '.join(map(self.quote, key))})")
+        self.run(f"ANALYZE {self.name_of(table)}")
+
+    def drop_temporary(self, table: sa.Table) -> None:
+        self.run(f"DROP TABLE {self.name_of(table)}")
+
+    def retyping(self, table: sa.Table) -> contextlib.AbstractContextManager[object]:
+        """Surrounds a change of column types. Where that remakes the table, it keeps what is attached, or refuses."""
+        return contextlib.nullcontext()
+
+    # The transaction of a load
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        """Runs work in one transaction, and perhaps more than once. If the database refuses rows, it raises BadFile.
+
+        Where a schema change would commit, the work is rolled back, the change made, and the work started again.
+        If the file then fails, the change is taken back by hand.
+        """
+        if self.in_transaction:
+            return work()
+        made: list[_SchemaChange] = []
+        attempts = 0
+        try:
+            while True:
+                try:
+                    with self.blaming_the_file(), self.transaction():
+                        return work()
+                except _SchemaChange as needed:
+                    made.append(needed)
+                    with self.blaming_the_file(), self.schema_change():
+                        needed.change()
+                except Overtaken:
+                    if (attempts := attempts + 1) == _ATTEMPTS:
+                        raise
+        except BadFile:
+            for change in reversed(made):
+                with self.schema_change():
+                    change.undo()
+            raise
+
+    @contextlib.contextmanager
+    def blaming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.DBAPIError, self.connection.dialect.loaded_dbapi.Error) as error:
+            if self.blames_data(getattr(error, "orig", None) or error):
+                raise BadFile(f"the database refused the rows: {explained(error)}") from None
+            raise
+
+    def change_schema(self, change: Callable[[], object], undo: Callable[[], object]) -> None:
+        """Makes a change that the work within `atomically` needs."""
+        if not self.transactional_ddl:
+            raise _SchemaChange(change, undo)
+        change()
+
+
+def no_rows(columns: Sequence[sa.Column[Any]]) -> sa.Select[Any]:
+    """Selects the columns and no row. The outer join makes every column nullable and no column an identity."""
+    one = sa.select(sa.literal_column("1").label("one")).subquery("one")
+    never = sa.text("1 = 0")
+    return sa.select(*columns).select_from(one.outerjoin(columns[0].table, never)).where(never)

@@ -1,0 +1,132 @@
+"""SQL Server, written from Microsoft's and pyodbc's documentation. It has not been run against a server."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mssql
+from sqlalchemy.types import TypeEngine
+
+from file_etl.config.columns import ColumnType
+from file_etl.ledger.session import BrokenTransaction
+from file_etl.warehouse.databases.base import CONNECT_SECONDS, WAIT_SECONDS, Batches, Condition, Database, no_rows
+
+_BINARY = "Latin1_General_100_BIN2"
+_KEY_CHARACTERS = 400  # nvarchar(max) cannot be indexed
+
+
+class SqlServer(Database):
+    def open(self) -> None:
+        self.connection = self.connect(connect_args={"timeout": CONNECT_SECONDS})
+        # With ANSI_WARNINGS off, a text that is too long would be cut in silence.
+        self.run(f"SET XACT_ABORT ON; SET ANSI_WARNINGS ON; SET LOCK_TIMEOUT {WAIT_SECONDS * 1000}")
+        self.connection.commit()
+
+    def _application_lock(self, call: str, name: str) -> int:
+        """The procedures answer with their return code, which is negative for a failure."""
+        batch = f"SET NOCOUNT ON; DECLARE @r int; EXEC @r = {call}, @LockOwner = 'Session'; SET NOCOUNT OFF; SELECT @r"
+        return self.value(sa.text(batch).bindparams(name=f"file_etl {name}"))
+
+    def try_lock(self, name: str) -> bool:
+        return (
+            self._application_lock("sp_getapplock @Resource = :name, @LockMode = 'Exclusive', @LockTimeout = 0", name)
+            >= 0
+        )
+
+    def unlock(self, name: str) -> None:
+        self._application_lock("sp_releaseapplock @Resource = :name", name)
+
+    @contextlib.contextmanager
+    def proving_whole(self) -> Iterator[None]:
+        """A savepoint cannot be released here, but each transaction has an id. Reading a table starts one."""
+        current = sa.text("SELECT TOP 1 CURRENT_TRANSACTION_ID() FROM sys.objects")
+        began = self.value(current)
+        yield
+        if self.value(current) != began:
+            raise BrokenTransaction
+
+    def move_table(self, table: sa.Table, schema: str) -> None:
+        self.run(f"ALTER SCHEMA {self.quote(schema)} TRANSFER {self.name_of(table)}")
+
+    def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
+        """HOLDLOCK also locks the gaps in which a matching row would be inserted."""
+        query = sa.select(sa.func.count()).select_from(rows).where(*conditions)
+        self.value(query.with_hint(table, "WITH (UPDLOCK, HOLDLOCK)"))
+
+    def has_triggers(self, table: sa.Table) -> bool:
+        query = sa.text(
+            "SELECT 1 FROM sys.triggers g JOIN sys.tables t ON t.object_id = g.parent_id "
+            "WHERE t.name = :table AND SCHEMA_NAME(t.schema_id) = :schema"
+        )
+        return bool(self.rows(query, {"schema": table.schema or self.default_schema, "table": table.name}))
+
+    def is_computed(self, column: sa.Column[Any]) -> bool:
+        return super().is_computed(column) or isinstance(column.type, mssql.TIMESTAMP)  # a row version
+
+    def blames_data(self, error: BaseException) -> bool:
+        # The SQLSTATE comes first. 2628 is a cut text, 1702 too many columns, 50000 a trigger's own error.
+        state, message = str(error.args[0]) if error.args else "", str(error)
+        return state.startswith(("22", "23")) or any(f"({number})" in message for number in (2628, 1702, 50000))
+
+    def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
+        if column.kind == "text":
+            size = column.size or (_KEY_CHARACTERS if key else None)
+            return mssql.NVARCHAR(size if size and size <= 4000 else None, collation=_BINARY if key else None)
+        types: dict[str, TypeEngine[Any]] = {
+            "timestamp": mssql.DATETIME2(precision=6),
+            "timestamptz": mssql.DATETIMEOFFSET(precision=6),
+            "time": mssql.TIME(precision=6),
+            "date": mssql.DATE(),
+            "float": sa.Float(53),
+        }
+        return types.get(column.kind) or super().sql_type(column, key)
+
+    def column_type(self, held: TypeEngine[Any]) -> ColumnType:
+        match held:
+            case mssql.TINYINT():
+                return ColumnType("integer", 8, unsigned=True)
+            case mssql.MONEY() | mssql.SMALLMONEY():
+                return ColumnType("decimal", 19 if isinstance(held, mssql.MONEY) else 10, 4)
+            case mssql.DATETIMEOFFSET():
+                return ColumnType("timestamptz", scale=held.precision)
+            case mssql.SMALLDATETIME():  # whole minutes
+                return ColumnType("timestamp", scale=-1)
+            case sa.DATETIME():  # steps of 1/300 s, so hundredths are exact
+                return ColumnType("timestamp", scale=2)
+            case mssql.XML():
+                return ColumnType("other")
+        column = super().column_type(held)
+        return replace(column, unit="units") if column.kind == "text" else column
+
+    def create_like(self, table: sa.Table, columns: Sequence[sa.Column[Any]]) -> None:
+        self.run(f"SELECT * INTO {self.name_of(table)} FROM ({self.sql(no_rows(columns))}) AS model")
+
+    def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:
+        self.create_like(sa.Table(f"#{name}", sa.MetaData()), columns)
+        return f"#{name}"
+
+    def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
+        self.run(f"CREATE INDEX file_etl_key ON {self.name_of(table)} ({', '.join(map(self.quote, key))})")
+
+    def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        """A digest, as every collation ignores spaces at the end."""
+        if isinstance(column.type, sa.String):
+            return sa.func.hashbytes(sa.literal_column("'SHA2_256'"), sa.cast(column, mssql.NVARCHAR(None)))
+        return column
+
+    def insert_whole_rows(self, table: sa.Table, rows: sa.Select[Any]) -> None:
+        names = ", ".join(map(self.quote, rows.selected_columns.keys()))
+        statement = f"INSERT INTO {self.name_of(table)} ({names}) {self.sql(rows)}"
+        if any(column.identity is not None for column in table.c):
+            switch = f"SET IDENTITY_INSERT {self.name_of(table)}"
+            statement = f"{switch} ON; {statement}; {switch} OFF"
+        self.run(statement)
+
+    def insert(self, table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
+        from file_etl.warehouse.databases.mssql_insert import insert_rows
+
+        if not self.connection.in_transaction():
+            self.connection.begin()
+        insert_rows(self, table, batches, constants)

@@ -1,0 +1,139 @@
+"""PostgreSQL: COPY, advisory locks and a block-range index."""
+
+import contextlib
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.types import TypeEngine
+
+from file_etl.config.columns import ColumnType
+from file_etl.warehouse.databases.base import CONNECT_SECONDS, WAIT_SECONDS, Batches, Condition, Database
+
+# Bad data, a broken constraint, a limit passed, a trigger's RAISE, a system column's name, a value for an identity.
+_DATA_STATES = ("22", "23", "54", "P0", "42701", "428C9")
+
+
+_DOMAINS = sa.text(
+    "SELECT column_name, data_type, character_maximum_length, numeric_precision, numeric_scale, datetime_precision "
+    "FROM information_schema.columns WHERE domain_name IS NOT NULL "
+    "AND table_schema = coalesce(:schema, current_schema()) AND table_name = :table"
+)
+_SUMMARIZE = sa.text(
+    "SELECT brin_summarize_new_values(i.oid) FROM pg_index x JOIN pg_class i ON i.oid = x.indexrelid "
+    "JOIN pg_am a ON a.oid = i.relam WHERE a.amname = 'brin' AND i.relkind = 'i' AND pg_has_role(i.relowner, 'USAGE') "
+    "AND x.indrelid = to_regclass(concat_ws('.', quote_ident(:schema), quote_ident(:table)))"
+)
+_TRIGGERS = sa.text(
+    "SELECT c.relhasrules OR c.relhassubclass OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT "
+    "tgisinternal) FROM pg_class c WHERE c.oid = to_regclass(concat_ws('.', quote_ident(:schema), quote_ident(:table)))"
+)
+_BASE_KINDS = {
+    **dict.fromkeys(("text", "character", "character varying"), "text"),
+    **dict.fromkeys(("smallint", "integer", "bigint"), "integer"),
+    **dict.fromkeys(("real", "double precision"), "float"),
+    "numeric": "decimal",
+    "boolean": "boolean",
+    "date": "date",
+    "time without time zone": "time",
+    "timestamp without time zone": "timestamp",
+    "timestamp with time zone": "timestamptz",
+}
+
+
+def _lock_id(name: str) -> sa.ColumnElement[int]:
+    number = int.from_bytes(hashlib.sha256(f"file_etl {name}".encode()).digest()[:8], signed=True)
+    return sa.literal(number, sa.BigInteger)
+
+
+def _base_type(domain: Any) -> ColumnType:
+    match kind := _BASE_KINDS.get(domain.data_type, "other"):
+        case "text":
+            return ColumnType(kind, domain.character_maximum_length)
+        case "decimal":
+            return ColumnType(kind, domain.numeric_precision, domain.numeric_scale)
+        case "integer":
+            return ColumnType(kind, domain.numeric_precision)
+        case "float":
+            return ColumnType(kind, 32 if domain.data_type == "real" else 64)
+        case "time" | "timestamp" | "timestamptz":
+            return ColumnType(kind, scale=domain.datetime_precision)
+    return ColumnType(kind)
+
+
+class Postgres(Database):
+    def open(self) -> None:
+        self.url = self.url.update_query_dict({"connect_timeout": str(CONNECT_SECONDS), **self.url.query})
+        # No prepared statements: tables change shape, and temporary ones come and go.
+        self.connection = self.connect(client_encoding="utf8", connect_args={"prepare_threshold": None})
+        # The keepalives free the locks of a machine that has gone dark.
+        self.run(
+            f"SET lock_timeout = '{WAIT_SECONDS}s'; SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; "
+            "SET tcp_keepalives_count = 3; SET jit = off; "
+            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        self.connection.commit()
+        # So that a long statement notices that its client is dead. Servers before 14, and on Windows, lack this.
+        with contextlib.suppress(sa.exc.DBAPIError), self.transaction():
+            self.run("SET client_connection_check_interval = '2s'")
+
+    def try_lock(self, name: str) -> bool:
+        return self.value(sa.select(sa.func.pg_try_advisory_lock(_lock_id(name))))
+
+    def unlock(self, name: str) -> None:
+        self.value(sa.select(sa.func.pg_advisory_unlock(_lock_id(name))))
+
+    def move_table(self, table: sa.Table, schema: str) -> None:
+        self.run(f"ALTER TABLE {self.name_of(table)} SET SCHEMA {self.quote(schema)}")
+
+    def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
+        """Locks the table against writers, as no lock on rows keeps out a row that is being inserted. Readers go on."""
+        self.run(f"LOCK TABLE {self.name_of(table)} IN SHARE ROW EXCLUSIVE MODE")
+
+    def has_triggers(self, table: sa.Table) -> bool:
+        """A partition may have triggers of its own, so a table with partitions counts."""
+        return self.rows(_TRIGGERS, {"schema": table.schema, "table": table.name})[0][0]
+
+    def blames_data(self, error: BaseException) -> bool:
+        return (getattr(error, "sqlstate", None) or "").startswith(_DATA_STATES)
+
+    def column_type(self, held: TypeEngine[Any]) -> ColumnType:
+        # The server would round to cents.
+        return ColumnType("decimal", 19, 2) if isinstance(held, postgresql.MONEY) else super().column_type(held)
+
+    def index_options(self, columns: Sequence[sa.Column[Any]], in_load_order: bool) -> dict[str, Any]:
+        """A file's rows lie together, so a block-range index finds them, at a fraction of a B-tree's cost."""
+        return {"postgresql_using": "brin", "postgresql_with": {"autosummarize": "on"}} if in_load_order else {}
+
+    def column_types(self, table: sa.Table) -> dict[str, ColumnType]:
+        """A domain would round as its base type does, which reflection does not give in full."""
+        types = super().column_types(table)
+        if not any(isinstance(column.type, postgresql.DOMAIN) for column in table.c):
+            return types
+        for domain in self.rows(_DOMAINS, {"schema": table.schema, "table": table.name}):
+            types[domain.column_name] = _base_type(domain)
+        return types
+
+    def ready_indexes(self, *tables: sa.Table) -> None:
+        """A block-range index covers new rows only once they are summarized, which autovacuum does late."""
+        for table in tables:
+            self.rows(_SUMMARIZE, {"schema": table.schema, "table": table.name})
+
+    def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        is_text = self.column_type(column.type).kind in ("text", "other") or isinstance(column.type, postgresql.MONEY)
+        return sa.collate(sa.cast(column, sa.Text), "C") if is_text else column
+
+    def insert_whole_rows(self, table: sa.Table, rows: sa.Select[Any]) -> None:
+        names = ", ".join(map(self.quote, rows.selected_columns.keys()))
+        self.run(f"INSERT INTO {self.name_of(table)} ({names}) OVERRIDING SYSTEM VALUE {self.sql(rows)}")
+
+    def insert(self, table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
+        from file_etl.warehouse.databases.postgres_copy import copy_rows
+
+        types = {column.name: self.column_type(column.type) for column in table.c}
+        types |= {column.name: ColumnType("other") for column in table.c if isinstance(column.type, postgresql.MONEY)}
+        if not self.connection.in_transaction():
+            self.connection.begin()
+        copy_rows(self.connection.connection.driver_connection, table, types, batches, constants)

@@ -1,0 +1,191 @@
+"""SQLite: one writer at a time, and locks that are files beside the database."""
+
+import contextlib
+import hashlib
+import os
+import re
+import sqlite3
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import filelock
+import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from file_etl.config.columns import ColumnType
+from file_etl.errors import Outage, Refused
+from file_etl.ledger.session import BrokenTransaction
+from file_etl.warehouse.databases.base import WAIT_SECONDS, Batches, Condition, Database, Reference
+
+EXACT_DIGITS = 15  # SQLite keeps a decimal as a float
+_PARAMETERS = 8000  # a statement; long enough that the next batch is prepared meanwhile
+_REFERENCES = sa.text(
+    'SELECT m.name, k.id, k.seq, k."from", k."to", k.on_delete FROM sqlite_master m, pragma_foreign_key_list(m.name) k '
+    "WHERE m.type = 'table' AND k.\"table\" = :t COLLATE NOCASE"
+)
+
+
+class Sqlite(Database):
+    enforces_types = False
+
+    def open(self) -> None:
+        path = str(self.url.database)
+        is_new = not os.path.exists(path)
+        self._locks: dict[str, filelock.BaseFileLock] = {}
+        # The driver's own transaction handling is off: it would leave DDL outside the transaction.
+        self.connection = self.connect(
+            connect_args={"timeout": WAIT_SECONDS if self.wait else 1, "isolation_level": None}
+        )
+        self._driver: Any = self.connection.connection.driver_connection
+        self._lock_folder = os.path.realpath(path) + ".locks"
+        if is_new:  # so that readers don't wait for a load. An existing database keeps its owner's choice.
+            self.lock("the database", wait=True)
+            self.run("PRAGMA journal_mode = WAL")
+            self.unlock("the database")
+        for setting in "synchronous = FULL", "foreign_keys = ON", "legacy_alter_table = ON", "cache_size = -32000":
+            self.run(f"PRAGMA {setting}")
+
+    def try_lock(self, name: str) -> bool:
+        lock = filelock.FileLock(os.path.join(self._lock_folder, hashlib.sha256(name.encode()).hexdigest()[:16]))
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            return False
+        except OSError as error:
+            raise Outage(f"The lock folder {self._lock_folder} cannot be used: {error.strerror}") from None
+        self._locks[name] = lock
+        return True
+
+    def unlock(self, name: str) -> None:
+        self._locks.pop(name).release()
+
+    def close(self) -> None:
+        super().close()
+        for name in list(self._locks):
+            self.unlock(name)
+
+    @contextlib.contextmanager
+    def begin(self) -> Iterator[None]:
+        """Feeds wait for each other without limit, and for other applications only so long."""
+        self.lock("the database")
+        try:
+            self.run("BEGIN IMMEDIATE")
+            yield
+        finally:
+            self.unlock("the database")
+
+    def execute(self, statement: sa.Executable, parameters: Any = None) -> sa.CursorResult[Any]:
+        self._check_transaction()
+        return super().execute(statement, parameters)
+
+    def _check_transaction(self) -> None:
+        """After a rollback that went unnoticed, each statement would commit by itself."""
+        if self.in_transaction and not self._driver.in_transaction:
+            raise BrokenTransaction
+
+    def move_table(self, table: sa.Table, schema: str) -> None:
+        raise Refused("A SQLite database has only one schema.")
+
+    def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
+        """A transaction holds the whole database."""
+
+    def has_triggers(self, table: sa.Table) -> bool:
+        query = sa.text("SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = :t COLLATE NOCASE")
+        return bool(self.rows(query, {"t": table.name}))
+
+    def is_identity(self, column: sa.Column[Any]) -> bool:
+        return column is column.table.autoincrement_column
+
+    def blames_data(self, error: BaseException) -> bool:
+        return isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) or "too many columns" in str(error)
+
+    def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
+        if column.kind == "decimal" and (column.size or 38) > EXACT_DIGITS:
+            return sa.Text()
+        return super().sql_type(column, key)
+
+    def column_type(self, held: TypeEngine[Any]) -> ColumnType:
+        column = super().column_type(held)
+        if column.kind in ("integer", "float"):
+            return replace(column, size=64)
+        if column.kind == "decimal" and (column.size or 38) > EXACT_DIGITS:
+            return replace(column, exact_digits=EXACT_DIGITS)
+        return replace(column, kind="timestamp") if column.kind == "timestamptz" else column
+
+    def column_types(self, table: sa.Table) -> dict[str, ColumnType]:
+        """In a column of a type that SQLite does not know, such as uuid, whatever looks like a number becomes one."""
+        types = super().column_types(table)
+        for name, declared in self.rows(sa.text("SELECT name, type FROM pragma_table_xinfo(:t)"), {"t": table.name}):
+            if declared.upper() == "ANY":
+                types[name] = ColumnType("other")
+            elif (
+                declared
+                and types[name].kind in ("decimal", "other")
+                and not re.search("(?i)num|dec|money|bit|blob", declared)
+            ):
+                types[name] = ColumnType(
+                    "text", allowed=r"(?s)-?[1-9]\d{0,14}|0|(?!\s*[-+]?[\d.]+(?:[eE][-+]?\d+)?\s*$).*"
+                )
+        return types
+
+    def added_type(self, table: sa.Table, wanted: TypeEngine[Any]) -> TypeEngine[Any]:
+        if not table.kwargs.get("sqlite_strict"):
+            return wanted
+        strict: dict[str, TypeEngine[Any]] = {"integer": sa.INTEGER(), "float": sa.REAL()}
+        return strict.get(self.column_type(wanted).kind, sa.TEXT())
+
+    def references_to(self, table: sa.Table) -> list[Reference]:
+        """Reflection misses ON DELETE where it is written beside a column."""
+        keys: dict[tuple[str, int], Reference] = {}
+        for child, number, place, own, theirs, action in self.rows(_REFERENCES, {"t": table.name}):
+            key = keys.setdefault((child, number), Reference(None, child, {}, action))
+            key.columns[own] = theirs or table.primary_key.columns.keys()[place]
+        return list(keys.values())
+
+    @contextlib.contextmanager
+    def retyping(self, table: sa.Table) -> Iterator[None]:
+        if children := self.references_to(table):  # dropping the old table would delete from them
+            raise Refused(
+                f"{children[0].table} refers to {table.name}, which would have to be made anew. Drop that key first."
+            )
+        query = sa.text("SELECT name, sql FROM sqlite_master WHERE tbl_name = :t AND type IN ('index', 'trigger')")
+        attached = dict(self.rows(query, {"t": table.name}))
+        with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):
+            yield
+        for name in attached.keys() - dict(self.rows(query, {"t": table.name})).keys():
+            self.run(attached[name])
+
+    def ready_indexes(self, *tables: sa.Table) -> None:
+        """If someone analyzed a table while it was small, the planner would go on scanning it."""
+        if self.rows(sa.text("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'")):
+            self.run("PRAGMA analysis_limit = 1000")
+            for table in tables:
+                self.run(f"ANALYZE {self.name_of(table)}")
+
+    def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        return sa.collate(column, "BINARY") if isinstance(column.type, sa.String) else column
+
+    def delete_joined(self, table: sa.Table, other: sa.Table, *conditions: Condition) -> sa.Delete:
+        """SQLite's DELETE takes no second table."""
+        row_id: sa.ColumnElement[int] = sa.literal_column(f"{self.name_of(table)}._rowid_")
+        found = sa.select(row_id).select_from(table, other).where(*conditions)
+        return table.delete().where(sa.literal_column("_rowid_").in_(found.correlate(None)))
+
+    def insert(self, table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
+        from file_etl.arrays import ahead
+        from file_etl.warehouse.databases.encoding import sqlite_values
+
+        fixed = [value if isinstance(value, int | str) else str(value) for value in constants.values()]
+        numeric = {column.name for column in table.c if self.column_type(column.type).kind == "decimal"}
+        for names, values in ahead((batch.schema.names, sqlite_values(batch, numeric)) for batch in batches):
+            step = max(_PARAMETERS // len(names), 1) * len(names)
+            row = f"({','.join('?' * len(names))})"
+            # OR FAIL needs no journal for each statement, and overrules a table's ON CONFLICT IGNORE or REPLACE.
+            start = f"INSERT OR FAIL INTO {self.name_of(table)} ({','.join(map(self.quote, [*constants, *names]))})"
+            for at in range(0, len(values), step):
+                part = values[at : at + step]
+                rows = ",".join([row] * (len(part) // len(names)))
+                self._check_transaction()
+                self._driver.execute(f"{start} SELECT {'?,' * len(fixed)}* FROM (VALUES {rows})", fixed + part)

@@ -1,0 +1,147 @@
+"""One of a feed's tables: which columns its files write, and the care that is taken in deleting its rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import LINEAGE, actual_name
+from file_etl.config.layout import Shape
+from file_etl.errors import NeedsForce, counted, listed
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import D
+from file_etl.ledger.states import State
+from file_etl.ledger.tables import TableName
+from file_etl.warehouse.catalog import Catalog
+from file_etl.warehouse.databases.base import Condition, Database
+from file_etl.warehouse.target import Target
+
+
+@dataclass(frozen=True)
+class Care:
+    """What a delete refuses to take along."""
+
+    spares_other_tables: bool = True
+    spares_hand_work: bool = False  # values that someone put in columns that the row's file does not write
+
+
+class Saved(NamedTuple):
+    """Where a rebuild keeps, of each row that it deletes, the columns that no file wrote."""
+
+    table: sa.Table
+    match: list[str]  # the columns by which a row is known again
+
+
+@dataclass(frozen=True)
+class FeedTable:
+    catalog: Catalog
+    feed: str
+    name: TableName
+    declared_key: Sequence[str] = ()
+    care: Care = Care()
+    saves_to: Saved | None = None
+
+    @property
+    def database(self) -> Database:
+        return self.catalog.database
+
+    @property
+    def target(self) -> Target:
+        return self.catalog.target(self.name)
+
+    @property
+    def key(self) -> list[str]:
+        return [actual_name(name, self.target.columns) for name in self.declared_key]
+
+    # What files write
+
+    def shapes(self) -> dict[str, Shape]:
+        """Those of the loaded files, by the key of their settings."""
+        in_use = self.catalog.ledger.settings_in_use(self.feed, [State.LOADED])
+        own = {key: settings.of_table(self.target.id) for key, settings in in_use.items()}
+        return {key: table.shape for key, table in own.items() if table}
+
+    def written_by(self, delivery: Delivery) -> list[str]:
+        """The columns that its last load wrote, and that the table still has."""
+        settings = self.catalog.ledger.settings_of(delivery)
+        own = settings.of_table(self.target.id) if settings else None
+        return [name for name in own.shape.written if name in self.target.columns] if own else []
+
+    def writers(self) -> dict[str, Condition]:
+        """For each column that any loaded file writes, the condition on the ledger that a file does."""
+        keys: dict[str, list[str]] = {}
+        for key, shape in self.shapes().items():
+            for name in shape.written:
+                keys.setdefault(name, []).append(key)
+        loaded = D.state == State.LOADED
+        return {name: loaded & D.settings.in_(own) for name, own in keys.items() if name in self.target.columns}
+
+    def is_from(self, rows: sa.FromClause, *files: Condition) -> Condition:
+        """The condition that a row came from a file of this feed, among those that meet the conditions."""
+        ids = sa.select(D.id).where(D.feed == self.feed, *files).correlate(None)
+        return sa.func.coalesce(rows.c._file_id, 0).in_(ids)
+
+    # What no file wrote
+
+    def unwritten_by(self, delivery: Delivery) -> list[str]:
+        """The columns in which its rows hold an identity, a default or what someone put there."""
+        report = delivery.report_on(self.target.id)
+        filled = {*self.written_by(delivery), *LINEAGE, *(report.filled_by_triggers if report else ())}
+        return [column.name for column in self.target.stored if column.name not in filled]
+
+    def hand_filled(self, rows: sa.FromClause, names: Sequence[str], *conditions: Condition) -> dict[str, int]:
+        """For each of these columns that has any, the number of rows with a value that is not the default."""
+        tests = {name: test for name in names if (test := self._is_not_default(rows.c[name])) is not None}
+        if not tests:
+            return {}
+        counts = [sa.func.count(sa.case((test, sa.literal_column("1")))) for test in tests.values()]
+        [found] = self.database.rows(sa.select(*counts).select_from(rows).where(*conditions))
+        return {name: count for name, count in zip(tests, found, strict=True) if count}
+
+    def _is_not_default(self, column: sa.ColumnElement[Any]) -> Condition | None:
+        """None if that cannot be told, as of an identity or the time of the insert."""
+        target, exact = self.target, self.database.exact
+        held = target.columns[column.name]
+        if not held.defaulted:
+            return column.is_not(None)
+        default = target.default_of(column.name)
+        if default is None or not target.has_constant_default(column.name) or held.type.kind == "float":
+            return None
+        return exact(column) != exact(default)
+
+    def refuse_to_lose(self, hand_filled: dict[str, int]) -> None:
+        if losses := [f"{name} in {counted(count, 'row')}" for name, count in hand_filled.items()]:
+            raise NeedsForce(f"{self.name} would lose values that no file put there: {listed(losses)}.")
+
+    # Deleting
+
+    def delete_rows_of(self, delivery: Delivery, *conditions: Condition) -> int:
+        table = self.target.table
+        conditions = table.c._file_id == delivery.id, *conditions
+        if self.saves_to is not None:
+            saved, match = self.saves_to
+            names = [name for name in dict.fromkeys((*match, *self.unwritten_by(delivery))) if name in saved.c]
+            rows = sa.select(*(table.c[name] for name in names)).where(*conditions)
+            self.database.execute(saved.insert().from_select(names, rows))
+        elif self.care.spares_hand_work:
+            self.refuse_to_lose(self.hand_filled(table, self.unwritten_by(delivery), *conditions))
+        return self.delete(*conditions)
+
+    def delete(self, *conditions: Condition) -> int:
+        if self.care.spares_other_tables:
+            self._refuse_cascades(conditions)
+        return self.database.write(self.target.table.delete().where(*conditions))
+
+    def _refuse_cascades(self, conditions: Sequence[Condition]) -> None:
+        """Nothing could bring back the rows of another table."""
+        table = self.target.table
+        parents = {column.name.lower(): column for column in table.c}
+        for reference in self.target.cascades:
+            child = sa.table(reference.table, *map(sa.column, reference.columns), schema=reference.schema)
+            refers = sa.and_(*(child.c[own] == parents[theirs.lower()] for own, theirs in reference.columns.items()))
+            if rows := self.database.count(table.join(child, refers), *conditions):
+                raise NeedsForce(
+                    f"Deleting from {self.name} would cascade to {counted(rows, 'row')} of {reference.table}, "
+                    "which could not be undone."
+                )

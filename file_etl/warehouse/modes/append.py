@@ -1,0 +1,48 @@
+"""Append: the table holds every file's rows, but for those of a file that was corrected by a re-sent one."""
+
+from collections.abc import Sequence
+
+from file_etl.config.keys import Resent
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.plan import Slot
+from file_etl.ledger.states import State
+from file_etl.warehouse.databases.base import Condition
+from file_etl.warehouse.modes.base import Mode
+
+
+class Append(Mode):
+    shares_tables = True
+
+    def slot(self, delivery: Delivery) -> Slot | None:
+        return Slot(delivery.feed, delivery.identity) if self.feed.tables else None
+
+    def displaces(self, delivery: Delivery) -> bool:
+        return delivery.resent == "replace"
+
+    @property
+    def displacing(self) -> Condition:
+        return D.resent == "replace"
+
+    def overwritten_by(self, delivery: Delivery) -> Slot | None:
+        """Rows are never overwritten, but a staged copy is, by a file of its name."""
+        return None if self.feed.tables else Slot(delivery.feed, delivery.identity)
+
+    def resent_rule(self, delivery: Delivery) -> Resent:
+        """It keeps the rule that it came under. `refuse` settles nothing, so then today's rule counts."""
+        return self.feed.resent if delivery.resent == "refuse" else delivery.resent
+
+    def clash(self, ledger: Ledger, delivery: Delivery, same_bytes: Sequence[Delivery]) -> str | None:
+        if not self.feed.tables:
+            return None
+        if self.resent_rule(delivery) == "refuse":
+            same_name = D.identity == delivery.identity, D.state == State.LOADED, D.id != delivery.id
+            if others := ledger.select(*same_name, order=[D.id], limit=1):
+                return (
+                    f"{others[0].key} has the same name and other content. "
+                    "Set resent to replace if a re-sent file is a correction, or to append if it is the next export."
+                )
+        copies = [other for other in same_bytes if other.state is State.LOADED and other.row_count]
+        if copies and not self.feed.allow_same_content:
+            return f"it has the same content as {copies[0].key}. To load its rows again, set allow_same_content: true."
+        return None

@@ -1,0 +1,146 @@
+"""What a mode decides: which deliveries displace each other, and how rows are put in, taken out and compared.
+
+What is written here is the plain way: no delivery displaces another, rows are inserted, and they are deleted by their
+file's id. A mode overrides what it does otherwise. Every call that writes is part of the caller's transaction.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import ColumnType
+from file_etl.config.keys import Feed, Resent
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import Ledger
+from file_etl.ledger.plan import Slot
+from file_etl.ledger.states import STANDING, State, state_in_effect
+from file_etl.warehouse import changes
+from file_etl.warehouse.databases.base import Batches, Condition
+from file_etl.warehouse.feed_table import FeedTable
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Rows of a table."""
+
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(self.inserted + other.inserted, self.updated + other.updated, self.deleted + other.deleted)
+
+
+def lineage(delivery: Delivery) -> dict[str, Any]:
+    return {"_file_id": delivery.id, "_file_name": delivery.name, "_loaded_at": delivery.loaded_at}
+
+
+class Mode:
+    holds_one_file = False  # so a table has nothing but the rows of the newest
+    shares_tables = False  # with other feeds
+    has_key = False  # so rows are updated in place, and people's corrections to them are worth guarding
+    least_rows = 0  # unless `min_rows` says otherwise
+
+    def __init__(self, feed: Feed) -> None:
+        self.feed = feed
+
+    @property
+    def applied(self) -> State:
+        """The state of a delivery that is in effect."""
+        return state_in_effect(self.feed)
+
+    # Which deliveries displace each other
+
+    def slot(self, delivery: Delivery) -> Slot | None:
+        return None
+
+    def displaces(self, delivery: Delivery) -> bool:
+        """Whether it takes the place of all older deliveries in its slot."""
+        return True
+
+    @property
+    def displacing(self) -> Condition:
+        """`displaces`, as a condition on the ledger."""
+        return sa.true()
+
+    # Which deliveries are admitted
+
+    def overwritten_by(self, delivery: Delivery) -> Slot | None:
+        """The deliveries that can undo its work, so that sending it again after one of them means something."""
+        return Slot(delivery.feed)
+
+    def makes_repeat_needless(self, earlier: Delivery) -> bool:
+        return earlier.state in STANDING
+
+    def resent_rule(self, delivery: Delivery) -> Resent:
+        """The rule that it comes under."""
+        return delivery.resent
+
+    def clash(self, ledger: Ledger, delivery: Delivery, same_bytes: Sequence[Delivery]) -> str | None:
+        """Why only the user can say whether it is to be loaded."""
+        return None
+
+    # How rows are put in
+
+    def needs(self, table: FeedTable, columns: dict[str, ColumnType], key: Sequence[str]) -> list[changes.Change]:
+        """The next schema changes that a file with these columns needs."""
+        return changes.for_table(table.target, columns)
+
+    def make_room(self, table: FeedTable) -> Counts:
+        """Called before any rows are put in."""
+        return Counts()
+
+    def put(self, table: FeedTable, delivery: Delivery, names: Sequence[str], batches: Batches) -> Counts:
+        """Unless the mode has a key, the rows of an earlier load of this delivery have been taken out."""
+        rows = 0
+
+        def counting() -> Batches:
+            nonlocal rows
+            for batch in batches:
+                rows += len(batch)
+                yield batch
+
+        table.database.insert(table.target.table, counting(), lineage(delivery))
+        return Counts(inserted=rows)
+
+    # How rows are taken out
+
+    def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
+        """Deletes their rows: the newest first, since those may refer to the others."""
+        table.database.ready_indexes(table.target.table)
+        return Counts(deleted=sum(table.delete_rows_of(delivery) for delivery in reversed(deliveries)))
+
+    def give_back(self, table: FeedTable) -> Counts:
+        """Called when rows have been taken out, and none are put in."""
+        return Counts()
+
+    def deleted_with(self, table: FeedTable, delivery: Delivery, leaving: Sequence[int]) -> Condition:
+        """Which of the table's rows `take_out` would delete for a delivery, as one of some that leave together."""
+        return table.target.table.c._file_id == delivery.id
+
+    def foresee_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+        """What `take_out` would do and, unless other rows are put in, `give_back`."""
+        rows, ids = table.target.table, [delivery.id for delivery in deliveries]
+        table.database.ready_indexes(rows)
+        going = table.database.count(rows, rows.c._file_id.in_(ids))
+        deleted = sum(table.database.count(rows, self.deleted_with(table, delivery, ids)) for delivery in deliveries)
+        return Counts(updated=going - deleted, deleted=deleted)
+
+    def unwrite(self, table: FeedTable, column: str, files: Condition) -> None:
+        """Makes the rows of some files as they would be, had those not put NULL in the column."""
+        rows, default = table.target.table, table.target.default_of(column)
+        if default is not None:
+            affected = table.is_from(rows, files), rows.c[column].is_(None)
+            table.database.execute(rows.update().where(*affected).values({column: default}))
+
+    # How rows are compared
+
+    def places(self, table: FeedTable) -> list[sa.Table]:
+        """Where the rows of a loaded file may be."""
+        return [table.target.table]
+
+    def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
+        """How many of its rows are out of the table without cause."""
+        return 0

@@ -1,0 +1,205 @@
+"""Merge: for each key, the table holds the row of the newest file that has it.
+
+Rows are updated in place, which keeps their identities, the references to them and the columns that no file writes.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import LINEAGE, ColumnType
+from file_etl.errors import BadFile, Refused, quoted
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import newer_than
+from file_etl.ledger.states import State
+from file_etl.warehouse import changes
+from file_etl.warehouse.databases.base import Batches, Condition, Overtaken
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.modes.base import Counts, Mode, lineage
+from file_etl.warehouse.modes.versions import Versions, is_newer, strictly
+
+
+class Merge(Mode):
+    has_key = True
+
+    def needs(self, table: FeedTable, columns: dict[str, ColumnType], key: Sequence[str]) -> list[changes.Change]:
+        return changes.for_table(table.target, columns, key) or changes.for_side_table(table.target, key)
+
+    def put(self, table: FeedTable, delivery: Delivery, names: Sequence[str], batches: Batches) -> Counts:
+        versions, writers = Versions(table), table.writers()
+        written = [*names, *LINEAGE]
+        # A version has a value for each column that any file writes, or it would inherit one from a file that may go.
+        unwritten = [name for name in writers if name not in written]
+        with table.target.scratch("incoming", [*written, *unwritten], versions.key) as incoming:
+            table.database.insert(incoming, batches, lineage(delivery))
+            table.database.index_temporary(incoming, versions.key)
+            versions.ready_indexes()
+            arrival = _Arrival(versions, delivery, incoming)
+            arrival.lock()
+            arrival.forget_deleted_versions()
+            counts = Counts()
+            if delivery.in_effect:  # and today's reading may lack some of the keys that it had
+                counts += versions.withdraw(delivery, ~sa.exists().where(arrival.matches))
+            for name in unwritten:
+                versions.fill_as_unwritten(incoming, name, writers[name])
+            arrival.set_aside_late_rows()
+            return counts + Counts(updated=arrival.displace(), inserted=arrival.insert_new_keys(written))
+
+    def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
+        """The oldest goes first, so that no version comes back only to be taken out next."""
+        versions, counts = self._versions(table), Counts()
+        versions.ready_indexes()
+        for delivery in deliveries:
+            table.database.lock_rows(versions.table, versions.table, versions.table.c._file_id == delivery.id)
+            counts += versions.withdraw(delivery)
+        return counts
+
+    def deleted_with(self, table: FeedTable, delivery: Delivery, leaving: Sequence[int]) -> Condition:
+        own = super().deleted_with(table, delivery, leaving)
+        if table.target.side is None:
+            return own
+        versions = Versions(table)
+        stays = sa.func.coalesce(versions.side.c._file_id, 0).not_in(leaving)
+        return own & ~sa.exists().where(versions.same_key(versions.table, versions.side), stays)
+
+    def unwrite(self, table: FeedTable, column: str, files: Condition) -> None:
+        versions, database = self._versions(table), table.database
+        key, writers = versions.key, table.writers().get(column, sa.false())
+        for rows in versions.table, versions.side:
+            affected = table.is_from(rows, files), rows.c[column].is_(None)
+            database.lock_rows(rows, rows, *affected)
+            with table.target.scratch("unwritten", [*key, column], key) as keys:
+                found = sa.select(*(rows.c[name] for name in key)).where(*affected).distinct()
+                database.execute(keys.insert().from_select(key, found))
+                database.index_temporary(keys, key)
+                versions.fill_as_unwritten(keys, column, writers)
+                update = rows.update().where(versions.same_key(rows, keys), *affected)
+                database.execute(update.values({column: keys.c[column]}))
+
+    def places(self, table: FeedTable) -> list[sa.Table]:
+        target = table.target
+        return [target.table] if target.side is None else [target.table, target.side]
+
+    def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
+        """Counts its rows that wait in the side table, although no newer row stands in their place."""
+        if table.target.side is None:
+            return 0
+        versions = Versions(table)
+        rows, side = versions.table, versions.side
+        is_covered = sa.exists().where(versions.same_key(rows, side), is_newer(rows, delivery))
+        return table.database.count(side, side.c._file_id == delivery.id, ~is_covered)
+
+    def _versions(self, table: FeedTable) -> Versions:
+        table.catalog.prepared(table.name, lambda target: changes.for_side_table(target, table.key))
+        return Versions(table)
+
+
+class _Arrival:
+    """One file's rows, in a scratch table, on their way in."""
+
+    def __init__(self, versions: Versions, delivery: Delivery, incoming: sa.Table) -> None:
+        self.versions = versions
+        self.database = versions.database
+        self.table = versions.table
+        self.side = versions.side
+        self.delivery = delivery
+        self.incoming = incoming
+        self.matches = versions.same_key(self.table, incoming)
+        self.pairs = incoming.join(self.table, self.matches)
+        self._locked: int | None = None
+
+    def lock(self) -> None:
+        """Checks that each key has at most one row on each side, and keeps other writers off those in the table."""
+        if repeat := self._first_repeat(self.incoming):
+            first, last = repeat
+            raise BadFile(
+                f"line {first} and line {last} have the same key, {self._key_on(first)}. "
+                "A merge takes each key once a file."
+            )
+        self._locked = self.database.lock_rows(self.table, self.pairs)
+        if not self.versions.target.is_unique(self.versions.key) and (repeat := self._first_repeat(self.pairs)):
+            raise Refused(
+                f"{self.versions.target.name} has several rows with the key {self._key_on(repeat[0])}, "
+                "so a merge could not be undone. Leave one of them."
+            )
+
+    def forget_deleted_versions(self) -> None:
+        """Someone who deleted a key's row deleted its versions with it, whether or not they put another in its place.
+
+        A reload is the exception: it puts the deleted row back, on top of the older versions.
+        """
+        table, side = self.table, self.side
+        has_row = sa.exists().where(self.versions.same_key(table, side))
+        stale = [self.versions.same_key(side, self.incoming), ~has_row.where(table.c._file_id.is_not(None))]
+        if self.delivery.in_effect:
+            stale.append(has_row | is_newer(side, self.delivery))
+        self.database.execute(self.database.delete_joined(side, self.incoming, *stale))
+
+    def set_aside_late_rows(self) -> None:
+        """Those whose key a newer file has go straight to the side table."""
+        ledger, incoming = self.versions.fed.catalog.ledger, self.incoming
+        if not ledger.newest(self.delivery.feed, [State.LOADED], newer_than(self.delivery)):
+            return
+        stored = self.versions.target.stored
+        whole_row = [incoming.c.get(column.name, column) for column in stored]
+        late = sa.select(*whole_row).select_from(self.pairs).where(is_newer(self.table, self.delivery))
+        self.database.execute(self.side.insert().from_select([column.name for column in stored], late))
+
+    def displace(self) -> int:
+        """Moves the older versions to the side table, and updates their rows."""
+        table, stored = self.table, self.versions.target.stored
+        is_older = ~is_newer(table, self.delivery)
+        is_another = sa.func.coalesce(table.c._file_id, 0) != self.delivery.id
+        displaced = sa.select(*stored).select_from(self.pairs).where(is_older, is_another)
+        self.database.execute(self.side.insert().from_select([column.name for column in stored], displaced))
+        values = {column.name: column for column in self.incoming.c if column.name not in self.versions.key}
+        return self.database.write(strictly(table.update()).where(self.matches, is_older).values(values))
+
+    def insert_new_keys(self, names: Sequence[str]) -> int:
+        new = sa.select(*(self.incoming.c[name] for name in names)).where(~sa.exists().where(self.matches))
+        in_order = new.order_by(self.incoming.c._line)
+        with self._noticing_duplicate_errors():
+            inserted = self.database.write(
+                strictly(self.table.insert()).from_select(names, in_order, include_defaults=False)
+            )
+        self._check_not_overtaken(inserted)
+        return inserted
+
+    # Where a lock cannot keep out another application's new row, it is noticed afterwards, and the load starts again.
+
+    @contextlib.contextmanager
+    def _noticing_duplicate_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.IntegrityError:
+            if self._locked is not None and self.database.lock_rows(self.table, self.pairs) != self._locked:
+                raise self._overtaken() from None
+            raise
+
+    def _check_not_overtaken(self, inserted: int) -> None:
+        if self._locked is None:
+            return
+        keys = self.database.count(self.incoming)
+        if self._locked + inserted != keys:
+            raise self._overtaken()
+        may_be_doubled = inserted and not self.versions.target.is_unique(self.versions.key)
+        if may_be_doubled and (self.database.lock_rows(self.table, self.pairs) or 0) > keys:
+            raise self._overtaken()
+
+    def _overtaken(self) -> Overtaken:
+        return Overtaken(f"Something else kept inserting the keys of {self.delivery.key} while it was being merged.")
+
+    def _first_repeat(self, rows: sa.FromClause) -> tuple[int, int] | None:
+        """The first and last line of the first key that these rows hold twice."""
+        line = self.incoming.c._line
+        keys = [self.database.exact(self.incoming.c[name]) for name in self.versions.key]
+        query = sa.select(sa.func.min(line), sa.func.max(line)).select_from(rows).group_by(*keys)
+        found = self.database.rows(query.having(sa.func.count() > 1).order_by(sa.func.min(line)).limit(1))
+        return found[0] if found else None
+
+    def _key_on(self, line: int) -> str:
+        key = self.versions.key
+        untyped = [sa.type_coerce(self.incoming.c[name], sa.types.NullType) for name in key]
+        values = self.database.rows(sa.select(*untyped).where(self.incoming.c._line == line))[0]
+        return ", ".join(f"{name} {quoted(str(value))}" for name, value in zip(key, values, strict=True))

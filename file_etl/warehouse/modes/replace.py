@@ -1,0 +1,57 @@
+"""Replace: the table holds the newest file's rows. Its starting rows wait in the side table while a file is loaded."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.plan import Slot
+from file_etl.warehouse import changes
+from file_etl.warehouse.databases.base import Overtaken
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.modes.base import Counts, Mode
+
+
+class Replace(Mode):
+    holds_one_file = True
+    least_rows = 1
+
+    def slot(self, delivery: Delivery) -> Slot:
+        return Slot(delivery.feed)
+
+    def makes_repeat_needless(self, earlier: Delivery) -> bool:
+        """One that cannot come back from the archive leaves its place to a repeat."""
+        is_lost = not earlier.in_effect and (earlier.swept_at is not None or earlier.passed_over)
+        return super().makes_repeat_needless(earlier) and not is_lost
+
+    def make_room(self, table: FeedTable) -> Counts:
+        """Moves the starting rows to the side table."""
+        if not table.target.exists:
+            return Counts()
+        database = table.database
+        target = table.catalog.prepared(table.name, lambda target: changes.for_table(target, {}))
+        if not database.count(target.table, target.table.c._file_id.is_(None)):
+            return Counts()
+        target = table.catalog.prepared(table.name, changes.for_side_table)
+        assert target.side is not None
+        starting = target.table.c._file_id.is_(None)
+        locked = database.lock_rows(target.table, target.table, starting)
+        rows = sa.select(*target.stored).where(starting)
+        copied = database.write(target.side.insert().from_select([column.name for column in target.stored], rows))
+        deleted = table.delete(starting)
+        if locked is not None and not locked == copied == deleted:
+            raise Overtaken(f"Something else kept writing to {table.name} while it was being replaced.")
+        return Counts(deleted=deleted)
+
+    def give_back(self, table: FeedTable) -> Counts:
+        """Moves the starting rows back."""
+        if table.target.side is None:
+            return Counts()
+        target = table.catalog.prepared(table.name, changes.for_side_table)
+        assert target.side is not None
+        table.database.insert_whole_rows(target.table, sa.select(*(target.side.c[c.name] for c in target.stored)))
+        return Counts(inserted=table.database.write(target.side.delete()))
+
+    def foresee_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+        counts, side = super().foresee_taking_out(table, deliveries, refilled), table.target.side
+        return counts if refilled or side is None else counts + Counts(inserted=table.database.count(side))

@@ -1,0 +1,103 @@
+"""The versions of a key: one for every loaded file that holds it, and one for a starting row.
+
+The version that ranks highest is in the table, and all others are in the side table. So putting a file in or taking it
+out, at any place in the order, touches only that file's keys.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import LINEAGE
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import D, newer_than
+from file_etl.ledger.schema import deliveries
+from file_etl.warehouse.databases.base import Condition
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.modes.base import Counts
+
+# For the side table joined to the ledger. A starting row has no delivery, and comes last.
+_BEST_FIRST = (
+    sa.case((D.id.is_(None), sa.literal_column("1")), else_=sa.literal_column("0")),
+    D.rank_at.desc(),
+    D.id.desc(),
+)
+
+
+def strictly(statement: Any) -> Any:
+    """Overrules a SQLite table's ON CONFLICT IGNORE or REPLACE, which would drop rows."""
+    return statement.prefix_with("OR ABORT", dialect="sqlite")
+
+
+def is_newer(rows: sa.FromClause, delivery: Delivery) -> Condition:
+    """The condition that a row came from a file that outranks this one."""
+    return sa.exists().where(D.id == rows.c._file_id, newer_than(delivery))
+
+
+class Versions:
+    def __init__(self, fed: FeedTable) -> None:
+        assert fed.target.side is not None
+        self.fed = fed
+        self.database = fed.database
+        self.target = fed.target
+        self.key = fed.key
+        self.table = fed.target.table
+        self.side = fed.target.side
+
+    def same_key(self, left: sa.FromClause, right: sa.FromClause) -> Condition:
+        return sa.and_(*(self.database.same_key(left.c[name], right.c[name]) for name in self.key))
+
+    def ready_indexes(self) -> None:
+        self.database.ready_indexes(self.table, self.side, deliveries)
+
+    def withdraw(self, delivery: Delivery, *only: Condition) -> Counts:
+        """Each of the file's rows gives way to the best version left for its key, or is deleted if there is none."""
+        database, table, side = self.database, self.table, self.side
+        database.execute(side.delete().where(side.c._file_id == delivery.id))
+        leaving, writers = self.fed.written_by(delivery), self.fed.writers()
+        names = list(dict.fromkeys([*self.key, *leaving, *writers, *LINEAGE]))
+        with self.target.scratch("returning", names, self.key) as returning:
+            best = self._best_below(names, table.c._file_id == delivery.id, *only)
+            database.execute(returning.insert().from_select(names, best))
+            database.index_temporary(returning, self.key)
+            same_file = sa.func.coalesce(side.c._file_id, 0) == sa.func.coalesce(returning.c._file_id, 0)
+            database.execute(database.delete_joined(side, returning, self.same_key(side, returning), same_file))
+            values = {name: self._returning(returning, name) for name in names if name not in self.key}
+            for name in values.keys() & writers.keys() - set(leaving):  # it stays as it is, unless the version has it
+                values[name] = sa.case((self.fed.is_from(returning, writers[name]), values[name]), else_=table.c[name])
+            updated = database.write(strictly(table.update()).where(self.same_key(table, returning)).values(values))
+        return Counts(updated=updated, deleted=self.fed.delete_rows_of(delivery, *only))
+
+    def _best_below(self, names: Sequence[str], *going: Condition) -> sa.Select[Any]:
+        """For each of some rows of the table, the best version of its key in the side table."""
+        side = self.side
+        keys = [self.database.exact(side.c[name]) for name in self.key]
+        place = sa.func.row_number().over(partition_by=keys, order_by=_BEST_FIRST)
+        joined = self.table.join(side, self.same_key(self.table, side)).outerjoin(deliveries, D.id == side.c._file_id)
+        columns = [side.c[name] for name in names]
+        versions = sa.select(*columns, place.label("_place")).select_from(joined).where(*going).subquery()
+        return sa.select(*(versions.c[name] for name in names)).where(versions.c._place == 1)
+
+    def _returning(self, returning: sa.Table, name: str) -> sa.ColumnElement[Any]:
+        """A version lacks a value for a NOT NULL column only if the column came after it."""
+        if self.table.c[name].nullable:
+            return returning.c[name]
+        return sa.func.coalesce(returning.c[name], self.table.c[name])
+
+    def fill_as_unwritten(self, rows: sa.Table, name: str, writers: Condition) -> None:
+        """Gives scratch rows the value that each key would have in a column, had no file written it.
+
+        That is the value in its best version whose file does not write the column, or else the column's default.
+        """
+        database, table, side = self.database, self.table, self.side
+        if (default := self.target.default_of(name)) is not None:
+            database.execute(rows.update().values({name: default}))
+        in_side = self.same_key(side, rows), ~self.fed.is_from(side, writers)
+        ranked = side.outerjoin(deliveries, D.id == side.c._file_id)
+        best = sa.select(side.c[name]).select_from(ranked).where(*in_side).order_by(*_BEST_FIRST).limit(1)
+        database.execute(rows.update().where(sa.exists().where(*in_side)).values({name: best.scalar_subquery()}))
+        in_table = [self.same_key(table, rows)]
+        if not database.is_identity(table.c[name]):  # which a row keeps, whoever wrote it
+            in_table.append(~self.fed.is_from(table, writers))
+        database.execute(rows.update().where(*in_table).values({name: table.c[name]}))

@@ -1,0 +1,127 @@
+"""Changes the column types of a table that file_etl made, in the course of a rebuild.
+
+Where DDL commits by itself, the rebuild works on a copy of the table, which takes its place after the commit.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import ColumnType
+from file_etl.errors import FileEtlError, Refused, counted
+from file_etl.ledger.records import Swaps
+from file_etl.ledger.tables import TableName, own_name
+from file_etl.warehouse import changes
+from file_etl.warehouse.catalog import Catalog
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.target import Target, reflect, schema_of
+
+NewTypes = dict[str, ColumnType]
+
+
+def refuse_to_convert(table: FeedTable, types: NewTypes) -> None:
+    """Rows that cannot be read again from a file would be left to the database's cast, which may bend them."""
+    target = table.target
+    for name, new in types.items():
+        old = target.columns[name].type
+        only_widens = old.kind == new.kind and (new.size is None or (old.size and old.within(new)))
+        if only_widens:
+            continue
+        places = [rows for rows in (target.table, target.side) if rows is not None and name in rows.c]
+        if count := sum(table.database.count(rows, rows.c[name].is_not(None), ~table.is_from(rows)) for rows in places):
+            raise Refused(
+                f"{table.name} has {counted(count, 'row')} that came from no file of {table.feed}. "
+                f"Alter its column {name} to {new} in the database, then reload."
+            )
+
+
+def retype(table: FeedTable, types: NewTypes) -> None:
+    """The feed's rows have been taken out. So its side table is empty, and is made anew when it is needed."""
+    database, target = table.database, table.target
+    with database.retyping(target.table):
+        if target.side is not None:
+            target.side.drop(database.connection)
+        sql_types = {name: database.sql_type(new, name in table.key) for name, new in types.items()}
+        changes.retype(database, target.table, sql_types)
+    table.catalog.forget()
+
+
+class StandIns:
+    """Within `copying`, the catalog gives the copies in place of the tables."""
+
+    def __init__(self, catalog: Catalog, feed: str) -> None:
+        self.catalog = catalog
+        self.database = catalog.database
+        self.feed = feed
+        self._originals: list[tuple[Target, int]] = []  # each with its checksum
+
+    @contextlib.contextmanager
+    def copying(self, names: Sequence[TableName]) -> Iterator[None]:
+        try:
+            for name in names:
+                self._copy(self.catalog.target(name))
+            yield
+        except FileEtlError:
+            with self.database.schema_change():
+                for copy in self.catalog.stand_ins.values():
+                    self.database.run(f"DROP TABLE IF EXISTS {self._quoted(copy)}")
+            raise
+        finally:
+            self.catalog.stand_ins.clear()
+            self.catalog.forget()
+        self.finish_swaps()
+
+    def commit_to_swapping(self) -> None:
+        """Call it last in the transaction that fills the copies."""
+        for original, checksum in self._originals:
+            if self._checksum(original) != checksum:
+                raise Refused(f"Something else wrote to {original.name} during the rebuild. Nothing was changed.")
+            if original.side is not None:
+                self.database.execute(original.side.delete())
+        pairs = [(name.schema, name.name, copy.name) for name, copy in self.catalog.stand_ins.items()]
+        self.catalog.ledger.remember(Swaps(tables=pairs), self.feed)
+
+    def finish_swaps(self) -> None:
+        """Safe to repeat, so whoever next takes the feed finishes what a kill interrupted."""
+        ledger = self.catalog.ledger
+        if self.database.transactional_ddl or not (pairs := ledger.recall(Swaps, self.feed).tables):
+            return
+        with self.database.schema_change():
+            for schema, name, copy in pairs:
+                self._swap(TableName(schema, name), TableName(schema, copy))
+            ledger.remember(Swaps(), self.feed)
+        self.catalog.forget()
+
+    def _copy(self, target: Target) -> None:
+        database = self.database
+        with database.retyping(target.table), database.schema_change():
+            self._originals.append((target, self._checksum(target)))
+            for name, table in (target.name, target.table), (target.side_name, target.side):
+                copy = self.catalog.stand_ins[name] = name.beside(own_name("new", str(name)))
+                database.run(f"DROP TABLE IF EXISTS {self._quoted(copy)}")
+                if table is not None:
+                    columns = ", ".join(database.quote(c.name) for c in table.c if not database.is_computed(c))
+                    new, old = self._quoted(copy), database.name_of(table)
+                    database.run(f"CREATE TABLE {new} LIKE {old}")
+                    database.run(f"INSERT INTO {new} ({columns}) SELECT {columns} FROM {old}")
+        self.catalog.forget()
+
+    def _swap(self, name: TableName, copy: TableName) -> None:
+        database = self.database
+        retired = self._quoted(name.beside(own_name("old", str(name))))
+        if reflect(database, copy) is not None:
+            if (old := reflect(database, name)) is None:
+                database.run(f"RENAME TABLE {self._quoted(copy)} TO {self._quoted(name)}")
+            else:
+                current = database.name_of(old)
+                database.run(f"RENAME TABLE {current} TO {retired}, {self._quoted(copy)} TO {current}")
+        database.run(f"DROP TABLE IF EXISTS {retired}")
+
+    def _checksum(self, target: Target) -> int:
+        return self.database.connection.exec_driver_sql(f"CHECKSUM TABLE {self.database.name_of(target.table)}").one()[
+            1
+        ]
+
+    def _quoted(self, name: TableName) -> str:
+        return self.database.name_of(sa.Table(name.name, sa.MetaData(), schema=schema_of(self.database, name)))

@@ -1,0 +1,135 @@
+"""A table that files are loaded into, as the database has it now."""
+
+import contextlib
+import functools
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import LINEAGE, ColumnType, TableColumn
+from file_etl.ledger.tables import KnownTable, TableName
+from file_etl.warehouse.databases.base import Database, Reference
+
+# A default that is the same for every row, as the databases print it: 'new'::text, (N'new'), ((0)).
+_CONSTANT = re.compile(
+    r"""\(*(?:N?'(?:[^']|'')*'|[-+]?\d+(?:\.\d+)?|true|false)\)*(?:::[\w ."\[\]]+)?""", re.IGNORECASE
+)
+
+
+def spelled(name: str, known: Sequence[str]) -> str | None:
+    """The name as it is among the known ones or, failing that, in another case."""
+    return name if name in known else next((other for other in known if other.lower() == name.lower()), None)
+
+
+def schema_of(database: Database, name: TableName) -> str | None:
+    """The table's schema, as the database spells it."""
+    if not name.schema:
+        return None
+    return spelled(name.schema, sa.inspect(database.connection).get_schema_names()) or name.schema
+
+
+def reflect(database: Database, name: TableName) -> sa.Table | None:
+    schema = schema_of(database, name)
+    found = spelled(name.name, sa.inspect(database.connection).get_table_names(schema))
+    if found is None:
+        return None
+    with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # of types that are sent as text
+        return sa.Table(found, sa.MetaData(), schema=schema, autoload_with=database.connection, resolve_fks=False)
+
+
+class Target:
+    """`side` is its side table, for the rows that files displaced: starting rows, and older versions of a key."""
+
+    def __init__(
+        self, database: Database, name: TableName, known: KnownTable | None, table: sa.Table | None, side: TableName
+    ) -> None:
+        self.database = database
+        self.name = name
+        self.id = known.id if known else None
+        self.side_name = side
+        self.side = reflect(database, side)
+        self._table = table
+        self.exists = table is not None
+        self.has_lineage = table is not None and "_file_id" in table.c
+        self.made = not self.exists or (self.has_lineage and known is not None and known.made)  # or still to be
+        self.columns: dict[str, TableColumn] = {}
+        if table is not None:
+            database.check_table(table)
+            types = database.column_types(table)
+            self.columns = {c.name: self._described(c, types[c.name]) for c in table.c if c.name not in LINEAGE}
+
+    def _described(self, column: sa.Column[Any], held: ColumnType) -> TableColumn:
+        defaulted = column.server_default is not None or self.database.is_identity(column)
+        return TableColumn(held, bool(column.nullable), defaulted, self.database.is_computed(column))
+
+    @property
+    def table(self) -> sa.Table:
+        assert self._table is not None
+        return self._table
+
+    @property
+    def stored(self) -> list[sa.Column[Any]]:
+        """The columns that make up a whole row."""
+        return [c for c in self.table.c if c.name in LINEAGE or not self.columns[c.name].computed]
+
+    @functools.cached_property
+    def has_triggers(self) -> bool:
+        return self.database.has_triggers(self.table)
+
+    @functools.cached_property
+    def cascades(self) -> list[Reference]:
+        """The foreign keys by which a delete here would change another table."""
+        references = [r for r in self.database.references_to(self.table) if r.table != self.table.name]
+        return [r for r in references if r.on_delete.upper().startswith(("CASCADE", "SET"))]
+
+    def default_of(self, name: str) -> sa.ColumnElement[Any] | None:
+        column = self.table.c[name]
+        default = self.database.default_sql(column)
+        return sa.literal_column(f"({default})", column.type) if default else None
+
+    def has_constant_default(self, name: str) -> bool:
+        return bool(_CONSTANT.fullmatch(self.database.default_sql(self.table.c[name]) or ""))
+
+    def is_unique(self, key: Sequence[str]) -> bool:
+        return any(set(columns) <= set(key) for columns in unique_keys(self.table))
+
+    def stored_as(self, declared: ColumnType, key: bool = False) -> ColumnType:
+        """What a column made for this type would be seen to hold. SQLite keeps a wide decimal as text, for one."""
+        return self.database.column_type(self.database.sql_type(declared, key))
+
+    def reads_as(self, name: str, declared: ColumnType) -> ColumnType | None:
+        """The type to read a declared column by, or None if the table contradicts the declaration."""
+        if name not in self.columns:
+            return declared
+        held, made = self.columns[name].type, self.stored_as(declared)
+        if fitting := declared.within(held):
+            return fitting
+        if made.kind == held.kind and (made.size == held.size or made.kind == "timestamp"):
+            scale = declared.scale if declared.kind == "decimal" else held.scale
+            return ColumnType(declared.kind, declared.size, scale)
+        if self.database.enforces_types or self.made:
+            return None
+        # People keep dates and much else in SQLite's text and typeless columns.
+        return declared if held.kind in ("text", "other") and declared.kind != "text" else None
+
+    def temporary(self, purpose: str, names: Sequence[str], key: Sequence[str] = ()) -> sa.Table:
+        """Makes a temporary table with some of this one's columns."""
+        columns = [self.table.c[name] for name in names]
+        name = self.database.create_temporary(f"file_etl_{purpose}", columns, key)
+        return sa.Table(name, sa.MetaData(), *(sa.Column(column.name, column.type) for column in columns))
+
+    @contextlib.contextmanager
+    def scratch(self, purpose: str, names: Sequence[str], key: Sequence[str] = ()) -> Iterator[sa.Table]:
+        """A temporary table for the length of a block. After the database's own error, the rollback disposes of it."""
+        table = self.temporary(purpose, names, key)
+        yield table
+        self.database.drop_temporary(table)
+
+
+def unique_keys(table: sa.Table) -> list[list[str]]:
+    """The columns of its primary key, and of each unique constraint."""
+    constraints = [c for c in table.constraints if isinstance(c, sa.PrimaryKeyConstraint | sa.UniqueConstraint)]
+    return [constraint.columns.keys() for constraint in constraints if len(constraint.columns)]
