@@ -76,6 +76,12 @@ class Sqlite(Database):
         finally:
             self.unlock("the database")
 
+    @contextlib.contextmanager
+    def proving_whole(self) -> Iterator[None]:
+        """This driver never begins anew, so it can simply be asked. A savepoint would slow a large load down."""
+        yield
+        self._check_transaction()
+
     def execute(self, statement: sa.Executable, parameters: Any = None) -> sa.CursorResult[Any]:
         self._check_transaction()
         return super().execute(statement, parameters)
