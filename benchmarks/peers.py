@@ -30,7 +30,7 @@ def empty_job(folder, count, storage):
 
     from file_etl.config.file import load_config
     from file_etl.defs.launch import dagster_home, open_instance
-    from file_etl.defs.quick_storage import quick_storage
+    from file_etl.defs.workarounds import quick_storage
 
     names, keys = ["archived", "staged", "loaded"], [f"{n}.csv~{n}" for n in range(int(count))]
     specs = [dg.AssetSpec(name, deps=names[n - 1 : n], skippable=True) for n, name in enumerate(names)]

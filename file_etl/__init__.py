@@ -12,3 +12,11 @@ def build_definitions(path: str | os.PathLike[str]) -> "Definitions":
     from file_etl.defs.build import build  # here, so that importing the package does not import Dagster
 
     return build(path)
+
+
+def __getattr__(name: str) -> type:
+    if name != "FileEtlComponent":
+        raise AttributeError(name)
+    from file_etl.defs.component import FileEtlComponent
+
+    return FileEtlComponent

@@ -8,6 +8,8 @@ import sqlalchemy as sa
 
 pytest.register_assert_rewrite("file_etl_tests.project")
 
+from file_etl.defs.launch import open_instance  # noqa: E402
+from file_etl_tests.instance import Dagster  # noqa: E402
 from file_etl_tests.project import Project, need  # noqa: E402
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
@@ -47,6 +49,13 @@ def new_database(kind):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def dagster(project):
+    project.feed(columns={"n": "integer"})
+    with open_instance(project.config) as instance:
+        yield Dagster(project, instance)
 
 
 @pytest.fixture(params=["sqlite", *SERVERS])

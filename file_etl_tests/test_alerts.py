@@ -2,8 +2,10 @@
 
 import json
 import threading
+import time
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -31,46 +33,77 @@ def test_a_feed_is_late_from_the_first_due_time_that_it_misses(last, now, due):
     assert overdue_since(WEEKDAYS, last, now) == due
 
 
+class Inbox:
+    def __init__(self):
+        self.notices, self.status, self.url = [], 200, None
+
+    @property
+    def titles(self):
+        return [notice["title"].removeprefix("file_etl: ") for notice in self.notices]
+
+
 @pytest.fixture
 def inbox():
-    notices = []
+    inbox = Inbox()
 
     class Hook(BaseHTTPRequestHandler):
         def do_POST(self):
-            notices.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
+            inbox.notices.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(inbox.status)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Hook) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"json://127.0.0.1:{server.server_port}/hook", notices
+        inbox.url = f"json://127.0.0.1:{server.server_port}/hook"
+        yield inbox
         server.shutdown()
 
 
+def tell(project, *held_up):
+    project.do(lambda locked: notify.notify(locked.config, locked.feed, locked.ledger, list(held_up)))
+
+
 def test_each_failed_or_late_file_is_told_once_and_a_lost_notice_fails_no_load(project, inbox):
-    url, notices = inbox
     project.feed(notify=f"json://127.0.0.1:{free_port()}/secret-token")
     project.drop("bad.csv", "")
     project.drop("good.csv", "v\n1\n")
     said = project.cli("run", exits=1).said
     assert "could not be sent" in said and "secret-token" not in said and project.values("v") == ["1"]
     project.sql("update file_etl_deliveries set found_at = '2020-01-01 00:00:00.000000'")
-    project.feed(notify=url, expect={"cron": "0 0 1 1 *"})
-    for _ in range(2):
-        project.do(lambda locked: notify.notify(locked.ledger, locked.feed))
-    assert [notice["title"] for notice in notices] == ["file_etl: bad.csv failed in t", "file_etl: t is late"]
+    project.feed(notify=inbox.url, expect={"cron": "0 0 1 1 *"})
+    tell(project)
+    tell(project)
+    assert inbox.titles == ["bad.csv failed in t", "t is late"]
     assert "is late" in project.cli("status").stdout
+    project.load("next.csv", "v\n2\n")
+    tell(project)
+    tell(project)
+    assert inbox.titles[2:] == ["t is no longer late"]
 
 
-def test_an_outage_is_told_once_it_has_lasted(project, inbox, monkeypatch):
-    url, notices = inbox
-    project.feed(notify=url)
-
-    def passes(*problems):
-        for problem in problems:
-            notify.note_outage(project.config, project.config.feeds["t"], [problem] if problem else [])
-        return [notice["message"] for notice in notices]
-
-    assert passes("down", "down") == []
+def test_an_outage_is_told_once_it_has_lasted_and_so_is_its_end(project, inbox, monkeypatch):
+    project.feed(notify=inbox.url)
+    tell(project, "down")
+    tell(project)
+    assert inbox.titles == []
     monkeypatch.setattr(notify, "OUTAGE_SECONDS", 0)
-    assert passes("down", "down", None, "down again") == ["down", "down again"]
+    for problems in ["down"], ["down"], [], [], ["down again"]:
+        tell(project, *problems)
+    assert inbox.titles == ["t is held up", "t is no longer held up", "t is held up"]
+
+
+def test_a_notice_that_fails_waits_twice_as_long_each_time(project, inbox, monkeypatch):
+    project.feed(notify=inbox.url)
+    project.refuse("bad.csv", "")
+    inbox.status, start, tries = 500, time.time(), []
+    for minutes in range(9):
+        monkeypatch.setattr(notify, "time", SimpleNamespace(time=lambda minutes=minutes: start + 60.001 * minutes))
+        tell(project)
+        tries.append(len(inbox.notices))
+    assert tries == [1, 2, 2, 3, 3, 3, 3, 4, 4]
+    assert "notices not sent" in project.cli("status").stdout
+    inbox.status = 200
+    monkeypatch.setattr(notify, "time", SimpleNamespace(time=lambda: start + 3600))
+    tell(project)
+    tell(project)
+    assert (len(inbox.notices), notify.unsent(project.config, project.config.feeds["t"])) == (5, [])

@@ -53,13 +53,37 @@ def test_yaml_bends_no_value():
         ("expect: {cron: often}", ["cron"]),
         ("password: ${FILE_ETL_NOT_SET}", ["FILE_ETL_NOT_SET"]),
         ("files: other/*", ["twice"]),
-        ('stage: "C:\\out\\x"', ["line 4", "quotes"]),
     ],
 )
-def test_a_wrong_key_or_value_is_refused_with_its_place(keys, words):
-    with pytest.raises(ConfigError) as refused:
-        feed(keys)
-    assert all(word in str(refused.value) for word in words), refused.value
+def test_a_wrong_key_or_value_is_the_feeds_mistake_and_has_its_place(keys, words):
+    mistake = feed(keys).mistake
+    assert all(word in mistake for word in words), mistake
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('feeds:\n  t:\n    stage: "C:\\out\\x"', "line 3: .* quotes"),
+        ("databse: x", "line 1, databse: .* Did you mean database"),
+        ("defaults: {setle: 1s}", "line 1, defaults.setle"),
+    ],
+)
+def test_a_mistake_outside_any_feed_refuses_the_file(text, words):
+    with pytest.raises(ConfigError, match=words):
+        parse(text)
+
+
+def test_a_feed_with_a_mistake_still_claims_its_files_and_its_table():
+    config = parse("""
+feeds:
+  a: {files: drop/a*, table: x, mode: replace, setle: 1s}
+  b: {files: drop/b*, table: x}
+  c: {files: drop/c*}
+""")
+    a, b, c = config.feeds.values()
+    assert (bool(a.pattern.match("a1.csv")), a.tables["a"].table) == (True, "x")
+    assert "both must append" in b.mistake
+    assert c.mistake is None
 
 
 def test_defaults_reach_every_table_and_own_keys_win():
@@ -74,8 +98,8 @@ feeds:
 
 
 def test_only_appending_feeds_may_share_a_table():
-    with pytest.raises(ConfigError, match="both must append"):
-        parse("feeds: {a: {files: a/*, table: x}, b: {files: b/*, table: X, mode: replace}}")
+    config = parse("feeds: {a: {files: a/*, table: x}, b: {files: b/*, table: X, mode: replace}}")
+    assert "both must append" in config.feeds["b"].mistake
 
 
 def test_a_password_from_the_environment_may_hold_any_sign_and_is_never_shown(monkeypatch):

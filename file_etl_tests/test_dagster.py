@@ -1,119 +1,142 @@
 """The assets, sensors and jobs, on a real Dagster instance."""
 
-import json
 import shutil
-import signal
 
 import dagster as dg
-import psutil
 import pytest
 
 from file_etl import build_definitions
-from file_etl.defs import partitions
+from file_etl.defs import metadata, workarounds
 from file_etl.defs.launch import open_instance, run_feed, run_job
-from file_etl_tests.project import wait_for
+from file_etl_tests.instance import ARCHIVED, LOADED, Dagster
 
-LOADED = dg.AssetKey("t_loaded")
-
-
-class Dagster:
-    def __init__(self, project, instance):
-        self.project, self.instance = project, instance
-
-    @property
-    def definitions(self):
-        return build_definitions(self.project.root / "file_etl.yaml")
-
-    def tick(self, cursor=None):
-        context = dg.build_sensor_context(instance=self.instance, definitions=self.definitions, cursor=cursor)
-        return self.definitions.resolve_sensor_def("t_sensor").evaluate_tick(context)
-
-    def launch(self, **options):
-        return self.definitions.resolve_job_def("t_load").execute_in_process(
-            instance=self.instance, raise_on_error=False, **options
-        )
-
-    def colours(self, asset=LOADED):
-        keys = self.instance.get_dynamic_partitions("t_files")
-        statuses = self.instance.get_status_by_partition(asset, keys, dg.DynamicPartitionsDefinition(name="t_files"))
-        return {key: status and status.value for key, status in statuses.items()}
-
-    def metadata(self, key):
-        [record] = self.instance.fetch_materializations(
-            dg.AssetRecordsFilter(LOADED, asset_partitions=[key]), 1
-        ).records
-        return {label: value.value for label, value in record.asset_materialization.metadata.items()}
-
-    def check(self, name):
-        record = self.instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(LOADED, name))
-        return record.event.dagster_event.event_specific_data
+GREEN, RED = "MATERIALIZED", "FAILED"
 
 
-@pytest.fixture
-def dagster(project):
-    project.feed(columns={"n": "integer"})
-    with open_instance(project.config) as instance:
-        yield Dagster(project, instance)
+def load(project, **files):
+    for name, value in files.items():
+        project.drop(f"{name}.csv", f"n\n{value}\n")
+    run_feed(project.config, "t")
 
 
 def test_one_bad_file_is_red_among_green_ones(project, dagster):
-    for name, value in ("a|1", "1"), ("b", "x"), ("c", "3"):
-        project.drop(f"{name.replace('|', ',')}.csv", f"n\n{value}\n")
-    [request] = dagster.tick().run_requests
-    assert (project.names("archive"), dagster.launch(tags=request.tags).success) == ([], False)
-    assert dagster.colours() == {"a_1.csv~1": "MATERIALIZED", "b.csv~2": "FAILED", "c.csv~3": "MATERIALIZED"}
-    assert set(dagster.colours(dg.AssetKey("t_archived")).values()) == {"MATERIALIZED"}
-    facts = dagster.metadata("c.csv~3")
-    assert (facts["state"], facts["source"], facts["rows"], facts["dagster/row_count"]) == (
-        "loaded",
-        "drop/c.csv",
-        1,
-        2,
-    )
+    for name, value in ("a,1", "1"), ("b", "x"), ("c (2)", "3"):
+        project.drop(f"{name}.csv", f"n\n{value}\n")
+    assert dagster.tick_and_run() == [False]
+    assert dagster.colours() == {"a_1.csv~1": GREEN, "b.csv~2": RED, "c (2).csv~3": GREEN}
+    assert set(dagster.colours(ARCHIVED).values()) == {GREEN}
+    facts = dagster.metadata("c (2).csv~3")
+    assert [facts[label] for label in ("state", "source", "rows")] == ["loaded", "drop/c (2).csv", 1]
     assert facts["first rows"].records[0].data == {"n": "3"}
     assert not dagster.tick().run_requests
-    assert "b.csv~2: line 2" in dagster.check("no_failed_files").metadata["problem 1"].value
+    assert "b.csv~2: line 2" in dagster.problems("no_failed_files")[0]
 
 
-def test_files_beyond_those_that_a_run_names_are_loaded_and_shown_too(project, dagster, monkeypatch):
-    monkeypatch.setattr(partitions, "_NAMED", 1)
-    for name, value in ("a", "1"), ("b", "x"), ("c", "3"):
-        project.drop(f"{name}.csv", f"n\n{value}\n")
-    run_feed(project.config, "t")
-    assert dagster.colours() == {"a.csv~1": "MATERIALIZED", "b.csv~2": "FAILED", "c.csv~3": "MATERIALIZED"}
-    assert set(dagster.colours(dg.AssetKey("t_archived")).values()) == {"MATERIALIZED"}
-    assert not dagster.tick().run_requests
+def test_the_run_that_a_red_partition_links_to_opens_with_the_reason(project, dagster):
+    load(project, a=1, b="x")
+    run = workarounds.planning_run(dagster.instance, LOADED, "b.csv~2")
+    lines = [entry.user_message for entry in dagster.instance.all_logs(run.run_id) if not entry.dagster_event]
+    assert lines[0].startswith('b.csv line 2, n: "x" is not an integer')
+    assert "file-etl reload t" in lines[-1]
 
 
 def test_materializing_reprocesses_but_brings_no_backed_out_file_back(project, dagster):
-    project.drop("a.csv", "n\n1\n")
-    project.drop("b.csv", "n\n2\n")
-    run_feed(project.config, "t")
-    assert run_job(project.config, "backout", feed="t", file="b.csv").problems == []
+    load(project, a=1, b=2)
+    assert run_job(project.config, "backout", feed="t", file="b.csv", dry_run=False).problems == []
     project.sql("update t set n = 99")
-    assert dagster.launch(partition_key="a.csv~1").success and dagster.launch(partition_key="b.csv~2").success
-    assert (project.values("n"), dagster.metadata("b.csv~2")["state"]) == ([1], "backed out")
+    assert dagster.materialize("a.csv~1", "b.csv~2").success
+    assert project.values("n") == [1]
+    assert dagster.metadata("b.csv~2", ARCHIVED)["state"] == "backed out"
+    assert "file_etl_reload" in dagster.metadata("b.csv~2")["bring back"]
 
 
-def test_a_run_between_two_pending_files_leaves_the_one_between_alone(project, dagster):
-    for name in "abc":
-        project.drop(f"{name}.csv", "n\nx\n" if name == "c" else f"n\n{ord(name)}\n")
-    run_feed(project.config, "t")
-    project.sql("update file_etl_deliveries set shown = 0 where id <> 2")
-    project.sql("update t set n = 0")
-    requests = dagster.tick().run_requests
-    assert [dagster.launch(tags=request.tags).success for request in requests] == [True, False]
-    assert (project.values("n"), dagster.colours()["b.csv~2"]) == ([0, 0], "MATERIALIZED")
+@pytest.mark.parametrize("keys", [{}, {"mode": "merge", "key": "n"}])
+def test_the_row_count_is_the_tables_own(project, dagster, monkeypatch, keys):
+    project.feed(columns={"n": "integer"}, **keys)
+    project.sql("create table t (n integer primary key)")
+    project.sql("insert into t values (7), (8)")
+    load(project, a=1)
+    assert dagster.metadata()["dagster/row_count"] == 3
+    run_job(project.config, "backout", feed="t", file="a.csv", dry_run=False)
+    assert dagster.metadata()["dagster/row_count"] == 2
+    monkeypatch.setattr(metadata, "COUNTED_ROWS", 2)
+    load(project, b=2)
+    assert dagster.metadata()["rows in t"] == "more than 2"
 
 
-def test_a_key_that_never_got_its_run_is_asked_for_again_and_a_dead_run_blocks_nothing(project, dagster, monkeypatch):
+def test_overview_features_the_file_in_effect_and_a_deleted_one_says_why(project, dagster):
+    project.feed("drop/{date:%Y%m%d}.csv", keep_latest={"older": "delete"})
+    load(project, **{"20240102": 2})
+    load(project, **{"20240101": 1})
+    assert dagster.metadata()["file name"] == "20240102.csv"
+    assert "20240102.csv" in dagster.metadata("20240101.csv~2")["archive"]
+
+
+def test_a_cut_list_says_how_to_get_the_rest(project, dagster):
+    project.feed(columns={"n": "integer"}, max_rejects=50, done_file="{stem}.ok")
+    project.drop("a.csv", "n\n1\n" + "x\n" * 12)
+    project.drop("a.ok", "")
+    load(project, **{f"waits{n}": n for n in range(13)})
+    assert dagster.metadata()["more rejects"].startswith("2 more. For all: select")
+    assert "3 more wait. For all: file-etl status t --json" in dagster.tick().skip_message
+
+
+def test_a_file_that_no_feed_takes_is_named_and_left(project, dagster):
+    project.configure(feeds={"t": {"files": "drop/a_{date:%Y%m%d}.csv"}, "u": {"files": "drop/u*"}})
+    for name in "a_2024-01-31.csv", "u.csv":
+        project.drop(name, "n\n1\n")
+    assert dagster.tick().skip_message == "No feed takes a_2024-01-31.csv: the pattern of t is drop/a_{date:%Y%m%d}.csv"
+    assert project.names("drop") == ["a_2024-01-31.csv", "u.csv"]
+
+
+@pytest.mark.parametrize(
+    ("job", "options", "keys", "left"),
+    [
+        ("sweep", {}, {"archive_days": 1}, (0, ["1", "2"])),
+        ("keep_latest", {}, {"keep_latest": {"older": "delete"}}, (1, ["2"])),
+        ("backout", {"feed": "t", "file": "b.csv"}, {}, (2, ["1"])),
+    ],
+)
+def test_a_destructive_job_is_a_dry_run_unless_told_otherwise(project, dagster, job, options, keys, left):
+    project.feed(keep_latest=job == "keep_latest")
+    load(project, a=1)
+    load(project, b=2)
+    project.sql("update file_etl_deliveries set archived_at = '2020-01-01 00:00:00.000000'")
+    project.feed(**keys)
+    rows = project.values("n")
+
+    def launch(**more):
+        done = dagster.launch(f"file_etl_{job}", {"ops": {job: {"config": options | more}}})
+        is_preview = "preview" in dagster.instance.get_run_by_id(done.run_id).tags
+        return is_preview, (len(project.names("archive")), project.values("n"))
+
+    assert launch() == (True, (2, rows))
+    assert launch(dry_run=False) == (False, left)
+
+
+def test_a_feed_whose_config_contradicts_its_table_is_held_up_before_any_file_comes(project, dagster):
+    load(project, a=1)
+    project.feed(columns={"n": "integer"}, mode="replace")
+    dagster.tick()
+    assert "reload" in dagster.problems("not_held_up")[0]
+
+
+def test_materializing_during_an_outage_leaves_good_files_green(project, dagster):
+    load(project, a=1, b="x")
+    project.configure(database="sqlite:///nowhere/warehouse.db", feeds={"t": {"files": "drop/*"}})
+    assert not dagster.materialize("a.csv~1", "b.csv~2").success
+    assert dagster.colours() == {"a.csv~1": GREEN, "b.csv~2": RED}
+    assert not dagster.check("not_held_up").passed
+
+
+def test_a_file_that_never_got_its_run_is_asked_for_again_and_a_dead_run_blocks_nothing(project, dagster, monkeypatch):
     project.drop("a.csv", "n\n1\n")
     [request] = dagster.tick().run_requests
-    job = dagster.definitions.resolve_job_def("t_load")
+    job = dagster.definitions.resolve_job_def("file_etl_load")
     dead = dagster.instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags=request.tags)
     assert not dagster.tick().run_requests
-    monkeypatch.setitem(partitions._GRACE_SECONDS, dg.DagsterRunStatus.STARTED, -1)
-    assert len(dagster.tick().run_requests) == 1
+    monkeypatch.setitem(workarounds.GRACE_SECONDS, dg.DagsterRunStatus.STARTED, -1)
+    assert dagster.tick_and_run() == [True]
     assert dagster.instance.get_run_by_id(dead.run_id).is_failure
 
 
@@ -127,16 +150,16 @@ def test_losing_dagsters_storage_loses_no_state(project):
         assert (Dagster(project, instance).colours(), project.values("n")) == ({"a.csv~1": "MATERIALIZED"}, ["1"])
 
 
-def test_a_swept_files_partition_goes_and_the_sweep_shows_why(project, dagster):
+def test_a_swept_file_says_why_for_a_time_and_then_its_partition_goes(project, dagster):
     project.feed(archive_days=1)
-    project.drop("a.csv", "n\n1\n")
-    run_feed(project.config, "t")
+    load(project, a=1)
     project.sql("update file_etl_deliveries set archived_at = '2020-01-01 00:00:00.000000'")
-    job = dagster.definitions.resolve_job_def("file_etl_sweep")
-    [plan] = job.execute_in_process(instance=dagster.instance).expectation_results_for_node("sweep")
-    assert "archive_days" in plan.metadata["would delete"].records[0].data["why"] and project.names("archive")
+    [plan] = dagster.launch("file_etl_sweep").expectation_results_for_node("sweep")
+    assert "archive_days" in plan.metadata["would delete"].records[0].data["why"]
     run_job(project.config, "sweep", dry_run=False)
-    dagster.tick()
+    assert "archive_days" in dagster.metadata("a.csv~1")["archive"]
+    project.sql("update file_etl_deliveries set swept_at = '2020-01-01 00:00:00.000000'")
+    run_job(project.config, "sweep", dry_run=False)
     assert (dagster.colours(), project.states()) == ({}, ["loaded"])
 
 
@@ -150,7 +173,7 @@ def test_checks_warn_of_bad_rows_and_fail_for_a_late_feed_that_a_reload_cannot_h
     assert (dagster.check("no_bad_rows").passed, dagster.check("no_bad_rows").severity.value) == (False, "WARN")
     assert dagster.metadata("a.csv~1")["first rejects"].records[0].data["line"] == 3
     project.sql("update file_etl_deliveries set found_at = '2020-01-01 00:00:00.000000'")
-    dagster.launch(partition_key="a.csv~1")
+    dagster.materialize("a.csv~1")
     dagster.tick()
     assert not dagster.check("on_time").passed
 
@@ -165,33 +188,3 @@ def test_the_definitions_merge_into_another_project(project):
     merged = dg.Definitions.merge(build_definitions(project.root / "file_etl.yaml"), dg.Definitions([report]))
     dg.Definitions.validate_loadable(merged)
     assert merged.resolve_asset_graph().get(report.key).parent_keys == {LOADED}
-
-
-def test_up_finishes_the_work_of_one_that_was_killed_and_leaves_no_process(project):
-    (project.root / "slow.py").write_text(
-        "import pathlib, time\n\ndef wait(frame):\n    mark = pathlib.Path(__file__).with_name('reached')\n    "
-        "if not mark.exists():\n        mark.touch()\n        time.sleep(600)\n    return frame\n"
-    )
-    project.feed(transform="slow:wait")
-    project.drop("a.csv", "v\n1\n")
-    with project.up() as ui:
-        wait_for((project.root / "reached").exists)
-        orphans = psutil.Process(ui.server.pid).children(recursive=True)
-        wait_for(lambda: len(json.loads((project.root / ".file_etl/dagster/up.processes").read_text())) >= len(orphans))
-        ui.server.kill()  # alone, which leaves its children running, the stuck load among them
-        ui.server.wait()
-        _restart(project, orphans)
-
-
-def _restart(project, orphans):
-    with project.up() as ui:
-        wait_for(lambda: ui.partitions("t_loaded") == (["a.csv"], []))
-        assert ui.ask("{runsOrError {... on Runs {count}}}")["runsOrError"]["count"] >= 2
-        family = psutil.Process(ui.server.pid).children(recursive=True)
-        listening = {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"}
-        ui.server.send_signal(signal.SIGTERM)
-        assert ui.server.wait(120) == 0
-        wait_for(
-            lambda: not any(member.is_running() and member.status() != "zombie" for member in family + orphans), 20
-        )
-    assert (project.values("v"), listening) == (["1"], {"127.0.0.1"})

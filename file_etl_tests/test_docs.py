@@ -1,5 +1,6 @@
 """The docs' examples run, and every key, command and option is in them."""
 
+import importlib
 import re
 import shlex
 from pathlib import Path
@@ -12,6 +13,7 @@ import typer.main
 from file_etl import build_definitions
 from file_etl.authoring.demo import write_demo
 from file_etl.cli.main import app
+from file_etl.config.file import load_config
 from file_etl.config.values import Keys
 from file_etl.warehouse.modes import MODES
 from file_etl_tests.project import Project
@@ -34,7 +36,7 @@ def demo(tmp_path):
 def test_every_key_is_documented():
     manual = "".join(PAGES[page] for page in ("configuration.md", "sweeping.md"))
     keys = {key for model in Keys.__subclasses__() for key in (*model.key_names(), *model.more_keys)}
-    assert {key for key in keys if f"`{key}`" not in manual} == {"logins"}  # which users don't write
+    assert {key for key in keys if f"`{key}`" not in manual} == set()
 
 
 def test_every_command_and_option_is_documented():
@@ -54,13 +56,15 @@ def test_every_link_leads_somewhere():
             )
 
 
-@pytest.mark.parametrize(
-    "example", [block for page in PAGES for block in blocks("yaml", page)], ids=lambda text: text.split()[1]
-)
+CONFIGS = [block for page in PAGES for block in blocks("yaml", page) if not block.startswith("type:")]
+
+
+@pytest.mark.parametrize("example", CONFIGS, ids=lambda text: text.split()[1])
 def test_each_config_is_valid(example, tmp_path, monkeypatch):
     for variable in re.findall(r"\$\{(\w+)\}", example):
         monkeypatch.setenv(variable, "from-the-environment")
     (tmp_path / "file_etl.yaml").write_text(example)
+    assert load_config(tmp_path / "file_etl.yaml").mistakes == []
     dg.Definitions.validate_loadable(build_definitions(tmp_path / "file_etl.yaml"))
 
 
@@ -97,6 +101,18 @@ def test_the_python_and_sql_examples_run(demo, monkeypatch):
     dg.Definitions.validate_loadable(names["defs"])
     assert names["add_total"](pd.DataFrame({"price": [2], "quantity": [3]}))["total"].tolist() == [6]
     assert "*.pdf" in demo.values("pattern", "file_sweeper")
+
+
+def test_the_component_gives_a_dg_project_the_feeds(demo, monkeypatch):
+    [example] = [block for block in blocks("yaml", "commands.md") if block.startswith("type:")]
+    folder = demo.root / "src/own_project/defs/files"
+    folder.mkdir(parents=True)
+    for package in folder.parent, folder.parent.parent:
+        (package / "__init__.py").touch()
+    (folder / "defs.yaml").write_text(example)
+    monkeypatch.syspath_prepend(demo.root / "src")
+    tree = dg.ComponentTree.from_module(importlib.import_module("own_project.defs"), demo.root)
+    assert tree.build_defs().resolve_asset_graph().has(dg.AssetKey("snacks_loaded"))
 
 
 def test_the_example_of_a_new_mode_loads_and_backs_out(each, monkeypatch):

@@ -15,7 +15,7 @@ from file_etl_tests.project import need, zipped
 
 def waiting(project):
     project.do(watch.survey)
-    return {entry.name: why for entry, why in project.returned.waiting}
+    return {file.entry.name: file.why for file in project.returned.waiting}
 
 
 def test_a_file_waits_until_it_has_settled_whatever_time_it_claims(project):

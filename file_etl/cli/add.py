@@ -23,6 +23,7 @@ from file_etl.reading.containers import Member, Secrets, matching, unpacked
 from file_etl.reading.rows import Rows
 from file_etl.steps.folders import claims
 
+_BAD_NAME = "A feed's name starts with a letter and has up to 50 letters, digits and underscores."
 _NEW_CONFIG = "database: sqlite:///warehouse.db\n\nfeeds:\n"
 
 
@@ -41,7 +42,9 @@ def add_feed(sample: Path, name: str | None, given_config: Path | None) -> None:
         with open(sample, "rb") as file, unpacked(file, sample.name, Secrets()) as members:
             lines = list(_feed_lines(config, name, sample, members))
             text = _with_feed(text, name, lines)
-            feed = parse_config(text, path).feeds[name]
+            feed = parse_config(text, path).feeds.get(name)
+            if feed is None or feed.mistake:
+                raise ConfigError(feed.mistake if feed and feed.mistake else _BAD_NAME)
             if not claims(config, feed, sample.as_posix()):
                 raise Refused(
                     f"No feed takes a name like {sample.name}, which looks like an unfinished upload. Rename it."

@@ -86,6 +86,8 @@ def _summarize(results: "list[Result]", started: float) -> None:
             for d in changed
         ]
         output.table(["feed", "file", "state", "rows", "rejected"], rows[-_LISTED:])
+        if len(rows) > _LISTED:
+            output.say(f"... and {counted(len(rows) - _LISTED, 'earlier file')}. For all: file-etl status --json")
         states = [delivery.state for delivery in changed]
         counts = ", ".join(f"{states.count(state):,} {state.words}" for state in dict.fromkeys(states))
         loaded = sum(delivery.row_count or 0 for delivery in changed if delivery.state == State.LOADED)
@@ -124,7 +126,7 @@ def up(port: Port = 3000, config: ConfigOption = None) -> None:
     output.say("Starting Dagster...")
     from file_etl.defs.server import serve
 
-    serve(loaded, port, lambda address: output.say(f"file_etl is up at {address}  (Ctrl-C stops it)"))
+    serve(loaded, port, output.say, output.warn)
 
 
 @app.command()
@@ -154,7 +156,7 @@ def status(
     """Show deliveries, why files are waiting, and late feeds."""
     from file_etl.cli.status import show_status
 
-    show_status(_load(config, feed), feed, file, as_json)
+    raise typer.Exit(show_status(_load(config, feed), feed, file, as_json))
 
 
 @app.command()

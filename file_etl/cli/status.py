@@ -1,6 +1,7 @@
-"""`file-etl status`. It takes no lock, so it answers during a load."""
+"""`file-etl status`. It waits for no lock, so it answers during a load."""
 
 import contextlib
+import itertools
 import json
 from typing import TypedDict
 
@@ -8,16 +9,18 @@ import sqlalchemy as sa
 
 from file_etl.cli import output
 from file_etl.config.keys import Config, Feed
-from file_etl.errors import Refused, counted, printable
+from file_etl.errors import ConfigError, Outage, Refused, counted, printable
 from file_etl.ledger.delivery import Delivery, local_time, partition_key
 from file_etl.ledger.ledger import D, Ledger
 from file_etl.ledger.states import State
-from file_etl.steps import lookup, watch
-from file_etl.steps.feeds import OpenFeed
-from file_etl.steps.late import dated_far_ahead, lateness
+from file_etl.steps import attention, lookup, watch
+from file_etl.steps.attention import Findings
+from file_etl.steps.feeds import OpenFeed, as_locked, lock_names
 from file_etl.storage.stores import Stores
 from file_etl.warehouse.databases import connect
+from file_etl.warehouse.databases.base import Database
 
+_NEXT_PASS = "the next pass will take it"
 _RECENT = 50
 _RECENT_OF_ALL = 10
 
@@ -36,34 +39,74 @@ class Entry(TypedDict):
     archive: str | None
 
 
-def show_status(config: Config, name: str | None, file: str | None, as_json: bool) -> None:
+def show_status(config: Config, name: str | None, file: str | None, as_json: bool) -> int:
+    """Returns the exit status."""
     feeds = [config.feed(name)] if name else list(config.feeds.values())
-    problems: list[str] = []
     with connect(config) as database:
         ledger = Ledger(database)
-        waiting = {feed.name: _waiting(config, feed, ledger, problems) for feed in feeds}
+        surveys = {feed.name: _survey(config, feed, ledger) for feed in feeds}
+        waiting = {feed.name: _waiting(feed, surveys[feed.name]) for feed in feeds}
         if name and file:
             _show_named(ledger, name, file, [entry for entry in waiting[name] if entry["name"] == file], as_json)
         elif as_json:
             print(json.dumps([*_entries(ledger, name), *(entry for own in waiting.values() for entry in own)]))
         else:
+            found = {feed.name: _findings(config, feed, database, ledger, surveys[feed.name]) for feed in feeds}
+            _show_attention(found)
             for feed in feeds:
-                _show_feed(ledger, feed, waiting[feed.name], _RECENT if name else _RECENT_OF_ALL)
-    for problem in problems:
-        output.warn(problem)
+                strays = attention.strays(config, feed, surveys[feed.name], None if name else _RECENT_OF_ALL)
+                own = _held(waiting[feed.name]) if found[feed.name][attention.HELD_UP] else waiting[feed.name]
+                _show_feed(ledger, feed, own, strays, _RECENT if name else _RECENT_OF_ALL)
+    mistakes = [feed.mistake for feed in feeds if feed.mistake]
+    if as_json or file:  # or else they have been shown
+        for problem in (*mistakes, *(problem for survey in surveys.values() for problem in survey.problems)):
+            output.warn(problem)
+    return ConfigError.exit_status if mistakes else 0
 
 
-def _waiting(config: Config, feed: Feed, ledger: Ledger, problems: list[str]) -> list[Entry]:
+def _survey(config: Config, feed: Feed, ledger: Ledger) -> watch.Survey:
+    if feed.mistake:
+        return watch.Survey()
     with contextlib.closing(Stores(config, [feed])) as stores:
-        survey = watch.survey(OpenFeed(config, feed, ledger, stores))
-    problems += survey.problems
-    in_drop = [*survey.waiting, *((arrival.entry, "the next pass will take it") for arrival in survey.ready)]
+        try:
+            return watch.survey(OpenFeed(config, feed, ledger, stores))
+        except Outage as error:
+            return watch.Survey(problems=[str(error)])
+
+
+def _findings(config: Config, feed: Feed, database: Database, ledger: Ledger, survey: watch.Survey) -> Findings:
+    """The tables of a feed that is at work are not looked at, as that could mean waiting for its load."""
+    names, obstacle = lock_names(database, [feed]), feed.mistake
+    held = list(itertools.takewhile(database.try_lock, names))
+    if held == names:
+        with as_locked(config, feed, database, ledger) as locked:
+            obstacle = attention.obstacle_to(locked, survey)
+    for name in held:
+        database.unlock(name)
+    return attention.findings(config, feed, ledger, survey, obstacle)
+
+
+def _show_attention(found: dict[str, Findings]) -> None:
+    needy = {name: summary for name, own in found.items() if (summary := attention.summary(own))}
+    output.say(attention.headline(len(needy), len(found)))
+    for name, summary in needy.items():
+        for line in summary.splitlines():
+            output.say(f"  {name}, {line}")
+    output.say()
+
+
+def _held(waiting: list[Entry]) -> list[Entry]:
+    return [entry | {"reason": "the feed is held up"} if entry["reason"] == _NEXT_PASS else entry for entry in waiting]
+
+
+def _waiting(feed: Feed, survey: watch.Survey) -> list[Entry]:
+    in_drop = [*survey.waiting, *(watch.Waiting(arrival.entry, _NEXT_PASS) for arrival in survey.ready)]
     return [
         Entry(
             id=None, feed=feed.name, name=printable(entry.name), key=None, state="waiting",
             rows=None, rejected=None, reason=why, archive=None,
         )
-        for entry, why in sorted(in_drop)
+        for entry, why, _ in sorted(in_drop)
     ]  # fmt: skip
 
 
@@ -99,16 +142,14 @@ def _show_named(ledger: Ledger, feed: str, file: str, waiting: list[Entry], as_j
         output.say(f"{entry['name']} is waiting: {entry['reason']}.")
 
 
-def _show_feed(ledger: Ledger, feed: Feed, waiting: list[Entry], recent: int) -> None:
+def _show_feed(ledger: Ledger, feed: Feed, waiting: list[Entry], strays: str | None, recent: int) -> None:
     counts = ledger.count_by_state(feed.name)
     tally = [f"{count:,} {state.words}" for state, count in counts.items()]
     if waiting:
         tally.append(f"{len(waiting):,} waiting")
     output.say(f"{feed.name}: {', '.join(tally) or 'no files yet'}")
-    if late := lateness(ledger, feed):
-        output.say(late.message)
-    if ahead := dated_far_ahead(ledger, feed):
-        output.say(ahead)
+    if strays:
+        output.say(strays)
     latest = {state: ledger.last_found(feed.name, state, recent) for state in counts}
     by_id = {delivery.id: delivery for group in latest.values() for delivery in group}
     ids = {*sorted(by_id)[-recent:], *(delivery.id for delivery in latest.get(State.FAILED, ()))}
@@ -137,7 +178,7 @@ def _show_file(ledger: Ledger, delivery: Delivery) -> None:
         ["when", "state", "why"], [(f"{local_time(when):%Y-%m-%d %H:%M:%S}", *rest) for when, *rest in history]
     )
     if delivery.reject_count:
-        output.say("\nFirst bad rows (all are in the table file_etl_rejects):")
+        output.say(f"\nFirst bad rows (all {delivery.reject_count:,} are in the table file_etl_rejects):")
         for reject in ledger.first_rejects(delivery.id):
             output.say(f"  {reject.reason}")
     elif (failure := delivery.details.failure) and failure.bad_rows:

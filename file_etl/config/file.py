@@ -1,25 +1,31 @@
 """Finds file_etl.yaml and turns it into a Config, or into a message that says where it is wrong."""
 
+import contextlib
 import functools
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import pydantic
-import yaml
 from pydantic_core import ErrorDetails
 
 from file_etl.config.columns import KINDS
-from file_etl.config.keys import Config, Feed, Table
+from file_etl.config.document import Document, Mapping, Place
+from file_etl.config.keys import Config, Feed, Table, is_feed_name, ownership_conflicts
 from file_etl.config.locations import base_name, is_url, resolve, server_of
+from file_etl.config.patterns import OWN_PREFIX
 from file_etl.config.values import nearest
 from file_etl.errors import ConfigError, hide, quoted
 
 DEFAULT_NAME = "file_etl.yaml"
 DEFAULT_ARCHIVE = "archive/{feed}/{now:%Y/%m/%d}/{name}"
-Place = tuple[str, ...]
+# The keys by which a feed claims files and tables, and asks for help. Those of a group are sound only together.
+_CLAIMS = [
+    ("files",), ("subfolders",), ("take",), ("done_file",), ("archive",), ("stage",), ("notify",),
+    ("table",), ("tables",), ("keep_latest",), ("mode", "key"),
+]  # fmt: skip
 _SECRET = re.compile("pass|secret|token|credential|^key$", re.IGNORECASE)
 _TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off")
 
@@ -46,112 +52,88 @@ def read_config_text(path: Path) -> str:
 
 @functools.lru_cache(maxsize=4)  # every sensor tick reads the config afresh
 def parse_config(text: str, path: Path) -> Config:
-    document = _Document(path)
-    raw = document.parse(text)
-    try:
-        return Config.model_validate(document.expanded(raw))
-    except pydantic.ValidationError as error:
-        messages = dict.fromkeys(document.explain(problem) for problem in error.errors())
-    raise ConfigError("\n".join(messages))
+    """A mistake within one feed is kept on that feed. Any other raises ConfigError."""
+    return _Reader(Document(text, path)).config()
 
 
-class _Document:
-    """Every scalar stays text until a model says what it is, so `no` is no boolean and `012345` no number."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.root = path.parent.as_posix().rstrip("/")
-        self.lines: dict[Place, int] = {}
+class _Reader:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.root = document.path.parent.as_posix().rstrip("/")
         self.logins: dict[str, str] = {}
         self.implied: set[str] = set()  # the feeds whose table keys stand on the feed itself
 
-    def parse(self, text: str) -> dict[str, Any]:
-        try:
-            node = yaml.compose(text, yaml.SafeLoader)
-            return self._mapping(self._value(node, ()) if node else None, ())
-        except yaml.YAMLError as error:  # its own message quotes the line, which may hold a password
-            mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "it is not YAML")
-            raise ConfigError(
-                f"{self.path.name}{f' line {mark.line + 1}' if mark else ''}: {problem}. "
-                "Indent with spaces, and put 'single quotes' round a value that holds a backslash, {braces} or a *."
-            ) from None
-
-    def _value(self, node: yaml.Node, place: Place) -> Any:
-        if len(place) > 20:
-            raise self._error(place[:3], "this is nested too deep.")
-        if isinstance(node, yaml.SequenceNode):
-            return [self._value(item, (*place, str(n))) for n, item in enumerate(node.value)]
-        if isinstance(node, yaml.MappingNode):
-            return self._pairs(node, place)
-        if node.tag.endswith(":null") and (not node.value or "nulls" not in place):
-            return None
-        return re.sub(r"\$\{(\w+)\}", lambda found: self._variable(found, place), node.value)
-
-    def _pairs(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
-        inherited: dict[str, Any] = {}
-        pairs: dict[str, Any] = {}
-        last = ""
-        for key_node, value_node in node.value:
-            key = key_node.value
-            if not isinstance(key, str):
-                raise self._error(place, "put quotes round a value that starts with {.")
-            self.lines[*place, key] = key_node.start_mark.line + 1
-            value = self._value(value_node, (*place, key))
-            if key == "<<":
-                for other in reversed(value if isinstance(value, list) else [value]):
-                    inherited |= self._mapping(other, place)
-            elif value is None and re.fullmatch(r"\d+\s*\)", key) and isinstance(pairs.get(last), str):
-                pairs[last] += "," + key  # YAML split {amount: decimal(10,2)} at the comma
-            elif value is None and re.search(r":\S", key):
-                raise self._error((*place, key.partition(":")[0]), "put a space after the colon.")
-            elif key in pairs:
-                raise self._error((*place, key), "this key is given twice.")
-            else:
-                pairs[last := key] = value
-        if place[-1:] in (("columns",), ("tables",), ("feeds",)):  # where a bare name means something
-            pairs = {name: value or {} for name, value in pairs.items()}
-        return inherited | {key: value for key, value in pairs.items() if value is not None}
-
-    def _variable(self, found: re.Match[str], place: Place) -> str:
-        if found[1] not in os.environ:
-            raise self._error(place, f"the environment variable {found[1]} is not set.")
-        before, after = found.string[: found.start()], found.string[found.end() :]
-        is_url_password = re.search(r"://[^/@]*:$", before) and after.startswith("@")
-        return quote(os.environ[found[1]], safe="") if is_url_password else os.environ[found[1]]
-
-    def _mapping(self, value: Any, place: Place) -> dict[str, Any]:
-        if value is not None and not isinstance(value, dict):
-            raise self._error(place, "keys and values are needed here.")
-        return dict(value or {})
-
-    def expanded(self, raw: dict[str, Any]) -> dict[str, Any]:
-        """Applies defaults, gives each table its keys and turns paths into locations."""
-        defaults = self._mapping(raw.pop("defaults", None), ("defaults",))
-        self._refuse(raw, ("path", "logins"), ())
+    def config(self) -> Config:
+        document, keys = self.document, dict(self.document.keys)
+        defaults = document.mapping(keys.pop("defaults", None), ("defaults",))
         known = [*Feed.key_names(), *Table.key_names()]
         for key in defaults:
             if key not in known:
-                raise self._error(("defaults", key), "there is no such key." + nearest(key, known))
-        feeds = {
-            name: self._feed(name, _merged(defaults, self._mapping(keys, ("feeds", name))))
-            for name, keys in self._mapping(raw.get("feeds"), ("feeds",)).items()
-        }
-        _hide_url(raw.get("database"))
-        return {**raw, "path": self.path, "feeds": feeds, "logins": self.logins}
+                raise document.error(("defaults", key), "there is no such key." + nearest(key, known))
+        self._refuse(keys, Config.derived, ())
+        _hide_url(keys.get("database"))
+        feeds: dict[str, Feed] = {}
+        for name, own in document.mapping(keys.get("feeds"), ("feeds",)).items():
+            feed = self._feed_or_claims(name, defaults, own, taken=feeds)
+            feeds[feed.name] = feed
+        for feed, problem in ownership_conflicts(feeds.values(), str.lower):
+            if not feed.mistake:
+                feeds[feed.name] = feed.with_mistake(str(document.error(("feeds", feed.name), f"{problem}.")))
+        try:
+            return Config.model_validate({**keys, "path": document.path, "feeds": feeds, "logins": self.logins})
+        except pydantic.ValidationError as error:
+            raise self._explained(error, ()) from None
 
-    def _refuse(self, keys: dict[str, Any], reserved: tuple[str, ...], place: Place) -> None:
+    def _feed_or_claims(self, name: str, defaults: Mapping, own: object, taken: Iterable[str]) -> Feed:
+        """A feed that has a mistake keeps the keys that claim its files and tables, as far as those are sound."""
+        keys, mistakes = dict(defaults), self.document.mistakes.get(name, [])
+        is_twin = name.lower() in map(str.lower, taken)
+        try:
+            keys = _merged(defaults, self.document.mapping(own, ("feeds", name)))
+            if is_twin:
+                raise self.document.error(("feeds", name), "two feeds have names that differ only in case.")
+            if not mistakes:
+                return self._feed(name, keys)
+        except ConfigError as error:
+            mistakes = [*mistakes, str(error)]
+        usable_name = re.sub(r"\W", "_", name if name[:1].isalpha() else f"feed_{name}", flags=re.ASCII)[:40]
+        while usable_name.lower() in map(str.lower, taken):
+            usable_name += "_"
+        return self._claims(name if is_feed_name(name) and not is_twin else usable_name, keys).with_mistake(
+            "\n".join(mistakes)
+        )
+
+    def _claims(self, name: str, keys: Mapping) -> Feed:
+        sound: Mapping = {"files": f"{OWN_PREFIX}unknown"}
+        if isinstance(tables := keys.get("tables"), dict):
+            names = {
+                table: own.get("table", table) if isinstance(own, dict) else table for table, own in tables.items()
+            }
+            keys = keys | {"tables": {table: {"table": spelled} for table, spelled in names.items()}}
+        for group in _CLAIMS:
+            with contextlib.suppress(ConfigError):
+                wider = sound | {key: keys[key] for key in group if key in keys}
+                self._feed(name, wider)
+                sound = wider
+        return self._feed(name, sound)
+
+    def _refuse(self, keys: Mapping, reserved: tuple[str, ...], place: Place) -> None:
         for key in reserved:
             if key in keys:
-                raise self._error((*place, key), "there is no such key.")
+                raise self.document.error((*place, key), "there is no such key.")
 
-    def _feed(self, name: str, keys: dict[str, Any]) -> dict[str, Any]:
-        place = ("feeds", name)
-        self._refuse(keys, ("name",), place)
+    def _feed(self, name: str, given: Mapping) -> Feed:
+        """Gives each table its keys, and turns paths into locations."""
+        document, place, keys = self.document, ("feeds", name), dict(given)
+        notify = keys.get("notify", [])
+        for secret in (keys.get("password"), *(notify if isinstance(notify, list) else [notify])):
+            hide(secret if isinstance(secret, str) else None)
+        self._refuse(keys, Feed.derived, place)
         shared = {key: keys.pop(key) for key in Table.key_names() if key in keys}
         if "tables" in keys:
             keys["tables"] = {
-                table: _merged({**shared, "table": table}, self._mapping(own, (*place, "tables", table)))
-                for table, own in self._mapping(keys["tables"], (*place, "tables")).items()
+                table: _merged({**shared, "table": table}, document.mapping(own, (*place, "tables", table)))
+                for table, own in document.mapping(keys["tables"], (*place, "tables")).items()
             }
         elif str(shared.get("table")).lower() in _FALSE:
             keys["member"] = shared.get("member")
@@ -164,19 +146,21 @@ class _Document:
         keys.setdefault("mode", "append" if keys["keep_latest"] is None else "replace")
         keys.setdefault("archive", DEFAULT_ARCHIVE)
         self._locate(keys, place)
-        keys["storage"] = self._options(self._mapping(keys.get("storage"), (*place, "storage")))
-        notify = keys.get("notify", [])
-        for secret in (keys.get("password"), *(notify if isinstance(notify, list) else [notify])):
-            hide(secret if isinstance(secret, str) else None)
-        return {**keys, "name": name}
+        keys["storage"] = self._options(document.mapping(keys.get("storage"), (*place, "storage")))
+        try:
+            return Feed.model_validate({**keys, "name": name})
+        except pydantic.ValidationError as error:
+            raise self._explained(error, place) from None
 
-    def _locate(self, keys: dict[str, Any], place: Place) -> None:
+    def _locate(self, keys: Mapping, place: Place) -> None:
         """Turns a feed's paths into locations. A plain folder stands for every name in it."""
         paths = {key: text for key, text in keys.items() if isinstance(text, str) and text}
         if files := paths.get("files"):
             files = self._without_login(files)
             if re.search(r"([*?]|\{date).*[/\\]", files):
-                raise self._error((*place, "files"), "only the name may hold a pattern. To look below, set subfolders.")
+                raise self.document.error(
+                    (*place, "files"), "only the name may hold a pattern. To look below, set subfolders."
+                )
             if files.endswith(("/", "\\")):
                 files = files.rstrip("/\\") + "/*"
             keys["files"] = resolve(files, self.root)
@@ -197,9 +181,9 @@ class _Document:
         self.logins[server_of(found[1] + found[3])] = unquote(found[2])
         return found[1] + found[3]
 
-    def _options(self, options: dict[str, Any]) -> dict[str, Any]:
+    def _options(self, options: Mapping) -> Mapping:
         """fsspec options have no model, so their names and looks give their types."""
-        typed: dict[str, Any] = {}
+        typed: Mapping = {}
         for key, value in options.items():
             if isinstance(value, dict):
                 value = self._options(value)
@@ -212,8 +196,11 @@ class _Document:
             typed[key] = value
         return typed
 
-    def explain(self, problem: ErrorDetails) -> str:
-        place = tuple(str(part) for part in problem["loc"] if part != "[key]")
+    def _explained(self, error: pydantic.ValidationError, within: Place) -> ConfigError:
+        return ConfigError("\n".join(dict.fromkeys(self._explain(problem, within) for problem in error.errors())))
+
+    def _explain(self, problem: ErrorDetails, within: Place) -> str:
+        place = (*within, *(str(part) for part in problem["loc"] if part != "[key]"))
         context, given = problem.get("ctx", {}), problem["input"]
         message = problem["msg"].removeprefix("Value error, ").replace("Input should be", "this should be")
         if problem["type"] == "unknown_key":
@@ -233,17 +220,10 @@ class _Document:
             place = place[:2] + place[4:]
         if isinstance(given, str) and not {"password", "database", "notify", "storage"} & set(place):
             message = f"{quoted(given)}: {message}"
-        return str(self._error(place, message if message.endswith((".", "?")) else message + "."))
-
-    def _error(self, place: Place, message: str) -> ConfigError:
-        inherited = (*place[:2], *place[4:]), ("defaults", *place[2:]), ("defaults", *place[4:])
-        near = [place, *(other for other in inherited if other[-1:] == place[-1:])]
-        near += [place[:n] for n in range(len(place) - 1, 0, -1)]
-        line = next((f" line {self.lines[other]}" for other in near if other in self.lines), "")
-        return ConfigError(f"{self.path.name}{line}{', ' if place else ''}{'.'.join(place)}: {message}")
+        return str(self.document.error(place, message if message.endswith((".", "?")) else message + "."))
 
 
-def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def _merged(base: Mapping, own: Mapping) -> Mapping:
     """Own keys win. `read`, `stamp` and `storage` are merged key by key."""
     both = [
         key

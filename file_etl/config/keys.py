@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
@@ -31,9 +31,14 @@ from file_etl.config.values import (
 )
 from file_etl.errors import ConfigError
 
+STATE_FOLDER = ".file_etl"
 Stamp = Literal["name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id"]
 ModeName = Literal["append", "replace", "merge"]
 Resent = Literal["refuse", "append", "replace"]
+
+
+def is_feed_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,49}", name))
 
 
 class Column(Keys):
@@ -169,6 +174,7 @@ class Feed(Keys):
     """Its `files`, `archive` and `stage` are locations: absolute, and without passwords."""
 
     more_keys = tuple(Table.key_names())
+    derived = ("name", "mistake")
 
     name: str
     files: Annotated[str, Field(min_length=1)]
@@ -191,6 +197,10 @@ class Feed(Keys):
     tables: dict[str, Table] = Field(default={})
     member: Annotated[str, checked_by(Pattern)] | None = None  # of a feed that has no table
     storage: dict[str, Any] = Field({}, repr=False)
+    mistake: str | None = None  # in its config. Then it is held up, and has only the keys that claim files and tables
+
+    def with_mistake(self, mistake: str) -> "Feed":
+        return self.model_copy(update={"mistake": mistake})
 
     @cached_property
     def folder(self) -> str:
@@ -214,7 +224,7 @@ class Feed(Keys):
 
     @model_validator(mode="after")
     def _names_are_usable(self) -> Self:
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,49}", self.name):
+        if not is_feed_name(self.name):
             raise ValueError("a feed's name starts with a letter and has up to 50 letters, digits and underscores")
         if not self.pattern.text:
             raise ValueError("files needs a pattern after the folder, such as drop/*.csv")
@@ -266,12 +276,18 @@ class Sweep(Keys):
 
 class Config(Keys):
     more_keys = ("defaults",)
+    derived = ("path", "logins", "unreadable")
 
     path: Path
     database: str = Field("sqlite:///warehouse.db", repr=False)
     feeds: dict[str, Feed] = Field(default={})
     sweep: Sweep = Sweep()
     logins: dict[str, str] = Field({}, repr=False)  # the password that was written in each server's URL
+    unreadable: str | None = None  # why the file cannot be read, if this is the last good config
+
+    @property
+    def mistakes(self) -> list[str]:
+        return [mistake for mistake in (self.unreadable, *(feed.mistake for feed in self.feeds.values())) if mistake]
 
     @cached_property
     def root(self) -> str:
@@ -280,7 +296,7 @@ class Config(Keys):
     @property
     def state_folder(self) -> Path:
         """For what is not the ledger's to keep: Dagster's storage, and notes of outages."""
-        return self.path.parent / ".file_etl"
+        return self.path.parent / STATE_FOLDER
 
     def feed(self, name: str) -> Feed:
         if name not in self.feeds:
@@ -299,27 +315,18 @@ class Config(Keys):
         """The form in which a location is stored and shown, so that the project's folder can be moved."""
         return location.removeprefix(self.root + "/")
 
-    @model_validator(mode="after")
-    def _tables_have_one_owner(self) -> Self:
-        if len({name.lower() for name in self.feeds}) < len(self.feeds):
-            raise ValueError("two feeds have names that differ only in case")
-        self.check_owners(str.lower)
-        return self
 
-    def check_owners(self, same_table: Callable[[str], Hashable], only: Feed | None = None) -> None:
-        """Raises ValueError if a table is filled twice. `same_table` is equal for all spellings of a table's name."""
-        owners: dict[Hashable, list[Feed]] = {}
-        for feed in self.feeds.values():
-            for spec in feed.tables.values():
-                others = owners.setdefault(same_table(spec.table), [])
-                for other in others:
-                    if only is None or only.name in (other.name, feed.name):
-                        _check_sharing(other, feed, spec.table)
-                others.append(feed)
-
-
-def _check_sharing(one: Feed, other: Feed, table: str) -> None:
-    if one is other:
-        raise ValueError("two entries under tables fill the same table")
-    if {one.mode, other.mode} != {"append"}:
-        raise ValueError(f"{one.name} and {other.name} both fill {table}, so both must append")
+def ownership_conflicts(feeds: Iterable[Feed], same_table: Callable[[str], Hashable]) -> Iterator[tuple[Feed, str]]:
+    """Each feed that fills a table that it may not. `same_table` is equal for all spellings of a table's name."""
+    owners: dict[Hashable, list[Feed]] = {}
+    for feed in list(feeds):
+        for spec in feed.tables.values():
+            others = owners.setdefault(same_table(spec.table), [])
+            for other in others:
+                if other is feed:
+                    yield feed, "two entries under tables fill the same table"
+                elif {other.mode, feed.mode} != {"append"}:
+                    problem = f"{other.name} and {feed.name} both fill {spec.table}, so both must append"
+                    yield other, problem
+                    yield feed, problem
+            others.append(feed)

@@ -91,16 +91,17 @@ TemplateText = Annotated[str, Field(min_length=1), checked_by(Template)]
 class Keys(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, serialize_by_alias=True, hide_input_in_errors=True)
     more_keys: ClassVar[tuple[str, ...]] = ()  # that users write here, though another model holds them
+    derived: ClassVar[tuple[str, ...]] = ()  # fields that users don't write
 
     @classmethod
     def key_names(cls) -> list[str]:
-        return [field.alias or name for name, field in cls.model_fields.items()]
+        return [field.alias or name for name, field in cls.model_fields.items() if name not in cls.derived]
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
-            if key not in cls.key_names():
+            if key not in (*cls.key_names(), *cls.derived):
                 hint = (
                     nearest(key, [*cls.key_names(), *cls.more_keys])
                     or f" The keys here are {', '.join(cls.key_names())}."

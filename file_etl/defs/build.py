@@ -5,23 +5,25 @@ import os
 import dagster as dg
 from dagster import Definitions
 
-from file_etl.config.file import load_config
-from file_etl.defs import assets, checks, jobs, sensors
+from file_etl.config.file import config_path
+from file_etl.config.last_good import running_config
+from file_etl.defs import assets, checks, jobs, sensors, specs
 
 
 def build(path: str | os.PathLike[str]) -> Definitions:
     """Runs and ticks read the config afresh. Only a change of feeds, checks or schedules needs a reload."""
-    config = load_config(path)
+    config = running_config(config_path(path))
     feeds = config.feeds.values()
-    loads = {feed.name: assets.load_job(feed) for feed in feeds}
-    others = {name: jobs.job_of(name, config) for name in jobs.JOBS}
-    scheduled = ["sweep", "keep_latest"] if any(feed.keep_latest for feed in feeds) else ["sweep"]
+    commands = {name: jobs.job_of(name, config) for name in jobs.JOBS}
+    scheduled = ["sweep"]
+    if any(feed.keep_latest for feed in feeds):
+        scheduled.append("keep_latest")
     return Definitions(
-        assets=[assets.feed_assets(config, feed) for feed in feeds],
-        asset_checks=[checks.feed_checks(config, feed) for feed in feeds],
-        sensors=[sensors.feed_sensor(config, feed, loads[feed.name]) for feed in feeds],
-        jobs=[*loads.values(), *others.values()],
-        schedules=[sensors.schedule(others[name], config.sweep.schedule) for name in scheduled],
+        assets=[assets.attention_asset(), *(assets.feed_assets(config, feed) for feed in feeds)],
+        asset_checks=[checks.attention_check(config), *(checks.feed_checks(config, feed) for feed in feeds)],
+        sensors=[sensors.attention_sensor(config), *(sensors.feed_sensor(config, f, commands["load"]) for f in feeds)],
+        jobs=[*map(specs.load_job, feeds), *commands.values()],
+        schedules=[sensors.schedule(commands[name], config.sweep.schedule) for name in scheduled],
     )
 
 

@@ -1,111 +1,179 @@
-"""Keeps Dagster's partitions and runs in line with the ledger. Every function here needs the feed's lock."""
+"""Makes a feed's partitions show what the ledger holds.
 
-import itertools
-import time
-import uuid
+A delivery gets its partition once it is settled. It is red in the assets that a failed file did not reach, and
+otherwise green, with its state in the metadata.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from datetime import timedelta
 
 import dagster as dg
 import sqlalchemy as sa
 
-from file_etl.config.keys import Feed
-from file_etl.ledger.delivery import partition_key
-from file_etl.ledger.ledger import D, chunks
-from file_etl.ledger.records import ReportedTo
-from file_etl.ledger.states import PENDING, State, state_in_effect
+from file_etl.defs import metadata, specs, workarounds
+from file_etl.ledger.delivery import Delivery, now, partition_key
+from file_etl.ledger.ledger import D, chunks, in_order
+from file_etl.ledger.records import Compared, Step
+from file_etl.ledger.states import IN_EFFECT, PENDING, State
 from file_etl.steps.feeds import LockedFeed
 
-BATCH = 1000
-_NAMED = 100
-FEED_TAG, PENDING_TAG = "file_etl/feed", "file_etl/pending_only"
-_START, _END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
-Status = dg.DagsterRunStatus
-# How long a run may stay in a status while its feed's lock is free. A live run would have taken the lock by then.
-_GRACE_SECONDS = {Status.STARTED: 20, Status.CANCELING: 20, Status.STARTING: 180, Status.NOT_STARTED: 180}
-UNFINISHED = [Status.QUEUED, *_GRACE_SECONDS]
+SWEPT_FOR = timedelta(days=90)  # after that its partition goes, as Dagster is not made for more than 100,000
 
 
-def name_of(feed: Feed) -> str:
-    return f"{feed.name}_files"
+@dataclass
+class InRun:
+    """The run that is showing, if it is one."""
+
+    run_id: str
+    emit: Callable[[dg.AssetMaterialization], None]
+    planned: Collection[int] = field(default_factory=set)  # the deliveries whose partitions it was launched for
 
 
-def storage_id(instance: dg.DagsterInstance) -> str:
-    """A mark that lasts just as long as Dagster's storage of partitions does."""
-    while not (marks := instance.get_dynamic_partitions("file_etl_storage")):
-        instance.add_dynamic_partitions("file_etl_storage", [uuid.uuid4().hex])
-    return marks[0]
+def reached(locked: LockedFeed, delivery: Delivery) -> list[Step]:
+    """The assets in which it is green."""
+    steps = list(specs.asset_keys(locked.feed))
+    if delivery.state is not State.FAILED:
+        return steps
+    failure = delivery.details.failure
+    return steps[:2] if failure and failure.step == "loaded" and len(steps) > 2 else steps[:1]
 
 
-def show_life(instance: dg.DagsterInstance, run: dg.DagsterRun, feed: Feed) -> None:
-    """Marks a run as the feed's, however it was launched, and starts its grace afresh before it lets go of the lock."""
-    instance.add_run_tags(run.run_id, {FEED_TAG: feed.name})
+class Partitions:
+    def __init__(self, locked: LockedFeed, instance: dg.DagsterInstance, run: InRun | None) -> None:
+        self.locked = locked
+        self.ledger = locked.ledger
+        self.feed = locked.feed
+        self.instance = instance
+        self.run = run
+        self.assets = specs.asset_keys(locked.feed)
+        self.name = specs.files_of(locked.feed)
+        self.recorder = workarounds.RunRecorder(instance, locked.feed)
+        self.has_partition = sa.and_(
+            D.feed == self.feed.name,
+            D.state.not_in((*PENDING, State.WITHDRAWN)),
+            D.swept_at.is_(None) | (D.swept_at > now() - SWEPT_FOR),
+        )
+
+    def mend(self, backlog: int, thorough: bool) -> None:
+        """Shows all that this command changed, and up to `backlog` other files that are not shown as they are."""
+        fingerprint = workarounds.fingerprint(self.instance, self.assets.values())
+        is_as_compared = self.ledger.recall(Compared, self.feed.name).fingerprint == fingerprint
+        if (thorough or not is_as_compared) and self._mark_differences(backlog):
+            self.ledger.remember(Compared(fingerprint=fingerprint), self.feed.name)
+        query = sa.select(D.id, D.name).where(self.has_partition, D.reported == sa.false()).order_by(D.id)
+        unreported = {file_id: partition_key(name, file_id) for file_id, name in self.ledger.session.rows(query)}
+        ids = {*list(unreported)[-backlog:], *(unreported.keys() & self.locked.outcome.touched)}
+        ids.update(self.run.planned if self.run else ())
+        if ids:
+            known = set(self.instance.get_dynamic_partitions(self.name))
+            for chunk in chunks(key for key in unreported.values() if key not in known):
+                self.instance.add_dynamic_partitions(self.name, chunk)
+            settled = [d for chunk in chunks(ids) for d in self.ledger.select(D.id.in_(chunk), self.has_partition)]
+            self._show(in_order(settled), known)
+
+    # Comparing all
+
+    def _mark_differences(self, limit: int) -> bool:
+        """Marks each file whose colour is wrong, and removes keys that have no file. Says whether it got to all."""
+        self.ledger.purge_withdrawn(self.feed.name)
+        rows = self.ledger.session.rows(sa.select(D.id, D.name).where(self.has_partition))
+        ids = {partition_key(name, file_id): file_id for file_id, name in rows}
+        known = self.instance.get_dynamic_partitions(self.name)
+        failed = {d.key: d for d in self.ledger.select(self.has_partition, D.state == State.FAILED)}
+        wrong, is_busy = ids.keys() - set(known), False
+        for step, asset in self.assets.items():
+            statuses = self.instance.get_status_by_partition(asset, known, specs.partitions_of(self.feed)) or {}
+            for key in ids.keys() & set(known):
+                status = getattr(statuses.get(key), "value", None)
+                if status == "IN_PROGRESS":
+                    is_busy = True
+                elif key in failed and step not in reached(self.locked, failed[key]):
+                    if status != "FAILED" or not self._says_why(asset, key):
+                        wrong.add(key)
+                elif status != "MATERIALIZED":
+                    wrong.add(key)
+        self.ledger.update_all([ids[key] for key in wrong], reported=False)
+        return self._remove([key for key in known if key not in ids], limit) and not is_busy
+
+    def _says_why(self, asset: dg.AssetKey, key: str) -> bool:
+        run = workarounds.planning_run(self.instance, asset, key)
+        return run is not None and run.is_failure and workarounds.RECORD_TAG in run.tags
+
+    def _remove(self, keys: list[str], limit: int) -> bool:
+        """Not while a run may need them: deleting the end of its range would fail it."""
+        if not keys:
+            return True
+        for run in self.instance.get_runs(dg.RunsFilter(statuses=workarounds.UNFINISHED)):
+            if run.job_name == f"{self.feed.name}_load" or set(self.assets.values()) & set(run.asset_selection or ()):
+                return False
+        for key in keys[:limit]:
+            self.instance.delete_dynamic_partition(self.name, key)
+        return len(keys) <= limit
+
+    # Showing some
+
+    def _show(self, deliveries: list[Delivery], known: set[str]) -> None:
+        """The asset's Overview has its latest event, so a file that is in effect goes last."""
+        featured = self._featured(deliveries)
+        if featured:
+            deliveries = [*(delivery for delivery in deliveries if delivery.id != featured.id), featured]
+        bannered: dict[tuple[Step, ...], set[str]] = {}
+        free = []
+        for delivery in deliveries:
+            green = reached(self.locked, delivery)
+            runs = self._other_runs(delivery) if delivery.key in known else {}
+            if any(run.status not in workarounds.FINISHED for run in runs.values()):
+                continue  # that run shows it, or else a later tick does
+            free.append(delivery)
+            if steps := tuple(step for step in green if step in runs and runs[step].is_failure):
+                bannered.setdefault(steps, set()).add(delivery.key)
+        for steps, keys in bannered.items():
+            self.recorder.success([self.assets[step] for step in steps], keys)
+        for chunk in chunks(free, 100):
+            for delivery in chunk:
+                self._show_one(delivery, is_last=delivery is free[-1], was_known=delivery.key in known)
+            self.ledger.update_all([delivery.id for delivery in chunk], reported=True)
+
+    def _featured(self, deliveries: list[Delivery]) -> Delivery | None:
+        if in_effect := [delivery for delivery in deliveries if delivery.in_effect]:
+            return in_effect[-1]
+        if all(delivery.state is State.FAILED for delivery in deliveries):  # which adds no event to the last asset
+            return None
+        newest = self.ledger.newest(self.feed.name, IN_EFFECT, self.has_partition)
+        return newest or [delivery for delivery in deliveries if delivery.state is not State.FAILED][-1]
+
+    def _other_runs(self, delivery: Delivery) -> dict[Step, dg.DagsterRun]:
+        """For each asset, the last run that planned the delivery's partition, unless that is this one."""
+        runs = {
+            step: workarounds.planning_run(self.instance, asset, delivery.key) for step, asset in self.assets.items()
+        }
+        return {step: run for step, run in runs.items() if run and not (self.run and run.run_id == self.run.run_id)}
+
+    def _show_one(self, delivery: Delivery, is_last: bool, was_known: bool) -> None:
+        green = reached(self.locked, delivery)
+        emit = self.run.emit if self.run else self.instance.report_runless_asset_event
+        for step, asset in self.assets.items():
+            # A file that has failed after it was green must not go on saying what it said then.
+            if step in green or (was_known and self._was_green(asset, delivery.key)):
+                facts = metadata.of_file(self.locked, delivery, step)
+                if is_last and step == "loaded":
+                    facts |= metadata.of_tables(self.locked, delivery)
+                emit(dg.AssetMaterialization(asset, partition=delivery.key, metadata=facts))
+        if red := [asset for step, asset in self.assets.items() if step not in green]:
+            self.recorder.failure(red, delivery.key, failure_lines(delivery))
+
+    def _was_green(self, asset: dg.AssetKey, key: str) -> bool:
+        return bool(
+            self.instance.fetch_materializations(dg.AssetRecordsFilter(asset, asset_partitions=[key]), 1).records
+        )
 
 
-def has_live_run(instance: dg.DagsterInstance, feed: Feed) -> bool:
-    """Also fails the feed's runs that were killed, which Dagster would leave started for good."""
-    live = False
-    for record in instance.get_run_records(dg.RunsFilter(statuses=UNFINISHED, tags={FEED_TAG: feed.name})):
-        run = record.dagster_run
-        if time.time() - record.update_timestamp.timestamp() > _GRACE_SECONDS.get(run.status, float("inf")):
-            instance.report_run_failed(run, "Its process died. The next pass finishes its work.")
-        else:
-            live = True
-    return live
-
-
-def plan_runs(locked: LockedFeed, instance: dg.DagsterInstance) -> list[dict[str, str]]:
-    """The tags of a run for each stretch of files that are pending, or whose state Dagster has not been told."""
-    feed, database, name = locked.feed, locked.database, name_of(locked.feed)
-    _catch_up(locked, instance)
-    unshown = (
-        sa.select(D.id, D.name, D.state, D.swept_at).where(D.feed == feed.name, D.reported == sa.false()).order_by(D.id)
+def failure_lines(delivery: Delivery) -> list[str]:
+    failure = delivery.details.failure
+    more_rows = failure.bad_rows[1:] if failure else []
+    remedy = (
+        f"Once the cause is mended, materialize this partition, or run: {delivery.command('reload')}\n"
+        f"To dismiss the file: {delivery.command('backout')}"
     )
-    rows = database.rows(unshown)
-    gone = {row.id: partition_key(row.name, row.id) for row in rows if row.state is State.WITHDRAWN or row.swept_at}
-    if gone:
-        _remove(locked, instance, gone)
-    rows = [row for row in rows if row.id not in gone]
-    pending, settled = (
-        [partition_key(r.name, r.id) for r in rows if (r.state in PENDING) == group] for group in (True, False)
-    )
-    settled = settled[-BATCH:]  # of a backlog, the newest come first
-    if not pending and not settled:
-        return []
-    for chunk in chunks([*settled, *pending]):
-        instance.add_dynamic_partitions(name, chunk)
-    # Before a run starts, Dagster stores an event for each asset of each of its partitions. So a run names only the
-    # first
-    # pending files. It loads and reports all the others too, but for any that fail, which need a run of their own to
-    # be red.
-    wanted = [*settled, *pending[:_NAMED]]
-    # A range follows the order in which keys were added, and must hold no other key, or a failure would turn it red.
-    stretches = itertools.groupby(instance.get_dynamic_partitions(name), set(wanted).__contains__)
-    batches = [batch for is_wanted, keys in stretches if is_wanted for batch in chunks(keys, BATCH)]
-    return [{_START: batch[0], _END: batch[-1], FEED_TAG: feed.name, PENDING_TAG: "true"} for batch in batches]
-
-
-def _catch_up(locked: LockedFeed, instance: dg.DagsterInstance) -> None:
-    """Dagster's storage may be new, or another. Then it is told of every file that it lacks."""
-    storage = ReportedTo(storage_id=storage_id(instance))
-    if locked.ledger.recall(ReportedTo, locked.feed.name) != storage:
-        known = set(instance.get_dynamic_partitions(name_of(locked.feed)))
-        rows = locked.database.rows(sa.select(D.id, D.name).where(D.feed == locked.feed.name, D.swept_at.is_(None)))
-        with locked.database.transaction():
-            locked.ledger.update_all(
-                [row.id for row in rows if partition_key(row.name, row.id) not in known], reported=False
-            )
-            locked.ledger.remember(storage, locked.feed.name)
-
-
-def _remove(locked: LockedFeed, instance: dg.DagsterInstance, gone: dict[int, str]) -> None:
-    """Not while a run may need them: deleting the end of its range would fail it."""
-    for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)):
-        is_ours = run.tags.get(FEED_TAG) == locked.feed.name or dg.AssetKey(
-            f"{locked.feed.name}_{state_in_effect(locked.feed)}"
-        ) in (run.asset_selection or ())
-        if is_ours:
-            return
-    done = list(gone)[:BATCH]
-    for file_id in done:
-        instance.delete_dynamic_partition(name_of(locked.feed), gone[file_id])
-    locked.ledger.update_all(done, reported=True)
-    locked.ledger.purge_withdrawn(locked.feed.name)
+    return [delivery.reason or f"{delivery.name} failed.", *more_rows, remedy]

@@ -1,35 +1,71 @@
-"""How a run ends: in Dagster's log, and for a command that launched it and is listening."""
+"""How a run works on a feed, and how it ends: in Dagster's log, and for a command that launched it and is listening."""
 
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
 
 import dagster as dg
 
-from file_etl.errors import counted
+from file_etl.config.keys import Config
+from file_etl.defs import workarounds
+from file_etl.defs.partitions import InRun
+from file_etl.defs.show import show, show_outage
+from file_etl.errors import FileEtlError
+from file_etl.steps import attention
+from file_etl.steps.feeds import LockedFeed, lock_feed
 from file_etl.steps.outcome import Result
 
 _LOGGED = 100
-# Dagster's console logger would print a stack trace for each bad file. Its events are stored all the same.
-QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-
-
+Context = dg.OpExecutionContext | dg.AssetExecutionContext
 Listener = Callable[[Result], None]
 
 
-def conclude(log: Any, result: Result, listener: Listener | None, red: list[str] | None = None) -> None:
-    """Fails the run if anything went wrong. `red` is what else is wrong with its partitions, from before this run."""
+def on_feed(
+    context: Context,
+    config: Config,
+    name: str,
+    result: Result,
+    act: Callable[[LockedFeed], object],
+    *,
+    planned: Collection[int] = (),
+    thorough: bool = False,
+) -> bool:
+    """Locks a feed, acts, and shows. What goes wrong in one feed stops no other. Says whether it could be shown."""
+    instance, run_id = context.instance, context.run.run_id
+    with result.catching():
+        feed = config.feed(name)
+        try:
+            with lock_feed(config, name, run_id) as locked:
+                workarounds.show_life(instance, run_id, name)
+                with result.catching():
+                    act(locked)
+                result.add(locked.outcome, locked.ledger)
+                found = show(locked, instance, InRun(run_id, context.log_event, planned), thorough=thorough)
+                result.notes += attention.reminders(found)
+                workarounds.show_life(instance, run_id, name)
+                return True
+        except FileEtlError as error:
+            show_outage(config, feed, instance, str(error))
+            raise
+    return False
+
+
+def conclude(context: Context, result: Result, listener: Listener | None) -> None:
+    """Fails the run if anything went wrong."""
     if listener:
         listener(result)
-    for note in result.notes[:_LOGGED]:
-        log.info("%s", note)
-    if wrong := list(dict.fromkeys([*result.problems, *result.failures, *(red or [])])):
-        for message in wrong[:_LOGGED]:
-            log.error("%s", message)
-            if not listener:
-                print(message, file=sys.stderr, flush=True)  # for the service's log
-        # A description is shown as Markdown, so users' text goes in the metadata.
-        metadata = {f"problem {n}": dg.MetadataValue.text(message) for n, message in enumerate(wrong[:_LOGGED], 1)}
-        raise dg.Failure(
-            f"{counted(len(wrong), 'problem')}: see this failure's metadata.", metadata, allow_retries=False
-        )
+    wrong = list(dict.fromkeys([*result.problems, *result.failures]))
+    for note in _first(result.notes):
+        context.log.info("%s", note)
+    for message in _first(wrong):
+        context.log.error("%s", message)
+        if not listener:
+            print(message, file=sys.stderr, flush=True)  # for the service's log
+    if wrong:
+        more = f" ({len(wrong) - 1:,} more in this run's log.)" if len(wrong) > 1 else ""
+        raise dg.Failure(wrong[0] + more, allow_retries=False)
+
+
+def _first(lines: list[str]) -> list[str]:
+    if len(lines) <= _LOGGED:
+        return lines
+    return [*lines[:_LOGGED], f"And {len(lines) - _LOGGED:,} more. The same command at a terminal prints them all."]

@@ -1,82 +1,177 @@
-"""`file-etl up`: Dagster's web UI and daemon, as children of this process."""
+"""`file-etl up`: Dagster's code server, web UI and daemon, as children of this process."""
 
 import contextlib
 import json
 import os
-import runpy
 import signal
 import socket
+import subprocess
 import sys
+import tempfile
 import threading
 import urllib.request
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import dagster as dg
 import filelock
 import psutil
 
+from file_etl.config import last_good
 from file_etl.config.keys import Config
-from file_etl.defs import partitions
+from file_etl.defs import specs, workarounds
 from file_etl.defs.launch import dagster_home, open_instance
-from file_etl.errors import Outage, Refused
+from file_etl.errors import ConfigError, Outage, Refused, redacted
 
 HOST = "127.0.0.1"
+LOCATION = "file_etl"
+Say = Callable[[str], None]
 
 
-def serve(config: Config, port: int, on_ready: Callable[[str], None]) -> None:
-    home = dagster_home(config)
-    with open_instance(config) as instance:
-        try:
-            only_one = filelock.FileLock(home / "up.lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise Refused("file-etl up is already running for this project.") from None
-        _end(_recorded(home / "up.processes"))  # those of an `up` that was killed alone
+def serve(config: Config, port: int, say: Say, warn: Say) -> None:
+    with _only_one(config), tempfile.TemporaryDirectory(prefix="file_etl_") as private:
         _check_port(port)
-        if not os.environ.get("DAGSTER_HOME"):  # in a shared instance, runs may be alive on other machines
-            for run in instance.get_runs(
-                dg.RunsFilter(statuses=[s for s in partitions.UNFINISHED if s != partitions.Status.QUEUED])
-            ):
-                instance.report_run_failed(
-                    run, "It was running when file_etl stopped. The next pass finishes any load."
+        last_good.keep(config.path)
+        service = _Service(config, f"http://{HOST}:{port}", say, warn)
+        try:
+            service.start(port, Path(private))
+            service.watch()
+        finally:
+            service.stop()
+            last_good.forget(config.path)
+
+
+@contextlib.contextmanager
+def _only_one(config: Config) -> Iterator[None]:
+    """Also clears up after an `up` that was killed."""
+    home = dagster_home(config)
+    with contextlib.ExitStack() as stack:
+        with open_instance(config) as instance:
+            try:
+                stack.enter_context(filelock.FileLock(home / "up.lock").acquire(blocking=False))
+            except filelock.Timeout:
+                raise Refused("file-etl up is already running for this project.") from None
+            _end(_recorded(home / "up.processes"))
+            if not os.environ.get("DAGSTER_HOME"):  # in a shared instance, runs may be alive on other machines
+                for run in instance.get_runs(dg.RunsFilter(statuses=list(workarounds.GRACE_SECONDS))):
+                    why = "It was running when file_etl stopped. The next pass finishes any load."
+                    instance.report_run_canceled(run, why)
+        yield
+
+
+class _Service:
+    def __init__(self, config: Config, address: str, say: Say, warn: Say) -> None:
+        self.config = config
+        self.home = dagster_home(config)
+        self.address = address
+        self.say = say
+        self.warn = warn
+        self.stopping = threading.Event()
+        self.children: list[subprocess.Popen[str]] = []
+        self.family: set[psutil.Process] = set()
+
+    def start(self, port: int, private: Path) -> None:
+        for name in "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK":  # a shell's & would leave SIGINT ignored
+            is_under_nohup = (
+                name == "SIGHUP" and hasattr(signal, name) and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+            )
+            if hasattr(signal, name) and not is_under_nohup:
+                signal.signal(getattr(signal, name), lambda *_: self.stopping.set())
+        # A socket in a folder of our own admits no other user. Windows has only ports.
+        where = {"host": HOST, "port": _free_port()} if sys.platform == "win32" else {"socket": str(private / "code")}
+        workspace = self.home / "workspace.yaml"
+        workspace.write_text(json.dumps({"load_from": [{"grpc_server": {**where, "location_name": LOCATION}}]}))
+        listening = [word for key, value in where.items() for word in (f"--{key}", str(value))]
+        module = ["--module-name", "file_etl.definitions", "--location-name", LOCATION]
+        self._spawn("dagster", "code-server", "start", *listening, *module, "--log-level", "error")
+        while not self.stopping.wait(0.1) and not _is_listening(where):
+            self._check_children()
+        common = ["--workspace", str(workspace), "--log-level", "warning"]
+        self._spawn("dagster_webserver", *common, "--dagster-log-level", "warning", "--host", HOST, "--port", str(port))
+        self._spawn("dagster._daemon", "run", *common)
+
+    def watch(self) -> None:
+        """Says when the UI answers, and then has Dagster load the config whenever it is edited."""
+        loaded = self._edited_at()
+        while not self.stopping.wait(0.3) and not _ask(self.address, "{version}"):
+            self._check_children()
+        if not self.stopping.is_set():
+            self.say(f"file_etl is up at {self.address}  (Ctrl-C stops it)")
+            self.say(f"What needs a person: {self.address}/assets/{specs.ATTENTION.to_user_string()}?view=checks")
+            self._tell_of_mistakes()
+        while not self.stopping.wait(1):
+            self._check_children()
+            if (edited := self._edited_at()) != loaded:
+                last_good.keep(self.config.path)
+                self._tell_of_mistakes()
+                _ask(
+                    self.address,
+                    f'mutation {{reloadRepositoryLocation(repositoryLocationName: "{LOCATION}") {{__typename}}}}',
                 )
-    workspace = home / "workspace.yaml"
-    workspace.write_text(
-        json.dumps(
-            {"load_from": [{"python_module": {"module_name": "file_etl.definitions", "location_name": "file_etl"}}]}
+                loaded = edited
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self._note_family()
+        _end(self.family)
+
+    def _spawn(self, module: str, *arguments: str) -> None:
+        environment = os.environ | {"DAGSTER_HOME": str(self.home), "FILE_ETL_CONFIG": str(self.config.path)}
+        child = subprocess.Popen(
+            [sys.executable, "-m", module, *arguments],
+            cwd=self.config.path.parent,  # as a service may start anywhere
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
         )
-    )
-    os.chdir(config.path.parent)  # as a service may start anywhere
-    os.environ.update(DAGSTER_HOME=str(home), FILE_ETL_CONFIG=str(config.path))
-    stop, family = threading.Event(), set[psutil.Process]()
-    watcher = threading.Thread(
-        target=_watch, args=(config, f"http://{HOST}:{port}", on_ready, stop, family), daemon=True
-    )
-    stopped = threading.Event()
+        self.children.append(child)
+        threading.Thread(target=self._relay, args=[child], daemon=True).start()
 
-    def interrupt(*_: object) -> None:
-        if not stopped.is_set():
-            stopped.set()
+    def _relay(self, child: subprocess.Popen[str]) -> None:
+        """Passes a child's messages on. Once they are being stopped, all that they say is that they lost each other."""
+        for line in child.stdout or ():
+            if not self.stopping.is_set():
+                self.warn(redacted(line.rstrip("\r\n")))
+
+    def _check_children(self) -> None:
+        self._note_family()
+        if any(child.poll() is not None for child in self.children) and not self.stopping.wait(1):
+            raise Outage("Dagster stopped by itself. Its messages are above.")
+
+    def _note_family(self) -> None:
+        """Remembers whom to stop, also for the next `up`, in case this one is killed alone."""
+        with contextlib.suppress(OSError, psutil.Error):
+            family = {member for member in self.family if member.is_running()}
             family.update(psutil.Process().children(recursive=True))
-            raise KeyboardInterrupt
+            if family != self.family:
+                self.family = family
+                (self.home / "up.processes").write_text(json.dumps([(m.pid, m.create_time()) for m in family]))
 
-    for name in "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK":  # a shell's & would leave SIGINT ignored
-        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
-            signal.signal(getattr(signal, name), interrupt)
-    levels = ["--log-level", "warning", "--code-server-log-level", "error"]
-    sys.argv = ["dagster", "dev", "--workspace", str(workspace), "--host", HOST, "--port", str(port), *levels]
-    # Its successor, dg, needs a project layout of its own.
-    warnings.filterwarnings("ignore", ".*dev_command.* is superseded")
-    watcher.start()
-    try:
-        with only_one, contextlib.suppress(SystemExit, KeyboardInterrupt):
-            runpy.run_module("dagster", run_name="__main__")
-    finally:
-        stop.set()
-        _end(family | set(psutil.Process().children(recursive=True)))
-    if not stopped.is_set():
-        raise Outage("Dagster stopped by itself. Its messages are above.")
+    def _edited_at(self) -> int | None:
+        with contextlib.suppress(OSError):
+            return self.config.path.stat().st_mtime_ns
+        return None
+
+    def _tell_of_mistakes(self) -> None:
+        with contextlib.suppress(ConfigError):
+            for mistake in last_good.running_config(self.config.path).mistakes:
+                self.warn(mistake)
+
+
+def _free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _is_listening(where: dict[str, str] | dict[str, object]) -> bool:
+    if "socket" in where:
+        return os.path.exists(str(where["socket"]))
+    with contextlib.suppress(OSError), socket.create_connection((HOST, int(str(where["port"]))), 1):
+        return True
+    return False
 
 
 def _check_port(port: int) -> None:
@@ -95,28 +190,6 @@ def _ask(address: str, query: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def _watch(
-    config: Config, address: str, on_ready: Callable[[str], None], stop: threading.Event, family: set[psutil.Process]
-) -> None:
-    """Says when the UI answers, has Dagster load a config that was edited, and remembers whom to stop."""
-    loaded = config.path.stat().st_mtime_ns
-    while not _ask(address, "{version}"):
-        if stop.wait(0.3):
-            return
-    on_ready(address)
-    while not stop.wait(2):
-        with contextlib.suppress(OSError, psutil.Error):
-            family -= {process for process in family if not process.is_running()}
-            family.update(psutil.Process().children(recursive=True))
-            (dagster_home(config) / "up.processes").write_text(
-                json.dumps([(member.pid, member.create_time()) for member in family])
-            )
-            if (edited := config.path.stat().st_mtime_ns) != loaded and _ask(
-                address, "mutation {reloadWorkspace {__typename}}"
-            ):
-                loaded = edited
 
 
 def _recorded(path: Path) -> set[psutil.Process]:

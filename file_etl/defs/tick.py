@@ -1,41 +1,75 @@
-"""The front door of a pass, for a sensor and for `file-etl run` alike: look, and say which runs are to finish it."""
+"""The front door of a pass, for a sensor and for `file-etl run` alike: look, and say whether a run is to finish it."""
 
 from dataclasses import dataclass, field
 
 import dagster as dg
 
-from file_etl.config.keys import Config, Feed
-from file_etl.defs import checks, partitions
-from file_etl.errors import printable
-from file_etl.steps import passes
-from file_etl.steps.feeds import LockedFeed
-from file_etl.steps.notify import note_outage
+from file_etl.config.keys import Config
+from file_etl.defs import workarounds
+from file_etl.defs.show import BACKLOG, show, show_outage
+from file_etl.errors import FileEtlError, printable
+from file_etl.ledger.session import Busy
+from file_etl.ledger.states import PENDING
+from file_etl.steps import attention, passes, watch
+from file_etl.steps.feeds import LockedFeed, lock_feed
+from file_etl.steps.outcome import Result
 
-_LISTED = 20
+_LISTED = 10
+_BACKLOG_A_TICK = 100
 
 
 @dataclass
 class Tick:
-    runs: list[dict[str, str]] = field(default_factory=list)  # the tags of each
-    problems: list[str] = field(default_factory=list)
-    waiting: list[str] = field(default_factory=list)
+    result: Result = field(default_factory=Result)
+    needs_run: bool = False
+    newest_pending: int = 0  # the id of the last delivery that the run is to finish
     has_live_run: bool = False
+    is_quiet: bool = False  # no file waits, nothing is under way, and the feed is not held up
 
 
-def tick(locked: LockedFeed, instance: dg.DagsterInstance, patient: bool = False) -> Tick:
-    """A patient tick is a command's. It leaves nothing to a run that is on its way, since that may never come."""
-    survey = passes.look(locked, patient)
-    waiting = [printable(f"{entry.name} waits: {why}.") for entry, why in survey.waiting[:_LISTED]]
-    result = Tick(
-        problems=survey.problems, waiting=waiting, has_live_run=partitions.has_live_run(instance, locked.feed)
-    )
-    if patient or not result.has_live_run:
-        result.runs = partitions.plan_runs(locked, instance)
-    return result
+def tick(config: Config, name: str, instance: dg.DagsterInstance, patient: bool = False) -> Tick:
+    """A patient tick is a command's: it waits its turn, and does itself what needs no run. Any other may raise Busy."""
+    looked = Tick()
+    feed = config.feed(name)
+    try:
+        with lock_feed(config, name, wait=patient) as locked:
+            _look(locked, instance, patient, looked)
+    except Busy:
+        raise
+    except FileEtlError as error:
+        looked = Tick()
+        looked.result.fail(error)
+        show_outage(config, feed, instance, str(error))
+    return looked
 
 
-def end_tick(
-    config: Config, feed: Feed, instance: dg.DagsterInstance, found: checks.Findings, problems: list[str]
-) -> None:
-    checks.report_checks(instance, feed, found | {"not_held_up": problems})
-    note_outage(config, feed, problems)
+def _look(locked: LockedFeed, instance: dg.DagsterInstance, patient: bool, looked: Tick) -> None:
+    feed, result, survey = locked.feed, looked.result, None
+    looked.has_live_run = bool(workarounds.live_runs(instance, feed))
+    with result.catching():
+        survey = passes.look(locked, patient)
+        result.problems += survey.problems
+        result.notes += _in_the_drop_folder(locked, survey)
+        pending = locked.ledger.in_states(feed.name, PENDING)
+        looked.newest_pending = max((delivery.id for delivery in pending), default=0)
+        if patient and not pending:  # a source may linger, or an archive copy be back
+            passes.finish(locked)
+        else:
+            looked.needs_run = passes.has_work(locked)
+    result.add(locked.outcome, locked.ledger)
+    if patient and looked.needs_run:
+        return  # the run starts at once, and shows
+    found = show(locked, instance, None, survey, backlog=BACKLOG if patient else _BACKLOG_A_TICK)
+    result.notes += attention.reminders(found)
+    is_at_work = looked.needs_run or looked.has_live_run or bool(survey and survey.waiting)
+    looked.is_quiet = not is_at_work and not found[attention.HELD_UP]
+
+
+def _in_the_drop_folder(locked: LockedFeed, survey: watch.Survey) -> list[str]:
+    name = locked.feed.name
+    lines = [printable(f"{name}: {file.entry.name} waits: {file.why}.") for file in survey.waiting[:_LISTED]]
+    if len(survey.waiting) > _LISTED:
+        lines.append(f"{name}: {len(survey.waiting) - _LISTED:,} more wait. For all: file-etl status {name} --json")
+    if strays := attention.strays(locked.config, locked.feed, survey):
+        lines.append(strays)
+    return lines

@@ -35,8 +35,8 @@ def identity_of(feed: str, path: str) -> str:
 
 
 def partition_key(name: str, file_id: int) -> str:
-    """The name and the id. Dagster's UI cannot select keys that hold `|` or a comma, and Dagster refuses `...`."""
-    return re.sub(r"[^\w.-]|(?<=\.)\.", "_", name)[:120] + f"~{file_id}"
+    """The name and the id. Dagster's UI cannot select keys that hold `|`, commas or brackets, and refuses `...`."""
+    return re.sub(r"[^\w.()&+=#@'-](?<! )|(?<=\.)\.|^ ", "_", name)[:120] + f"~{file_id}"
 
 
 def id_in(key: str) -> int | None:
@@ -80,6 +80,10 @@ class Delivery:
     @property
     def key(self) -> str:
         return partition_key(self.name, self.id)
+
+    def command(self, verb: str) -> str:
+        """The command for this file, to be pasted into any shell. A key holds nothing that is special within quotes."""
+        return f"file-etl {verb} {self.feed} " + (f'"{self.key}"' if re.search(r"[ ()&#'@=]", self.key) else self.key)
 
     @property
     def rank(self) -> tuple[datetime, int]:

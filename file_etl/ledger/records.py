@@ -111,9 +111,18 @@ class FormerNames(FeedRecord):
 
 class LateNotice(FeedRecord):
     kind = "late"
-    due: str = ""  # the missed time that was last notified
+    due: str = ""  # the missed time that was last notified, until the all-clear
 
 
-class ReportedTo(FeedRecord):
+class Trouble(FeedRecord):
+    """What kept the last pass from finishing."""
+
+    kind = "trouble"
+    problems: list[str] = []
+
+
+class Compared(FeedRecord):
+    """How Dagster's storage stood when all that it shows was last compared with the ledger."""
+
     kind = "dagster"
-    storage_id: str = ""
+    fingerprint: str = ""

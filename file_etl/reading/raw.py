@@ -16,6 +16,7 @@ BLOCK_BYTES = 2 << 20
 BATCH_ROWS = 20_000
 MAX_RECORD_BYTES = 16 << 20
 MAX_COLUMNS = 1000
+_NOTES = 30
 
 
 class Reject(NamedTuple):
@@ -97,8 +98,12 @@ class Job:
         return not self.only or bool(self.only.match(line))
 
     def note_skipped(self, what: str, number: int, text: str) -> None:
-        if text.strip() and len(self.notes) < 30:
+        if not text.strip():
+            return
+        if len(self.notes) < _NOTES:
             self.notes.append(f"Skipped {what} line {number}: {shortened(text.strip(), 200)}")
+        else:
+            self.notes[_NOTES:] = [f"Skipped more lines, up to line {number}. They are in the archive copy."]
 
     @property
     def positional(self) -> list[str]:

@@ -42,7 +42,7 @@ def _why_duplicate(
     twins = [other for other in same_bytes if other.identity == delivery.identity]
     out = next((twin for twin in twins if twin.state is State.BACKED_OUT), None)
     if out and not brought_back:
-        return f"It repeats {out.key}, which was backed out. To bring that back: file-etl reload {out.feed} {out.key}"
+        return f"It repeats {out.key}, which was backed out. To bring that back: {out.command('reload')}"
     for twin in reversed(twins):
         if locked.mode.makes_repeat_needless(twin) and not _is_overwritten_between(locked, twin, delivery):
             return f"It repeats {twin.key}."

@@ -25,7 +25,7 @@ def back_out(locked: LockedFeed, file: str, dry_run: bool = False, force: bool =
     locked = settings.as_filled(locked)
     withdrawn = _withdrawn(locked, _chosen(locked, file))
     facts = passed_over.found_again(locked)
-    facts += [Fact(Event.BACKED_OUT, d, f"To bring it back: file-etl reload {d.feed} {d.key}") for d in withdrawn]
+    facts += [Fact(Event.BACKED_OUT, d, f"To bring it back: {d.command('reload')}") for d in withdrawn]
     guards_hand_work = locked.mode.has_key and not force
 
     def refuse_losses(plan: Plan) -> None:
@@ -47,7 +47,7 @@ def back_out(locked: LockedFeed, file: str, dry_run: bool = False, force: bool =
     locked.outcome.notes += [*_described(withdrawn, done, dry_run), *obstacles]
     if not dry_run:
         for freed in _freed(locked, withdrawn):
-            locked.outcome.notes.append(f"{freed.key} can now be loaded: file-etl reload {freed.feed} {freed.key}")
+            locked.outcome.notes.append(f"{freed.key} can now be loaded: {freed.command('reload')}")
 
 
 def _chosen(locked: LockedFeed, file: str) -> Delivery:

@@ -66,25 +66,36 @@ def open_feed(config: Config, name: str) -> Iterator[OpenFeed]:
 @contextlib.contextmanager
 def lock_feed(config: Config, name: str, run_id: str | None = None, *, wait: bool = True) -> Iterator[LockedFeed]:
     feed = config.feed(name)
-    with connect(config, wait) as database, _stores(config, feed) as stores:
+    with connect(config, wait) as database:
         ledger = Ledger(database, run_id)
         progress.info("%s: waiting for its turn", name)
         take_locks(database, [feed])
-        folders = Folders(config, feed, ledger)
-        with contextlib.closing(ArchiveCopies(folders, ledger, stores)) as copies:
-            catalog = Catalog(database, ledger)
-            yield LockedFeed(config, feed, ledger, stores, catalog, folders, copies, Transforms(config), Outcome())
+        with as_locked(config, feed, database, ledger) as locked:
+            yield locked
+
+
+@contextlib.contextmanager
+def as_locked(config: Config, feed: Feed, database: Database, ledger: Ledger) -> Iterator[LockedFeed]:
+    """For a caller that holds the feed's locks."""
+    folders = Folders(config, feed, ledger)
+    with _stores(config, feed) as stores, contextlib.closing(ArchiveCopies(folders, ledger, stores)) as copies:
+        catalog = Catalog(database, ledger)
+        yield LockedFeed(config, feed, ledger, stores, catalog, folders, copies, Transforms(config), Outcome())
 
 
 def take_locks(database: Database, feeds: Iterable[Feed]) -> None:
+    for name in lock_names(database, feeds):
+        database.lock(name)
+
+
+def lock_names(database: Database, feeds: Iterable[Feed]) -> list[str]:
     """Feeds that share a table take turns. Everyone locks in the same order, so no two wait for each other."""
     names = set()
     for feed in feeds:
         names.add(f"feed {feed.name}")
         for spec in feed.tables.values():
             names.add(f"table {TableName.parse(spec.table, database.default_schema)}".lower())
-    for name in sorted(names):
-        database.lock(name)
+    return sorted(names)
 
 
 @contextlib.contextmanager

@@ -61,5 +61,5 @@ def dated_far_ahead(ledger: Ledger, feed: Feed) -> str | None:
     return (
         f"{feed.name}: {newest.key} is dated {newest.file_date:%Y-%m-%d}, more than a month ahead. It outranks every "
         f"file with an earlier date, but none is deleted for it. "
-        f"If the date is wrong: file-etl backout {feed.name} {newest.key}"
+        f"If the date is wrong: {newest.command('backout')}"
     )

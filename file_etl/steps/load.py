@@ -133,9 +133,10 @@ class Load:
                 results.append(self._read_part(part, previous))
         used = {member for part in parts for member in matching(self.members, part.spec.member)}
         skipped = [quoted(member.path) for member in self.members if parts and member.path and member not in used]
-        details = delivery.details.changed(
-            tables=[report for _, report in results], skipped_members=skipped[:_LISTED_MEMBERS], failure=None
-        )
+        if len(skipped) > _LISTED_MEMBERS:
+            skipped[_LISTED_MEMBERS:] = [f"and {len(skipped) - _LISTED_MEMBERS:,} more, which the archive copy has"]
+        reports = [report for _, report in results]
+        details = delivery.details.changed(tables=reports, skipped_members=skipped, failure=None)
         if self.care and any("path" in part.spec.stamp.values() for part in parts):
             details = details.changed(stamped_path=_stamped_path(locked, delivery))
         return Reading(Settings(mode=locked.feed.mode, tables=[own for own, _ in results]), details, self.counts)

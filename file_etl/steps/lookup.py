@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from file_etl.config.columns import folded
 from file_etl.config.patterns import plain
 from file_etl.errors import Refused, printable, quoted
 from file_etl.ledger.delivery import Delivery, id_in, local_time
@@ -14,7 +15,7 @@ _LISTED = 50
 def named(ledger: Ledger, feed: str, text: str) -> list[Delivery]:
     """The deliveries that fit, oldest first. A key fits one; a name or a path may fit several."""
     of_feed = D.feed == feed, D.state != State.WITHDRAWN
-    if by_key := [d for d in ledger.select(D.id == (id_in(text) or 0), *of_feed) if d.key == text]:
+    if by_key := [d for d in ledger.select(D.id == (id_in(text) or 0), *of_feed) if folded(d.key) == folded(text)]:
         return by_key
     wanted = "/" + plain(printable(text).replace("\\\\", "/"))
     rows = ledger.session.rows(sa.select(D.id, D.source).where(*of_feed))

@@ -69,10 +69,13 @@ class Result:
         self.failures += outcome.failures.values()
         self.deliveries += ledger.by_ids(outcome.touched)
 
+    def fail(self, error: FileEtlError) -> None:
+        self.problems.append(str(error))
+        self.exit_status = max(self.exit_status, error.exit_status)
+
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:
         try:
             yield
         except FileEtlError as error:
-            self.problems.append(str(error))
-            self.exit_status = max(self.exit_status, error.exit_status)
+            self.fail(error)

@@ -3,11 +3,16 @@
 A sensor's tick only looks, as it must end within a minute, and the run that it asks for finishes.
 """
 
+import contextlib
 import time
 
+import sqlalchemy as sa
+
+from file_etl.config.keys import Feed
 from file_etl.config.locations import is_url
-from file_etl.errors import BadFile
+from file_etl.errors import BadFile, ConfigError, FileEtlError, explained, redacted
 from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.records import Trouble
 from file_etl.ledger.states import PENDING, State
 from file_etl.steps import former_feeds, passed_over, settings, stage, watch
 from file_etl.steps.admit import admit
@@ -22,17 +27,19 @@ from file_etl.steps.sources import remove_sources
 from file_etl.warehouse.retyping import StandIns
 
 _LONGEST_WATCH_SECONDS = 60
+_KEPT_PROBLEMS = 20
 
 
 def look(locked: LockedFeed, patient: bool = False) -> watch.Survey:
     """A patient look is a command's: it checks the config even if no file has come, and waits for remote files."""
+    refuse_mistake(locked.feed)
     feed, survey = locked.feed, watch.survey(locked)
     if patient or survey.ready or locked.ledger.newest(feed.name, PENDING):
         _settle_tables(locked)
         settings.check_settings(locked)
     former_feeds.refuse_same_sources(locked, survey.ready)
     watch.enter(locked, survey)
-    if patient and survey.sightings and is_url(feed.folder) and feed.settle <= _LONGEST_WATCH_SECONDS:
+    if patient and survey.sightings and is_url(feed.folder) and 0 < feed.settle <= _LONGEST_WATCH_SECONDS:
         # A remote file settles only while it is watched, and the next pass may be a day away.
         progress.info("%s: waiting for files to settle", feed.name)
         time.sleep(feed.settle)
@@ -41,6 +48,39 @@ def look(locked: LockedFeed, patient: bool = False) -> watch.Survey:
 
 
 def finish(locked: LockedFeed) -> None:
+    """Whatever keeps it from finishing is remembered, so that it is shown until a later pass does finish."""
+    problems = locked.outcome.problems
+    earlier = len(problems)
+    try:
+        _finish(locked)
+    except (FileEtlError, OSError) as error:
+        _remember_trouble(locked, [*problems[earlier:], explained(error) if isinstance(error, OSError) else str(error)])
+        raise
+    except sa.exc.DBAPIError as error:
+        _remember_trouble(locked, [*problems[earlier:], f"The database failed: {redacted(explained(error))}"])
+        raise
+    _remember_trouble(locked, problems[earlier:])
+
+
+def _remember_trouble(locked: LockedFeed, problems: list[str]) -> None:
+    trouble = Trouble(problems=problems[:_KEPT_PROBLEMS])
+    with contextlib.suppress(FileEtlError, sa.exc.SQLAlchemyError):  # the trouble may be the database's own
+        if locked.ledger.recall(Trouble, locked.feed.name) != trouble:
+            locked.ledger.remember(trouble, locked.feed.name)
+
+
+def has_work(locked: LockedFeed) -> bool:
+    """Whether `finish` is worth calling."""
+    name = locked.feed.name
+    return bool(locked.ledger.newest(name, PENDING) or locked.ledger.recall(Trouble, name).problems)
+
+
+def refuse_mistake(feed: Feed) -> None:
+    if feed.mistake:
+        raise ConfigError(feed.mistake)
+
+
+def _finish(locked: LockedFeed) -> None:
     recover(locked)
     settings.check_settings(locked)
     archive(locked)
@@ -55,6 +95,7 @@ def finish(locked: LockedFeed) -> None:
 
 def recover(locked: LockedFeed) -> None:
     """Finishes what a kill cut short after its commit, and follows a table that was renamed."""
+    refuse_mistake(locked.feed)
     _settle_tables(locked)
     stage.finish_staging(locked)
     settle_deletions(locked.config, locked.ledger, locked.stores, [locked.feed.name])

@@ -84,7 +84,7 @@ def failure_reason(delivery: Delivery, error: BadFile, spared: str = "loaded") -
 def no_longer_reads(delivery: Delivery, error: BadFile) -> str:
     return (
         f"{delivery.key} no longer reads as it did: {error} "
-        f"(To read it by today's config: file-etl reload {delivery.feed} {delivery.key})"
+        f"(To read it by today's config: {delivery.command('reload')})"
     )
 
 

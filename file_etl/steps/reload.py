@@ -102,7 +102,7 @@ def _reload_or_say_why_not(locked: LockedFeed, delivery: Delivery) -> None:
     try:
         _reload(locked, [delivery], force=False)
     except NeedsForce as error:
-        remedy = f"To reload it all the same: file-etl reload {delivery.feed} {delivery.key} --force"
+        remedy = f"To reload it all the same: {delivery.command('reload')} --force"
         locked.outcome.failures[delivery.id] = f"{error} Nothing was changed. {remedy}"
 
 

@@ -6,7 +6,7 @@ from file_etl.errors import Refused, counted, listed, quoted
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery, identity_of, now
 from file_etl.ledger.ledger import D, Ledger, chunks
-from file_etl.ledger.records import FormerNames, LateNotice, ReportedTo, Sightings, Staging, Swaps
+from file_etl.ledger.records import Compared, FormerNames, LateNotice, Sightings, Staging, Swaps, Trouble
 from file_etl.ledger.states import IN_EFFECT, STANDING
 from file_etl.steps import settings
 from file_etl.steps.feeds import LockedFeed
@@ -74,5 +74,5 @@ def _move_records(ledger: Ledger, old: str, new: str) -> None:
     ledger.remember(FormerNames(names=list(dict.fromkeys(names))), new)
     for moved in Staging, Swaps, LateNotice:
         ledger.remember(ledger.recall(moved, old), new)
-    for kind in FormerNames, Staging, Swaps, LateNotice, Sightings, ReportedTo:
+    for kind in FormerNames, Staging, Swaps, LateNotice, Sightings, Trouble, Compared:
         ledger.remember(kind(), old)

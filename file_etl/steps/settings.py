@@ -6,12 +6,12 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from file_etl.config.columns import actual_name, folded
-from file_etl.config.keys import Table
+from file_etl.config.keys import Table, ownership_conflicts
 from file_etl.errors import ConfigError, Refused
 from file_etl.ledger.ledger import D, Ledger
 from file_etl.ledger.records import Settings, TableSettings
 from file_etl.ledger.states import IN_EFFECT, State
-from file_etl.ledger.tables import TableName
+from file_etl.ledger.tables import KnownTable, TableName
 from file_etl.steps import former_feeds
 from file_etl.steps.feeds import LockedFeed
 from file_etl.warehouse.feed_table import FeedTable
@@ -66,12 +66,18 @@ def as_filled(locked: LockedFeed) -> LockedFeed:
 
 
 def follow_renamed_tables(locked: LockedFeed) -> None:
+    for known, name in renamed_tables(locked):
+        locked.catalog.rename(known, name)
+        locked.outcome.notes.append(f"{locked.feed.name}: the table {known.name} is now {name}.")
+
+
+def renamed_tables(locked: LockedFeed) -> list[tuple[KnownTable, TableName]]:
     """A table that is gone, where the config now names another that has its lineage columns, was renamed."""
     latest = _latest(locked, IN_EFFECT, (State.SUPERSEDED, State.BACKED_OUT))
     if latest is None:
-        return
-    catalog, tables = locked.catalog, locked.ledger.tables
-    today = {catalog.name(spec.table): spec for spec in locked.feed.tables.values()}
+        return []
+    tables, renamed = locked.ledger.tables, []
+    today = {locked.catalog.name(spec.table): spec for spec in locked.feed.tables.values()}
     new_names = today.keys() - {tables.get(own.table_id).name for own in latest.tables}
     for own in latest.tables:
         known = tables.get(own.table_id)
@@ -81,9 +87,9 @@ def follow_renamed_tables(locked: LockedFeed) -> None:
         if len(candidates) > 1:  # each table takes its own part of a file
             candidates = [n for n in candidates if (today[n].member, today[n].read) == (own.spec.member, own.spec.read)]
         if len(candidates) == 1:
-            catalog.rename(known, candidates[0])
+            renamed.append((known, candidates[0]))
             new_names.remove(candidates[0])
-            locked.outcome.notes.append(f"{locked.feed.name}: the table {known.name} is now {candidates[0]}.")
+    return renamed
 
 
 def _has_our_rows(locked: LockedFeed, name: TableName) -> bool:
@@ -119,10 +125,9 @@ def table_is_gone(table: FeedTable) -> str:
 def check_settings(locked: LockedFeed, rebuilding: bool = False) -> None:
     """Refuses, before any file is touched, a config that the tables contradict."""
     feed, rebuild = locked.feed, f"file-etl reload {locked.feed.name} --all"
-    try:
-        locked.config.check_owners(locked.catalog.name, only=feed)
-    except ValueError as error:
-        raise ConfigError(f"{feed.name}: {error}.") from None
+    for owner, problem in ownership_conflicts(locked.config.feeds.values(), locked.catalog.name):
+        if owner.name == feed.name:
+            raise ConfigError(f"{feed.name}: {problem}.")
     then, today = _filling(as_filled(locked)), _filling(locked)
     changed = [key for key in Filling._fields if getattr(then, key) != getattr(today, key)]
     if changed and not rebuilding:

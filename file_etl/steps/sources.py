@@ -77,7 +77,7 @@ def _remove_markers(locked: LockedFeed, deliveries: list[Delivery]) -> None:
     """A marker stays while another file needs it, and if it has content that is not in the archive."""
     if not deliveries:
         return
-    needed = {arrival.marker.location for arrival in watch.listing(locked, []) if arrival.marker}
+    needed = {arrival.marker.location for arrival in watch.listing(locked, watch.Survey()) if arrival.marker}
     for delivery in deliveries:
         marker = delivery.details.marker
         assert marker

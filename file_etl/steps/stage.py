@@ -109,8 +109,7 @@ def _publish(locked: LockedFeed, file_id: int, part: str, target: str) -> None:
         if store.checksum(target) != store.checksum(part):  # it came since the copy was written
             delivery = locked.ledger.get(file_id)
             locked.outcome.problems.append(
-                f"{delivery.key} was not staged: {_name_taken(locked, target)} "
-                f"Then: file-etl reload {delivery.feed} {delivery.key}"
+                f"{delivery.key} was not staged: {_name_taken(locked, target)} Then: {delivery.command('reload')}"
             )
 
 

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import base_name, is_below, is_url, parent, real_folder, resolve
-from file_etl.errors import Outage, explained, printable, redacted
+from file_etl.errors import ConfigError, Outage, explained, printable, redacted
 from file_etl.ledger.delivery import Delivery, identity_of
 from file_etl.ledger.ledger import D, Ledger, older_than
 from file_etl.ledger.states import IN_EFFECT, PENDING, State
@@ -40,6 +40,8 @@ def sweep(
     as_of: date | None = None,
     dagster_folders: Iterable[str] = (),
 ) -> list[Verdict]:
+    if config.mistakes:  # then it is not known which files must be spared
+        raise ConfigError("\n".join([*config.mistakes, "No sweep runs until the config is mended."]))
     moment = datetime.combine(as_of, datetime.now().time()).timestamp() if as_of else time.time()
     with connect(config) as database, contextlib.closing(Stores(config, config.feeds.values())) as stores:
         ledger = Ledger(database, run_id)

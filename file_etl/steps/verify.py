@@ -92,7 +92,7 @@ def _differences(locked: LockedFeed, delivery: Delivery) -> Iterator[str]:
                 yield (
                     f"{delivery.key}: {table.name} differs on {counted(difference.lines, 'line')}, first on line "
                     f"{difference.first_line}. "
-                    f"To give it the file's values: file-etl reload {delivery.feed} {delivery.key}"
+                    f"To give it the file's values: {delivery.command('reload')}"
                 )
             if hidden := locked.mode.misplaced(table, delivery):
                 yield f"{delivery.key}: {table.name} lacks {counted(hidden, 'row')} that no newer row stands in for."

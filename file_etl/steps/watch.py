@@ -9,8 +9,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from file_etl.config.keys import Config, Feed
-from file_etl.config.locations import parent
-from file_etl.config.patterns import plain
+from file_etl.config.locations import base_name, is_url, parent
+from file_etl.config.patterns import Pattern, plain
 from file_etl.config.templates import Fields, Template
 from file_etl.errors import explained, printable
 from file_etl.ledger.delivery import digest, identity_of, now
@@ -19,9 +19,10 @@ from file_etl.ledger.records import Details, Marker, Sightings
 from file_etl.ledger.states import State
 from file_etl.steps.feeds import LockedFeed, OpenFeed
 from file_etl.steps.folders import claims, is_marker, own_files, watches
-from file_etl.storage.local import owner_name
+from file_etl.storage.local import LocalStore, owner_name
 from file_etl.storage.store import Entry
 
+_ANY_FILE = Pattern("*")
 _UNDATED = datetime(1900, 1, 1)
 
 
@@ -32,10 +33,17 @@ class Arrival(NamedTuple):
     marker: Entry | None
 
 
+class Waiting(NamedTuple):
+    entry: Entry
+    why: str
+    seconds: float = 0  # for which it has been unchanged
+
+
 @dataclass
 class Survey:
     ready: list[Arrival] = field(default_factory=list)
-    waiting: list[tuple[Entry, str]] = field(default_factory=list)  # each with the reason
+    waiting: list[Waiting] = field(default_factory=list)
+    strays: list[str] = field(default_factory=list)  # the locations of the files that no feed takes
     problems: list[str] = field(default_factory=list)
     sightings: dict[str, float] = field(default_factory=dict)  # when each unsettled file was first seen as it is
 
@@ -44,14 +52,19 @@ def path_below(feed: Feed, location: str) -> str:
     return location[len(feed.folder) + 1 :]
 
 
-def listing(opened: OpenFeed, problems: list[str]) -> list[Arrival]:
-    """Every file that the feed's pattern matches, whether or not it is complete or has been taken."""
+def listing(opened: OpenFeed, survey: Survey) -> list[Arrival]:
+    """Every file that the feed's pattern matches, whether or not it is complete or has been taken.
+
+    The survey is told of the other files, and of folders that cannot be read.
+    """
     config, feed = opened.config, opened.feed
+    others: list[str] = []
     walk = opened.stores.at(feed.folder).walk(
         feed.folder,
         wanted=lambda name: feed.pattern.match(name) or is_marker(feed, name),
         descend=lambda folder: watches(config, feed, folder),
-        on_error=lambda folder, error: problems.append(f"{feed.name}: {explained(error)}"),
+        on_error=lambda folder, error: survey.problems.append(f"{feed.name}: {explained(error)}"),
+        on_unwanted=others.append,
     )
     own = set(own_files(config))
     files, markers = [], {}
@@ -60,7 +73,21 @@ def listing(opened: OpenFeed, problems: list[str]) -> list[Arrival]:
             markers[plain(entry.location)] = entry
         elif entry.location not in own and parent(entry.location) not in own:
             files.append(entry)
+    survey.strays = sorted(location for location in others if location not in own and _is_stray(config, location))
     return [_arrival(feed, entry, markers) for entry in files]
+
+
+def _is_stray(config: Config, location: str) -> bool:
+    """Unfinished uploads and hidden files are not worth a word, nor is what some feed takes or has staged."""
+    name = base_name(location)
+    if not _ANY_FILE.match(name):
+        return False
+    for feed in config.feeds.values():
+        if parent(location) == feed.stage_folder or claims(config, feed, location):
+            return False
+        if is_marker(feed, name) and watches(config, feed, parent(location)):
+            return False
+    return True
 
 
 def _arrival(feed: Feed, entry: Entry, markers: dict[str, Entry]) -> Arrival:
@@ -76,11 +103,23 @@ def _marker_name(feed: Feed, entry: Entry, date: datetime | None) -> str:
     return Template(feed.done_file or "").render(Fields(entry.name, feed.name, date=date))
 
 
+def glance(config: Config, feed: Feed) -> str | None:
+    """A digest of a local drop folder and the config, which needs no database. None if it cannot be had."""
+    if is_url(feed.folder):
+        return None
+    try:
+        entries = LocalStore().walk(feed.folder, bool, lambda folder: watches(config, feed, folder), lambda *_: None)
+        files = sorted((entry.location, entry.signature) for entry in entries)
+        return digest(f"{config.path.stat().st_mtime_ns} {files}")
+    except OSError:
+        return None
+
+
 def survey(opened: OpenFeed) -> Survey:
     """Sorts the new files into those that are ready and those that must wait."""
     config, feed, result = opened.config, opened.feed, Survey()
     try:
-        arrivals = listing(opened, result.problems)
+        arrivals = listing(opened, result)
     except OSError as error:
         result.problems.append(f"{feed.name}: its drop folder cannot be read. {explained(error)}")
         return result
@@ -96,18 +135,19 @@ def survey(opened: OpenFeed) -> Survey:
         # A server's clock, and a time that the sender set, prove nothing. Then only our own watching counts.
         sighting = digest(arrival.identity + entry.signature)[:20]
         since = min(first_seen.get(sighting, moment), entry.changed or moment)
-        if feed.settle and since != entry.changed:
+        if (feed.settle or feed.done_file) and since != entry.changed:
             result.sightings[sighting] = since
         if conflict := _conflict(config, feed, entry):
             result.problems.append(printable(f"{config.relative(entry.location)} stays where it is: {conflict}."))
         if why := conflict or _incomplete(feed, arrival, unchanged_for=moment - since):
-            result.waiting.append((entry, why))
+            result.waiting.append(Waiting(entry, why, moment - since))
         else:
             complete.append(arrival)
     being_written = opened.stores.at(feed.folder).being_written([arrival.entry for arrival in complete])
     for arrival in complete:
         if arrival.entry.location in being_written:
-            result.waiting.append((arrival.entry, "a process holds it open for writing"))
+            unchanged_for = moment - (arrival.entry.changed or moment)
+            result.waiting.append(Waiting(arrival.entry, "a process holds it open for writing", unchanged_for))
         else:
             result.ready.append(arrival)
     return result

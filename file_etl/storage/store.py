@@ -95,13 +95,20 @@ class Store(ABC):
         wanted: Callable[[str], object],
         descend: Callable[[str], bool],
         on_error: Callable[[str, OSError], None],
+        on_unwanted: Callable[[str], None] | None = None,
     ) -> Iterator[Entry]:
         """The wanted files in and below a folder. A subfolder that cannot be read is passed to `on_error`."""
         folders = [folder]
+
+        def sorting(name: str) -> bool:
+            if not (is_wanted := bool(wanted(name))) and on_unwanted:
+                on_unwanted(f"{current}/{name}")
+            return is_wanted
+
         while folders:
             current = folders.pop()
             try:
-                files, below = self.children(current, wanted)
+                files, below = self.children(current, sorting if on_unwanted else wanted)
             except OSError as error:
                 if current == folder:
                     raise

@@ -50,6 +50,12 @@ def rows_by_file(target: Target) -> dict[int | None, int]:
     return dict(target.database.rows(sa.select(file_id, sa.func.count()).group_by(file_id)))
 
 
+def size_up_to(target: Target, limit: int) -> int:
+    """How many rows a table has, counting no further than the limit."""
+    some = sa.select(sa.literal_column("1").label("one")).select_from(target.table).limit(limit).subquery()
+    return target.database.count(some)
+
+
 def rows_kept(mode: Mode, table: FeedTable, delivery: Delivery) -> int:
     """How many rows bear a file's id."""
     table.database.ready_indexes(table.target.table)

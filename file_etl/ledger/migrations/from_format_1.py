@@ -43,6 +43,10 @@ def change_rows(session: Session) -> None:
     session.execute(schema.deliveries.update().where(*is_between).values(state=State.ARCHIVED))
     _convert_details(session, table_ids)
     _infer_resent(session)
+    # Dagster was not told of every change of state, so it is told afresh of each file that may have had one.
+    once_failed = sa.select(schema.events.c.file_id).where(schema.events.c.state == State.FAILED.value)
+    has_changed = D.state.in_([State.SUPERSEDED, State.BACKED_OUT]) | D.id.in_(once_failed)
+    session.execute(schema.deliveries.update().where(has_changed).values(reported=False))
 
 
 def _marks(session: Session) -> dict[str, Untyped]:
@@ -122,9 +126,7 @@ def _convert_marks(session: Session, marks: dict[str, Untyped]) -> None:
                 record = records.Staging(file_id=old["id"], hidden=old["parts"], committed=old["publish"])
             case "late":
                 record = records.LateNotice(due=old)
-            case "dagster":
-                record = records.ReportedTo(storage_id=old)
-            case _:  # which tables file_etl made, and swaps: both are dealt with
+            case _:  # which tables file_etl made, swaps, and what Dagster was told: none is needed any more
                 session.execute(table.delete().where(is_this))
                 continue
         session.execute(table.update().where(is_this).values(json=record.to_json()))

@@ -1,0 +1,111 @@
+"""The config's YAML, with the line of each key.
+
+Every scalar stays text until a model says what it is, so `no` is no boolean and `012345` no number.
+"""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import yaml
+
+from file_etl.errors import ConfigError
+
+Place = tuple[str, ...]
+Mapping = dict[str, Any]  # keys and values, as they were written
+_DEEPEST = 20
+
+
+class Document:
+    def __init__(self, text: str, path: Path) -> None:
+        self.path = path
+        self.lines: dict[Place, int] = {}
+        self.mistakes: dict[str, list[str]] = {}  # those that lie within a feed. The key that has one is left out
+        try:
+            node = yaml.compose(text, yaml.SafeLoader)
+        except yaml.YAMLError as error:  # its own message quotes the line, which may hold a password
+            mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "it is not YAML")
+            raise ConfigError(
+                f"{path.name}{f' line {mark.line + 1}' if mark else ''}: {problem}. "
+                "Indent with spaces, and put 'single quotes' round a value that holds a backslash, {braces} or a *."
+            ) from None
+        self.keys = self.mapping(self._value(node, ()) if node else None, ())
+
+    def mapping(self, value: object, place: Place) -> Mapping:
+        if value is not None and not isinstance(value, dict):
+            raise self.error(place, "keys and values are needed here.")
+        return dict(value or {})
+
+    def error(self, place: Place, message: str) -> ConfigError:
+        """The line is that of the key, of the place that it was inherited from, or else of what holds it."""
+        inherited = (*place[:2], *place[4:]), ("defaults", *place[2:]), ("defaults", *place[4:])
+        near = [place, *(other for other in inherited if other[-1:] == place[-1:])]
+        near += [place[:n] for n in range(len(place) - 1, 0, -1)]
+        line = next((f" line {self.lines[other]}" for other in near if other in self.lines), "")
+        return ConfigError(f"{self.path.name}{line}{', ' if place else ''}{'.'.join(place)}: {message}")
+
+    def _value(self, node: yaml.Node, place: Place) -> Any:
+        if len(place) > _DEEPEST:
+            raise self.error(place[:3], "this is nested too deep.")
+        if isinstance(node, yaml.SequenceNode):
+            return [self._value(item, (*place, str(n))) for n, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._pairs(node, place)
+        if node.tag.endswith(":null") and (not node.value or "nulls" not in place):
+            return None
+        return re.sub(r"\$\{(\w+)\}", lambda found: self._variable(found, place), node.value)
+
+    def _pairs(self, node: yaml.MappingNode, place: Place) -> Mapping:
+        inherited: Mapping = {}
+        pairs: Mapping = {}
+        for key_node, value_node in node.value:
+            try:
+                self._add_pair(key_node, value_node, place, pairs, inherited)
+            except ConfigError as error:
+                feed = self._feed_of(place, key_node)
+                if feed is None:
+                    raise
+                self.mistakes.setdefault(feed, []).append(str(error))
+                if place == ("feeds",):
+                    pairs.setdefault(feed, {})
+        if place[-1:] in (("columns",), ("tables",), ("feeds",)):  # where a bare name means something
+            pairs = {name: value or {} for name, value in pairs.items()}
+        return inherited | {key: value for key, value in pairs.items() if value is not None}
+
+    @staticmethod
+    def _feed_of(place: Place, key_node: yaml.Node) -> str | None:
+        if place[:1] != ("feeds",):
+            return None
+        if len(place) > 1:
+            return place[1]
+        return key_node.value if isinstance(key_node.value, str) else None
+
+    def _add_pair(
+        self, key_node: yaml.Node, value_node: yaml.Node, place: Place, pairs: Mapping, inherited: Mapping
+    ) -> None:
+        key = key_node.value
+        if not isinstance(key, str):
+            raise self.error(place, "put quotes round a value that starts with {.")
+        self.lines[*place, key] = key_node.start_mark.line + 1
+        value = self._value(value_node, (*place, key))
+        last = next(reversed(pairs), "")
+        if key == "<<":
+            for other in reversed(value if isinstance(value, list) else [value]):
+                inherited |= self.mapping(other, place)
+        elif value is None and re.fullmatch(r"\d+\s*\)", key) and isinstance(pairs.get(last), str):
+            pairs[last] += "," + key  # YAML split {amount: decimal(10,2)} at the comma
+        elif value is None and re.search(r":\S", key):
+            raise self.error((*place, key.partition(":")[0]), "put a space after the colon.")
+        elif key in pairs:
+            raise self.error((*place, key), "this key is given twice.")
+        else:
+            pairs[key] = value
+
+    def _variable(self, found: re.Match[str], place: Place) -> str:
+        if found[1] not in os.environ:
+            raise self.error(place, f"the environment variable {found[1]} is not set.")
+        before, after = found.string[: found.start()], found.string[found.end() :]
+        is_url_password = re.search(r"://[^/@]*:$", before) and after.startswith("@")
+        return quote(os.environ[found[1]], safe="") if is_url_password else os.environ[found[1]]

@@ -1,0 +1,141 @@
+"""What Dagster shows of each file. Users' text goes only into text and table metadata, which is never Markdown."""
+
+import json
+from collections.abc import Sequence
+from urllib.parse import quote
+
+import dagster as dg
+import sqlalchemy as sa
+
+from file_etl.defs.specs import asset_keys, column_schema, qualified, text
+from file_etl.errors import FileEtlError, counted, printable
+from file_etl.ledger.delivery import Delivery, local_time
+from file_etl.ledger.records import Step, TableReport
+from file_etl.ledger.states import STANDING, State
+from file_etl.steps.feeds import LockedFeed
+from file_etl.warehouse import compare
+
+Metadata = dict[str, dg.MetadataValue | dg.TableSchema | dg.TableColumnLineage | int]
+COUNTED_ROWS = 100_000
+_LISTED_COPIES = 50
+
+
+def table(names: Sequence[str], rows: Sequence[Sequence[str | int | None]]) -> dg.TableMetadataValue:
+    records = [dg.TableRecord(dict(zip(names, row, strict=False))) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
+
+
+def form_link(job: str, **options: str | bool) -> str:
+    """The address of a job's form, filled in."""
+    form = json.dumps({"ops": {job: {"config": options}}})
+    return f"/guess/file_etl_{job}/playground/setup?config={quote(form, safe='')}"
+
+
+def of_file(locked: LockedFeed, delivery: Delivery, step: Step) -> Metadata:
+    facts = {"state": delivery.state.words, "reason": delivery.reason, "file name": delivery.name}
+    facts |= {"source": delivery.source, "archive": _archive(locked, delivery)}
+    if step == "archived":
+        facts["checksum"] = f"sha256:{delivery.sha256}"
+        facts["found"] = f"{local_time(delivery.found_at):%Y-%m-%d %H:%M:%S %Z}"
+        facts["marker"] = None if delivery.swept_at else delivery.marker_copy
+    if step == "staged":
+        facts["staged copies"] = _staged_copies(delivery)
+        facts["skipped members"] = ", ".join(delivery.details.skipped_members)
+    metadata: Metadata = {label: text(printable(value)) for label, value in facts.items() if value}
+    if step == "archived":
+        metadata["bytes"] = delivery.size
+    if step == list(asset_keys(locked.feed))[-1]:
+        metadata |= _links(delivery)
+    if step == "loaded":
+        metadata |= _of_load(locked, delivery)
+    return metadata
+
+
+def _archive(locked: LockedFeed, delivery: Delivery) -> str | None:
+    if not delivery.swept_at:
+        return delivery.archive
+    why = [event.reason for event in locked.ledger.history(delivery.id) if event.state == "swept"]
+    return f"Deleted on {local_time(delivery.swept_at):%Y-%m-%d}, as {why[-1] if why else 'it was swept'}."
+
+
+def _staged_copies(delivery: Delivery) -> str:
+    paths = list(delivery.details.staged)
+    if len(paths) > _LISTED_COPIES:
+        paths[_LISTED_COPIES:] = [f"and {len(paths) - _LISTED_COPIES:,} more. For all: {delivery.command('status')}"]
+    return "\n".join(paths)
+
+
+def _links(delivery: Delivery) -> Metadata:
+    about = {"feed": delivery.feed, "file": delivery.key}
+    if delivery.state in STANDING:
+        return {"back out": dg.MetadataValue.md(f"[file_etl_backout]({form_link('backout', **about, dry_run=False)})")}
+    if delivery.state is State.BACKED_OUT and not delivery.swept_at:
+        return {"bring back": dg.MetadataValue.md(f"[file_etl_reload]({form_link('reload', **about)})")}
+    return {}
+
+
+def _of_load(locked: LockedFeed, delivery: Delivery) -> Metadata:
+    reports = delivery.details.tables
+    if delivery.state is not State.LOADED or not reports:
+        return {"dagster/partition_row_count": 0}
+    rejected = delivery.reject_count or 0
+    metadata: Metadata = {"rows": delivery.row_count or 0, "rejects": rejected}
+    metadata["dagster/partition_row_count"] = delivery.row_count or 0
+    metadata["dagster/column_schema"] = column_schema({report.table: report.types for report in reports})
+    for report in reports:
+        metadata |= _of_table(report, f" of {report.table}" if len(reports) > 1 else "")
+    if rejected:
+        first = locked.ledger.first_rejects(delivery.id)
+        metadata["first rejects"] = table(
+            ["line", "column", "reason"], [[r.line, r.column_name, r.reason] for r in first]
+        )
+        if rejected > len(first):
+            where = f"select * from file_etl_rejects where file_id = {delivery.id}"
+            metadata["more rejects"] = text(f"{rejected - len(first):,} more. For all: {where}")
+    return metadata
+
+
+def _of_table(report: TableReport, which: str) -> Metadata:
+    metadata: Metadata = {}
+    if report.preview:
+        shown = len(report.preview[0])
+        metadata[f"first rows{which}"] = table(list(report.types)[:shown], report.preview)
+        if shown < len(report.types):
+            left_out = counted(len(report.types) - shown, "more column")
+            metadata[f"more columns{which}"] = text(f"The first rows have {left_out}, which are in {report.table}.")
+    if report.added_columns:
+        metadata[f"added columns{which}"] = text(", ".join(report.added_columns))
+    if report.notes:
+        metadata[f"notes{which}"] = text("\n".join(report.notes))
+    return metadata
+
+
+def of_tables(locked: LockedFeed, delivery: Delivery) -> Metadata:
+    """What the asset's Overview takes from its latest event: the tables' sizes, and where their columns come from."""
+    metadata: Metadata = {}
+    try:
+        sizes = _sizes(locked)
+    except (FileEtlError, sa.exc.DBAPIError):  # which the check not_held_up tells of
+        locked.database.connection.rollback()
+        sizes = {}
+    for name, size in sizes.items():
+        if size > COUNTED_ROWS:
+            metadata[f"rows in {name}"] = text(f"more than {COUNTED_ROWS:,}")
+        else:
+            metadata["dagster/row_count" if len(sizes) == 1 else f"rows in {name}"] = size
+    settings, reports = locked.ledger.settings_of(delivery), delivery.details.tables
+    if delivery.in_effect and settings:
+        staged, sources = asset_keys(locked.feed)["staged"], {}
+        for report, own in zip(reports, settings.tables, strict=True):
+            for column, header in own.shape.headers.items():
+                if header and column in report.types:
+                    name = qualified(column, report.table, len(reports) > 1)
+                    sources[name] = [dg.TableColumnDep(staged, printable(header))]
+        metadata["dagster/column_lineage"] = dg.TableColumnLineage(sources)
+    return metadata
+
+
+def _sizes(locked: LockedFeed) -> dict[str, int]:
+    """A large table is not counted to its end, which would cost more than a small load."""
+    targets = [table.target for table in locked.tables()]
+    return {str(target.name): compare.size_up_to(target, COUNTED_ROWS + 1) for target in targets if target.exists}

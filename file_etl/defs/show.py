@@ -1,0 +1,84 @@
+"""Compares what Dagster shows with the ledger, and mends the difference. Every run, command and tick ends with it.
+
+Nothing else tells Dagster about files or feeds.
+"""
+
+import dagster as dg
+
+from file_etl.config.keys import Config, Feed
+from file_etl.defs import specs, workarounds
+from file_etl.defs.partitions import InRun, Partitions
+from file_etl.steps import attention, watch
+from file_etl.steps.attention import Check, Findings
+from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.notify import notify, unsent
+
+NEEDS_NOBODY = dg.AssetCheckKey(specs.ATTENTION, "no_feed_needs_a_person")
+BACKLOG = 1000
+
+
+def show(
+    locked: LockedFeed,
+    instance: dg.DagsterInstance,
+    run: InRun | None = None,
+    survey: watch.Survey | None = None,
+    *,
+    backlog: int = BACKLOG,
+    thorough: bool = False,
+) -> Findings:
+    """Also sends the notices that are due. `thorough` compares every partition, even if no run has touched any."""
+    config, feed = locked.config, locked.feed
+    if survey is None:
+        survey = watch.Survey() if feed.mistake else watch.survey(locked)
+    found = attention.findings(config, feed, locked.ledger, survey, attention.obstacle_to(locked, survey))
+    notify(config, feed, locked.ledger, found[attention.HELD_UP])
+    if attention.UNSENT in found:
+        found[attention.UNSENT] = unsent(config, feed)
+    if not feed.mistake:  # or else its assets may not be the ones that it had
+        Partitions(locked, instance, run).mend(backlog, thorough)
+    _show_findings(config, feed, instance, found)
+    return found
+
+
+def show_outage(config: Config, feed: Feed, instance: dg.DagsterInstance, problem: str) -> Findings:
+    """In place of `show`, when the ledger cannot be read. The other checks keep their last answers."""
+    notify(config, feed, None, [problem])
+    found = attention.without_ledger(config, feed, problem)
+    _show_findings(config, feed, instance, found)
+    return found
+
+
+def evaluation(feed: Feed, check: Check, problems: list[str]) -> dg.AssetCheckEvaluation:
+    metadata = {f"problem {n}": specs.text(problem) for n, problem in enumerate(problems, 1)}
+    severity = dg.AssetCheckSeverity.WARN if check.only_warns else dg.AssetCheckSeverity.ERROR
+    return dg.AssetCheckEvaluation(specs.last_asset(feed), check.name, not problems, metadata, severity=severity)
+
+
+def _show_findings(config: Config, feed: Feed, instance: dg.DagsterInstance, found: Findings) -> None:
+    wanted = {specs.check_key(feed, check): evaluation(feed, check, problems) for check, problems in found.items()}
+    if workarounds.show_checks(instance, wanted):
+        show_attention(config, instance)
+
+
+def show_attention(config: Config, instance: dg.DagsterInstance) -> str:
+    """Gathers all feeds' failing checks on one page, and returns its first line."""
+    checks = {specs.check_key(f, check): (f, check) for f in config.feeds.values() for check in attention.checks_of(f)}
+    shown = workarounds.evaluations(instance, list(checks)) if checks else {}
+    by_feed: dict[str, Findings] = {}
+    for key, (feed, check) in checks.items():
+        if key in shown and not shown[key].passed:
+            by_feed.setdefault(feed.name, {})[check] = [str(value.value) for value in shown[key].metadata.values()]
+    headline = attention.headline(len(by_feed), len(config.feeds))
+    if config.unreadable:
+        headline = f"The config cannot be read. {headline}"
+    page = {"summary": specs.text(headline)}
+    if config.unreadable:
+        page["config"] = specs.text(config.unreadable)
+    page |= {name: specs.text(attention.summary(found) or "") for name, found in by_feed.items()}
+    latest = instance.get_latest_materialization_event(specs.ATTENTION)
+    if not latest or not latest.asset_materialization or dict(latest.asset_materialization.metadata) != page:
+        instance.report_runless_asset_event(dg.AssetMaterialization(specs.ATTENTION, metadata=page))
+    passed = not by_feed and not config.unreadable
+    overall = dg.AssetCheckEvaluation(specs.ATTENTION, NEEDS_NOBODY.name, passed, page)
+    workarounds.show_checks(instance, {NEEDS_NOBODY: overall})
+    return headline

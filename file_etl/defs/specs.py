@@ -1,0 +1,102 @@
+"""How a feed appears in Dagster: its assets, its partitions and its checks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from file_etl.config.keys import Config, Feed
+from file_etl.ledger.records import Step
+from file_etl.steps.attention import Check
+from file_etl.warehouse.databases import database_url
+
+FEED_TAG = "file_etl/feed"
+ATTENTION = dg.AssetKey("file_etl_attention")
+_KINDS = {"postgresql": "postgres", "mssql": "sqlserver"}
+
+text = dg.MetadataValue.text
+
+
+def asset_keys(feed: Feed) -> dict[Step, dg.AssetKey]:
+    steps: list[Step] = ["archived", "staged", "loaded"] if feed.tables else ["archived", "staged"]
+    return {step: dg.AssetKey(f"{feed.name}_{step}") for step in steps}
+
+
+def last_asset(feed: Feed) -> dg.AssetKey:
+    return list(asset_keys(feed).values())[-1]
+
+
+def check_key(feed: Feed, check: Check) -> dg.AssetCheckKey:
+    return dg.AssetCheckKey(last_asset(feed), check.name)
+
+
+def files_of(feed: Feed) -> str:
+    """The name of the feed's partitions, and of the one step that makes its assets."""
+    return f"{feed.name}_files"
+
+
+def partitions_of(feed: Feed) -> dg.DynamicPartitionsDefinition:
+    return dg.DynamicPartitionsDefinition(name=files_of(feed))
+
+
+def load_job(feed: Feed) -> Any:
+    return dg.define_asset_job(
+        f"{feed.name}_load",
+        dg.AssetSelection.assets(*asset_keys(feed).values()).without_checks(),
+        description=f"Reprocesses files of {feed.name} from the archive.",
+        executor_def=dg.in_process_executor,
+        run_tags={FEED_TAG: feed.name},
+    )
+
+
+def qualified(column: str, table: str, among_others: bool) -> str:
+    return f"{table}.{column}" if among_others else column
+
+
+def column_schema(tables: dict[str, dict[str, str]]) -> dg.TableSchema:
+    """From each table's columns and their types."""
+    return dg.TableSchema(
+        [
+            dg.TableColumn(qualified(column, table, len(tables) > 1), kind)
+            for table, types in tables.items()
+            for column, kind in types.items()
+        ]
+    )
+
+
+def asset_specs(config: Config, feed: Feed) -> Iterator[dg.AssetSpec]:
+    keys = asset_keys(feed)
+    yield dg.AssetSpec(
+        keys["archived"],
+        description="Each file as it arrived, kept in the archive with its checksum.",
+        kinds={"file"},
+        metadata={"files": text(config.relative(feed.files)), "archive": text(config.relative(feed.archive))},
+        group_name=feed.name,
+        skippable=True,
+    )
+    yield dg.AssetSpec(
+        keys["staged"],
+        deps=[keys["archived"]],
+        description="Each file unpacked, and copied to the stage folder." if feed.stage else "Each file unpacked.",
+        kinds={"file"},
+        metadata={"stage": text(config.relative(feed.stage))} if feed.stage else {},
+        group_name=feed.name,
+        skippable=True,
+    )
+    if not feed.tables:
+        return
+    backend = database_url(config).get_backend_name()
+    declared = {spec.table: {name: c.type for name, c in spec.columns.items()} for spec in feed.tables.values()}
+    metadata: dict[str, object] = {"dagster/table_name": text(", ".join(declared)), "mode": text(feed.mode)}
+    if any(declared.values()):
+        metadata["dagster/column_schema"] = column_schema(declared)
+    yield dg.AssetSpec(
+        keys["loaded"],
+        deps=[keys["staged"]],
+        description=f"Each file's rows in the database ({feed.mode}). Under Partitions, search for a row's "
+        "`_file_name` to see that file, and a link to back it out.",
+        kinds={_KINDS.get(backend, backend), "table"},
+        metadata=metadata,
+        group_name=feed.name,
+        skippable=True,
+    )

@@ -1,0 +1,192 @@
+"""Where Dagster has no public way to do what file_etl needs, or does what nobody would expect.
+
+Each of these is pinned by a test in test_workarounds.py, which fails when Dagster changes.
+"""
+
+import contextlib
+import itertools
+import logging
+import os
+import sqlite3
+import time
+import uuid
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import sqlalchemy as sa
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationTargetMaterializationData as Target,
+)
+
+from file_etl.config.keys import Feed
+from file_etl.defs import specs
+
+Status = dg.DagsterRunStatus
+FINISHED = (Status.SUCCESS, Status.FAILURE, Status.CANCELED)
+# How long a run may stay in a status while its feed's lock is free. A live run would have taken the lock by then.
+GRACE_SECONDS = {Status.STARTED: 20, Status.CANCELING: 20, Status.STARTING: 180, Status.NOT_STARTED: 180}
+UNFINISHED = [Status.QUEUED, *GRACE_SECONDS]
+# Dagster's console logger would print a stack trace for each bad file. Its events are stored all the same.
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+RECORD_TAG = "file_etl/shows"
+_START, _END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
+
+
+# Partitions. One is red if the last run that planned it failed, and it has not been materialized since. Its pane has a
+# banner for that run even then. So only a run can make a partition red, and only a run can take the banner away.
+
+
+def planning_run(instance: dg.DagsterInstance, asset: dg.AssetKey, key: str) -> dg.DagsterRun | None:
+    """The last run that set out to materialize a partition."""
+    planned = instance.get_latest_planned_materialization_info(asset, key)
+    return instance.get_run_by_id(planned.run_id) if planned else None
+
+
+class RunRecorder:
+    """Records runs that only put a partition's state on show. No process is started for them."""
+
+    def __init__(self, instance: dg.DagsterInstance, feed: Feed) -> None:
+        self.instance = instance
+        self.feed = feed
+        self._jobs: dict[frozenset[dg.AssetKey], dg.JobDefinition] = {}
+
+    def failure(self, assets: Collection[dg.AssetKey], key: str, lines: Sequence[str]) -> None:
+        """Makes a partition red. The link in its pane shows the log of the step, so the lines are the step's."""
+        run = self._start(assets, key, key, "failure")
+        for line in lines:
+            entry = dg.EventLogEntry(None, logging.ERROR, line, run.run_id, time.time(), specs.files_of(self.feed))
+            self.instance.handle_new_event(entry)
+        self.instance.report_run_failed(run, lines[0])
+
+    def success(self, assets: Collection[dg.AssetKey], keys: Collection[str]) -> None:
+        """Takes the banners away. A range follows the order in which keys were added, and must hold no other key."""
+        in_order = self.instance.get_dynamic_partitions(specs.files_of(self.feed))
+        for is_wanted, group in itertools.groupby(in_order, keys.__contains__):
+            if is_wanted:
+                stretch = list(group)
+                run = self._start(assets, stretch[0], stretch[-1], "state")
+                self._report(
+                    run, dg.DagsterEventType.RUN_SUCCESS, "These files are shown again as the ledger has them."
+                )
+
+    def _start(self, assets: Collection[dg.AssetKey], first: str, last: str, shows: str) -> dg.DagsterRun:
+        partitions = {"dagster/partition": first} if first == last else {_START: first, _END: last}
+        tags = {**partitions, specs.FEED_TAG: self.feed.name, RECORD_TAG: shows}
+        run = self.instance.create_run_for_job(self._job(frozenset(assets)), tags=tags, asset_selection=set(assets))
+        self._report(run, dg.DagsterEventType.RUN_START, "This run only records what the ledger holds.")
+        return run
+
+    def _report(self, run: dg.DagsterRun, kind: dg.DagsterEventType, message: str) -> None:
+        self.instance.report_dagster_event(dg.DagsterEvent(kind.value, run.job_name, message=message), run.run_id)
+
+    def _job(self, assets: frozenset[dg.AssetKey]) -> dg.JobDefinition:
+        if assets not in self._jobs:
+
+            @dg.multi_asset(
+                name=specs.files_of(self.feed),
+                specs=[dg.AssetSpec(key, skippable=True) for key in sorted(assets, key=str)],
+                partitions_def=specs.partitions_of(self.feed),
+                backfill_policy=dg.BackfillPolicy.single_run(),
+            )
+            def never_run() -> Iterator[dg.MaterializeResult[None]]:
+                yield from ()
+
+            job = dg.define_asset_job(f"{self.feed.name}_load")
+            self._jobs[assets] = dg.Definitions([never_run], jobs=[job]).resolve_job_def(job.name)
+        return self._jobs[assets]
+
+
+def fingerprint(instance: dg.DagsterInstance, assets: Collection[dg.AssetKey]) -> str:
+    """Changes when anything but a materialization may have changed what is shown: a run, a wipe, or new storage."""
+    planned = [instance.get_latest_planned_materialization_info(asset) for asset in assets]
+    wiped = [asset.to_user_string() for asset in assets if not instance.has_asset_key(asset)]
+    return f"{storage_id(instance)} {max((info.storage_id for info in planned if info), default=0)} {wiped}"
+
+
+def storage_id(instance: dg.DagsterInstance) -> str:
+    """A mark that lasts just as long as Dagster's storage of partitions does."""
+    while not (marks := instance.get_dynamic_partitions("file_etl_storage")):
+        instance.add_dynamic_partitions("file_etl_storage", [uuid.uuid4().hex])
+    return marks[0]
+
+
+# Checks. The UI hides a result once its asset has a later materialization, and a run that skips a check blanks it.
+
+
+def evaluations(instance: dg.DagsterInstance, keys: Sequence[dg.AssetCheckKey]) -> dict[dg.AssetCheckKey, Any]:
+    """The last evaluation of each check, unless a run has planned the check since."""
+    records = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+    found = {key: record.event and record.event.dagster_event for key, record in records.items()}
+    data = {key: event.event_specific_data for key, event in found.items() if event}
+    return {key: value for key, value in data.items() if isinstance(value, dg.AssetCheckEvaluation)}
+
+
+def show_checks(instance: dg.DagsterInstance, wanted: Mapping[dg.AssetCheckKey, dg.AssetCheckEvaluation]) -> bool:
+    """Reports each evaluation of one asset that the UI would not show as it is. Says whether any answer is new."""
+    [asset] = {key.asset_key for key in wanted}
+    records = instance.get_asset_records([asset])
+    latest = records[0].asset_entry.last_materialization_record if records else None
+    # Without a target Dagster compares times, one of which it has rounded down to the second.
+    target = latest and Target(storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp)
+    shown, any_is_new = evaluations(instance, list(wanted)), False
+    for key, now in wanted.items():
+        before = shown.get(key)
+        is_new = before is None or (before.passed, before.metadata) != (now.passed, now.metadata)
+        if is_new or (before and before.target_materialization_data != target):
+            aimed = dg.AssetCheckEvaluation(asset, key.name, now.passed, now.metadata, target, now.severity)
+            instance.report_runless_asset_event(aimed)
+        any_is_new |= is_new
+    return any_is_new
+
+
+# Runs. Killing the whole process tree leaves a run STARTED for good, even with run monitoring.
+
+
+def show_life(instance: dg.DagsterInstance, run_id: str, feed: str) -> None:
+    """Marks a run as the feed's, however it was launched, and starts its grace afresh."""
+    instance.add_run_tags(run_id, {specs.FEED_TAG: feed})
+
+
+def live_runs(instance: dg.DagsterInstance, feed: Feed) -> list[dg.DagsterRun]:
+    """The feed's unfinished runs, once those that were killed are ended. Call it with the feed's lock."""
+    live = []
+    for record in instance.get_run_records(dg.RunsFilter(statuses=UNFINISHED, tags={specs.FEED_TAG: feed.name})):
+        run = record.dagster_run
+        if time.time() - record.update_timestamp.timestamp() > GRACE_SECONDS.get(run.status, float("inf")):
+            instance.report_run_failed(run, "Its process died. The next pass finishes its work.")
+        else:
+            live.append(run)
+    return live
+
+
+@contextlib.contextmanager
+def quick_storage(home: Path) -> Iterator[None]:
+    """Speeds up Dagster's SQLite storage within one of our commands.
+
+    Dagster connects anew for every event. Closing a database's last connection folds its write-ahead log back in and
+    syncs twice, which is half the time that a small file takes. An idle second connection prevents that.
+    """
+    history, idle = os.path.realpath(home / "history") + os.sep, dict[str, sqlite3.Connection]()
+
+    def connected(connection: Any, _: object) -> None:
+        if not isinstance(connection, sqlite3.Connection):
+            return
+        path = connection.execute("PRAGMA database_list").fetchone()[2]
+        if path.startswith(history) and (
+            path in idle or connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+        ):
+            # A power cut may then lose the last events, but cannot damage the file. The ledger is not affected.
+            connection.execute("PRAGMA synchronous = NORMAL")
+            if path not in idle:
+                idle[path] = sqlite3.connect(path, check_same_thread=False)
+                idle[path].execute("PRAGMA schema_version").fetchall()
+
+    sa.event.listen(sa.pool.Pool, "connect", connected)
+    try:
+        yield
+    finally:
+        sa.event.remove(sa.pool.Pool, "connect", connected)
+        for connection in idle.values():
+            connection.close()
