@@ -29,7 +29,7 @@ def test_status_and_the_ui_list_the_same_feeds_for_the_same_reasons(project, dag
 
     headline, *lines = project.cli("status", exits=2).stdout.split("\n\n")[0].splitlines()
     page = dagster.metadata(asset=ATTENTION)
-    assert page.pop("summary") == headline
+    assert page.pop("(all feeds)") == headline
     assert [f"  {name}, {why}" for name, why in page.items()] == lines
     assert {name: why.split(":")[0] for name, why in page.items()} == {
         "bad_rows": "rows set aside",

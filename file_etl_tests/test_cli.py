@@ -78,17 +78,26 @@ def test_a_locked_database_fails_no_file(project, monkeypatch):
     assert (project.run().messages, project.values("v")) == ([], ["1"])
 
 
-def test_help_and_status_import_neither_dagster_nor_arrow(project):
+@pytest.mark.parametrize(
+    ("call", "unneeded"),
+    [("--help", {"dagster", "pyarrow"}), ("status", {"dagster", "pyarrow"}), ("run", {"pandas.core"})],
+)
+def test_a_command_imports_no_large_library_that_it_does_not_need(project, call, unneeded):
     project.feed()
-    for call in "--help", "status":
-        done = subprocess.run(
-            [sys.executable, "-X", "importtime", "-m", "file_etl", call],
-            cwd=project.root,
-            capture_output=True,
-            text=True,
-            check=True,
-        )
-        assert not {"dagster", "pyarrow", "pandas"} & {line.split()[-1] for line in done.stderr.splitlines()}
+    project.drop("a.csv", "v\n1\n")
+    command = [sys.executable, "-X", "importtime", "-m", "file_etl", call]
+    done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=True)
+    assert not unneeded & {line.split()[-1] for line in done.stderr.splitlines()}
+
+
+def test_a_transform_gets_pandas_in_a_command(project):
+    (project.root / "own.py").write_text(
+        "def halve(frame):\n    return frame.assign(n=frame.n.where(frame.n > 1) / 2)\n"
+    )
+    project.feed(transform="own:halve", columns={"n": "float"})
+    project.drop("a.csv", "n\n1\n3\n")
+    project.cli("run")
+    assert project.values("n") == [1.5, None]
 
 
 def test_a_run_that_is_killed_in_mid_load_is_finished_by_the_next(each):

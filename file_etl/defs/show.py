@@ -71,9 +71,9 @@ def show_attention(config: Config, instance: dg.DagsterInstance) -> str:
     headline = attention.headline(len(by_feed), len(config.feeds))
     if config.unreadable:
         headline = f"The config cannot be read. {headline}"
-    page = {"summary": specs.text(headline)}
+    page = {"(all feeds)": specs.text(headline)}
     if config.unreadable:
-        page["config"] = specs.text(config.unreadable)
+        page["(config)"] = specs.text(config.unreadable)
     page |= {name: specs.text(attention.summary(found) or "") for name, found in by_feed.items()}
     latest = instance.get_latest_materialization_event(specs.ATTENTION)
     if not latest or not latest.asset_materialization or dict(latest.asset_materialization.metadata) != page:
