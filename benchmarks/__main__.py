@@ -12,7 +12,7 @@ from pathlib import Path
 import dagster as dg
 
 from benchmarks import data
-from benchmarks.measure import dlt, empty_job, medians, new_project, ours, own_loader, timed
+from benchmarks.measure import dlt, empty_job, medians, new_project, ours, own_loader, pandas, timed
 from file_etl import build_definitions
 from file_etl.defs.launch import open_instance
 from file_etl.steps import passes
@@ -44,6 +44,21 @@ def postgres():
         form: functools.partial(ours, "postgres", [sample(2 * M, form)], 2 * M, form) for form in ("fixed", "european")
     }
     against_own_loader("postgres", 2 * M, dlt=lambda: dlt([sample(2 * M)], 2 * M), **forms)
+
+
+def document(form):
+    rows = 300_000
+    file = sample(rows, form)
+    mine, peer = medians(
+        options.repeats, ours=lambda: ours("postgres", [file], rows, form), peer=lambda: pandas(form, file, rows)
+    )
+    print(f"{rows:,} {form} records: {mine[0]:.1f} s and {mine[1]:.0f} MB; pandas {peer[0]:.1f} s and {peer[1]:.0f} MB")
+    rows = int(rows * 1.01e9 / file.stat().st_size)
+    file = sample(rows, form)
+    seconds, megabytes = ours("postgres", [file], rows, form)
+    print(
+        f"  {file.stat().st_size / 1e9:.2f} GB, {rows:,} records, measured once: {seconds:.0f} s and {megabytes:.0f} MB"
+    )
 
 
 def small_files():
@@ -189,6 +204,7 @@ CASES = {
     "postgres_20m": lambda: against_own_loader("postgres", 20 * M),
     "mariadb": lambda: against_own_loader("mariadb", 2 * M),
     **{case.__name__: case for case in (small_files, idle, latency, sweep)},
+    **{form: functools.partial(document, form) for form in data.DOCUMENTS},
     **{f"merge_{kind}": functools.partial(merge, kind) for kind in ("postgres", "sqlite", "mariadb")},
 }
 

@@ -1,7 +1,9 @@
 """The benchmark's rows: 10 columns, about 110 bytes, the same on every run."""
 
 import datetime as dt
+import json
 import random
+from xml.sax.saxutils import escape
 
 COLUMNS = {
     "id": "integer", "zip": "text", "day": "date", "moment": "timestamp", "amount": "decimal(12,2)",
@@ -34,7 +36,27 @@ def _day_first(text):
     return f"{text[8:10]}/{text[5:7]}/{text[:4]}{text[10:]}"
 
 
+def _as_json(row):
+    """With the id, the amount and the quantity as numbers."""
+    values = (value if at in (0, 4, 5) else json.dumps(value, ensure_ascii=False) for at, value in enumerate(row))
+    return "{" + ", ".join(f'"{name}": {value}' for name, value in zip(COLUMNS, values, strict=True)) + "}"
+
+
+def _as_xml(row):
+    fields = (f"<{name}>{escape(value)}</{name}>" for name, value in zip(COLUMNS, row, strict=True))
+    return f"<row>{''.join(fields)}</row>"
+
+
+DOCUMENTS = {"json": ("[", _as_json, ",\n", "]"), "xml": ("<rows>", _as_xml, "\n", "</rows>")}
+
+
 def write(path, count, form="plain", start=0):
+    if form in DOCUMENTS:
+        opening, record, between, closing = DOCUMENTS[form]
+        with open(path, "w", encoding="utf-8") as file:
+            file.writelines((between if n else opening) + record(row) for n, row in enumerate(rows(count, start)))
+            file.write(closing)
+        return path
     with open(path, "wb") as file:
         if form != "fixed":
             file.write((";" if form == "european" else ",").join(COLUMNS).encode() + b"\n")
@@ -52,6 +74,8 @@ def write(path, count, form="plain", start=0):
 
 
 def feed_keys(form):
+    if form in DOCUMENTS:
+        return {"columns": COLUMNS, "read": {"format": form, "records": "row" if form == "xml" else "."}}
     if form == "fixed":
         spans = [f"{sum(WIDTHS[:n]) + 1}-{sum(WIDTHS[: n + 1])}" for n in range(len(WIDTHS))]
         return {

@@ -103,6 +103,13 @@ def dlt(files, rows):
         return result
 
 
+def pandas(form, file, rows):
+    with new_project("postgres") as project:
+        result = timed(project, [sys.executable, "-m", "benchmarks.peers", "pandas", project.url, form, file])
+        assert project.sql("select count(*) from t") == [(rows,)]
+        return result
+
+
 def empty_job(count, storage):
     with new_project("sqlite") as project:
         project.feed()

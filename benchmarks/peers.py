@@ -24,6 +24,13 @@ def dlt_loads(url, folder, *files):
         pipeline.run(dlt.resource((batch for batch in batches), name="t"), loader_file_format="csv")
 
 
+def pandas_loads(url, form, file):
+    import pandas as pd
+
+    frame = pd.read_json(file) if form == "json" else pd.read_xml(file)
+    frame.to_sql("t", url, index=False)
+
+
 def empty_job(folder, count, storage):
     """A feed's assets and partitions, with no work and no metadata. `storage` is stock, or quick as in file-etl run."""
     import dagster as dg
@@ -57,4 +64,4 @@ def empty_job(folder, count, storage):
 
 
 if __name__ == "__main__":
-    {"dlt": dlt_loads, "empty": empty_job}[sys.argv[1]](*sys.argv[2:])
+    {"dlt": dlt_loads, "pandas": pandas_loads, "empty": empty_job}[sys.argv[1]](*sys.argv[2:])

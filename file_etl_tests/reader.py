@@ -8,6 +8,7 @@ from file_etl.config.keys import Table
 from file_etl.errors import BadFile
 from file_etl.reading.binding import Destination
 from file_etl.reading.containers import Secrets, matching, unpacked
+from file_etl.reading.raw import Doubt
 from file_etl.reading.rows import Rows
 
 
@@ -21,6 +22,7 @@ class Read:
         ):
             records = [record for batch in rows for record in batch.to_pylist()]
             self.rejects = [(reject["line"], reject["reason"]) for reject in rows.rejects]
+        self.layouts = rows.layouts
         self.columns, self.notes = list(rows.columns), rows.notes
         self.lines = [record.pop("_line") for record in records]
         self.rows = [tuple(record.values()) for record in records]
@@ -31,3 +33,12 @@ def refusal(content, name="a.csv", **keys):
         Read(content, name, **keys)
     assert "unexpected fault" not in str(refused.value)
     return str(refused.value)
+
+
+def advised(content, name="a.csv", read=None, **keys):
+    """Reads a file that is refused, by the keys that the refusal advises."""
+    with pytest.raises(Doubt) as refused:
+        Read(content, name, read=read or {}, **keys)
+    remedy = refused.value.remedy
+    assert remedy and all(f"read.{key}" in str(refused.value) for key in remedy), refused.value
+    return Read(content, name, read={**(read or {}), **remedy}, **keys)

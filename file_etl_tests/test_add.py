@@ -7,6 +7,7 @@ from file_etl.authoring.naming import guess_pattern
 from file_etl.cli import add
 from file_etl.errors import Refused
 from file_etl_tests.project import zipped
+from file_etl_tests.test_documents import ORDERS
 from file_etl_tests.test_formats import workbook
 
 
@@ -29,7 +30,7 @@ def test_types_lose_nothing_and_have_room(project):
     assert feed["files"] == "drop/Umsatz_{date:%Y-%m-%d}.csv"
     assert feed["read"] == {
         "encoding": "cp1252",
-        "skip_footer": 1,
+        "until": r"Total\b",
         "delimiter": ";",
         "decimal": ",",
         "date_order": "dmy",
@@ -98,9 +99,62 @@ def test_look_alikes_are_told_apart(project, name, content, expected):
     assert added(project, name, content)["columns"] == expected
 
 
-def test_a_broken_sample_adds_nothing(project):
-    with pytest.raises(Refused, match="line 3"):
-        add.add_feed(project.drop("a.csv", "a,b\n1,2\n3\n"), None, project.root / "file_etl.yaml")
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("001;15/01/2024;-4,50;\n002;16/01/2024;-1,25;\n", [("001", "2024-01-15", -4.5), ("002", "2024-01-16", -1.25)]),
+        ("card,,-4.5\ncard,,-1.25\n", [("card", None, -1.25), ("card", None, -4.5)]),
+        ("a,b,c\nx,y\nq,r\ns,t,u\n", [("q", "r", None), ("s", "t", "u"), ("x", "y", None)]),
+        ('a,b\n="12",$10\n="13",€10\n', [("12", "$10"), ("13", "€10")]),
+        ("n,b,c\nWaiting\n1,x,y\nPosted,,\n2,q,r\n", [(1, "x", "y"), (2, "q", "r")]),
+        ("Stock\n,North,,South,\ncode,n,kg,n,kg\nA,5,2,3,9\n", [("A", 5, 2, 3, 9)]),
+        ("CODE,ITEM\x85A1,BOLT\x85".encode("cp037"), [("A1", "BOLT")]),
+        ('{"status": "ok", "data": [{"code": "007", "rate": {"now": 0.25}}]}', [("007", 0.25)]),
+        ("<items><item>bolt</item><item>nut</item></items>", [("bolt",), ("nut",)]),
+        ('<a><b id="1"><n>x</n></b></a>', [(1, "x")]),
+    ],
+)
+def test_a_sample_loads_with_no_edit(project, content, rows):
+    added(project, "a.csv", content)
+    assert project.rows(", ".join(project.columns())) == rows
+
+
+def test_a_later_file_may_lack_the_samples_footer(project):
+    added(project, "a.csv", "day,n\n2024-01-15,4\n2024-01-16,1\n\n2 rows exported\n")
+    project.load("a2.csv", "day,n\n2024-01-17,2\n")
+    project.load("a3.csv", "day,n\n2024-01-18,3\n1 rows exported\n")
+    assert project.values("n") == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("name", ORDERS)
+def test_each_nested_list_gets_a_table_that_names_its_parent(project, name):
+    added(project, name, ORDERS[name])
+    assert project.rows("id, buyer_town", "orders") == [(1, "Zoë"), (2, None), (3, None)]
+    assert project.rows("orders_id, item", "lines") == [(1, "bolt"), (1, "nut"), (2, "pin")]
+
+
+def test_a_guessed_encoding_shows_its_words_or_is_asked(project, monkeypatch, tmp_path):
+    content = "town\nPlzeň\nBrno\n".encode("cp1250")
+    added(project, "a.csv", content)
+    comments = (project.root / "file_etl.yaml").read_text(encoding="utf-8")
+    assert "is a guess" in comments and 'cp1250 reads "Plzeň"' in comments
+    monkeypatch.setattr(add, "_ask", lambda question, choices: "cp1250" if "Plzeň" in question else None)
+    added(asked := type(project)(tmp_path / "asked"), "a.csv", content)
+    assert asked.values("town") == ["Brno", "Plzeň"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a,b\n1,2\n3\n", "line 3"),
+        ("a,b,c\nx,1,y\nx,y\nx,2,y\n", "line 3"),
+        ("0001ANN   LEEDS\n0002BO    YORK \n", "positions"),
+        ("0001ANN LEEDS0002BO YORK".encode("cp037"), "positions"),
+    ],
+)
+def test_a_sample_that_would_load_wrongly_adds_nothing(project, content, cause):
+    with pytest.raises(Refused, match=cause):
+        add.add_feed(project.drop("a.csv", content), None, project.root / "file_etl.yaml")
     assert not (project.root / "file_etl.yaml").exists()
 
 

@@ -44,6 +44,11 @@ def test_yaml_bends_no_value():
         ("read: {header:false}", ["space after the colon"]),
         ("mode: merge", ["key"]),
         ("key: id", ["merge"]),
+        ("stamp: {shop: store}", ["store", "{word} in files"]),
+        ("read: {header: twice}", ["number of header rows"]),
+        ("read: {only: {kind: []}}", ["columns with their values"]),
+        ("read: {delimiter: '\"|'}", ["must differ"]),
+        ("columns: {a: {from_line: 'A.*'}}", ["one group"]),
         ("settle: soon", ["10s"]),
         ("stamp: {day: date}", ["{date:FORMAT}"]),
         ("archive: '{nam}'", ["{name}"]),
@@ -132,6 +137,22 @@ def test_patterns_match_as_on_windows(pattern, name, matches):
     assert bool(Pattern(pattern).match(name)) == matches
 
 
+def test_a_word_takes_a_part_of_the_name_as_it_is_written():
+    pattern = Pattern("{Shop}_{date:%Y%m%d}-{part}.*", with_words=True)
+    assert pattern.match("New_York_20240131-A.CSV").words == {"Shop": "New_York", "part": "A"}
+    assert pattern.match("_20240131-A.csv") is None
+    assert Pattern("{shop}.csv").match("leeds.csv") is None  # as a sweep's rule has it
+    for files in "{name}.csv", "{a}{b}.csv", "{a}*", "{a}_{a}", "{a}/*.csv":
+        assert parse(f"feeds: {{t: {{files: 'drop/{files}'}}}}").feeds["t"].mistake
+
+
+def test_a_word_names_folders_and_markers(project):
+    project.feed("drop/{shop}-*.csv", archive="kept/{shop}/{name}", stage="out/{shop}{ext}", done_file="{shop}.ok")
+    project.drop("Leeds-1.csv", "n\n1\n")
+    project.load("Leeds.ok", "")
+    assert (project.names("kept"), project.names("out")) == (["Leeds/Leeds-1.csv"], ["Leeds.csv"])
+
+
 def test_a_date_is_found_among_other_digits():
     assert Pattern("*{date:%Y%m%d}*").match("shop120191201_20240131.csv").date == datetime(2024, 1, 31)
 
@@ -152,8 +173,9 @@ def test_any_pattern_is_refused_or_gives_a_plain_answer(parts, name):
 
 @given(st.text(st.sampled_from("./\\: a\0é"), min_size=1, max_size=300))
 def test_no_name_steers_a_template_out_of_its_folder(name):
-    first, *rest = Template("/out/{stem}/{ext}/{name}").render(Fields(name, "t")).removeprefix("/").split("/")
-    assert (first, len(rest)) == ("out", 3)
+    rendered = Template("/out/{word}/{stem}/{ext}/{name}").render(Fields(name, "t", words={"word": name}))
+    first, *rest = rendered.removeprefix("/").split("/")
+    assert (first, len(rest)) == ("out", 4)
     assert all(part.strip(". ") and "\\" not in part and len(part.encode()) <= 255 for part in rest)
 
 

@@ -1,5 +1,6 @@
 import csv
 import io
+from datetime import date
 from decimal import Decimal
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from file_etl.errors import BadFile
 from file_etl.reading import text
-from file_etl_tests.reader import Read, refusal
+from file_etl_tests.reader import Read, advised, refusal
 
 TYPED = {"id": "integer", "name": "text", "amount": "decimal(10,2)"}
 CLEAN = "id,name,amount\n1,Zoë,1250.50\n2,Bo,3.00\n"
@@ -26,6 +27,11 @@ FORMS = {
     "details": "Account,123\nDate,2024-01-01\n\n" + CLEAN,
     "group names": "Who,,Money\n" + CLEAN,
     "spaces": 'ID , Name, AMOUNT\n1, "Zoë", 1250.50\n2, Bo , 3.00\n',
+    **{mark: CLEAN.replace(",", mark) for mark in ("~|~", "::", "||", "^", "|*|")},
+    "long preamble": "Bank\nAccount,123\nHolder,Ann Lee,joint\n\n" + "A note\n" * 120 + "From,2024-01-01\n\n" + CLEAN,
+    "padding tabs": CLEAN.replace(",", "\t,"),
+    "space after a quote": 'id,name,amount\n"1" ,"Zoë"\t,"1250.50" \n2,"Bo" ,3.00\n',
+    "formula text": 'id,name,amount\n="1","=""Zoë""",1250.50\n2,Bo,3.00\n',
     "trailing separator on rows only": "id,name,amount\n1,Zoë,1250.50,\n2,Bo,3.00,\n",
     "trailing separator on header only": "id,name,amount,\n1,Zoë,1250.50\n2,Bo,3.00\n",
 }
@@ -55,13 +61,15 @@ def test_ordinary_forms_need_no_key_with_or_without_declared_columns(form):
         ('a,b,c\n1,"big,5\n2,nut,\n3,pipe 5",6\n', "read.quote"),
         ('a,b\nAnn,Rome\nBob,"\nCy,"\n', "read.quote"),
         ("a,b,c\n1,1,250.00,\n2,30.00,\n3,2,100.00,\n", "line 2"),
-        ("a,b\nx,1\ny,2\nTotal Sales,3\n", "skip_footer to 1"),
-        ("a,b\nx,1\nTotal,1\nConfidential,\n", "skip_footer to 2"),
         ("a,b\n1,x\na,b\n2,y\n", "line 3: this row repeats the header"),
         ("name\nSmith,John\nDoe,Jane\n", "skip_rows"),
-        ("a,b\nx,1\nTotal,1\n", "skip_footer"),
-        ("a,b,c\nx,1,1\nTotal: 1 rows\n", "skip_footer"),
-        ("a,b\nx,1\ny,2\n,3\n", "skip_footer"),
+        ('<?xml version="1.0"?>\n<a>\n<b>1</b>\n</a>\n', "it is XML"),
+        ("\n<html>\n<body>Please log in</body>\n</html>\n", "it is a web page"),
+        ('{"error": "denied"}\n', "it is JSON"),
+        (bytes(range(1, 30)) * 9, "binary"),
+        ("CODE,ITEM\nA1,BOLT\n".encode("cp037"), "perhaps to cp037"),
+        ('a,b\n"x","12" bolt"\n', "must double a quote"),
+        ("a;b,c\nx;y,z\n", "read.delimiter"),
         ("a\nx\nZoë\n".encode("cp1252"), "line 3 is not utf-8 (byte 0xEB). Set read.encoding, perhaps to cp1252"),
         ("a,b\n1,2\n".encode("utf-16-le"), "utf-16"),
         (b"PK\x03\x04rest", "zip"),
@@ -76,7 +84,7 @@ def test_rows_are_not_mistaken_for_titles():
     assert "skip_rows" in refusal("1,a\n\nid,n\n3,c\n", columns={"id": "integer", "n": "text"})
     assert "skip_rows" in refusal("Ann,Paris\nBob,Rome\nname,city\nCy,Oslo\n", columns={"name": "text", "city": "text"})
     assert Read("country,2022,2023\nFR,1,2\n\nUK,n/a,n/a\nUS,5,6\n").lines == [2, 4, 5]
-    assert Read(",q1,q2\nNorth,x,y\nSouth,1,2\n").lines == [2, 3]
+    assert Read(",q1,q2\nNorth,n/a,-\nSouth,1,2\n").lines == [2, 3]
     assert Read("Report, January 2024\nname,n\na,1\n").columns == ["name", "n"]
 
 
@@ -99,6 +107,56 @@ def test_skipped_lines_are_told():
 def test_a_quote_within_a_value_is_text():
     assert Read('a,b\n5" pipe,6" pipe\n').rows == [('5" pipe', '6" pipe')]
     assert Read('a,b\n"x,y"\n', read={"quote": ""}).rows == [('"x', 'y"')]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ('a,b\nx,"12\\" bolt, long"\ny,"C:\\dir"\n', [("x", '12" bolt, long'), ("y", "C:\\dir")]),
+        ("a|b\nx|bolt\\|nut\ny|a\\\\b\n", [("x", "bolt|nut"), ("y", "a\\b")]),
+        ("a,b,c\nx,y\nq,r,s\n", [("x", "y", None), ("q", "r", "s")]),
+        ("a,b\nx,y,\nq,r\n", [("x", "y"), ("q", "r")]),
+        ('a,b\n"Best" Co,x\n', [('"Best" Co', "x")]),
+    ],
+)
+def test_the_advice_for_a_misshapen_row_reads_it_rightly(content, rows):
+    assert advised(content).rows == rows
+
+
+def test_signs_within_values_are_left_alone():
+    assert Read('a~|~b\n"x~|~y"~|~p|q\nk~|~l\nm~|~n\n').rows[0] == ("x~|~y", "p|q")
+    assert Read('a,b\n"say ""hi"" , ok" ,x\n').rows == [('say "hi" , ok', "x")]
+    assert Read("<TICKER>,<CLOSE>\nIBM,1.5\n").columns == ["ticker", "close"]
+    assert Read("Bank\nAccount\n\ncard,name\n" + "12****34,x\n" * 20).rows[0] == ("12****34", "x")
+
+
+def test_a_stray_quote_within_one_line_is_a_bad_row():
+    read = Read('a,b\n"x","a "big" nut"\n"y","z"\n', max_rejects=1)
+    assert (read.rows, [line for line, _ in read.rejects]) == ([("y", "z")], [2])
+
+
+def test_amounts_in_two_currencies_are_not_made_alike():
+    read = Read("id,amount\n1,$10\n2,€10\n3,10\n4,-$2\n", columns={"amount": "decimal(5,2)"}, max_rejects=1)
+    assert (read.lines, "another currency than the $" in read.rejects[0][1]) == ([2, 4, 5], True)
+
+
+def test_records_are_chosen_by_a_column_and_the_others_counted():
+    content = "H,2024-01-31\nD,01,bolt\nN,x,a note\nE,2,nut\nD,3,pin\n"
+    columns = {"kind": "text", "n": "integer", "item": "text", "day": {"type": "date", "from_line": "H,(.*)"}}
+    read = Read(content, columns=columns, read={"header": False, "only": {"kind": ["D", "E"], "n": ["1", "2"]}})
+    assert [row[1:] for row in read.rows] == [(1, "bolt", date(2024, 1, 31)), (2, "nut", date(2024, 1, 31))]
+    assert read.notes == ["Left out 3 records that read.only does not take"]
+
+
+@pytest.mark.parametrize("block", [16, 1 << 20])
+def test_each_row_takes_its_value_from_the_nearest_line_above(monkeypatch, block):
+    monkeypatch.setattr(text, "BLOCK_BYTES", block)
+    sections = "".join(f'"Account:","00{n}"\n\nid,name,amount\n' + f"{n},x,1\n" * 150 for n in (1, 2, 3))
+    columns = {**TYPED, "account": {"from_line": r"Account:,(\d+)"}}
+    read = Read(sections, columns=columns)
+    assert (len(read.rows), {(row[0], row[3]) for row in read.rows}) == (450, {(1, "001"), (2, "002"), (3, "003")})
+    assert "no line above line 2" in refusal(CLEAN, columns=columns)
+    assert Read(CLEAN, columns=columns, missing_columns="allow").rows[0][3] is None
 
 
 def test_bad_rows_keep_their_true_lines():
@@ -139,13 +197,22 @@ def test_values_and_lines_do_not_depend_on_where_blocks_end(pairs, end, block):
 
 @given(
     st.one_of(
-        st.binary(max_size=60), st.text(st.sampled_from('a1,;"\r\n \t\0\x1a\ufeff'), max_size=40).map(str.encode)
+        st.binary(max_size=60), st.text(st.sampled_from('a1,;"\r\n \t\0\x1a\ufeff\\=:~'), max_size=40).map(str.encode)
     ),
-    st.booleans(),
+    st.fixed_dictionaries(
+        {"header": st.sampled_from([True, False, 2])},
+        optional={
+            "escape": st.just("\\"),
+            "delimiter": st.sampled_from([",", "::"]),
+            "short_rows": st.just("pad"),
+            "until": st.just("a"),
+            "skip_footer": st.just(1),
+        },
+    ),
 )
-def test_any_bytes_are_read_or_refused(content, header):
+def test_any_bytes_are_read_or_refused(content, keys):
     try:
-        read = Read(content, max_rejects=100, read={"header": header})
+        read = Read(content, max_rejects=100, read=keys)
     except BadFile as error:
         assert "unexpected fault" not in str(error)
     else:

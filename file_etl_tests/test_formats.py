@@ -1,6 +1,7 @@
 import datetime as dt
 import gzip
 import io
+import re
 import shutil
 import subprocess
 import zipfile
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 
 from file_etl.errors import BadFile
 from file_etl.reading import containers
+from file_etl.reading.formats import xlsx
 from file_etl_tests.project import need, zipped
 from file_etl_tests.reader import Read, refusal
 
@@ -80,11 +82,62 @@ def test_an_old_workbook_is_read():
 
 def test_a_workbook_that_is_cut_off_or_vast_is_refused():
     assert "cut off" in refusal(workbook(s=[["a"], [1]])[:-40], "a.xlsx")
-    assert "workbook" in refusal("a,b\n1,2\n", "a.xls")
+    assert "workbook" in refusal("a,b\n1,2\n", "a.xlsx")
+    assert "limit" in refusal(book_with({"A1": "x", "XFD1048576": "x"}), "a.xlsx")
+
+
+def book_with(cells, *merged):
     book, buffer = openpyxl.Workbook(), io.BytesIO()
-    book.active["A1"] = book.active["XFD1048576"] = "x"
+    for place, value in cells.items():
+        book.active[place] = value
+    for span in merged:
+        book.active.merge_cells(span)
     book.save(buffer)
-    assert "limit" in refusal(buffer.getvalue(), "a.xlsx")
+    return buffer.getvalue()
+
+
+def test_rows_far_apart_keep_their_numbers_and_no_empty_row_is_read():
+    content = book_with({"B2": "a", "Z2": "b", "B3": 1, "Z3": 2, "B1048576": 3, "Z1048576": 4})
+    read = Read(content, "a.xlsx")
+    assert (read.rows, read.lines) == ([("1", "2"), ("3", "4")], [3, 1048576])
+    assert xlsx.checked(io.BytesIO(content), "Sheet").rows == [2, 3, 1048576]
+
+
+def test_a_merged_cell_fills_the_cells_that_it_covers_but_a_merged_title_stays_a_title():
+    cells = {"A1": "Stock", "A2": "region", "B2": "n", "A3": "north", "B3": 1, "B4": 2, "A5": "south", "B5": 5}
+    assert Read(book_with(cells, "A1:B1", "A3:A4"), "a.xlsx").rows == [("north", "1"), ("north", "2"), ("south", "5")]
+
+
+def test_a_font_family_is_no_formula():
+    source = zipfile.ZipFile(io.BytesIO(workbook(s=[["a"], [7]])))
+    members = {name: source.read(name) for name in source.namelist()}
+    rich = b'<c r="A2" t="inlineStr"><is><r><rPr><family val="2"/></rPr><t>x</t></r></is></c>'
+    members["xl/worksheets/sheet1.xml"] = re.sub(rb'<c r="A2".*?</c>', rich, members["xl/worksheets/sheet1.xml"])
+    assert Read(zipped(members), "a.xlsx").rows == [("x",)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "code\titem\n007\tnut & é\n007\tpin\n",
+        '<meta charset="windows-1252"><table><tr><td><table><tr><th colspan=2>Stock<tr><th>Code<th>Item'
+        "<tr><td rowspan=2>007<td>nut<br>&amp;&nbsp;<b>é</b><tr><td>pin</table></table>".encode("cp1252"),
+        '<?xml version="1.0"?><Workbook xmlns="urn:schemas-microsoft-com:office:spreadsheet" '
+        'xmlns:ss="urn:schemas-microsoft-com:office:spreadsheet"><Worksheet ss:Name="s"><Table>'
+        "<Row><Cell><Data>code</Data></Cell><Cell><Data>item</Data></Cell></Row>"
+        '<Row><Cell ss:MergeDown="1"><Data>007</Data></Cell><Cell><Data>nut &amp; é</Data></Cell></Row>'
+        '<Row><Cell ss:Index="2"><Data>pin</Data></Cell></Row></Table></Worksheet></Workbook>',
+    ],
+    ids=["text", "web page", "Excel 2003"],
+)
+def test_what_programs_save_as_xls_is_read(content):
+    read = Read(content, "a.xls")
+    assert (read.columns, read.rows) == (["code", "item"], [("007", "nut & é"), ("007", "pin")])
+
+
+def test_a_web_page_with_no_whole_table_is_refused():
+    assert "no table" in refusal("<html><body><h1>Please log in</h1></body></html>", "a.xls")
+    assert "cut off" in refusal("<table><tr><th>a<th>b<tr><td>1<td>2", "a.html")
 
 
 def test_json_lines_keep_digits_nesting_and_late_keys():
@@ -148,6 +201,34 @@ def test_a_bad_digit_or_a_short_record_is_refused():
     assert "line 1, packed" in refusal(RECORDS.replace(b"\x34", b"\x3a"), **MAINFRAME)
     assert "line 1, zoned" in refusal(RECORDS.replace(b"\xf1", b"\x40"), **MAINFRAME)
     assert "record_length" in refusal(RECORDS[:-1], **MAINFRAME)
+
+
+def test_signs_may_lead_or_stand_apart_and_binary_may_have_none():
+    ways = {"1-3": "leading", "4-6": "zoned", "7-9": "zoned", "10-17": "unsigned"}
+    columns = {f"c{at[0]}{way}": {"type": "decimal(20,0)", "at": at, "stored": way} for at, way in ways.items()}
+    record = "J23-4545+".encode("cp037") + b"\xff" * 8
+    read = {"encoding": "cp037", "record_length": 17, "skip_bytes": 3}
+    assert Read(b"HDR" + record, columns=columns, read=read).rows == [(-123, -45, 45, 2**64 - 1)]
+
+
+def described(*records):
+    return b"".join((len(record) + 4).to_bytes(2) + b"\0\0" + record for record in records)
+
+
+def test_variable_records_are_chosen_by_a_field_and_carry_their_batch():
+    columns = {
+        "kind": {"at": "1"},
+        "n": {"type": "integer", "at": "2-3", "stored": "packed"},
+        "item": {"at": "4-9"},
+        "batch": {"type": "integer", "from_line": r"B(\d+)"},
+    }
+    keys = {"columns": columns, "read": {"encoding": "cp037", "record_length": "variable", "only": {"kind": "D"}}}
+    batch_1, batch_2, bolt, nut = (text.encode("cp037") for text in ("B01 of today's run", "B02", "bolt", "nut"))
+    content = described(batch_1, b"\xc4\x01\x2c" + bolt, batch_2, b"\xc4\x00\x5d" + nut)
+    assert Read(content, **keys).rows == [("D", 12, "bolt", 1), ("D", -5, "nut", 2)]
+    assert "record 4 is shorter" in refusal(content[:-1], **keys)
+    assert "no descriptor" in refusal(content[4:], **keys)
+    assert "in blocks" in refusal(described(content), **keys)
 
 
 def test_fixed_lines_may_lose_their_padding_but_not_their_digits():

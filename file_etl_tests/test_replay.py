@@ -5,7 +5,8 @@ import json
 import pytest
 
 from file_etl.errors import Refused
-from file_etl.reading import header, source
+from file_etl.reading import footer, header
+from file_etl.reading.formats import delimited
 from file_etl.steps.reload import reload_failed, reprocess
 from file_etl_tests.project import zipped
 from file_etl_tests.test_formats import workbook
@@ -59,7 +60,7 @@ def test_a_replay_guesses_nothing(project, monkeypatch):
     project.feed(DATED, mode="replace", columns=TYPED)
     project.load("20240101.csv", PREAMBLE.replace(",", ";"))
     project.load("20240102.csv", "id,amount\n2,6\n")
-    for module, name in (header, "find_header"), (header, "best_match"), (source, "_is_total"):
+    for module, name in (header, "_Top"), (delimited, "choose_delimiter"), (footer._End, "_suspects"):
         monkeypatch.delattr(module, name)
     project.back_out("20240102.csv")
     assert project.rows("id, amount") == [(1, 5)]

@@ -1,24 +1,35 @@
 """Works out from a whole sample how to read it. What it cannot settle it asks, or leaves as text."""
 
-import codecs
-import re
+import importlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from file_etl.authoring import nesting
+from file_etl.authoring.encodings import NO_TEXT, guess_encoding
 from file_etl.authoring.naming import Ask
 from file_etl.authoring.profile import Profile
+from file_etl.authoring.sample import profile_of
 from file_etl.config.columns import column_names
 from file_etl.config.keys import Read, Table
 from file_etl.errors import BadFile, quoted
-from file_etl.reading import header, text
+from file_etl.reading import formats, text
 from file_etl.reading.containers import Member
-from file_etl.reading.formats import format_of
-from file_etl.reading.formats.excel import read_sheets
-from file_etl.reading.raw import BLOCK_BYTES, Job
-from file_etl.reading.source import TotalsRow, open_source
+from file_etl.reading.formats import content
+from file_etl.reading.formats.documents import steps_of
+from file_etl.reading.job import Job
+from file_etl.reading.raw import Doubt
 from file_etl.storage.store import File
 
-_MAGIC = {b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel", b"PAR1": "parquet", b'{"': "jsonl"}
+_LONGEST_NAME = 40
+_WHY = {
+    "header": "If the first lines are not what read.header takes them for, change it.",
+    "skip_rows": "The lines above the table are skipped by their number, as they might be rows.",
+    "until": "The sample ends with a total or notes, which read.until leaves out. A file may lack them.",
+    "skip_footer": "The sample ends with a total, so skip_footer leaves every file's last lines out.",
+    "short_rows": "Some rows have fewer fields than others. They get NULL for the last columns.",
+    "only": "The sample has headings among its rows, which read.only leaves out.",
+    "quote": "The sample's quotes do not enclose values, so they load as text.",
+}
 
 
 class _Question(NamedTuple):
@@ -39,121 +50,122 @@ _ORDER = _Question(
 
 @dataclass
 class Guess:
-    subject: str | None = None  # a sheet's name
+    subject: str | None = None  # the name of a sheet, or of a document's list
     read: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
+    paths: dict[str, str] = field(default_factory=dict)  # of the columns, in a document
     doubts: list[str] = field(default_factory=list)
     allow_missing: bool = False
+    may_be_empty: bool = False
 
 
 def guess_tables(member: Member, ask: Ask) -> list[Guess]:
-    """One guess, or one for each sheet of a workbook that has several tables."""
+    """One guess, or one for each sheet or list of a file that has several."""
     with member.open() as file:
-        start = file.read(8).removeprefix(codecs.BOM_UTF8)
-        by_name = format_of(member.name, Table(table="t"))
-        by_content = (kind for magic, kind in _MAGIC.items() if start.startswith(magic))
-        kind = next(by_content, "jsonl" if by_name == "jsonl" else "delimited")
-        read: dict[str, Any] = {} if kind == by_name else {"format": kind}
-        if kind == "excel":
-            sheets = [
-                name
-                for name, rows in read_sheets(file, None, ".").items()
-                if any(header.filled(row) > 1 for row in rows)
-            ]
-            if len(sheets) > 1:
-                return [_guess(file, member.name, Guess(sheet, {**read, "sheet": sheet}), ask) for sheet in sheets]
-        guess = Guess(read=read)
-        if kind in ("delimited", "jsonl") and (encoding := _encoding(file)):
-            read["encoding"] = encoding
-            guess.doubts.append("The encoding is a guess. Check the accents in the first rows.")
-        return [_guess(file, member.name, guess, ask)]
+        first = Guess()
+        kind = _settle_format(file, member.name, first, ask)
+        module = importlib.import_module(f"{formats.__name__}.{kind}")
+        if kind in ("json", "xml"):
+            outline = module.outline(file, Read(**first.read).encoding)
+            return _guess_lists(file, member.name, first, nesting.record_paths(outline, kind == "xml"), ask)
+        if kind in ("excel", "html"):
+            names = [name for name, sheet in module.read_sheets(file, Read(**first.read)).items() if sheet.has_table]
+            if len(names) > 1:
+                return _guess_sheets(file, member.name, first, names, ask)
+        return [_guess(file, member.name, first, ask)]
 
 
-def _encoding(file: File) -> str | None:
-    """None if the default reads it."""
-    if text.skip_mark(file, "utf-8") != "utf-8":
-        return None
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    while chunk := file.read(BLOCK_BYTES):
+def _settle_format(file: File, name: str, guess: Guess, ask: Ask) -> str:
+    kind = content.format_of(file, "utf-8")
+    states_encoding = kind in ("xml", "html") and text.stated_encoding(file, "utf-8") != "utf-8"
+    if kind not in ("excel", "parquet") and not states_encoding and (found := guess_encoding(file, ask)):
+        guess.read["encoding"] = found[0]
+        guess.doubts += filter(None, found[1:])
+    spec = Table(table="t", read=Read(**guess.read))
+    by_name = formats.format_of(file, name, spec)
+    kind = content.format_of(file, spec.read.encoding) or (by_name if "json" in by_name else "delimited")
+    if kind == "json" and content.is_json_lines(file, spec.read):
+        is_one_line = len(text.start_of(file, spec.read.encoding, 1 << 25).strip().splitlines()) == 1
+        kind = "json" if is_one_line and not name.lower().endswith(formats.FORMATS["jsonl"]) else "jsonl"
+    if kind != by_name and (kind, by_name) != ("json", "jsonl"):  # between those, `records` decides
+        guess.read["format"] = kind
+    return kind
+
+
+def _guess_sheets(file: File, name: str, first: Guess, sheets: list[str], ask: Ask) -> list[Guess]:
+    """A sheet that cannot be read, such as a cover, is left out."""
+    guesses, left_out = [], []
+    for sheet in sheets:
         try:
-            if "\0" not in decoder.decode(chunk)[:4]:
-                continue
-        except UnicodeDecodeError as error:
-            chunk = chunk[max(error.start - 1000, 0) // 4 * 4 :]
-        if not (suggested := text.suggest_encoding(chunk)):
-            raise BadFile(
-                "it is not text. For fixed-width and mainframe files, "
-                "write the feed by hand with each column's positions."
+            guesses.append(
+                _guess(file, name, Guess(sheet, {**first.read, "sheet": sheet}, doubts=first.doubts[:]), ask)
             )
-        return suggested
-    return None
+        except BadFile as error:
+            left_out.append(f"The sheet {quoted(sheet)} is left out: {error}")
+    if not guesses:
+        raise BadFile(left_out[0])
+    guesses[0].doubts += left_out
+    return guesses
 
 
-def _guess(file: File, name: str, guess: Guess, ask: Ask) -> Guess:
+def _guess_lists(file: File, name: str, first: Guess, paths: list[str], ask: Ask) -> list[Guess]:
+    guesses: dict[str, Guess] = {}
+    for path in paths:
+        subject = steps_of(path)[-1] if steps_of(path) and len(paths) > 1 else None
+        guess = Guess(subject, {**first.read, "records": path}, doubts=first.doubts[:])
+        guesses[path] = _guess(file, name, guess, ask, [other for other in paths if other != path])
+        parent = nesting.parent_of(path, paths)
+        guess.may_be_empty = parent is not None or len(steps_of(path)) > 1
+        if parent is not None and (key := nesting.key_of(guesses[parent].paths)):
+            owner = guesses[parent]
+            [column] = column_names([f"{owner.subject or 'parent'} {key}"], guess.columns)
+            ups = "../" * (len(steps_of(path)) - len(steps_of(parent)))
+            guess.columns = {column: owner.columns[key], **guess.columns}
+            guess.paths[column] = ups + owner.paths[key]
+            guess.allow_missing |= owner.allow_missing
+        elif path != ".":
+            guess.doubts.append("Values outside these records are not loaded. A column takes one with from: ../name")
+    return list(guesses.values())
+
+
+def _guess(file: File, name: str, guess: Guess, ask: Ask, other_records: list[str] | None = None) -> Guess:
     read = guess.read
-    for _ in range(4):  # each try that stops has settled one key
-        job = Job(Table(table="t", read=Read(**read)))
+    while True:  # each try that stops settles a key
+        job = Job(Table(table="t", read=Read(**read, other_records=other_records or [])))
         try:
-            columns = _profile(file, name, job)
-        except TotalsRow as totals:
-            read["skip_footer"] = totals.footer
-            guess.doubts.append(
-                "The sample's last row looks like a total, so skip_footer leaves every file's last row out."
-            )
-        except _NoHeader:
-            read["header"] = False
-            guess.doubts.append("The first row looks like data. Give the columns their names, in file order.")
-        else:
+            columns = profile_of(file, name, job)
             break
+        except Doubt as doubt:
+            _apply(doubt, guess)
+    if read.get("header") is False:
+        guess.doubts.append("Give the columns their names, in file order.")
     delimiter = job.layout.delimiter
     if delimiter not in (None, ","):
         read["delimiter"] = delimiter
-    if len(columns) == 1 and len(columns[0].example) > 30 and delimiter:
-        guess.doubts.append(
-            "No separator was found. If the file is fixed-width, give each column its positions, such as at: 30-39."
-        )
+    if delimiter and len(columns) == 1 and _is_no_list(columns[0], job):
+        raise BadFile(NO_TEXT)
 
     usual = "." if delimiter in (None, ",") else None
     point = _settle(_POINT, [column for column in columns if column.marked and column.example], guess, ask, usual)
     order = _settle(_ORDER, [column for column in columns if None not in column.ways(*_ORDER.kinds)], guess, ask)
     read |= ({"decimal": point} if point == "," else {}) | ({"date_order": order} if order else {})
-    guess.allow_missing = job.hints.some_are_optional
+    guess.allow_missing = job.hints.some_are_optional or job.layout.format == "xml"
     guess.columns = {column.name: column.type(point, order) for column in columns}
+    if "records" in read:
+        guess.paths = {column.name: column.header for column in columns}
     return guess
 
 
-class _NoHeader(Exception):
-    pass
+def _apply(doubt: Doubt, guess: Guess) -> None:
+    if not doubt.remedy or doubt.remedy.keys() & guess.read.keys():
+        raise doubt
+    guess.read |= doubt.remedy
+    guess.doubts += [_WHY[key] for key in doubt.remedy if key in _WHY]
 
 
-def _is_data(headers: list[str], examples: list[str]) -> bool:
-    """Whether the first row has figures of the same look as the rows below. Years, and 1, 2, 3, can be headers."""
-    pairs = [(name.strip(), value) for name, value in zip(headers, examples, strict=True) if header.is_figure(value)]
-    heads = [name for name, _ in pairs if name]
-    is_series = all(re.fullmatch(r"(19|20)\d\d", h) for h in heads) or (
-        len(heads) > 2 and heads == [str(n + 1) for n in range(len(heads))]
-    )
-    marks = [[re.findall(r"\d([-/:])\d", text) for text in pair] for pair in pairs if pair[0]]
-    return not is_series and all(map(header.is_figure, heads)) and all(mine == theirs for mine, theirs in marks)
-
-
-def _profile(file: File, name: str, job: Job) -> list[Profile]:
-    source = open_source(file, name, job)
-    columns = [Profile(name) for name in column_names(source.headers)]
-    for at, column in enumerate(columns):
-        column.is_string = at in job.hints.strings
-        column.is_float = at in job.hints.floats
-    for raw in source.batches:
-        if raw.bad:
-            first = min(raw.bad, key=lambda reject: reject.line)
-            for _ in source.batches:  # a total at the end says more than its own bad shape does
-                pass
-            raise BadFile(first.reason)
-        for column, array in zip(columns, raw.columns, strict=True):
-            column.see(array)
-    if source.by_hand and _is_data(source.headers, [column.example for column in columns]):
-        raise _NoHeader
-    return columns
+def _is_no_list(column: Profile, job: Job) -> bool:
+    """One column of long or padded lines is a report, or a fixed-width file, whose first line is no header."""
+    return len(column.header) > _LONGEST_NAME or "  " in column.header.strip() or text.is_ebcdic(job.spec.read.encoding)
 
 
 def _settle(

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from file_etl.config.columns import ColumnType
 from file_etl.reading.values.convert import Spelling, cleaned, convert
+from file_etl.reading.values.currencies import Currencies
 
 _CODE = re.compile(
     r"(^|_)(zip|zipcode|postal|postcode|plz|phone|tel|fax|mobile|fips|code|iban|account|acct|ssn|ein|sku|upc|ean|isbn"
@@ -21,8 +22,11 @@ Reading = tuple[str, str | None]  # a kind, and the decimal mark or date order t
 class Profile:
     """The readings that every value so far allows."""
 
-    def __init__(self, name: str) -> None:
-        self.name, self.example = name, ""
+    def __init__(self, name: str, header: str) -> None:
+        self.name = name
+        self.header = header
+        self.example = ""
+        self.currencies = Currencies()
         self.readings: list[Reading] = [("boolean", None), *(("number", point) for point in ".,"), ("time", None)]
         self.readings += [(kind, order) for kind in ("date", "timestamp", "timestamptz") for order in _ORDERS]
         self.digits: dict[str | None, tuple[int, int]] = {}  # by decimal mark: most before the point, and after
@@ -44,6 +48,8 @@ class Profile:
         # 00501, +15550100, 12E3 and sixteen digits are codes, though they would parse.
         is_named_code = _CODE.search(self.name) and not _MONEY.search(self.name)
         if is_named_code or any_is(r"^\W*0\d|^\+\d+$|^\d+[eE]\d+$|^\d{16,}$|\d \d{3} \d{3}$"):
+            barred.add("number")
+        if self.currencies.problems(self.name, values):
             barred.add("number")
         words = set(pc.utf8_lower(values[:20]).to_pylist())
         if not words <= {"true", "false", "yes", "no"} or values.to_pylist() == ["NO"]:  # which may be Norway

@@ -14,7 +14,7 @@ import yaml
 
 from file_etl.authoring import guess, naming
 from file_etl.cli import output
-from file_etl.config.columns import column_names, snake_case
+from file_etl.config.columns import column_names, folded, snake_case
 from file_etl.config.file import config_path, parse_config, read_config_text
 from file_etl.config.keys import Config, Feed
 from file_etl.errors import BadFile, ConfigError, Refused, counted, printable, shortened
@@ -84,6 +84,8 @@ def _scalar(value: object) -> str:
     if not isinstance(value, str):
         return str(value).lower()
     is_plain = re.fullmatch(r"[^\W\d][\w ./*()-]*(?<! )|decimal\(\d+,\d+\)", value) and yaml.safe_load(value) == value
+    if "\\" in value and value.isprintable():
+        return "'" + value.replace("'", "''") + "'"
     return value if is_plain else json.dumps(value, ensure_ascii=not value.isprintable())
 
 
@@ -140,12 +142,22 @@ def _feed_lines(config: Config, name: str, sample: Path, members: list[Member]) 
 def _table_lines(found: guess.Guess) -> Iterator[str]:
     yield from map(_comment, found.doubts)
     if found.allow_missing:
-        yield "missing_columns: allow  # some of the sample's lines leave keys out"
+        yield "missing_columns: allow  # records may leave fields out"
+    if found.may_be_empty:
+        yield "min_rows: 0  # a file may have none of these records"
     if found.read:
         yield "read:"
         yield from (f"  {key}: {_scalar(value)}" for key, value in found.read.items())
     yield "columns:"
-    yield from (f"  {_scalar(name)}: {kind}" for name, kind in found.columns.items())
+    for name, kind in found.columns.items():
+        path = found.paths.get(name, name)
+        is_plain = folded(path) == folded(name) and "/" not in path
+        yield f"  {_scalar(name)}: " + (kind if is_plain else f"{{type: {_quoted(kind)}, from: {_quoted(path)}}}")
+
+
+def _quoted(text: str) -> str:
+    """Within {braces}, more signs are special."""
+    return text if text.isalpha() and _scalar(text) == text else json.dumps(text, ensure_ascii=not text.isprintable())
 
 
 def _with_feed(text: str, name: str, lines: list[str]) -> str:

@@ -135,6 +135,7 @@ class _Reader:
                 table: _merged({**shared, "table": table}, document.mapping(own, (*place, "tables", table)))
                 for table, own in document.mapping(keys["tables"], (*place, "tables")).items()
             }
+            _tell_of_other_records(list(keys["tables"].values()))
         elif str(shared.get("table")).lower() in _FALSE:
             keys["member"] = shared.get("member")
         else:
@@ -157,7 +158,7 @@ class _Reader:
         paths = {key: text for key, text in keys.items() if isinstance(text, str) and text}
         if files := paths.get("files"):
             files = self._without_login(files)
-            if re.search(r"([*?]|\{date).*[/\\]", files):
+            if re.search(r"([*?]|\{date|\{[A-Za-z]\w*\}).*[/\\]", files):
                 raise self.document.error(
                     (*place, "files"), "only the name may hold a pattern. To look below, set subfolders."
                 )
@@ -231,6 +232,14 @@ def _merged(base: Mapping, own: Mapping) -> Mapping:
         if isinstance(base.get(key), dict) and isinstance(own.get(key), dict)
     ]
     return base | own | {key: base[key] | own[key] for key in both}
+
+
+def _tell_of_other_records(tables: list[Mapping]) -> None:
+    """A list within a record that fills a table of its own is not also a column of the record's table."""
+    reading = [table for table in tables if isinstance(table.get("read"), dict) and "records" in table["read"]]
+    for table in reading:
+        others = [other for other in reading if other is not table and other.get("member") == table.get("member")]
+        table["read"] = table["read"] | {"other_records": [other["read"]["records"] for other in others]}
 
 
 def _hide_url(url: object) -> None:

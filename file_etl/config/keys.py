@@ -1,5 +1,6 @@
 """The keys of file_etl.yaml and the rules that their values must keep."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -14,15 +15,18 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 from file_etl.config.columns import NAME_BYTES, ColumnType, folded
 from file_etl.config.locations import base_name, is_below, is_url, parent
 from file_etl.config.patterns import Pattern
-from file_etl.config.templates import Template
+from file_etl.config.templates import FIELDS, Template
 from file_etl.config.values import (
-    Character,
     ColumnName,
     Cron,
     Encoding,
     Expression,
+    HeaderRows,
     Keys,
+    Only,
+    RecordLength,
     Seconds,
+    Separator,
     TemplateText,
     Texts,
     Zone,
@@ -32,7 +36,7 @@ from file_etl.config.values import (
 from file_etl.errors import ConfigError
 
 STATE_FOLDER = ".file_etl"
-Stamp = Literal["name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id"]
+STAMPS = ("name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id")
 ModeName = Literal["append", "replace", "merge"]
 Resent = Literal["refuse", "append", "replace"]
 
@@ -44,9 +48,10 @@ def is_feed_name(name: str) -> bool:
 class Column(Keys):
     type: Annotated[str, checked_by(ColumnType.parse)] = "text"
     from_: Texts = Field([], alias="from")
+    from_line: Expression | None = None
     format: str | None = None
     at: Annotated[str, Field(pattern=r"^[1-9]\d{0,6}(\s*-\s*[1-9]\d{0,6})?$")] | None = None
-    stored: Literal["zoned", "packed", "binary"] | None = None
+    stored: Literal["zoned", "leading", "packed", "binary", "unsigned"] | None = None
 
     @cached_property
     def declared(self) -> ColumnType:
@@ -64,8 +69,10 @@ class Column(Keys):
             raise ValueError("at must run from the first position to the last, such as 30-39")
         if self.stored and (not self.at or self.declared.kind not in ("integer", "decimal", "date")):
             raise ValueError("stored needs at, and the type integer, decimal or date")
-        if self.stored == "binary" and self.span[1] - self.span[0] > 8:
+        if self.stored in ("binary", "unsigned") and self.span[1] - self.span[0] > 8:
             raise ValueError("a binary number has at most 8 bytes")
+        if self.from_line and (self.at or self.from_ or re.compile(self.from_line).groups != 1):
+            raise ValueError("from_line needs one group in (brackets), and goes with neither at nor from")
         return self
 
     @model_validator(mode="after")
@@ -87,17 +94,25 @@ class Column(Keys):
 
 
 class Read(Keys):
-    format: Literal["delimited", "fixed", "excel", "jsonl", "parquet"] | None = None
+    derived = ("other_records",)
+
+    format: Literal["delimited", "fixed", "excel", "html", "json", "jsonl", "parquet", "xml"] | None = None
     encoding: Encoding = "utf-8"
-    delimiter: Character | None = None
+    delimiter: Separator | None = None
     quote: Annotated[str, Field(max_length=1)] | None = None
-    header: bool = True
+    escape: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    short_rows: Literal["reject", "pad"] = "reject"
+    header: HeaderRows = True
     skip_rows: NonNegativeInt | None = None
     skip_footer: NonNegativeInt | None = None
-    only: Expression | None = None
+    until: Expression | None = None
+    only: Only | None = None
     trailer: Expression | None = None
     sheet: str | None = None
-    record_length: Annotated[int, Field(gt=0, le=1 << 20)] | None = None
+    records: str | None = None
+    other_records: list[str] = Field(default=[])  # the `records` of the feed's other tables, which this one leaves out
+    record_length: RecordLength | None = None
+    skip_bytes: NonNegativeInt = 0
     decimal: Literal[".", ","] = "."
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     timezone: Zone | None = None
@@ -115,7 +130,7 @@ class Table(Keys):
         ColumnName,
         Annotated[Column, BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value)],
     ] = Field(default={})
-    stamp: dict[ColumnName, Stamp] = Field(default={})
+    stamp: dict[ColumnName, str] = Field(default={})
     new_columns: Literal["add", "fail", "ignore"] | None = None
     missing_columns: Literal["fail", "allow"] = "fail"
     max_rejects: NonNegativeInt = 0
@@ -145,14 +160,20 @@ class Table(Keys):
 
     @model_validator(mode="after")
     def _reading_is_possible(self) -> Self:
-        unplaced = [name for name, column in self.columns.items() if not column.at and name not in self.stamp]
-        if self.is_fixed and (not self.columns or (unplaced and not self.transform)):
+        read = self.read
+        placed = [name for name, column in self.columns.items() if column.at]
+        unplaced = [name for name, c in self.columns.items() if not (c.at or c.from_line or name in self.stamp)]
+        if self.is_fixed and (not placed or (unplaced and not self.transform)):
             raise ValueError("a fixed-width file needs columns, each with its positions, such as at: 30-39")
-        length = self.read.record_length
-        if length and (not self.is_fixed or any(c.at and c.span[1] > length for c in self.columns.values())):
-            raise ValueError("record_length is for fixed-width files, and every column must end within it")
-        if self.read.delimiter and self.read.delimiter == (self.read.quote or '"'):
-            raise ValueError("read.delimiter and read.quote must differ")
+        if (read.record_length or read.skip_bytes) and not self.is_fixed:
+            raise ValueError("record_length and skip_bytes are for fixed-width files")
+        if isinstance(read.record_length, int) and any(self.columns[n].span[1] > read.record_length for n in placed):
+            raise ValueError("every column must end within record_length")
+        if self.is_fixed and isinstance(read.only, dict) and set(map(folded, read.only)) - set(map(folded, placed)):
+            raise ValueError("read.only must name columns that have positions")
+        marks = [mark for mark in (read.delimiter, '"' if read.quote is None else read.quote, read.escape) if mark]
+        if any(one in other for one, other in itertools.permutations(marks, 2)):
+            raise ValueError("read.delimiter, read.quote and read.escape must differ")
         for group in re.compile(self.read.trailer or "").groupindex:
             summed = self.columns.get(group)
             if group != "rows" and not (summed and summed.declared.kind in ("integer", "decimal")):
@@ -208,7 +229,7 @@ class Feed(Keys):
 
     @cached_property
     def pattern(self) -> Pattern:
-        return Pattern(base_name(self.files))
+        return Pattern(base_name(self.files), with_words=True)
 
     @cached_property
     def archive_folder(self) -> str:
@@ -232,13 +253,25 @@ class Feed(Keys):
         stamps = [stamp for table in self.tables.values() for stamp in table.stamp.values()]
         if not self.pattern.date_format and ("date" in stamps or any("date" in t.fields for t in templates)):
             raise ValueError("the file's date is used, but the pattern in files has no {date:FORMAT}")
+        words = self.pattern.words
+        if reserved := [word for word in words if word in (*STAMPS, *FIELDS)]:
+            raise ValueError(f"{{{reserved[0]}}} in files is a word that stamps or templates have. Choose another")
+        for stamp in stamps:
+            if stamp not in (known := (*STAMPS, *words)):
+                raise ValueError(f"the stamp {stamp} is not one of {', '.join(known)}, or a {{word}} in files")
+        for word in (word for template in templates for word in template.fields):
+            if word not in (known := (*FIELDS, *words)):
+                raise ValueError(f"{{{word}}} is not one of {', '.join('{' + name + '}' for name in known)}")
         return self
 
     @model_validator(mode="after")
     def _marker_lies_beside_its_file(self) -> Self:
         if not self.done_file:
             return self
-        if Template(self.done_file).fields - {"name", "stem", "ext", "feed", "date"} or "/" in self.done_file:
+        if (
+            Template(self.done_file).fields - {"name", "stem", "ext", "feed", "date", *self.pattern.words}
+            or "/" in self.done_file
+        ):
             raise ValueError("done_file is a name beside the file, made of {name}, {stem}, {ext}, {feed} or {date}")
         if self.done_file in ("{name}", "{stem}{ext}"):
             raise ValueError("done_file must differ from the file's own name")

@@ -27,6 +27,7 @@ class Layout(Record):
     """Where the table lies within one file, or one member of a zip."""
 
     member: str | None = None
+    format: str = "delimited"
     encoding: str | None = None
     delimiter: str | None = None
     sheet: str | None = None

@@ -1,13 +1,13 @@
 """File name patterns, matched as on Windows."""
 
-import fnmatch
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 _DATE = re.compile(r"\{date(?::([^{}]*))?\}")
+_WORD = r"\{[A-Za-z]\w*\}"
 _PARTS = {
     "%Y": r"[12]\d{3}", "%y": r"\d\d", "%m": r"\d\d", "%d": r"\d\d", "%H": r"\d\d", "%M": r"\d\d", "%S": r"\d\d",
     "%j": r"\d{3}", "%b": "[a-z]{3}", "%B": "[a-z]{3,9}", "%%": "%",
@@ -22,9 +22,19 @@ def plain(name: str) -> str:
     return unicodedata.normalize("NFC", name).lower()
 
 
-def _wildcards(text: str) -> re.Pattern[str]:
-    # fnmatch's expressions take linear time however many stars there are.
-    return re.compile(fnmatch.translate(plain(text).replace("[", "[[]")))
+def _wildcards(text: str, with_words: bool) -> re.Pattern[str]:
+    """Each wildcard but the last takes as little as it can, and gives nothing back. So matching takes linear time."""
+    first, *rest = re.split(rf"(\*|{_WORD})" if with_words else r"(\*)", text)
+    expression = _literal(first)
+    for at in range(0, len(rest), 2):
+        wildcard = ".*?" if rest[at] == "*" else f"(?P<{rest[at][1:-1]}>.+?)"
+        stretch = wildcard + _literal(rest[at + 1])
+        expression += stretch if at + 2 == len(rest) else f"(?>{stretch})"
+    return re.compile(expression, re.DOTALL)
+
+
+def _literal(text: str) -> str:
+    return ".".join(map(re.escape, plain(text).split("?")))
 
 
 def _date_expression(date_format: str) -> re.Pattern[str]:
@@ -40,48 +50,63 @@ def _date_expression(date_format: str) -> re.Pattern[str]:
 @dataclass(frozen=True)
 class Match:
     date: datetime | None = None
+    words: dict[str, str] = field(default_factory=dict)
 
 
 class Pattern:
-    """Case is ignored, only `*` and `?` are special, and `{date:FORMAT}` matches a real date."""
+    """Case is ignored, only `*` and `?` are special, and `{date:FORMAT}` matches a real date.
 
-    def __init__(self, text: str) -> None:
+    With words, `{word}` matches one character or more, and gives them that name.
+    """
+
+    def __init__(self, text: str, with_words: bool = False) -> None:
         self.text = text
+        self.words = [word[1:-1] for word in re.findall(_WORD, _DATE.sub("", text))] if with_words else []
+        if len(set(self.words)) < len(self.words):
+            raise ValueError("a pattern may hold each {word} only once")
+        if self.words and re.search(rf"{_WORD}(\*|{_WORD})|\*{_WORD}", _DATE.sub("-", text)):
+            raise ValueError("something must stand between a {word} and another, or a *, to show where it ends")
         before, *rest = _DATE.split(text)
         if len(rest) > 2:
             raise ValueError("a pattern may hold only one {date}")
         self.date_format = (rest[0] or "%Y%m%d") if rest else None
         self._date = _date_expression(self.date_format) if self.date_format else None
-        self._before = _wildcards(before if rest else "")
+        self._before = _wildcards(before if rest else "", with_words)
         end = rest[1] if rest else before
-        self._ends = [_wildcards(end)]
+        self._ends = [_wildcards(end, with_words)]
         if end.endswith(".*"):  # also matches a name that has no dot
-            self._ends.append(_wildcards(end[:-2]))
+            self._ends.append(_wildcards(end[:-2], with_words))
         spelled = plain(text)
         self._unwanted_ends = tuple(end for end in _LEFTOVER_ENDS if not spelled.endswith(end))
         self._unwanted_starts = (OWN_PREFIX, *(start for start in _LEFTOVER_STARTS if not spelled.startswith(start)))
 
     def match(self, name: str, leftovers: bool = False) -> Match | None:
         """Upload leftovers match only if the pattern spells them out, or `leftovers` is set."""
-        name = plain(name)
+        written, name = unicodedata.normalize("NFC", name), plain(name)
+        written = written if len(written) == len(name) else name
         if not leftovers and (name.endswith(self._unwanted_ends) or name.startswith(self._unwanted_starts)):
             return None
         if self._date is None:
-            return Match() if self._ends_with(name) else None
+            return self._around(name, written, 0, 0)
         # A date that stands apart from other digits is preferred to one that is cut out of a longer number.
-        dates = sorted(self._dates(name), key=lambda found: found[0])
-        return Match(dates[0][1]) if dates else None
+        return min(self._dated(name, written), key=lambda found: found[0], default=(0, None))[1]
 
-    def _ends_with(self, text: str) -> bool:
-        return any(end.match(text) for end in self._ends)
+    def _around(self, name: str, written: str, start: int, end: int) -> Match | None:
+        """Matches what lies before and after a date."""
+        before = self._before.fullmatch(name, 0, start)
+        after = next(filter(None, (own.fullmatch(name, end) for own in self._ends)), None)
+        if not before or not after:
+            return None
+        spans = {word: found.span(word) for found in (before, after) for word in found.re.groupindex}
+        return Match(None, {word: written[slice(*span)] for word, span in spans.items()})
 
-    def _dates(self, name: str) -> Iterator[tuple[int, datetime]]:
+    def _dated(self, name: str, written: str) -> Iterator[tuple[int, Match | None]]:
         assert self._date and self.date_format
         for found in self._date.finditer(name):
-            before, after = name[: found.start(1)], name[found.end(1) :]
-            if self._before.match(before) and self._ends_with(after):
+            start, end = found.span(1)
+            if match := self._around(name, written, start, end):
                 try:
                     date = datetime.strptime(found[1], self.date_format)
                 except ValueError:
                     continue
-                yield before[-1:].isdigit() * 2 + after[:1].isdigit(), date
+                yield name[:start][-1:].isdigit() * 2 + name[end:][:1].isdigit(), Match(date, match.words)

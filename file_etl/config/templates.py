@@ -2,7 +2,8 @@
 
 import re
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from string import Formatter
 
@@ -37,24 +38,25 @@ class Fields:
     run_id: str = ""
     date: datetime | None = None
     now: datetime | None = None
+    words: Mapping[str, str] = field(default_factory=dict)  # the parts of the name that the feed's pattern names
 
 
 class Template:
     def __init__(self, text: str) -> None:
         self.text = text
         parts = list(Formatter().parse(text))
-        self.fields = {field for _, field, _, _ in parts if field is not None}
-        for _, field, spec, conversion in parts:
-            if field is not None and (field not in FIELDS or conversion or (spec and field not in ("date", "now"))):
-                raise ValueError(f"{{{field}}} is not one of {', '.join('{' + name + '}' for name in FIELDS)}")
-        self._parts = [(literal, field, spec) for literal, field, spec, _ in parts]
+        self.fields = {word for _, word, _, _ in parts if word is not None}
+        for _, word, spec, conversion in parts:
+            if word is not None and (not word.isidentifier() or conversion or (spec and word not in ("date", "now"))):
+                raise ValueError(f"{{{word}}} is not one of {', '.join('{' + name + '}' for name in FIELDS)}")
+        self._parts = [(literal, word, spec) for literal, word, spec, _ in parts]
 
     def folder(self, feed: str) -> str:
         """The folder that every rendering lies in or below."""
         fixed = ""
-        for literal, field, _ in self._parts:
-            fixed += literal + (feed if field == "feed" else "")
-            if field not in (None, "feed"):
+        for literal, word, _ in self._parts:
+            fixed += literal + (feed if word == "feed" else "")
+            if word not in (None, "feed"):
                 break
         return fixed[: fixed.rfind("/") + 1]
 
@@ -62,10 +64,11 @@ class Template:
         """A file's name never adds a folder or leaves one: its separators, and a segment of dots, become `_`."""
         fields = replace(fields, name=_UNSAFE.sub("_", fields.name))
         stem, ext = split_name(fields.name)
-        values = {**vars(fields), "stem": stem, "ext": ext}
+        words = {word: _UNSAFE.sub("_", value) for word, value in fields.words.items()}
+        values = {**vars(fields), **words, "stem": stem, "ext": ext}
         text = ""
-        for literal, field, spec in self._parts:
-            value = values[field] if field else ""
+        for literal, word, spec in self._parts:
+            value = values.get(word, "_") if word else ""
             text += literal + (value.strftime(spec or "%Y%m%d") if isinstance(value, datetime) else str(value))
         folder = self.folder(fields.feed)
         segments = text[len(folder) :].split("/")

@@ -5,7 +5,7 @@ import difflib
 import re
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 from zoneinfo import ZoneInfo
 
 import ebcdic  # noqa: F401  registers the code pages that Python lacks, cp1047 among them
@@ -63,11 +63,40 @@ def _zone(name: str) -> str:
     return name
 
 
-def _character(text: str) -> str:
-    text = {"\\t": "\t", "tab": "\t"}.get(text, text)
-    if len(text) != 1 or text in "\r\n":
-        raise ValueError("write one character, or tab")
+def _separator(text: str) -> str:
+    text = "\t" if text == "tab" else text.replace("\\t", "\t")
+    if not 0 < len(text) <= 10 or set(text) & set("\r\n"):
+        raise ValueError("write up to 10 characters, or tab")
     return text
+
+
+def _header_rows(value: object) -> bool | int:
+    """`true` is not quite 1: only a number says for certain which lines are the header."""
+    if str(value).isdecimal() and int(str(value)) <= 20:
+        return int(str(value)) or False
+    try:
+        return pydantic.TypeAdapter(bool).validate_python(value)
+    except pydantic.ValidationError:
+        raise ValueError("write true, false, or the number of header rows") from None
+
+
+def _record_length(value: object) -> int | str:
+    if value != "variable" and not (str(value).isdecimal() and 0 < int(str(value)) <= 1 << 20):
+        raise ValueError("write a number of bytes, up to 1048576, or variable")
+    return "variable" if value == "variable" else int(str(value))
+
+
+def _only(value: object) -> str | dict[str, list[str]]:
+    if isinstance(value, str):
+        return _expression(value)
+    given = (
+        {name: own if isinstance(own, list) else [own] for name, own in value.items()}
+        if isinstance(value, dict)
+        else {}
+    )
+    if not given or not all(own and all(isinstance(text, str) for text in own) for own in given.values()):
+        raise ValueError("write a regular expression, or columns with their values, such as {kind: [D, E]}")
+    return given
 
 
 def _column_name(name: str) -> str:
@@ -112,4 +141,7 @@ class Keys(pydantic.BaseModel):
 
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
-Character = Annotated[str, AfterValidator(_character)]
+Separator = Annotated[str, AfterValidator(_separator)]
+HeaderRows = Annotated[bool | int, BeforeValidator(_header_rows)]
+RecordLength = Annotated[int | Literal["variable"], BeforeValidator(_record_length)]
+Only = Annotated[str | dict[str, list[str]], BeforeValidator(_only)]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from file_etl.config.keys import Resent
 from file_etl.config.locations import base_name, parent
-from file_etl.config.patterns import plain
+from file_etl.config.patterns import Pattern, plain
 from file_etl.config.templates import Fields
 from file_etl.ledger.records import Details, TableReport
 from file_etl.ledger.states import IN_EFFECT, State
@@ -123,6 +123,14 @@ class Delivery:
         return f"{parent(self.archive)}/{marker.copy_name}" if "/" in self.archive else marker.copy_name
 
     @property
-    def template_fields(self) -> Fields:
-        name = base_name(self.exact_source)
-        return Fields(name, self.feed, self.id, self.details.found_by, self.file_date, local_time(self.found_at))
+    def exact_name(self) -> str:
+        return base_name(self.exact_source)
+
+    def words(self, pattern: Pattern) -> dict[str, str]:
+        """The named parts of its name, by today's pattern if that fits it."""
+        match = pattern.match(self.exact_name) if pattern.words else None
+        return match.words if match else self.details.words
+
+    def template_fields(self, pattern: Pattern) -> Fields:
+        found_by, found_at = self.details.found_by, local_time(self.found_at)
+        return Fields(self.exact_name, self.feed, self.id, found_by, self.file_date, found_at, self.words(pattern))

@@ -47,6 +47,7 @@ class Details(Record):
     owner: str | None = None
     exact_source: str | None = None  # if its name is no valid text
     stamped_path: str | None = None  # so that moving the project changes no stamp
+    words: dict[str, str] = {}  # the parts of its name that the pattern named, when it was last read
     marker: Marker | None = None
     staged: dict[str, str] = {}  # each staged copy's path, and its checksum
     skipped_members: list[str] = []

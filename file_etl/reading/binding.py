@@ -51,6 +51,7 @@ class Binding:
         self.columns: list[str] = []  # to be written, stamps apart
         self.ignored: list[str] = []
         self.inherited: list[str] = []
+        self.is_sparse = False  # its records name their own fields, so one may well go as another comes
 
     @property
     def known(self) -> frozenset[str]:
@@ -60,7 +61,19 @@ class Binding:
         else:
             spellings = [s for name, own in self.spellings.items() if name not in self.stamps for s in own]
             spellings += self.previous.ignored
-        return frozenset(map(folded, spellings)) - {""}
+        from_lines = [name for name, column in self.declared.items() if column.from_line]
+        return frozenset(map(folded, spellings)) - {"", *map(folded, from_lines)}
+
+    def expected(self) -> list[str]:
+        """The columns of a file that does not name any."""
+        table = self.destination.columns
+        earlier = [name for name in self.previous.columns if name in table]
+        return [
+            name for name in dict.fromkeys([*self.declared, *earlier, *self._required()]) if name not in self.stamps
+        ]
+
+    def _required(self) -> list[str]:
+        return [*self.key, *(name for name, held in self.destination.columns.items() if held.is_required)]
 
     @property
     def shape(self) -> Shape:
@@ -127,7 +140,8 @@ class Binding:
         present = list(dict.fromkeys(name for names in supplied for name in names))
         if self.replay:
             self.columns = self.replay.shape.columns
-            if lost := [name for name in self.columns if name in self.previous.headers and name not in self.headers]:
+            lost = [name for name in self.columns if name in self.previous.headers and name not in self.headers]
+            if lost and not self.is_sparse:
                 raise BadFile(f"its {_columns(lost)} cannot be found.")
             return
         self._ignore_filled(present)
@@ -139,11 +153,10 @@ class Binding:
         if policy == "ignore":
             self.ignored += new
 
-        required = [*self.key, *(name for name, held in table.items() if held.is_required)]
-        earlier = [name for name in self.previous.columns if name in table]
+        required = self._required()
         used_up = self.headers.keys() - {*present, *required}  # by the transform
         unwritten = {*self.stamps, *self.ignored, *used_up}
-        expected = dict.fromkeys([*self.declared, *earlier, *required, *present])
+        expected = dict.fromkeys([*self.expected(), *present])
         self.columns = [name for name in expected if name not in unwritten]
         self.inherited = [name for name in self.columns if name not in present and name not in self.declared]
         for names in supplied:
@@ -171,7 +184,8 @@ class Binding:
         missing = [name for name in self.columns if name not in names]
         if not missing:
             return
-        if come := [name for name in new if name in names and name not in self.previous.ignored]:
+        come = [name for name in new if name in names and name not in self.previous.ignored]
+        if come and not (self.is_sparse and self.spec.missing_columns == "allow"):
             header = quoted(self.headers.get(come[0], come[0]))
             raise BadFile(
                 f"it lacks {_columns(missing)} and has the unknown {_columns(come)}. If that is a new name, write "

@@ -1,119 +1,229 @@
-"""Finds the header among the first rows of a delimited file or a sheet."""
+"""Which of the first lines of a text or a sheet are title, and which are header."""
 
+import itertools
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from file_etl.config.columns import folded
-from file_etl.errors import BadFile
+from file_etl.errors import BadFile, quoted
+from file_etl.reading.job import Job
+from file_etl.reading.looks import FIGURES, Columns, Line, Look, filled, usual_width
+from file_etl.reading.raw import Doubt, Remedy, advice
 
-Row = Sequence[str]
-SAMPLE_ROWS = 100
-_NO_VALUE = {"na", "nan", "null", "none", "nil", "tbd", "unknown", "missing"}
-_FIGURE = re.compile(r"[\W_]{0,3}\d[\d\W_TZEe]*")  # a number, a date or a time
-
-
-def filled(row: Row) -> int:
-    return sum(1 for cell in row if cell.strip())
-
-
-def is_figure(cell: str) -> bool:
-    return bool(_FIGURE.fullmatch(cell.strip()))
+SAMPLE_LINES = 200
+_ROWS_COMPARED = 10
+_TITLE = re.compile(r" \d{4}\b|(?:\S+ ){7}")  # dated, as "Report, January 2024" is, or a sentence
+_MOST_HEADER_ROWS = 3
+_YEAR = re.compile(r"(19|20)\d\d")
 
 
-def usual_width(rows: Sequence[Row]) -> int:
-    widths = Counter(len(row) for row in rows)
-    return max(widths, key=lambda width: (widths[width], width), default=0)
+def find_header(lines: Sequence[Line], job: Job) -> slice:
+    """The header's place among the first lines. Those above it are skipped, so any doubt refuses the file."""
+    if not lines:
+        raise BadFile("it is empty: it has no header and no rows.")
+    height = int(job.spec.read.header)
+    if job.recorded:
+        at = next((n for n, line in enumerate(lines) if line.number == job.recorded.header_line), 0)
+    else:
+        at = _Top(lines, job).header()
+    job.found(header_line=lines[at].number)
+    is_underlined = any(line.is_rule for line in lines[at + height : at + height + 1])
+    was_loaded_as_a_row = job.is_replay and not job.recorded
+    return slice(at, at + height + (is_underlined and not was_loaded_as_a_row))
 
 
-def matches(row: Row, known: frozenset[str]) -> int:
-    return len(known.intersection(folded(cell) for cell in row if len(cell) < 300))
+def joined(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The names that one or more header rows give. A group's name also stands for the empty cells to its right."""
+    rows = [rows[0], *(row for row in rows[1:] if not Line(0, row).is_rule)]
+    if len(rows) == 1:
+        return list(rows[0])
+    names, groups = [], [""] * len(rows)
+    for column in itertools.zip_longest(*rows, fillvalue=""):
+        parts = [cell.strip() for cell in column]
+        for level, part in enumerate(parts):
+            is_in_group = not any(parts[: level + 1]) or parts[:level] == groups[:level]
+            if not part and is_in_group and any(parts[level + 1 :]):
+                parts[level] = groups[level]
+        groups = parts
+        names.append(" ".join(dict.fromkeys(filter(None, parts))))
+    return names
 
 
-def best_match(rows: Sequence[Row], known: frozenset[str]) -> tuple[int, int]:
-    """How many known names the likeliest row holds, and its place."""
-    best = (0, 0)
-    for at, row in enumerate(rows if known else ()):
-        if (count := matches(row, known)) > best[0]:
+def best_match(lines: Sequence[Line], job: Job) -> tuple[int, int]:
+    """How many known names the likeliest header holds, and its place."""
+    best, height = (0, 0), int(job.spec.read.header)
+    for at in range(len(lines) if job.known and height else 0):
+        names = joined([line.cells for line in lines[at : at + height]])
+        count = len(job.known.intersection(folded(name) for name in names if len(name) < 300))
+        if count > best[0]:
             best = count, at
-            if count == len(known) or (count > 1 and 2 * count > filled(row)):
-                break
+        if count == len(job.known) or (count > 1 and 2 * count > filled(names) and height == 1):
+            break
     return best
 
 
-def find_header(rows: Sequence[Row], known: frozenset[str]) -> int:
-    """The place of the header. Rows above it are skipped, so where they might be data the file is refused."""
-    places = [at for at, row in enumerate(rows) if filled(row)]
-    if not places:
-        raise BadFile("it is empty: it has no header and no rows.")
-    count, header = best_match(rows, known)
-    if not count:
-        header = _by_shape(rows, places)
-    if _has_data_above(rows, header):
-        raise _unclear()
-    return header
+class _Top:
+    def __init__(self, lines: Sequence[Line], job: Job) -> None:
+        self.lines = lines
+        self.job = job
+        self.read = job.spec.read
+        self.width = usual_width(lines)
 
+    def header(self) -> int:
+        named, at = best_match(self.lines, self.job)
+        if self.read.skip_rows is not None:
+            named, at = best_match(self.lines[: int(self.read.header)], self.job)[0], 0
+        elif not named:
+            at = self._top_of(self._by_shape())
+        if self.job.is_replay:
+            return at
+        if self.read.header is True:  # a number says that there is a header, and how high it is
+            if not named and self._is_a_row(at):
+                raise self._no_header(at)
+            self._refuse_further_rows(at)
+        if self._has_rows_above(at):
+            raise self._unclear(at)
+        self.job.hints.has_groups = self._has_groups(at)
+        return at
 
-def _has_data_above(rows: Sequence[Row], header: int) -> bool:
-    """Lines that look just like a row below the header. For words alone, that takes two and no gap."""
-    below = [row for row in rows[header + 1 : header + 6] if filled(row)]
-    shapes = [([is_figure(cell) for cell in row], filled(row)) for row in below]
-    alike = [row for row in rows[:header] if ([is_figure(cell) for cell in row], filled(row)) in shapes]
-    return any(any(map(is_figure, row)) for row in alike) or (len(alike) > 1 and bool(filled(rows[header - 1])))
+    # Finding it
 
+    def _by_shape(self) -> int:
+        """The first line that spans the table, unless better names follow before any row has."""
+        usual = [line for line in self.lines if len(line.cells) == self.width]
+        most = max(line.filled for line in usual)
+        needed = max(at + 1 for line in usual for at, cell in enumerate(line.cells) if cell.strip())
+        spans = [len(line.cells) >= needed and 2 * line.filled > most for line in self.lines]
+        header, *later = (at for at, is_wide in enumerate(spans) if is_wide)
+        for at in later:
+            is_apart = self.lines[at].after_gap or not spans[at - 1]
+            if self._is_names(at) and self._has_better_names(at, header, is_apart):
+                if self._is_names(header) and self._has_rows_above(at):
+                    break  # that is a second table
+                header = at
+        return self._past_titles(header, most)
 
-def _by_shape(rows: Sequence[Row], places: list[int]) -> int:
-    body = [rows[at] for at in places]
-    width = usual_width(body)
-    usual = [row for row in body if len(row) == width]
-    most, trailing = max(map(filled, usual)), not any(row[-1].strip() for row in usual)
+    def _has_better_names(self, at: int, header: int, is_apart: bool) -> bool:
+        if not self._is_names(header):  # such as "Account,123"
+            return self._heads_figures(at) or (self.lines[at].after_gap and self.lines[at].filled == self.width)
+        is_fuller = self.lines[at].filled > filled(self.lines[header].cells[1:]) + 1
+        if not is_apart:  # the other has the names of groups
+            return is_fuller and at == header + 1 and self._heads_figures(at)
+        has_no_rows = not any(line.has_figures for line in self.lines[header:at])
+        return self._heads_figures(at) and (is_fuller or has_no_rows)
 
-    def spans(row: Row) -> bool:
-        fits = (
-            len(row) == width or (len(row) == width + 1 and not row[-1].strip()) or (len(row) == width - 1 and trailing)
+    def _past_titles(self, header: int, most: int) -> int:
+        """Narrower lines right above it may be titles, or the true header of rows that are too long."""
+        titles, line = self.lines[:header], self.lines[header]
+        if not titles or line.after_gap or self._heads_figures(header):
+            return header
+        is_lone = all(title.filled == 1 and (most > 2 or len(title.cells) > 1) for title in titles[-1:])
+        if is_lone or titles[-1].cells[0].startswith("#"):
+            return header
+        if line.has_figures or titles[0].filled > line.filled:
+            return 0 if len(titles) == 1 or self._is_a_row(header) else header
+        if self.job.is_replay:
+            return header
+        raise self._unclear(header)
+
+    def _top_of(self, at: int) -> int:
+        """Of a header of several rows, one of which is there."""
+        height, end = int(self.read.header), at + 1
+        while end - at < height and end < len(self.lines) and not self._is_a_row(end):
+            end += 1
+        while end - at < height and at and not self.lines[at].after_gap and filled(self.lines[at - 1].cells[1:]):
+            at -= 1
+        return at
+
+    # Judging a line by those below it
+
+    def _below(self, at: int) -> Columns:
+        rows = [line for line in self.lines[at + 1 : at + 1 + _ROWS_COMPARED] if line.has_figures]
+        before_footer = rows[:1] + list(itertools.takewhile(lambda row: not row.after_gap, rows[1:]))
+        return Columns(self.width, before_footer[: max(len(before_footer) - 1, 2)])
+
+    def _is_names(self, at: int) -> bool:
+        line = self.lines[at]
+        is_title = line.filled <= 2 and (_TITLE.search(line.text) or line.label.endswith(":"))
+        return not line.has_figures and not is_title and 3 * line.looks.count(Look.WORD) > 2 * line.filled
+
+    def _heads_figures(self, at: int) -> bool:
+        return bool(self._below(at).misfits(self.lines[at]))
+
+    def _is_a_row(self, at: int) -> bool:
+        """It has figures, like those below it. Years, and 1, 2, 3, can be names."""
+        line, below = self.lines[at], self._below(at)
+        figures = {n: cell.strip() for n, cell in enumerate(line.cells) if line.looks[n] in FIGURES}
+        unlike = below.misfits(line) + below.strangers(line)
+        are_whole = all(cell.isdecimal() and len(cell) < 6 for cell in figures.values())
+        if len(unlike) >= len(figures) or (unlike and are_whole):
+            return False
+        next_row = self.lines[at + 1].cells if below.count else []
+        years_below = {n for n, cell in enumerate(next_row) if _YEAR.fullmatch(cell.strip())}
+        if all(map(_YEAR.fullmatch, figures.values())) and not years_below >= figures.keys():
+            return False
+        return len(figures) < 4 or list(figures.values()) != [str(n + 1) for n in range(len(figures))]
+
+    def _has_rows_above(self, at: int) -> bool:
+        """Lines that look just like a row below the header. For words alone, that takes two and no gap."""
+        first_row = at + int(self.read.header)
+        shapes = [line.looks for line in self.lines[first_row : first_row + 5]] if at else []
+        alike = [line for line in self.lines[:at] if line.looks in shapes and (line.filled > 1 or self.width == 1)]
+        return any(line.has_figures for line in alike) or (len(alike) > 1 and not self.lines[at].after_gap)
+
+    def _has_groups(self, at: int) -> bool:
+        names = [cell.strip() for cell in self.lines[at].cells if cell.strip()]
+        is_right_above = at > 0 and not self.lines[at].after_gap
+        return is_right_above and len(set(names)) < len(names) and filled(self.lines[at - 1].cells[1:]) > 0
+
+    # Doubts
+
+    def _refuse_further_rows(self, at: int) -> None:
+        """Lines between the header and the first row of numbers that have words there, as a row of units has."""
+        first = next((n for n in range(at + 1, len(self.lines)) if self._has_numbers(n, at)), at + 1)
+        between = [line for line in self.lines[at + 1 : first] if not line.is_rule]
+        rest = [line for line in self.lines[first:] if line.filled > 1 or self.width == 1]
+        if not between or len(between) > _ROWS_COMPARED or not all(line.has_figures for line in rest):
+            return
+        second, below = between[0], self._below(first - 1)
+        words = below.of_figures if second.has_figures else below.misfits(second)
+        is_a_heading = second.filled == 1 and bool(second.cells[0].strip())
+        if not words or 2 * len(words) < len(below.of_figures) or is_a_heading:
+            return
+        signs = len(words) * len(rest) + len(below.holes(second))
+        if signs < 2 * len(between) or (len(between) > 1 and any(map(below.misfits, rest))):
+            return
+        height, last = len(between) + 1, between[-1].number
+        remedy: Remedy = {"header": height} if height <= _MOST_HEADER_ROWS else {"header": False, "skip_rows": last}
+        raise Doubt(
+            f"line {second.number}, {quoted(second.text)}, looks like more of the header. "
+            f"Set {advice(remedy)}, or read.header to 1 if it is a row.",
+            remedy,
         )
-        return fits and 2 * filled(row) > most
 
-    def is_words(at: int) -> bool:
-        return not any(is_figure(cell) or folded(cell) in _NO_VALUE for cell in rows[at])
+    def _has_numbers(self, at: int, header: int) -> bool:
+        """Years under names that repeat are no numbers, but tell those names apart."""
+        line, names = self.lines[at], [cell.strip() for cell in self.lines[header].cells]
+        numbers = [n for n, look in enumerate(line.looks[: len(names)]) if look is Look.NUMBER]
+        if at == header + 1 and len(numbers) > 1 and len({names[n] for n in numbers} - {""}) < len(numbers):
+            return self._is_a_row(at)
+        return bool(numbers) or (line.has_figures and at == header + 1)
 
-    def heads_figures(at: int) -> bool:
-        return is_words(at) and any(is_figure(cell) for row in rows[at + 1 : at + 6] for cell in row)
+    def _no_header(self, at: int) -> Doubt:
+        while at and not self.lines[at].after_gap and len(self.lines[at - 1].cells) > 1 and self._is_a_row(at - 1):
+            at -= 1
+        line = self.lines[at]
+        remedy: Remedy = {"header": False, "skip_rows": line.number - 1} if at else {"header": False}
+        return Doubt(
+            f"line {line.number}, {quoted(line.text)}, looks like a row, not a header. "
+            f"Set {advice(remedy)}, or read.header to 1 if it is the header.",
+            remedy,
+        )
 
-    first, wide = places[0], [at for at in places if spans(rows[at])]
-    header = wide[0] if wide else first
-    # A block of details, such as "Account,123", then a blank row, then the table.
-    after_gap = next((at for at in wide[1:] if at < 20 and not filled(rows[at - 1])), None)
-    if after_gap and filled(rows[after_gap]) == most and is_words(after_gap):
-        above = [at for at in places if at < after_gap]
-        if not any(is_words(at) and filled(rows[at]) == most for at in above) and not _has_data_above(rows, after_gap):
-            header = after_gap
-    # A row of group names, with gaps, right above the column names.
-    has_gaps = filled(rows[header][1:]) < most - 1
-    # Or a title that happens to fill both columns of a narrow file, such as "Report, January 2024".
-    is_dated_title = most == 2 and bool(re.search(r" \d{4}\b", " ".join(rows[header])))
-    if (
-        (has_gaps or is_dated_title)
-        and header + 1 in wide
-        and filled(rows[header + 1]) == most
-        and heads_figures(header + 1)
-    ):
-        header += 1
-    if header == first:
-        return first
-    titles = [rows[at] for at in places if at < header]
-    set_apart = not filled(rows[header - 1]) or all(row[0].startswith("#") for row in titles)
-    narrow = all(filled(row) == 1 and (most > 2 or len(row) > 1) for row in titles)
-    if not set_apart and filled(rows[first]) > filled(rows[header]):
-        return first
-    if is_words(header) and (set_apart or narrow or heads_figures(header)):
-        return header
-    if len(rows[first]) < width and not set_apart and not is_words(header):
-        return first  # its rows are too long for it, and each will say so
-    raise _unclear()
-
-
-def _unclear() -> BadFile:
-    return BadFile(
-        "it is not clear which line is the header. Set read.skip_rows to the number of lines above it, or 0."
-    )
+    def _unclear(self, at: int) -> Doubt:
+        number = self.lines[at].number
+        return Doubt(
+            f"it is not clear which line is the header. If it is line {number}, set read.skip_rows to {number - 1}; "
+            "if not, to the number of lines above it.",
+            {"skip_rows": number - 1},
+        )

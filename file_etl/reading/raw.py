@@ -1,22 +1,36 @@
 """What every format hands on: columns of text, with the line on which each record starts."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from file_etl.config.keys import Table
-from file_etl.config.layout import Layout
-from file_etl.errors import BadFile, shortened
+from file_etl.errors import BadFile
 
 BLOCK_BYTES = 2 << 20
 BATCH_ROWS = 20_000
 MAX_RECORD_BYTES = 16 << 20
 MAX_COLUMNS = 1000
-_NOTES = 30
+Remedy = Mapping[str, str | int]  # keys under `read`, with their values
+
+
+class Doubt(BadFile):
+    """A refusal that keys under `read` settle. Its message advises the likeliest ones, and `add` tries them."""
+
+    def __init__(self, message: str, remedy: Remedy, bad_rows: Sequence[str] = ()) -> None:
+        super().__init__(message, list(bad_rows))
+        self.remedy = remedy
+
+
+def advice(remedy: Remedy) -> str:
+    """As in "read.until to 'Total'", written as YAML wants it."""
+
+    def spelled(value: str | int) -> str:
+        return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value).lower()
+
+    return " and ".join(f"read.{key} to {spelled(value)}" for key, value in remedy.items())
 
 
 class Reject(NamedTuple):
@@ -25,6 +39,7 @@ class Reject(NamedTuple):
     text: str
     problem: str
     cells: Sequence[str] = ()  # of a row that has the wrong number of them
+    remedy: Remedy = {}  # noqa: RUF012  it is never changed
 
     @property
     def reason(self) -> str:
@@ -44,6 +59,21 @@ class Raw:
         columns = zip(*rows, strict=True) if rows else [()] * width
         return cls([pa.array(column, pa.string()) for column in columns], np.array(lines, np.int64), list(bad))
 
+    @property
+    def size(self) -> int:
+        return len(self.lines) + len(self.bad)
+
+    def joined(self, other: "Raw") -> "Raw":
+        columns = [pa.concat_arrays(pair) for pair in zip(self.columns, other.columns, strict=True)]
+        return Raw(columns, np.concatenate([self.lines, other.lines]), self.bad + other.bad)
+
+    def split(self, line: int) -> tuple["Raw", "Raw"]:
+        """The records above a line, and the others."""
+        at = int(np.searchsorted(self.lines, line))
+        above = Raw([column[:at] for column in self.columns], self.lines[:at], [r for r in self.bad if r.line < line])
+        others = Raw([column[at:] for column in self.columns], self.lines[at:], [r for r in self.bad if r.line >= line])
+        return above, others
+
     def keeping(self, mask: np.ndarray, bad: Sequence[Reject] = ()) -> "Raw":
         chosen = pa.array(mask)
         return Raw([column.filter(chosen) for column in self.columns], self.lines[mask], [*self.bad, *bad])
@@ -58,57 +88,7 @@ class Source:
     batches: Iterator[Raw]
     by_hand: bool = True  # laid out for people, so it may have blank rows and totals
     typed: bool = False  # its own dates come as ISO text, whatever a column's `format` says
-
-
-@dataclass
-class Hints:
-    """What a format that has types of its own says of its columns, by their places. Only `add` uses them."""
-
-    strings: set[int] = field(default_factory=set)
-    floats: set[int] = field(default_factory=set)
-    some_are_optional: bool = False
-
-
-@dataclass
-class Job:
-    """One member being read: what a format is told, and what it reports besides rows."""
-
-    spec: Table
-    known: frozenset[str] = frozenset()  # the folded names that a header may be expected to hold
-    is_replay: bool = False  # the file has been loaded before
-    recorded: Layout | None = None  # what a replay follows, in place of finding it. A load of format 1 has none
-    notes: list[str] = field(default_factory=list)
-    hints: Hints = field(default_factory=Hints)
-    layout: Layout = field(default_factory=Layout)  # as far as it has been found
-    trailers: list[tuple[int, re.Match[str]]] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        read = self.spec.read
-        self.only = re.compile(read.only) if read.only else None
-        self.trailer = re.compile(read.trailer) if read.trailer else None
-
-    def found(self, **values: object) -> None:
-        self.layout = self.layout.changed(**values)
-
-    def loads(self, line: str, number: int) -> bool:
-        """Whether a line is data, as against a trailer or a record of another type."""
-        if self.trailer and (found := self.trailer.match(line)):
-            self.trailers.append((number, found))
-            return False
-        return not self.only or bool(self.only.match(line))
-
-    def note_skipped(self, what: str, number: int, text: str) -> None:
-        if not text.strip():
-            return
-        if len(self.notes) < _NOTES:
-            self.notes.append(f"Skipped {what} line {number}: {shortened(text.strip(), 200)}")
-        else:
-            self.notes[_NOTES:] = [f"Skipped more lines, up to line {number}. They are in the archive copy."]
-
-    @property
-    def positional(self) -> list[str]:
-        """The columns of a file that has no header."""
-        return [name for name in self.spec.columns if name not in self.spec.stamp]
+    sparse: bool = False  # each record names its own fields, so columns come and go
 
 
 def check_width(width: int) -> None:

@@ -18,12 +18,14 @@ from file_etl.errors import BadFile, FileEtlError, counted, printable, quoted, s
 from file_etl.reading import transform
 from file_etl.reading.binding import Binding, Destination
 from file_etl.reading.containers import Member
-from file_etl.reading.raw import Job, Raw, Reject
+from file_etl.reading.job import Job
+from file_etl.reading.raw import Raw, Reject, Source
 from file_etl.reading.rejects import Rejects
-from file_etl.reading.source import open_source
+from file_etl.reading.source import open_source, rows_in
 from file_etl.reading.stamps import StampValues, natural_type, typed_stamp
 from file_etl.reading.trailers import Totals
 from file_etl.reading.values.convert import Spelling, convert
+from file_etl.reading.values.currencies import Currencies
 
 PREVIEW_ROWS, PREVIEW_COLUMNS = 5, 20
 
@@ -124,22 +126,25 @@ class Rows:
                 recorded = self.replay.layout_of(member.path) if self.replay else None
                 job = Job(self.spec, self.binding.known, self.replay is not None, recorded)
                 source = open_source(file, member.name, job)
-                if recorded:
-                    names = self.binding.follow(recorded, source.headers)
-                else:
-                    names = self.binding.names(source.headers)
+                headers = [*source.headers, *job.from_line]
+                names = self.binding.follow(recorded, headers) if recorded else self.binding.names(headers)
                 job.found(member=member.path, columns=names)
-                batches = self._typed(names, source.batches, source.typed, job)
+                self.binding.is_sparse |= source.sparse
+                if source.sparse and not headers:  # it has no records, and so lacks nothing
+                    names = self.binding.expected()
+                    source = replace(source, batches=_none_but(source.batches))
+                batches = self._typed(names, source, job)
                 if self.function:
                     batches = self._transformed(batches)
                     first = next(batches)
                     names, batches = list(first.columns), itertools.chain([first], batches)
             yield names, batches
 
-    def _typed(self, names: list[str], batches: Iterator[Raw], iso_too: bool, job: Job) -> Iterator[_Typed]:
+    def _typed(self, names: list[str], source: Source, job: Job) -> Iterator[_Typed]:
         """Yields at least one batch, so that a transform can show its columns for a file with no rows."""
         binding, read, totals = self.binding, self.spec.read, Totals(job)
-        spelling = Spelling(read.decimal, read.date_order, None, iso_too, read.timezone, tuple(read.nulls), read.trim)
+        nulls, currencies = tuple(read.nulls), Currencies()
+        spelling = Spelling(read.decimal, read.date_order, None, source.typed, read.timezone, nulls, read.trim)
         groups = dict(zip(binding.declared, self.spec.columns, strict=True))
         plan = {}
         for name in names:
@@ -150,6 +155,8 @@ class Rows:
             if self.function and column.kind == "text":
                 column = TEXT  # its length is checked after the transform, which may be there to shorten it
             plan[name] = column, replace(spelling, format=declared.format if declared else None)
+        typed = [at for at, name in enumerate(names) if _holds_no_words(*plan[name])]
+        batches = rows_in(source, job, names, typed)
         for raw in itertools.chain([next(batches, None) or Raw.of_rows([], [], len(names))], batches):
             wanted = {
                 name: text
@@ -160,14 +167,14 @@ class Rows:
             for name in wanted:
                 if groups.get(name) in totals.sums:  # with the rows that are bad in some other column
                     totals.add(groups[name], convert(wanted[name], *plan[name])[0])
-            yield _converted(wanted, raw, plan)
+            yield _converted(wanted, raw, plan, currencies)
         totals.check()
-        self.notes += job.notes
+        self.notes += job.all_notes()
         self.layouts.append(job.layout)
 
     def _transformed(self, batches: Iterator[_Typed]) -> Iterator[_Typed]:
         assert self.function
-        names, dropped = None, 0
+        names, dropped, currencies = None, 0, Currencies()
         for batch in batches:
             for name in self.binding.declared.keys() - {*batch.columns, *self.binding.stamps}:
                 if self.spec.missing_columns == "allow":
@@ -188,13 +195,16 @@ class Rows:
                 for name in names
             }
             dropped += len(np.setdiff1d(batch.lines, raw.lines))
-            yield _converted(dict(zip(names, raw.columns, strict=True)), replace(raw, bad=batch.bad), plan)
+            texts = dict(zip(names, raw.columns, strict=True))
+            yield _converted(texts, replace(raw, bad=batch.bad), plan, currencies)
         if dropped:
             self.notes.append(f"The transform left out {counted(dropped, 'row')}")
 
     def _finished(self, member: Member, batches: Iterator[_Typed]) -> Iterator[pa.RecordBatch]:
         """Adds the missing columns, the stamps and `_line`, and sets the bad rows aside."""
         values = {**self.stamps, "member": member.path}
+        if lacking := [stamp for stamp in self.binding.stamps.values() if stamp not in values]:
+            raise BadFile(f"its name does not fit the pattern in files, so it has no {{{lacking[0]}}}.")
         stamps = {
             name: typed_stamp(name, values[stamp], self.columns[name]) for name, stamp in self.binding.stamps.items()
         }
@@ -238,11 +248,26 @@ class Rows:
             self.preview = [[cell and shortened(cell, 60) for cell in row] for row in texts]
 
 
-def _converted(texts: dict[str, pa.Array], raw: Raw, plan: dict[str, tuple[ColumnType, Spelling]]) -> _Typed:
+def _none_but(batches: Iterator[Raw]) -> Iterator[Raw]:
+    """Of a document that gives no columns, any record is a bad or an empty one."""
+    for raw in batches:
+        raise BadFile(raw.bad[0].reason if raw.bad else "its records have no fields. See read.records.")
+    yield from ()
+
+
+def _holds_no_words(column: ColumnType, spelling: Spelling) -> bool:
+    return column.kind not in ("text", "other", "boolean") and not spelling.format
+
+
+def _converted(
+    texts: dict[str, pa.Array], raw: Raw, plan: dict[str, tuple[ColumnType, Spelling]], currencies: Currencies
+) -> _Typed:
     """A row is rejected once, for the first of its values that does not fit."""
     columns, bad = {}, {}
     for name, text in texts.items():
         columns[name], problems = convert(text, *plan[name])
+        if plan[name][0].kind in ("integer", "decimal", "float"):
+            problems = currencies.problems(name, text) | problems
         for row, problem in problems.items():
             if row not in bad:
                 value = text[row].as_py()

@@ -7,13 +7,12 @@ import pyarrow as pa
 
 from file_etl.arrays import arrow_type
 from file_etl.config.columns import ColumnType
-from file_etl.config.keys import Stamp
 from file_etl.errors import BadFile, quoted
 from file_etl.reading.values.convert import Spelling, parse
 from file_etl.reading.values.numbers import BadValue
 
 StampValue = str | int | date | datetime | None
-StampValues = Mapping[Stamp, StampValue]
+StampValues = Mapping[str, StampValue]
 
 
 def natural_type(value: StampValue) -> ColumnType:

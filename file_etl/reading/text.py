@@ -1,4 +1,4 @@
-"""Bytes to blocks of whole lines, in UTF-8."""
+"""Bytes to UTF-8, in chunks or in blocks of whole lines."""
 
 import codecs
 import functools
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from file_etl.errors import BadFile
-from file_etl.reading.raw import BLOCK_BYTES, MAX_RECORD_BYTES
+from file_etl.reading.raw import BLOCK_BYTES, MAX_RECORD_BYTES, Doubt
 from file_etl.storage.store import File
 
 _MARKS = {
@@ -35,8 +35,34 @@ def is_ebcdic(encoding: str) -> bool:
     return "0".encode(encoding) == b"\xf0"
 
 
+def looks_ebcdic(sample: bytes) -> bool:
+    """Its spaces, letters and digits are all bytes that other encodings use little."""
+    sample = sample[:4000]
+    as_ebcdic, as_ascii = (len(re.findall("[ A-Za-z0-9]", sample.decode(name))) for name in ("cp037", "latin-1"))
+    return as_ebcdic > 2 * as_ascii and 2 * as_ebcdic > len(sample) and b" " not in sample.strip()[:200]
+
+
+def start_of(file: File, encoding: str, size: int = 1 << 16) -> str:
+    """The first text of a file, to tell what it is. What cannot be decoded is left to the reader to report."""
+    encoding = skip_mark(file, encoding)
+    return file.read(size).decode(encoding, "replace")
+
+
+def stated_encoding(file: File, encoding: str) -> str:
+    """For markup, the one that the file itself names, unless read.encoding is set to another than the default."""
+    found = re.search(r"<[?m][^>]*(?:charset|encoding) *= *[\"']?([\w-]+)", start_of(file, encoding, 4000), re.I)
+    if encoding != "utf-8" or not found or found[1].lower().startswith("utf"):
+        return encoding
+    try:
+        return codecs.lookup(found[1]).name
+    except LookupError:
+        raise BadFile(f"it names the unknown encoding {found[1][:40]}. Set read.encoding.") from None
+
+
 def suggest_encoding(sample: bytes) -> str | None:
     """Only ever a suggestion: detectors are wrong too often to decide a load."""
+    if looks_ebcdic(sample):
+        return "cp037"
     import chardet  # here, as only an error or `add` needs its large tables
 
     found = chardet.detect(sample[:200_000])
@@ -47,14 +73,17 @@ def suggest_encoding(sample: bytes) -> str | None:
         return name
     # Detectors confuse the Latin code pages. In Western text, accents and signs stand among plain letters.
     runs = [len(run) for run in "".join(c if c > "\x7f" else " " for c in western[:200_000]).split()]
-    is_western = runs and sum(runs) < 1.5 * len(runs) and b"\0" not in sample and not set(western) & set("³¹¿øþðæ")
+    has_odd_letters = re.search(r"[³¹¿øþðæ]|õ(?!e)|[ìý][a-z]", western[:200_000])
+    is_western = runs and sum(runs) < 1.5 * len(runs) and b"\0" not in sample and not has_odd_letters
     return "cp1252" if is_western else name
 
 
-def refuse_disguised_utf8(data: bytes, encoding: str) -> None:
-    """A code page decodes any bytes, so UTF-8 read as one would be garbled with no error."""
+def refuse_disguise(data: bytes, encoding: str) -> None:
+    """A code page decodes any bytes, so UTF-8 or EBCDIC read as one would be garbled with no error."""
     if encoding.startswith("utf") or data.isascii():
         return
+    if not is_ebcdic(encoding) and looks_ebcdic(data):
+        raise Doubt(f"it is EBCDIC, not {encoding}. Set read.encoding, perhaps to cp037.", {"encoding": "cp037"})
     if encoding.startswith("iso8859") and re.search(rb"(?<![\x80-\xff])[\x80-\x9f]", data):
         raise BadFile(f"it has bytes that are no letters in {encoding}. Set read.encoding, perhaps to cp1252.")
     try:
@@ -62,18 +91,18 @@ def refuse_disguised_utf8(data: bytes, encoding: str) -> None:
     except UnicodeDecodeError:
         return
     if not decoded.isascii():
-        raise BadFile(f"it is UTF-8, but read.encoding says {encoding}. Set read.encoding to utf-8.")
+        raise Doubt(f"it is UTF-8, not {encoding}. Set read.encoding to utf-8.", {"encoding": "utf-8"})
 
 
-def blocks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
-    """Each block, and whether it is the last. No block but the last ends within a line, or between CR and LF."""
+def chunks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
+    """Each chunk, and whether it is the last. One may end within a character."""
     encoding = skip_mark(file, encoding)
-    decoder, rest = codecs.getincrementaldecoder(encoding)(), b""
+    decoder = codecs.getincrementaldecoder(encoding)()
     chunk, checked = file.read(BLOCK_BYTES), False
     while True:
         following = file.read(BLOCK_BYTES)
         if not checked and not chunk.isascii():
-            refuse_disguised_utf8(chunk, encoding)
+            refuse_disguise(chunk, encoding)
             checked = True
         try:
             text = decoder.decode(chunk, final=not following)
@@ -81,8 +110,18 @@ def blocks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
             raise _undecodable(file, encoding, error, chunk) from None
         if encoding != "utf-8":
             chunk = (text.replace("\x85", "\n") if is_ebcdic(encoding) else text).encode()
-        data = rest + chunk
+        yield chunk, not following
         if not following:
+            return
+        chunk = following
+
+
+def blocks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
+    """Each block, and whether it is the last. No block but the last ends within a line, or between CR and LF."""
+    rest = b""
+    for chunk, is_last in chunks(file, encoding):
+        data = rest + chunk
+        if is_last:
             ends_marked = data[-3:].rstrip(b"\r\n").endswith(b"\x1a")  # Ctrl-Z, as DOS ended files
             yield (data.rstrip(b"\r\n").rstrip(b"\x1a") if ends_marked else data), True
             return
@@ -92,7 +131,6 @@ def blocks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
             raise BadFile(f"a line {TOO_LONG}. If the file has no line ends, set read.record_length.")
         if cut:
             yield data[:cut], False
-        chunk = following
 
 
 def _undecodable(file: File, encoding: str, error: UnicodeDecodeError, near: bytes) -> BadFile:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from file_etl.errors import BadFile, quoted
-from file_etl.reading.raw import Job
+from file_etl.reading.job import Job
 from file_etl.reading.values.numbers import BadValue, parse_number
 from file_etl.reading.values.stored import unpunched
 

@@ -133,7 +133,7 @@ class _Archiver:
     def _wanted(self, delivery: Delivery) -> str:
         if delivery.archive:
             return self.config.locate(delivery.archive)
-        return Template(self.locked.feed.archive).render(delivery.template_fields)
+        return Template(self.locked.feed.archive).render(delivery.template_fields(self.locked.feed.pattern))
 
     def _name(self, delivery: Delivery, sha256: str | None) -> Delivery:
         names = _names_like(self._wanted(delivery), delivery)

@@ -64,7 +64,7 @@ def members_of(locked: LockedFeed, delivery: Delivery) -> Iterator[list[Member]]
             yield []
             return
         secrets = Secrets(feed.password, feed.pgp_key, owner=f"{locked.config.path} {feed.name}")
-        with unpacked(file, delivery.template_fields.name, secrets) as members:
+        with unpacked(file, delivery.exact_name, secrets) as members:
             yield members
 
 
@@ -90,7 +90,9 @@ def open_rows(
     target = locked.table(part.spec).target
     destination = Destination(target.columns, target.made, target.reads_as, previous or Shape(), part.replay)
     function = locked.transforms.of(part.spec).function
-    return Rows(matching(members, part.spec.member), part.spec, destination, _stamps(locked, delivery), function)
+    words = delivery.details.words if part.replay else delivery.words(locked.feed.pattern)
+    stamps = {**_stamps(locked, delivery), **{word: printable(value) for word, value in words.items()}}
+    return Rows(matching(members, part.spec.member), part.spec, destination, stamps, function)
 
 
 def _stamps(locked: LockedFeed, delivery: Delivery) -> StampValues:
@@ -137,6 +139,8 @@ class Load:
             skipped[_LISTED_MEMBERS:] = [f"and {len(skipped) - _LISTED_MEMBERS:,} more, which the archive copy has"]
         reports = [report for _, report in results]
         details = delivery.details.changed(tables=reports, skipped_members=skipped, failure=None)
+        if not any(part.replay for part in parts):
+            details = details.changed(words=delivery.words(locked.feed.pattern))
         if self.care and any("path" in part.spec.stamp.values() for part in parts):
             details = details.changed(stamped_path=_stamped_path(locked, delivery))
         return Reading(Settings(mode=locked.feed.mode, tables=[own for own, _ in results]), details, self.counts)

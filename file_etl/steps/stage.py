@@ -123,7 +123,7 @@ def _targets(locked: LockedFeed, delivery: Delivery, members: list[Member]) -> d
     targets: dict[str, Member] = {}
     patterns = [spec.member for spec in feed.tables.values()] or [feed.member]
     for member in dict.fromkeys(member for pattern in patterns for member in matching(members, pattern)):
-        target = Template(feed.stage or "").render(replace(delivery.template_fields, name=member.name))
+        target = Template(feed.stage or "").render(replace(delivery.template_fields(feed.pattern), name=member.name))
         if target in targets:
             raise BadFile(
                 f"the members {quoted(targets[target].path or '')} and {quoted(member.path or '')} have the "

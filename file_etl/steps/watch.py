@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import base_name, is_url, parent
-from file_etl.config.patterns import Pattern, plain
+from file_etl.config.patterns import Match, Pattern, plain
 from file_etl.config.templates import Fields, Template
 from file_etl.errors import explained, printable
 from file_etl.ledger.delivery import digest, identity_of, now
@@ -92,15 +92,17 @@ def _is_stray(config: Config, location: str) -> bool:
 
 def _arrival(feed: Feed, entry: Entry, markers: dict[str, Entry]) -> Arrival:
     match = feed.pattern.match(entry.name) if feed.pattern.date_format else None
-    date = match.date if match else None
-    marker = markers.get(plain(f"{parent(entry.location)}/{_marker_name(feed, entry, date)}")) if markers else None
+    marker = markers.get(plain(f"{parent(entry.location)}/{_marker_name(feed, entry)}")) if markers else None
     if marker and (marker.changed or marker.modified) < (entry.changed or entry.modified):
         marker = None  # it approved an earlier file of this name
-    return Arrival(entry, identity_of(feed.name, path_below(feed, entry.location)), date, marker)
+    return Arrival(
+        entry, identity_of(feed.name, path_below(feed, entry.location)), match.date if match else None, marker
+    )
 
 
-def _marker_name(feed: Feed, entry: Entry, date: datetime | None) -> str:
-    return Template(feed.done_file or "").render(Fields(entry.name, feed.name, date=date))
+def _marker_name(feed: Feed, entry: Entry) -> str:
+    match = feed.pattern.match(entry.name) or Match()
+    return Template(feed.done_file or "").render(Fields(entry.name, feed.name, date=match.date, words=match.words))
 
 
 def glance(config: Config, feed: Feed) -> str | None:
@@ -164,7 +166,7 @@ def _incomplete(feed: Feed, arrival: Arrival, unchanged_for: float) -> str | Non
     if unchanged_for < feed.settle:
         return f"it must stay unchanged for {feed.settle - unchanged_for:.0f} s more"
     if feed.done_file and not arrival.marker:
-        return printable(f"there is no {_marker_name(feed, arrival.entry, arrival.date)} as new as the file")
+        return printable(f"there is no {_marker_name(feed, arrival.entry)} as new as the file")
     return None
 
 

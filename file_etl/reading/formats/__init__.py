@@ -1,11 +1,12 @@
 """One module a format. Each has `read(file, job)`, which gives the headers and the batches of text."""
 
 import importlib
-from collections.abc import Callable
 
 from file_etl.config.keys import Table
 from file_etl.config.templates import split_name
-from file_etl.reading.raw import Job, Source
+from file_etl.reading.formats import content
+from file_etl.reading.job import Job
+from file_etl.reading.raw import Source
 from file_etl.storage.store import File
 
 # Each format's module, and the extensions that imply it. Any other extension is delimited.
@@ -13,18 +14,30 @@ FORMATS = {
     "delimited": (),
     "fixed": (),
     "excel": (".xlsx", ".xlsm", ".xls"),
-    "jsonl": (".jsonl", ".ndjson", ".json"),
+    "html": (".html", ".htm"),
+    "json": (".json",),
+    "jsonl": (".jsonl", ".ndjson"),
     "parquet": (".parquet", ".pq"),
+    "xml": (".xml",),
 }
 
 
-def format_of(name: str, spec: Table) -> str:
+def format_of(file: File, name: str, spec: Table) -> str:
+    """By the config, or else by the extension. Only where that is given to several formats does the content count."""
     if spec.is_fixed:
         return "fixed"
-    extension = split_name(name)[1].lower()
-    by_name = next((name for name, extensions in FORMATS.items() if extension in extensions), "delimited")
-    return spec.read.format or by_name
+    if spec.read.format:
+        return spec.read.format
+    extension, encoding = split_name(name)[1].lower(), spec.read.encoding
+    if extension == ".xls":
+        return content.format_of(file, encoding) or "delimited"
+    if extension == ".json" and spec.read.records is None and content.is_json_lines(file, spec.read):
+        return "jsonl"
+    return next((name for name, extensions in FORMATS.items() if extension in extensions), "delimited")
 
 
-def reader_of(name: str, spec: Table) -> Callable[[File, Job], Source]:
-    return importlib.import_module(f"{__name__}.{format_of(name, spec)}").read
+def read(file: File, name: str, job: Job) -> Source:
+    kind = job.recorded.format if job.recorded else format_of(file, name, job.spec)
+    job.found(format=kind)
+    file.seek(0)
+    return importlib.import_module(f"{__name__}.{kind}").read(file, job)

@@ -1,202 +1,129 @@
 """Delimited text. Arrow reads each plain block, and the strict but slower csv module the others."""
 
 import csv
+import functools
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from file_etl.config.layout import Layout
-from file_etl.errors import BadFile, counted
+from file_etl.errors import BadFile
 from file_etl.reading import header, text
-from file_etl.reading.raw import MAX_RECORD_BYTES, Job, Raw, Reject, Source, check_width
+from file_etl.reading.formats import content, misshapen
+from file_etl.reading.formats.dialect import Dialect, choose_delimiter, lines_of
+from file_etl.reading.job import Job
+from file_etl.reading.looks import Line, filled, usual_width
+from file_etl.reading.raw import MAX_RECORD_BYTES, Doubt, Raw, Reject, Source, check_width
 from file_etl.storage.store import File
 
-DELIMITERS = "\t,;|"
-_SEP_LINE = re.compile(rb'"?sep=(.)"?[,;\t ]*[\r\n]*', re.IGNORECASE)
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*[\r\n]*', re.IGNORECASE)
 _LINES = re.compile(rb"[^\r\n]*+(?:\r\n|\r|\n)|[^\r\n]++")
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip or a workbook",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"PAR1\x15": "Parquet",
-    b"\x1f\x8b\x08": "gzip",
-    b"%PDF-": "a PDF",
-    b"-----BEGIN PGP": "OpenPGP",
-}
-csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+_UNIT_SEPARATOR = b"\x1f"
 
 
 def read(file: File, job: Job) -> Source:
-    start = file.read(16)
-    for magic, what in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise BadFile(
-                f"it is {what}, not delimited text. Give it its own extension, or set read.format or pgp_key."
-            )
+    if not job.is_replay:
+        content.refuse_all_but_text(file, job.spec.read)
     return _Reader(file, job).source()
 
 
 class _Reader:
+    dialect: Dialect
+    width: int
+
     def __init__(self, file: File, job: Job) -> None:
         self.job, self.options = job, job.spec.read
-        self.quote = '"' if self.options.quote is None else self.options.quote
         job.found(encoding=text.skip_mark(file, self.options.encoding))
         self.blocks = text.blocks(file, self.options.encoding)
         self.data, self.last = next(self.blocks)
         self.line = 1  # of the start of `data`
-        self.delimiter = self.options.delimiter or ""
-        self.width = 0
 
     # The top of the file
 
     def source(self) -> Source:
+        job, recorded = self.job, self.job.recorded
         hinted = self._pass_separator_line()
-        self.delimiter = self.delimiter or hinted
-        headers = self._follow(self.job.recorded) if self.job.recorded else self._find_table()
+        self._skip_to((recorded and recorded.header_line) or (self.options.skip_rows or 0) + 1)
+        lines = self._without_control_records(self._top(header.SAMPLE_LINES))
+        if self.options.header and "\0" in "".join(lines[:1]).strip("\0\r\n "):
+            problem = f"line {self.line} holds NUL bytes. If the file is UTF-16, set read.encoding to utf-16-le."
+            raise Doubt(problem, {"encoding": "utf-16-le"})
+        delimiter = recorded.delimiter if recorded else self.options.delimiter or hinted
+        self.dialect = Dialect(delimiter or choose_delimiter(lines, job), self.options)
+        records, ends = self.dialect.sample(lines, self.line)
+        headers = job.positional
+        if self.options.header:
+            place = header.find_header(records, job)
+            self._skip_to(records[place][0].number)
+            headers = self._take_header(ends[records[place][-1].number])
+            records = records[place.stop :]
+        self.width = recorded.width if recorded else self._width(headers, records)
         check_width(self.width)
-        self.job.found(delimiter=self.delimiter)
+        job.found(delimiter=self.dialect.delimiter)
         return Source([*headers, *[""] * self.width][: self.width], self._batches())
 
-    def _pass_separator_line(self) -> str:
+    def _pass_separator_line(self) -> str | None:
         """Returns the separator that a first line such as `sep=;` names, if there is one."""
         top = self._top(1)
         if not top or not (hint := _SEP_LINE.fullmatch(top[0])):
-            return ""
+            return None
         self._pass(top)
-        return hint[1].decode(errors="replace")
+        return hint[1]
 
-    def _skip_to(self, line: int) -> None:
-        while self.line < line and (top := self._top(1)):
-            self._skip_titles(top)
-
-    def _follow(self, layout: Layout) -> list[str]:
-        """Moves to the first row as a recorded layout has it, and returns the headers."""
-        self.delimiter = layout.delimiter or ""
-        self.width = layout.width
-        self._skip_to(layout.header_line or (self.options.skip_rows or 0) + 1)
-        if layout.header_line is None:
-            return self.job.positional
-        lines = self._top(header.SAMPLE_ROWS)
-        _, starts = self._sample(lines, self.delimiter)
-        return self._take_header(lines[: starts[1]])
-
-    def _find_table(self) -> list[str]:
-        """Finds the separator, the header and the width, moves to the first row, and returns the headers."""
-        self._skip_to((self.options.skip_rows or 0) + 1)
-        lines = self._top(header.SAMPLE_ROWS)
-        if self.options.header and b"\0" in b"".join(lines[:1]).strip(b"\0\r\n "):
-            raise BadFile(f"line {self.line} holds NUL bytes. If the file is UTF-16, set read.encoding to utf-16-le.")
-        self.delimiter = self.delimiter or self._choose_delimiter(lines)
-        rows, starts = self._sample(lines, self.delimiter)
-        headers = self.job.positional
-        if self.options.header:
-            candidates = rows if self.options.skip_rows is None else rows[: self._first_filled(rows) + 1]
-            at = header.find_header(candidates, self.job.known)
-            self._skip_titles(lines[: starts[at]])
-            headers = self._take_header(lines[starts[at] : starts[at + 1]])
-            rows = rows[at + 1 :]
-        self.width = self._width(headers, [row for row in rows if header.filled(row)])
-        return headers
-
-    @staticmethod
-    def _first_filled(rows: list[list[str]]) -> int:
-        return next((at for at, row in enumerate(rows) if header.filled(row)), 0)
-
-    def _top(self, count: int) -> list[bytes]:
+    def _top(self, count: int) -> list[str]:
         while True:
-            lines = [found[0] for found in itertools.islice(_LINES.finditer(self.data), count)]
+            lines = [found[0].decode() for found in itertools.islice(_LINES.finditer(self.data), count)]
             if len(lines) == count or self.last or len(self.data) > MAX_RECORD_BYTES:
                 return lines
             more, self.last = next(self.blocks)
             self.data += more
 
-    def _pass(self, lines: list[bytes]) -> None:
-        self.data = self.data[sum(map(len, lines)) :]
+    def _pass(self, lines: list[str]) -> None:
+        self.data = self.data[len("".join(lines).encode()) :]
         self.line += len(lines)
 
-    def _skip_titles(self, lines: list[bytes]) -> None:
-        for number, line in enumerate(lines, self.line):
-            self.job.note_skipped("title", number, line.decode().strip().rstrip(DELIMITERS))
-        self._pass(lines)
+    def _skip_to(self, line: int) -> None:
+        while self.line < line and (titles := self._top(min(line - self.line, header.SAMPLE_LINES))):
+            for number, title in enumerate(titles, self.line):
+                self.job.skip("title", number, title.rstrip("\r\n"))
+            self._pass(titles)
 
-    def _dialect(self, delimiter: str) -> dict[str, Any]:
-        quoting = {"quotechar": self.quote} if self.quote else {"quoting": csv.QUOTE_NONE}
-        return {"delimiter": delimiter, "skipinitialspace": self.options.trim and delimiter != " ", **quoting}
-
-    def _sample(self, lines: list[bytes], delimiter: str) -> tuple[list[list[str]], list[int]]:
-        """The first rows, read leniently, with control records blanked; and the line on which each starts."""
-        decoded = [line.decode() for line in lines]
+    def _without_control_records(self, lines: list[str]) -> list[str]:
+        """They are left blank. The header lies above the first line that `only` takes."""
         only, trailer = self.job.only, self.job.trailer
-        first = (
-            next((at for at, line in enumerate(decoded) if only and only.match(line)), len(decoded))
-            if self.options.header
-            else 0
-        )
-        for at, line in enumerate(decoded):
-            if (trailer and trailer.match(line)) or (only and at >= first and not only.match(line)):
-                decoded[at] = "\n"
-        reader, rows, starts = csv.reader(decoded, **self._dialect(delimiter)), [], [0]
-        try:
-            for row in reader:
-                rows.append(row)
-                starts.append(reader.line_num)
-        except csv.Error:
-            raise BadFile(f"line {self.line + starts[-1]} {text.TOO_LONG}.") from None
-        check_width(header.usual_width(rows))
-        return rows, starts
+        takes = [not only or bool(only.match(line)) for line in lines]
+        top = [*takes, True].index(True) if self.options.header else 0
+        return [
+            line if (at < top or takes[at]) and not (trailer and trailer.match(line)) else "\n"
+            for at, line in enumerate(lines)
+        ]
 
-    def _choose_delimiter(self, lines: list[bytes]) -> str:
-        """Known names decide, then a header-less file's number of columns, then how evenly the rows split."""
-        sample, scores = b"".join(lines), dict[str, tuple[Any, ...]]()
-        present = [delimiter for delimiter in DELIMITERS if delimiter.encode() in sample]
-        usual = ";" if self.options.decimal == "," else ","
-        wanted = 0 if self.options.header else len(self.job.positional)
-        if wanted == 1 or present in ([], [usual]):
-            return usual
-        for delimiter in present:
-            rows = [row for row in self._sample(lines, delimiter)[0] if header.filled(row)]
-            width = header.usual_width(rows)
-            named, at = header.best_match(rows, self.job.known) if self.options.header else (0, 0)
-            if named and len(rows[at]) == 1:
-                scores[usual] = max(scores.get(usual, ()), (named, False, 0.0))
-            elif rows and (width > 1 or len(rows[at]) > 1):
-                even = sum(len(row) == width for row in rows) / len(rows) * (width > 1)
-                scores[delimiter] = (named, width in (wanted, wanted + 1) and wanted > 0, even)
-        best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
-        if len(best) > 1 and best[0] != "\t":
-            raise BadFile(f"its fields could be separated by {' or '.join(map(repr, best))}. Set read.delimiter.")
-        return best[0] if best else usual
-
-    def _take_header(self, lines: list[bytes]) -> list[str]:
+    def _take_header(self, last_line: int) -> list[str]:
+        lines = self._top(last_line + 1 - self.line)
         try:
-            [headers] = csv.reader((line.decode() for line in lines), strict=True, **self._dialect(self.delimiter))
+            rows = list(self.dialect.reader(lines_of(self.dialect.prepared("".join(lines))), strict=True))
         except csv.Error as error:
-            raise self._bad_quote(self.line, error) from None
-        self.job.found(header_line=self.line)
+            raise misshapen.bad_quote(self.dialect, self.line, lines, "", error) from None
         self._pass(lines)
-        return headers
+        return header.joined([self.dialect.restored(row) for row in rows if filled(row)])
 
-    def _width(self, headers: list[str], rows: list[list[str]]) -> int:
+    def _width(self, headers: list[str], rows: list[Line]) -> int:
         """A trailing separator counts only if all rows have it. On some rows alone it may be a shifted value."""
-        usual = header.usual_width(rows)
+        usual = usual_width(rows)
         named = len(headers) - len(list(itertools.takewhile(lambda name: not name.strip(), reversed(headers))))
         open_ended = not self.options.header and (not headers or self.job.spec.new_columns == "ignore")
+        if open_ended and self.options.short_rows == "pad":
+            return max([1, len(headers), *(len(row.cells) for row in rows)])
         if open_ended and usual >= len(headers):
             return max(usual, 1)
-        body = rows[: len(rows) - (self.options.skip_footer or 0)] or rows
         if not self.options.header and self.job.spec.transform and 0 < usual < named:
             return usual  # the transform makes the other declared columns
-        if (
-            rows
-            and usual >= named
-            and all(len(row) == usual and not header.filled(row[len(headers) :]) for row in body)
-        ):
-            return usual
-        return len(headers)
+        is_usual = [len(row.cells) == usual and not filled(row.cells[len(headers) :]) for row in rows]
+        has_header_width = any(len(row.cells) == len(headers) and 2 * row.filled > named for row in rows)
+        return usual if usual >= named and any(is_usual) and not has_header_width else len(headers)
 
     # The rows
 
@@ -213,31 +140,30 @@ class _Reader:
 
     def _plain_block(self) -> Raw | None:
         """None unless every line is one record of the right width, with quotes only round whole values."""
-        data, job = self.data, self.job
-        if job.only or not (self.delimiter + self.quote).isascii() or data.startswith(b"\xef\xbb\xbf"):
+        data, dialect = self.data, self.dialect
+        delimiter, quote = dialect.delimiter.encode(), dialect.quote.encode()
+        if len(quote) > 1 or data.startswith(b"\xef\xbb\xbf") or (dialect.escape and dialect.escape.encode() in data):
             return None
-        if job.trailer and any(map(job.trailer.match, data.decode().splitlines())):
+        if self.job.picks_lines and not self.job.takes_all([line.decode() for line in data.splitlines()]):
             return None
+        if len(delimiter) > 1:
+            if _UNIT_SEPARATOR in data or (quote and quote in data):
+                return None
+            data, delimiter = data.replace(delimiter, _UNIT_SEPARATOR), _UNIT_SEPARATOR
         if not data.endswith(b"\n"):
             data += b"\n"
         octets = np.frombuffer(data, np.uint8)
         if b"\r" in data and (octets[np.flatnonzero(octets == 13) + 1] != 10).any():
             return None
-        if self.quote and self.quote.encode() in data:
-            quotes = np.flatnonzero(octets == ord(self.quote))
-            beside = np.zeros(256, bool)
-            beside[[ord(self.delimiter), ord(self.quote), 10, 13]] = True
-            if len(quotes) % 2 or not (
-                beside[octets[quotes[::2] - 1]].all() and beside[octets[quotes[1::2] + 1]].all()
-            ):
-                return None
+        if quote and quote in data and not _has_plain_quotes(octets, ord(delimiter), ord(quote)):
+            return None
         names = [str(n) for n in range(self.width)]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self.delimiter, quote_char=self.quote or False, newlines_in_values=True
+                    delimiter=delimiter.decode(), quote_char=dialect.quote or False, newlines_in_values=True
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
             )
@@ -247,81 +173,80 @@ class _Reader:
             return None
         lines = np.arange(self.line, self.line + len(table))
         self.data, self.line = b"", self.line + len(table)
-        return Raw(
-            [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns], lines
-        )
+        return Raw([c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns], lines)
 
     def _careful_block(self) -> Raw:
         """Leaves in `data` a last record that the next block must finish."""
-        encoded = self.data.splitlines(keepends=True)
-        lines = [line.decode() for line in encoded]
-        start: int | None = None
-        end = 0
-
-        def record_lines() -> Iterator[str]:
-            nonlocal start, end
-            for end, line in enumerate(lines, 1):
-                if start is None:
-                    if not self.job.loads(line.rstrip("\r\n"), self.line + end - 1):
-                        continue
-                    start = end - 1
-                yield line
-
-        rows, numbers, bad = [], [], []
-        try:
-            for row in csv.reader(record_lines(), strict=True, **self._dialect(self.delimiter)):
-                assert start is not None
-                if end - start > 1:
-                    self._refuse_swallowed_rows(lines[start:end], self.line + start)
-                if len(row) == self.width:
-                    rows.append(row)
-                    numbers.append(self.line + start)
-                elif header.filled(row):
-                    bad.append(self._misshapen(row, "".join(lines[start:end]), self.line + start))
-                start = None
-        except csv.Error as error:
-            if self.last or "end of data" not in str(error):
-                raise self._bad_quote(self.line + (start or 0), error) from None
-        done = len(lines) if start is None else start
-        self.data, self.line = b"".join(encoded[done:]), self.line + done
+        block = self.data.decode()
+        lines = _Lines(block, self.line, self.dialect, self.job)
+        reader, restores = self.dialect.reader(lines, strict=True), self.dialect.needs_restoring(block)
+        rows, numbers, bad = [], [], list[Reject]()
+        while True:
+            try:
+                row = next(reader, None)
+            except csv.Error as error:
+                if not self.last and "end of data" in str(error):
+                    break
+                bad.append(misshapen.quoted_wrongly(self.dialect, lines.number, lines.take(), block, error))
+                continue
+            if row is None:
+                break
+            number, record = lines.number, lines.take()
+            if len(record) > 1 and self.options.quote is None:
+                misshapen.refuse_swallowed_rows(self.dialect, number, record, self.width)
+            if restores:
+                self.job.hints.strings.update(at for at, cell in enumerate(row) if cell.startswith('="'))
+                row = self.dialect.restored(row)
+            if len(row) != self.width and self.options.short_rows == "pad" and not filled(row[self.width :]):
+                row = [*row, *[""] * self.width][: self.width]
+            if len(row) == self.width:
+                rows.append(row)
+                numbers.append(number)
+            elif filled(row):
+                bad.append(misshapen.of_wrong_width(self.dialect, number, "".join(record), row, self.width))
+        self.line, self.data = lines.number, "".join(lines.take()).encode()
         return Raw.of_rows(rows, numbers, self.width, bad)
 
-    def _misshapen(self, row: list[str], record: str, line: int) -> Reject:
-        problem = f"the row has {counted(len(row), 'field')}, not {self.width}."
-        if len(row) > self.width:
-            problem += (
-                f" A value that holds {self.delimiter!r} needs quotes; if that is not the separator, "
-                "set read.delimiter."
-            )
-        elif not record.endswith(("\r", "\n")):
-            problem += " The file may have been cut off."
-        return Reject(line, None, record.rstrip("\r\n"), problem, row)
 
-    def _refuse_swallowed_rows(self, lines: list[str], line: int) -> None:
-        """Two stray quotes can make valid CSV of several rows. Then each line is a whole row, and they look alike."""
-        rows = [line.replace(self.quote, "").split(self.delimiter) for line in lines if line.strip()]
-        if (
-            self.options.quote is not None
-            or len(rows) < 2
-            or {len(row) for row in rows} != {self.width}
-            or self.width < 2
-        ):
-            return
-        kinds = [{header.is_figure(cell) for cell in column if cell.strip()} for column in zip(*rows, strict=True)]
-        is_ditto = all(line.rstrip().endswith(self.delimiter + self.quote) for line in (lines[0], lines[-1]))
-        if all(len(kind) < 2 for kind in kinds) and ({True} in kinds or is_ditto):
-            raise BadFile(
-                f"line {line} opens a quote that takes in the next {counted(len(lines) - 1, 'line')}, "
-                "which look like rows. "
-                "Set read.quote to '\"' if that is one value, or to '' if quotes are plain text."
-            )
+class _Lines:
+    """Gives the csv module the lines of a block that are rows, and knows which of them made up its last record."""
 
-    def _bad_quote(self, line: int, error: csv.Error) -> BadFile:
-        if "field limit" in str(error):
-            return BadFile(f"the record on line {line} {text.TOO_LONG}. Is a quote there never closed?")
-        problem = (
-            "a quote that is never closed. The file may have been cut off."
-            if "end of data" in str(error)
-            else "a stray quote."
-        )
-        return BadFile(f"line {line} has {problem} If quotes are plain text in this feed, set read.quote to ''.")
+    def __init__(self, block: str, first: int, dialect: Dialect, job: Job) -> None:
+        self.written = lines_of(block)
+        self.prepared = lines_of(dialect.prepared(block))
+        self.first = first
+        self.dialect = dialect
+        self.job = job
+        self.start = 0  # of the record that is being read
+        self.end = 0
+
+    def __iter__(self) -> Iterator[str]:
+        picks_lines = self.job.picks_lines
+        for line in self.prepared:
+            self.end += 1
+            if picks_lines and self.end == self.start + 1 and not self._loads(self.written[self.start].rstrip("\r\n")):
+                self.start = self.end
+            else:
+                yield line
+
+    def _loads(self, line: str) -> bool:
+        return self.job.loads(line, self.number, functools.partial(self.dialect.cells, line))
+
+    @property
+    def number(self) -> int:
+        return self.first + self.start
+
+    def take(self) -> list[str]:
+        record, self.start = self.written[self.start : self.end], self.end
+        return record
+
+
+def _has_plain_quotes(octets: np.ndarray, delimiter: int, quote: int) -> bool:
+    quotes = np.flatnonzero(octets == quote)
+    if len(quotes) % 2:
+        return False
+    beside = np.zeros(256, bool)
+    beside[[delimiter, quote, 10, 13]] = True
+    opening, closing = quotes[::2], quotes[1::2]
+    has_formula = ((octets[closing - 1] == ord("=")) & (octets[closing + 1] == quote)).any()
+    return bool(beside[octets[opening - 1]].all() and beside[octets[closing + 1]].all() and not has_formula)

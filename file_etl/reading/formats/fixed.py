@@ -1,16 +1,19 @@
 """Fixed-width records. Bytes are sliced before they are decoded, as packed and binary numbers are not text."""
 
+import functools
 import itertools
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from file_etl.config.columns import actual_name
 from file_etl.config.keys import Column
 from file_etl.errors import BadFile, printable
-from file_etl.reading import text
-from file_etl.reading.raw import BLOCK_BYTES, MAX_RECORD_BYTES, Job, Raw, Reject, Source
+from file_etl.reading import only, text
+from file_etl.reading.formats.fixed_records import CutOff, is_text, records_of
+from file_etl.reading.job import Job
+from file_etl.reading.raw import BLOCK_BYTES, Raw, Reject, Source
 from file_etl.reading.values.stored import Problems, decoded, stored_number
 from file_etl.storage.store import File
 
@@ -22,70 +25,20 @@ def read(file: File, job: Job) -> Source:
             f"its encoding is {encoding}, but positions count bytes. It must be sent in UTF-8 or a code page."
         )
     columns = {name: column for name, column in job.spec.columns.items() if column.at}
-    if job.spec.read.record_length:
-        blocks = _by_length(file, job)
-    else:
-        blocks = _by_line(file, encoding, max(column.span[1] for column in columns.values()))
-    job.found(encoding=encoding)
+    blocks = records_of(file, job.spec, encoding)
+    job.found(encoding=encoding, width=len(columns))
     return Source(list(columns), _batches(blocks, job, columns, encoding))
-
-
-def _is_text(columns: Iterable[Column]) -> bool:
-    return all(column.stored in (None, "zoned") for column in columns)
-
-
-def _by_length(file: File, job: Job) -> Iterator[list[bytes]]:
-    length, start = job.spec.read.record_length or 1, file.tell()
-    is_text = not text.is_ebcdic(job.spec.read.encoding) and _is_text(job.spec.columns.values())
-    size = file.seek(0, 2) - start
-    file.seek(start)
-    if size % length:
-        raise BadFile(f"its {size:,} bytes are no multiple of read.record_length, {length}. It may have been cut off.")
-    while data := file.read(max(BLOCK_BYTES // length, 1) * length):
-        records = [data[at : at + length] for at in range(0, len(data), length)]
-        if is_text and b"\n" in data and any(b"\n" in record[:-1] for record in records):
-            raise BadFile("it has line ends within its records. Remove read.record_length, or count them in it.")
-        yield records
-
-
-def _by_line(file: File, encoding: str, needed: int) -> Iterator[list[bytes]]:
-    ends = [b"\x15", b"\x25"] if text.is_ebcdic(encoding) else []
-    rest, width = b"", 0
-    while chunk := file.read(BLOCK_BYTES):
-        data = rest + chunk
-        cut = max(data.rfind(end) for end in ends or [b"\n"]) + 1 or data.rfind(b"\r", 0, -1) + 1
-        rest = data[cut:]
-        if len(rest) > MAX_RECORD_BYTES:
-            raise BadFile(f"a line {text.TOO_LONG}. If the file has no line ends, set read.record_length.")
-        if cut:
-            lines = re.split(rb"\r?[\x15\x25]|\r", data[:cut])[:-1] if ends else data[:cut].splitlines()
-            width = min((len(line) for line in lines if line), default=width)
-            yield lines
-    if last := rest.rstrip("\x1a".encode(encoding)):
-        if not width and len(last) >= 2 * needed:
-            raise BadFile("it has no line ends, and may hold several records. Set read.record_length.")
-        if not last.endswith(b"\r") and len(last) < width:
-            last = _CutOff(last)
-        yield [last if isinstance(last, _CutOff) else last.removesuffix(b"\r")]
-
-
-class _CutOff(bytes):
-    """A last line that has no line end, and is shorter than those before it."""
 
 
 def _batches(blocks: Iterator[list[bytes]], job: Job, columns: dict[str, Column], encoding: str) -> Iterator[Raw]:
     options, line = job.spec.read, 1
-    end, space = max(column.span[1] for column in columns.values()), " ".encode(encoding)
-    is_text, blank = _is_text(columns.values()), space + "\x1a".encode(encoding)
+    end = max(column.span[1] for column in columns.values())
     for block in blocks:
         numbers, line = np.arange(line, line + len(block)), line + len(block)
-        keep = [bool(record.strip(blank)) for record in block]
-        if job.only or job.trailer or numbers[0] <= (options.skip_rows or 0):
-            lines = zip(block, numbers.tolist(), keep, strict=True)
-            keep = [kept and _is_data(record.decode(encoding, "replace"), n, job) for record, n, kept in lines]
+        keep = _are_rows(block, numbers.tolist(), job, columns, encoding)
         if not all(keep):
             block, numbers = list(itertools.compress(block, keep)), numbers[keep]
-        if block and isinstance(block[-1], _CutOff) and len(block[-1]) < end and not options.skip_footer:
+        if block and isinstance(block[-1], CutOff) and len(block[-1]) < end and not options.skip_footer:
             raise BadFile(
                 f"line {numbers[-1]}, the last, is short and has no line end. The file may have been cut off."
             )
@@ -94,25 +47,57 @@ def _batches(blocks: Iterator[list[bytes]], job: Job, columns: dict[str, Column]
             records = block[at : at + step]
             lengths = np.fromiter(map(len, records), np.int64, len(records))
             even = bool(lengths.min() == lengths.max() >= end)
-            data = b"".join(records if even else (record[:end].ljust(end, space) for record in records))
-            if is_text:
-                text.refuse_disguised_utf8(data, encoding)
-            if (
-                encoding == "utf-8"
-                and not options.record_length
-                and not (even and lengths[0] == end)
-                and not data.isascii()
-            ):
+            data = b"".join(records) if even else _fields(records, 0, end, encoding)
+            if is_text(job.spec):
+                text.refuse_disguise(data, encoding)
+            may_count_characters = encoding == "utf-8" and not options.record_length and not data.isascii()
+            if may_count_characters and not (even and lengths[0] == end):
                 _refuse_character_widths(records, list(columns.values()))
             matrix = np.frombuffer(data, np.uint8).reshape(len(records), -1)
             yield _sliced(matrix, lengths, numbers[at : at + step], columns, encoding, options.decimal)
 
 
-def _is_data(record: str, number: int, job: Job) -> bool:
-    if number <= (job.spec.read.skip_rows or 0):
-        job.note_skipped("title", number, record)
-        return False
-    return job.loads(record, number)
+def _fields(records: list[bytes], start: int, end: int, encoding: str) -> bytes:
+    space = " ".encode(encoding)
+    return b"".join(record[start:end].ljust(end - start, space) for record in records)
+
+
+def _are_rows(
+    block: list[bytes], numbers: list[int], job: Job, columns: dict[str, Column], encoding: str
+) -> list[bool]:
+    blank, titles = " \x1a".encode(encoding), job.spec.read.skip_rows or 0
+    keep = [bool(record.strip(blank)) for record in block]
+    if not (job.picks_lines or only.wanted_values(job) or numbers[0] <= titles):
+        return keep
+    is_of_type = _are_of_wanted_type(block, job, columns, encoding)
+    for at, (record, number) in enumerate(zip(block, numbers, strict=True)):
+        line = record.decode(encoding, "replace")
+        if number <= titles:
+            job.skip("title", number, line)
+        elif not is_of_type[at] and not (job.trailer and job.trailer.match(line)):
+            job.leave_out(line, number)
+        elif job.loads(line, number, functools.partial(_cells, line, columns)):
+            continue
+        keep[at] = False
+    return keep
+
+
+def _cells(line: str, columns: dict[str, Column]) -> list[str]:
+    return [line[slice(*column.span)] for column in columns.values()]
+
+
+def _are_of_wanted_type(block: list[bytes], job: Job, columns: dict[str, Column], encoding: str) -> np.ndarray:
+    """Only the fields that tell the type are decoded, as another type has other things in the rest."""
+    wanted = np.ones(len(block), bool)
+    for name in only.wanted_values(job):
+        column = columns[actual_name(name, columns)]
+        field = np.frombuffer(_fields(block, *column.span, encoding), np.uint8).reshape(len(block), -1)
+        if column.stored:
+            values = stored_number(field, column, encoding, job.spec.read.decimal, Problems())
+        else:
+            values = pa.array([value.tobytes().decode(encoding, "replace") for value in field], pa.string())
+        wanted &= only.is_wanted(job, name, values)
+    return wanted
 
 
 def _refuse_character_widths(records: list[bytes], columns: list[Column]) -> None:

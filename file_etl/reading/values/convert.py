@@ -140,7 +140,7 @@ def _step(column: ColumnType) -> int:
 def cleaned(array: pa.Array, spelling: Spelling) -> pa.Array:
     """Trimmed, and with NULL for what is empty or listed in `nulls`."""
     if spelling.trim:
-        array = pc.ascii_trim(array, " \0")
+        array = pc.ascii_trim(array, " \t\0")
     if spelling.nulls:
         return pc.if_else(pc.is_in(array, pa.array(["", *spelling.nulls])), None, array)
     lengths = pc.binary_length(array)

@@ -31,10 +31,11 @@ def decoded(field: np.ndarray, encoding: str) -> pa.Array:
 def stored_number(field: np.ndarray, column: Column, encoding: str, point: str, problems: Problems) -> pa.Array:
     """As text, with the point put in where the type's scale implies it."""
     blank = (field == ord(" ".encode(encoding))).all(axis=1)
-    if column.stored == "binary":
-        wide = np.where(field[:, :1] > 127, np.uint8(255), np.uint8(0)).repeat(8, axis=1)
+    if column.stored in ("binary", "unsigned"):
+        is_signed = column.stored == "binary"
+        wide = np.where((field[:, :1] > 127) & is_signed, np.uint8(255), np.uint8(0)).repeat(8, axis=1)
         wide[:, 8 - field.shape[1] :] = field
-        written = pa.array(wide.view(">i8")[:, 0].astype(np.int64)).cast(pa.string())
+        written = pa.array(wide.view(">i8")[:, 0].astype(np.int64 if is_signed else np.uint64)).cast(pa.string())
         negative, digits = pc.starts_with(written, "-"), pc.utf8_ltrim(written, "-")
     elif column.stored == "packed":
         nibbles = np.stack([field >> 4, field & 15], axis=2).reshape(len(field), -1)
@@ -47,7 +48,7 @@ def stored_number(field: np.ndarray, column: Column, encoding: str, point: str, 
             pa.array(valid), rows_of(np.ascontiguousarray(_HEX[nibbles[:, :-1]])).cast(pa.string()), None
         )
     else:
-        negative, digits = _zoned(field, "cp037" if text.is_ebcdic(encoding) else "latin-1", problems)
+        negative, digits = _zoned(field, encoding, column.stored == "leading", problems)
     if scale := column.declared.scale:
         digits = pc.utf8_replace_slice(pc.utf8_lpad(digits, scale + 1, "0"), -scale, -scale, point)
     elif column.declared.kind == "date":  # whose digits were padded to the field, or lost their leading zero
@@ -61,13 +62,16 @@ def unpunched(written: str) -> str:
     return sign + written[:-1] + last
 
 
-def _zoned(field: np.ndarray, encoding: str, problems: Problems) -> tuple[pa.Array, pa.Array]:
-    values, negative = decoded(field, encoding), np.zeros(len(field), bool)
+def _zoned(field: np.ndarray, encoding: str, leading: bool, problems: Problems) -> tuple[pa.Array, pa.Array]:
+    """The sign is a character of its own at either end, or is punched over the last digit or the leading one."""
+    values = decoded(field, "cp037" if text.is_ebcdic(encoding) else "latin-1")
+    negative = np.zeros(len(field), bool)
     plain = pc.ascii_is_decimal(values)
     others = np.flatnonzero(~plain.to_numpy(zero_copy_only=False))
     replacements = []
     for row, value in zip(others.tolist(), values.take(others).to_pylist(), strict=True):
-        written = unpunched(value.lstrip(" "))
+        bare = value.lstrip(" ")
+        written = unpunched(bare[:1]) + bare[1:] if leading else unpunched(bare)
         found = re.fullmatch(r"([-+]?)([0-9]+)|([0-9]+)([-+])", written)
         if not found and written:
             problems[row] = value, f"{quoted(value)} is not a zoned number: a digit or the sign is bad."

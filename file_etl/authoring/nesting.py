@@ -1,0 +1,45 @@
+"""Guesses which lists of a JSON or XML document are tables, and what ties each to its parent."""
+
+import re
+
+from file_etl.config.columns import NAME_BYTES, column_names, snake_case
+from file_etl.reading.formats.documents import Outline, steps_of
+
+# ISO 20022 repeats these, even if a sample has only one.
+_ALWAYS_LISTS = ("Ntry", "CdtTrfTxInf", "DrctDbtTxInf")
+_KEY = re.compile(r"(^|_)(id|key|no|nr|num|number|ref|reference|code)$")
+_MOST_TABLES = 20
+
+
+def record_paths(outline: Outline, is_xml: bool) -> list[str]:
+    """Parents come before their children. The root is `.`."""
+    paths = [path for path in outline.counts if path in outline.lists or path.rpartition("/")[2] in _ALWAYS_LISTS]
+    if not paths and is_xml:  # the sample has one record, which is probably all that the root holds
+        children = [path for path in outline.counts if path and "/" not in path]
+        paths = children if len(children) == 1 and outline.root_fields == 1 else []
+    outermost_first = sorted(paths, key=lambda path: len(steps_of(path)))
+    return [path or "." for path in outermost_first[:_MOST_TABLES]] or ["."]
+
+
+def parent_of(path: str, paths: list[str]) -> str | None:
+    steps = steps_of(path)
+    above = [other for other in paths if other != path and steps[: len(steps_of(other))] == steps_of(other)]
+    return above[-1] if above else None
+
+
+def key_of(headers: dict[str, str]) -> str | None:
+    """The column by which a table's children name their parent."""
+    own = [name for name, header in headers.items() if not header.startswith("../")]
+    keys = sorted(filter(_KEY.search, own), key=lambda name: (headers[name].count("/"), name != "id"))
+    return next(iter(keys or own), None)
+
+
+def names_for(paths: list[str]) -> list[str]:
+    """A path that is too long for a name loses its first steps, as the last say most."""
+
+    def fitted(path: str) -> str:
+        while len(snake_case(path).encode()) > NAME_BYTES - 5 and "/" in path:
+            path = path.partition("/")[2]
+        return path
+
+    return column_names(map(fitted, paths))

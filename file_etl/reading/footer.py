@@ -1,0 +1,263 @@
+"""Which of the last lines of a text or a sheet are footer: totals and notes."""
+
+import functools
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from file_etl.config.columns import ColumnType
+from file_etl.errors import BadFile, quoted
+from file_etl.reading.job import Job
+from file_etl.reading.looks import Columns, Line, Look, start_of
+from file_etl.reading.raw import BLOCK_BYTES, Doubt, Raw, Reject, Remedy, advice
+from file_etl.reading.values.convert import Spelling, convert
+from file_etl.reading.values.numbers import BadValue, parse_number
+
+_TAIL = 200  # the records that are looked at
+_HEAD = 10  # and compared with, beside those above them
+_TOTAL = re.compile(
+    r"\W*(?:(?:grand|sub|net|report)[ -]?)?(?:totals?|sum|summe|gesamt(?:summe)?|totaal|totale|合计|合計|итого)"
+    r"(?:\W+(?:rows|records|count|amount|sum|all|g[eé]n[eé]ral|\d+|(?:for|of)\b.*))*\W*",
+    re.IGNORECASE,
+)
+_SUMMARY = re.compile(
+    r"\b(?:(?:sub|grand)?tota+l(?:s|e|es|t|i)?|totaux|s[ou]m(?:me|a|ma)?|gesamt\w*|insgesamt|overall|^alle?"
+    r"|razem|ogółem|celkem|toplam|yhteensä|összesen|ensemble|итого|всего"
+    r"|balance|\w*saldo|solde|kontostand|count|rows?|records?|eof|end of \w+|trailer|trl)\b|[合总総小][计計]",
+    re.IGNORECASE,
+)
+_NOTE = re.compile(r"^[*#(†©-]|:( |$)|[：。]|\w{3}\.$")
+
+
+def without_footer(batches: Iterator[Raw], job: Job, typed: Collection[int], by_hand: bool) -> Iterator[Raw]:
+    """Holds a batch back until enough records follow it to be the footer."""
+    enough = _TAIL + (job.spec.read.skip_footer or 0)
+    held = next(batches, None)
+    if held is None:
+        return
+    head: list[Line] = []  # the file's first rows, once those have been passed on
+    for raw in batches:
+        if raw.size >= enough:
+            ready, held = held, raw
+        elif sum(column.nbytes for column in held.columns) > 4 * BLOCK_BYTES and len(held.lines) > enough:
+            ready, held = held.joined(raw).split(int(held.lines[-enough]))
+        else:
+            held = held.joined(raw)
+            continue
+        head = head or [Line(int(number), ready.row(at)) for at, number in enumerate(ready.lines[:_HEAD])]
+        yield ready
+    yield _End(held, head, job, typed).without_footer(by_hand)
+
+
+class _End:
+    def __init__(self, raw: Raw, head: list[Line], job: Job, typed: Collection[int]) -> None:
+        self.raw = raw
+        self.job = job
+        self.width = len(raw.columns)
+        self.is_whole = not head
+        self.rows = Columns(self.width, head, typed)
+        self.bad = {reject.line: reject for reject in raw.bad}
+        self.has_gaps = False
+        self.has_lone_values = any(row.filled == 1 for row in head)
+        self.most_words = 0  # in a row's first value
+        self._running = functools.cache(self._running_totals)
+
+    def without_footer(self, by_hand: bool) -> Raw:
+        job, count = self.job, self.job.spec.read.skip_footer
+        if job.recorded:
+            return self._cut(
+                [line for line in self._tail(_TAIL + (count or 0)) if line.number > job.recorded.last_line]
+            )
+        doubts = by_hand and not job.is_replay
+        if count is None and not job.footer and (not doubts or self._ends_as_it_began()):
+            return self.raw
+        lines = self._tail(_TAIL + (count or 0))
+        counted_off = lines[-count:] if count else []
+        suspects = self._suspects(lines[: len(lines) - len(counted_off)]) if doubts else []
+        if doubts:
+            self._refuse_rows(counted_off, "skip_footer")
+            self._refuse_rows(job.footer, "until")
+        if count is not None or not suspects:
+            return self._cut(counted_off)
+        if all(self._is_prose(line) and self._is_bad_by_type(line) for line in suspects):
+            return self._cut(suspects)
+        return self._doubt(suspects)
+
+    def _tail(self, count: int) -> list[Line]:
+        start = max(len(self.raw.lines) - count, 0)
+        rows = zip(*(column[start:].to_pylist() for column in self.raw.columns), strict=True)
+        cells = {n: [cell or "" for cell in row] for n, row in zip(self.raw.lines[start:].tolist(), rows, strict=False)}
+        cells |= {number: list(reject.cells or [reject.text]) for number, reject in self.bad.items()}
+        lines, end, nulls = [], None, self.job.spec.read.nulls
+        for number in sorted(cells)[-count:]:
+            own = ["-" if cell.strip() in nulls else cell for cell in cells[number]] if nulls else cells[number]
+            lines.append(Line(number, own, after_gap=end is not None and number > end + 1))
+            end = number + "".join(own).count("\n")
+        return lines
+
+    def _ends_as_it_began(self) -> bool:
+        """The usual case, which is quickly told: the last record is dated, and looks just like the first."""
+        if self.bad or not len(self.raw.lines):
+            return not self.bad
+        first, last = Line(0, self.raw.row(0)), Line(0, self.raw.row(len(self.raw.lines) - 1))
+        return Look.DATE in last.looks and last.looks == first.looks and not _SUMMARY.search(last.text)
+
+    def _cut(self, footer: list[Line]) -> Raw:
+        for line in footer:
+            self.job.skip("footer", line.number, line.text)
+        return self.raw.split(footer[0].number)[0] if footer else self.raw
+
+    # Which lines are no rows
+
+    def _suspects(self, lines: list[Line]) -> list[Line]:
+        """A line that is plainly no row starts a footer, unless a line that is just like the rows comes after it."""
+        footer: list[Line] = []
+        for line in lines:
+            if self._starts_footer(line) or (footer and self._is_irregular(line)):
+                footer.append(line)
+                continue
+            for row in (row for row in (*footer, line) if row.number not in self.bad):
+                self._learn(row)
+            footer = []
+        return footer
+
+    def _learn(self, row: Line) -> None:
+        self.rows.add(row)
+        self.has_gaps |= row.after_gap
+        self.has_lone_values |= row.filled == 1
+        self.most_words = max(self.most_words, len(row.label.split()))
+
+    def _starts_footer(self, line: Line) -> bool:
+        if line.number in self.bad and not self.bad[line.number].cells:  # it has a bad value
+            return False
+        return self._is_total(line) or (self.width > 1 and (self._is_note(line) or self._is_unlike(line)))
+
+    def _is_irregular(self, line: Line) -> bool:
+        return line.number in self.bad or bool(self.rows.misfits(line) or self.rows.holes(line))
+
+    def _is_dated(self, line: Line) -> bool:
+        return any(look is Look.DATE and look in seen for look, seen in zip(line.looks, self.rows.seen, strict=False))
+
+    def _is_bad_by_type(self, line: Line) -> bool:
+        return any(at in self.rows.typed for at in self.rows.misfits(line))
+
+    def _is_apart(self, line: Line) -> bool:
+        return line.after_gap and not self.has_gaps
+
+    def _is_prose(self, line: Line) -> bool:
+        """Words in one cell, or a sentence that its own commas have split."""
+        values = [cell for cell in line.cells if cell.strip()]
+        is_sentence = len(values) > 1 and line.looks[0] is Look.WORD and not line.has_figures
+        is_sentence = is_sentence and len(line.text.split()) >= 2 * len(values) + 2 and bool(_NOTE.search(line.text))
+        return is_sentence or (len(values) == 1 and Look.WORD in line.looks and _is_phrase(line.text))
+
+    def _is_note(self, line: Line) -> bool:
+        if line.filled > 1:
+            return self._is_prose(line) and (line.number in self.bad or bool(self.rows.misfits(line)))
+        if Look.WORD not in line.looks or (self.has_lone_values and not self.rows.misfits(line)):
+            return False
+        if self._is_apart(line) or (line.number in self.bad and self.rows.count):
+            return True
+        if self.rows.misfits(line):
+            return _is_phrase(line.text) or not self._is_bad_by_type(line)
+        is_wordy = len(line.text.split()) > max(self.most_words, 2) or bool(_NOTE.search(line.text))
+        return is_wordy and bool(self.rows.count or line.number in self.bad)
+
+    def _is_unlike(self, line: Line) -> bool:
+        """Such as "Closing value,,100": a label where the rows have figures, and less filled than they are."""
+        if self._is_dated(line) or not self.rows.count:
+            return False
+        misfits, holes = self.rows.misfits(line), self.rows.holes(line)
+        if line.number in self.bad and len(misfits) > 1 and not line.has_figures:  # another header
+            return True
+        if self._is_apart(line):
+            return bool(misfits) or line.number in self.bad or 2 * len(holes) > len(self.rows.always_filled)
+        phrases = [line.cells[at].strip() for at in misfits if _is_phrase(line.cells[at].strip())]
+        is_all_words = bool(misfits) and not line.has_figures and any(_is_phrase(cell.strip()) for cell in line.cells)
+        return bool(holes) and (line.label in phrases or is_all_words)
+
+    def _is_total(self, line: Line) -> bool:
+        """By its label alone if that says nothing but "total". Otherwise by its label and its shape, or by its sum."""
+        words = [cell.strip()[:200] for cell, look in zip(line.cells, line.looks, strict=True) if look is Look.WORD]
+        if len(words) == 1 and _TOTAL.fullmatch(words[0]) and (self.width > 1 or re.search(r"\d", words[0])):
+            return True
+        is_labelled, is_dated = any(map(_SUMMARY.search, words[:1])), self._is_dated(line)
+        if is_labelled and not is_dated and self.width > 1 and self._is_irregular(line):
+            return True
+        has_no_key = line.looks[0] is Look.BLANK and not words
+        if not is_labelled and (is_dated or not (has_no_key or line.looks[0] is Look.WORD)):
+            return False
+        addends = [self._addends(line, at) for at in self.rows.of_figures if line.looks[at : at + 1] == [Look.NUMBER]]
+        if is_labelled or has_no_key:
+            return any(count > 1 for count in addends)
+        # 1, 2 and 3 add up by chance. Each further sign makes that less likely.
+        signs = bool(self.rows.holes(line)) + (len(addends) > 1) + bool(re.search(r"[1-9][.,]?\d[.,]?[1-9]", line.text))
+        return bool(addends) and min(addends) > 1 and min(addends) + signs > 3
+
+    def _addends(self, line: Line, at: int) -> int:
+        """How many values above a line add up to its own, or 0. If some have been passed on, it need only exceed."""
+        place = int(np.searchsorted(self.raw.lines, line.number))
+        try:
+            stated = float(parse_number(line.cells[at], self.job.spec.read.decimal))
+        except BadValue:
+            return 0
+        above, count = (running[place] for running in self._running(at))
+        if self.is_whole:
+            is_sum = abs(stated - above) <= 1e-9 * abs(above)
+        else:
+            is_sum = abs(stated) > abs(above) and count >= _TAIL
+        return int(count) if above and is_sum else 0
+
+    def _running_totals(self, at: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the sum of a column's values above it, and the count of those that are not 0."""
+        spelling = Spelling(self.job.spec.read.decimal, trim=True)
+        values = np.append(0, convert(self.raw.columns[at], ColumnType("float"), spelling)[0].fill_null(0).to_numpy())
+        with np.errstate(all="ignore"):
+            return np.cumsum(values), np.cumsum(values != 0)
+
+    # What comes of it
+
+    def _refuse_rows(self, skipped: list[Line], key: str) -> None:
+        """A key that leaves a footer out must not take a row with it."""
+        for line in skipped:
+            if len(line.cells) < self.width and self.job.spec.read.short_rows == "pad":
+                line = replace(line, cells=[*line.cells, *[""] * (self.width - len(line.cells))])
+            if self._reads_as_a_row(line):
+                raise BadFile(
+                    f"line {line.number}, {quoted(line.text)}, reads as a good row, but read.{key} would leave it out. "
+                    "If it is a row, have read.until match the footer's first line alone, and remove any "
+                    "read.skip_footer. If it is none, match it with read.trailer."
+                )
+
+    def _reads_as_a_row(self, line: Line) -> bool:
+        if line.number in self.bad or len(line.cells) != self.width or self._starts_footer(line):
+            return False
+        is_summary = bool(_SUMMARY.search(line.label)) and (self.width == 1 or self._is_irregular(line))
+        is_lone = line.filled == 1 and self.width > 1 and not self.has_lone_values
+        is_hollow = 2 * len(self.rows.holes(line)) > len(self.rows.always_filled)
+        return not (is_summary or is_lone or is_hollow or self._is_bad_by_type(line) or self._is_mostly_words(line))
+
+    def _is_mostly_words(self, line: Line) -> bool:
+        misfits = self.rows.misfits(line)
+        return bool(misfits) and (bool(self.rows.holes(line)) or 2 * len(misfits) > len(self.rows.of_figures))
+
+    def _doubt(self, footer: list[Line]) -> Raw:
+        """A footer that would be bad rows anyway stays that, so that max_rejects may set it aside."""
+        first = footer[0]
+        start = start_of(first.label)
+        remedy: Remedy = {"until": start} if start else {"skip_footer": len(footer)}
+        what = "a total" if self._is_total(first) else "a note"
+        problem = f"{quoted(first.text)} looks like {what} below the rows. To leave it out, set {advice(remedy)}."
+        if not all(line.number in self.bad or self._is_bad_by_type(line) for line in footer):
+            raise Doubt(f"line {first.number}: {problem} To load it, set read.skip_footer to 0.", remedy)
+        if first.number in self.bad and what == "a note":
+            problem += " If it is a row, the file may have been cut off."
+        rows, _ = self.raw.split(first.number)
+        rows.bad += [Reject(line.number, None, line.text, problem, remedy=remedy) for line in footer]
+        return rows
+
+
+def _is_phrase(text: str) -> bool:
+    return " " in text or not text.isascii() or bool(_NOTE.search(text))

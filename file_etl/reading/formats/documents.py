@@ -1,0 +1,236 @@
+"""Records within a JSON or XML document, whose fields are named by their paths.
+
+Any record may bring a new field, and a parent's value may come after its children. So a format walks the document
+once, and what it finds waits in temporary files until the columns are known.
+"""
+
+import contextlib
+import itertools
+import json
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from file_etl.config.keys import Table
+from file_etl.errors import BadFile, listed, quoted
+from file_etl.reading import text
+from file_etl.reading.job import Job
+from file_etl.reading.raw import BLOCK_BYTES, MAX_COLUMNS, MAX_RECORD_BYTES, Doubt, Raw, Reject, Source, check_width
+from file_etl.storage.store import File
+
+Fields = dict[str, Any]  # by path: a text, None, or Several
+_BATCH_RECORDS = 10_000
+
+
+class Several(list[str | None]):
+    """The values of a path that occurs more than once in a record."""
+
+
+def put(fields: Fields, path: str, value: str | None) -> None:
+    if path not in fields:
+        fields[path] = value
+    elif isinstance(fields[path], Several):
+        fields[path].append(value)
+    else:
+        fields[path] = Several([fields[path], value])
+
+
+def as_cell(value: str | Several | None) -> str | None:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, Several) else value
+
+
+def steps_of(path: str) -> list[str]:
+    return [step for step in path.split("/") if step not in ("", ".")]
+
+
+def declared_paths(spec: Table) -> list[str]:
+    return [path for column in spec.columns.values() for path in column.from_]
+
+
+@dataclass
+class Outline:
+    """Which paths of a document hold lists of records, and how many. `add` and the advice on `records` need that."""
+
+    counts: dict[str, int] = field(default_factory=dict)  # of all paths that have fields of their own, in order
+    lists: set[str] = field(default_factory=set)
+    root_fields: int = 0  # in XML, how many kinds of element the root holds
+
+    def count(self, path: str) -> None:
+        if path in self.counts or len(self.counts) < MAX_COLUMNS:
+            self.counts[path] = self.counts.get(path, 0) + 1
+
+    def add_list(self, path: str) -> None:
+        if len(self.lists) < MAX_COLUMNS:
+            self.counts.setdefault(path, 1)
+            self.lists.add(path)
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for path in self.counts if path in self.lists]
+
+    def doubt(self, problem: str, otherwise: str = "") -> BadFile:
+        if not self.paths:
+            return BadFile(f"{problem}, and no list of records. It may be an error message.{otherwise}")
+        outermost = [path for path in self.paths if not any(path.startswith(f"{other}/") for other in self.paths)]
+        likeliest = max(outermost, key=self.counts.__getitem__) or "."
+        found = listed([quoted(path or ".") for path in self.paths])
+        return Doubt(f"{problem}. It has lists at {found}. Set read.records.{otherwise}", {"records": likeliest})
+
+
+class _Spool:
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self.file = stack.enter_context(tempfile.SpooledTemporaryFile(BLOCK_BYTES))  # noqa: SIM115
+        self.count = 0
+
+    def add(self, item: object) -> None:
+        pickle.dump(item, self.file, pickle.HIGHEST_PROTOCOL)
+        self.count += 1
+
+    def __iter__(self) -> Iterator[Any]:
+        self.file.seek(0)
+        return (pickle.load(self.file) for _ in range(self.count))
+
+
+class Records:
+    """What a walk reports to. A depth counts the steps from the root, so the records lie at `len(steps)`."""
+
+    def __init__(self, job: Job, steps: list[str]) -> None:
+        self.job = job
+        self.steps = steps
+        self.count = 0
+        self.is_in_record = False  # and is keeping what it reads
+        self.has_empty_list = False
+        self.has_first_step = False
+        self.not_text: set[str] = set()  # the paths at which JSON has had a number or a boolean
+        self.files = contextlib.ExitStack()
+        own = [path for path in declared_paths(job.spec) if not path.startswith("../")]
+        inner = [
+            steps_of(path)[len(steps) :]
+            for path in job.spec.read.other_records
+            if steps_of(path)[: len(steps)] == steps
+        ]
+        # The lists within a record that other tables take.
+        self.skipped = {path for path in map("/".join, inner) if not any(f"{p}/".startswith(f"{path}/") for p in own)}
+        self.of_parents: dict[int, dict[str, str]] = {}  # by depth: each path that is wanted there, and its header
+        for header in declared_paths(job.spec):
+            ups = len(list(itertools.takewhile("..".__eq__, steps_of(header))))
+            if 0 < ups <= len(steps):
+                self.of_parents.setdefault(len(steps) - ups, {})["/".join(steps_of(header)[ups:])] = header
+        self._parents = {depth: _Spool(self.files) for depth in self.of_parents}
+        self._counted = dict.fromkeys(self.of_parents, 0)
+        self._found_in_parents: set[str] = set()
+        self._batches = _Spool(self.files)
+        self._pending: list[Fields] = []
+        self._bad: list[Reject] = []
+        self._filled: dict[str, int] = {}  # each path, and how many records have a value there
+        self._bytes_in_record = 0
+
+    def chunks(self, file: File, encoding: str) -> Iterator[bytes]:
+        """The document, to be parsed. Batches end with its chunks, so that long records cannot swell them."""
+        for chunk, _ in text.chunks(file, encoding):
+            if self._bytes_in_record > MAX_RECORD_BYTES:
+                raise BadFile(f"record {self.count + 1} {text.TOO_LONG}. Does read.records lead to the records?")
+            self._flush()
+            yield chunk
+            self._bytes_in_record += len(chunk) if self.is_in_record else 0
+
+    def add(self, fields: Fields, problem: str | None = None) -> None:
+        self.count += 1
+        self._bytes_in_record = 0
+        self._pending.append(fields)
+        if problem:
+            self._bad.append(Reject(self.count, None, json.dumps(fields, ensure_ascii=False), problem))
+        if len(self._pending) >= _BATCH_RECORDS:
+            self._flush()
+
+    def end_skipping(self, is_in_record: bool) -> None:
+        """What was skipped does not count towards a record's limit."""
+        self.is_in_record = is_in_record
+        self._bytes_in_record = 0
+
+    def wants(self, depth: int, path: str) -> bool:
+        """Whether a parent's path leads to a value that a column asks for."""
+        return any(f"{wanted}/".startswith(f"{path}/") for wanted in self.of_parents.get(depth, ()))
+
+    def end_parent(self, depth: int, fields: Fields) -> None:
+        if depth in self.of_parents and self.count > self._counted[depth]:
+            values = {
+                header: as_cell(fields[path]) for path, header in self.of_parents[depth].items() if path in fields
+            }
+            self._found_in_parents.update(values)
+            self._parents[depth].add((self.count - self._counted[depth], values))
+            self._counted[depth] = self.count
+
+    def _flush(self) -> None:
+        records, self._pending = self._pending, []
+        if not records:
+            return
+        paths = dict.fromkeys(itertools.chain.from_iterable(records))
+        check_width(len(self._filled.keys() | paths))
+        columns = {path: _array([record.get(path) for record in records]) for path in paths}
+        for path, column in columns.items():
+            self._filled[path] = self._filled.get(path, 0) + len(column) - column.null_count
+        self._batches.add((len(records), columns, self._bad))
+        self._bad = []
+
+    def source(self) -> Source:
+        self._flush()
+        # An empty element, or null, in the place of one that has fields, is no column.
+        parents = {path.rsplit("/", n)[0] for path in self._filled for n in range(1, path.count("/") + 1)}
+        own = [path for path, count in self._filled.items() if count or path not in parents]
+        inherited = self._inherited_headers() if self.count else []
+        hints = self.job.hints
+        hints.some_are_optional = any(self._filled[path] < self.count for path in own)
+        if self.job.layout.format == "json":
+            hints.strings = {at for at, path in enumerate(own) if path not in self.not_text}
+        return Source([*own, *inherited], self._read_back(own, inherited), by_hand=False, sparse=True)
+
+    def _inherited_headers(self) -> list[str]:
+        """One for each column that asks a parent, so that `../id` is never taken for the record's own `id`."""
+        headers = []
+        for name, column in self.job.spec.columns.items():
+            asked = [path for path in column.from_ if path.startswith("../")]
+            found = [path for path in asked if path in self._found_in_parents]
+            if asked and not found and self.job.spec.missing_columns == "fail" and asked == column.from_:
+                raise BadFile(f"it lacks {asked[0]} for the column {name}. To load NULL, set missing_columns to allow.")
+            headers += found[:1] or (asked[:1] if asked == column.from_ else [])
+        return headers
+
+    def _read_back(self, own: list[str], inherited: list[str]) -> Iterator[Raw]:
+        with self.files:
+            parents = [
+                itertools.chain.from_iterable(itertools.repeat(values, count) for count, values in spool)
+                for spool in self._parents.values()
+            ]
+            first = 1
+            for size, columns, bad in self._batches:
+                for of_depth in (list(itertools.islice(values, size)) for values in parents):
+                    headers = set(itertools.chain.from_iterable(of_depth))
+                    columns |= {header: _array([values.get(header) for values in of_depth]) for header in headers}
+                arrays = [columns.get(header, pa.nulls(size, pa.string())) for header in (*own, *inherited)]
+                raw = Raw(arrays, np.arange(first, first + size))
+                yield raw.keeping(~np.isin(raw.lines, [reject.line for reject in bad]), bad) if bad else raw
+                first += size
+
+
+def _array(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values, pa.string())
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        return pa.array(map(as_cell, values), pa.string())
+
+
+def source_of(records: Records, outline: Callable[[], Outline]) -> Source:
+    """A document with nothing at the path is more likely a wrong path, or an error message, than an empty list."""
+    job = records.job
+    may_be_empty = job.spec.min_rows == "0" and (records.has_first_step or len(records.steps) < 2)
+    if not records.count and not (records.has_empty_list or may_be_empty or job.is_replay):
+        records.files.close()
+        otherwise = "" if job.spec.min_rows == "0" else " If a file may have no records, set min_rows to 0."
+        raise outline().doubt(f"it has nothing at read.records, {quoted(job.spec.read.records or '.')}", otherwise)
+    return records.source()

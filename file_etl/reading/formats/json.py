@@ -1,0 +1,164 @@
+"""A JSON document, streamed. Lists on the way to the records are stepped through."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import ijson
+
+from file_etl.config.columns import folded
+from file_etl.errors import BadFile, shortened
+from file_etl.reading import text
+from file_etl.reading.formats.documents import Fields, Outline, Records, declared_paths, source_of, steps_of
+from file_etl.reading.formats.json_values import Flattener, Number, Pairs
+from file_etl.reading.job import Job
+from file_etl.reading.raw import Source
+from file_etl.storage.store import File
+
+Events = Iterator[tuple[str, Any]]
+_PIECE_BYTES = 1 << 16  # all of whose events are held at once
+
+
+def read(file: File, job: Job) -> Source:
+    options = job.spec.read
+    job.found(encoding=text.skip_mark(file, options.encoding))
+    survey = functools.partial(outline, file, options.encoding)
+    is_an_object = text.start_of(file, options.encoding).lstrip().startswith("{")
+    if options.records is None and is_an_object and (found := survey()).paths:
+        raise found.doubt("it does not say which of its values are the rows")
+    records = Records(job, steps_of(options.records or ""))
+    with _parsed(records.chunks(file, options.encoding)) as events:
+        walk = _Walk(events, records)
+        for event, value in events:
+            walk.step(event, value, 0)
+    records.not_text = walk.flattener.not_text
+    return source_of(records, survey)
+
+
+def outline(file: File, encoding: str) -> Outline:
+    found, keys = Outline(), list[str | None]()  # None stands for a list
+    with _parsed(chunk for chunk, _ in text.chunks(file, encoding)) as events:
+        for event, value in events:
+            if event == "map_key":
+                keys[-1] = value
+            elif event == "start_map":
+                found.count(path := "/".join(key for key in keys if key is not None))
+                if keys and keys[-1] is None:
+                    found.add_list(path)
+                keys.append("")
+            elif event == "start_array":
+                keys.append(None)
+            elif event in ("end_map", "end_array"):
+                keys.pop()
+    return found
+
+
+@contextlib.contextmanager
+def _parsed(chunks: Iterator[bytes]) -> Iterator[Events]:
+    pieces = (chunk[at : at + _PIECE_BYTES] for chunk in chunks for at in range(0, len(chunk), _PIECE_BYTES))
+    try:
+        yield ijson.basic_parse(ijson.from_iter(pieces), multiple_values=True)
+    except (ijson.JSONError, UnicodeDecodeError, ArithmeticError) as error:
+        why = shortened(str(error).strip().partition("\n")[0], 100)
+        raise BadFile(f"it is not valid JSON ({why}). It may have been cut off.") from None
+    except RecursionError:
+        raise BadFile("its values are nested too deep.") from None
+
+
+class _Walk:
+    def __init__(self, events: Events, records: Records) -> None:
+        self.events = events
+        self.records = records
+        self.steps = records.steps
+        spec = records.job.spec
+        whole = {folded(name) for name in (*spec.columns, *declared_paths(spec))}  # an object that is one column
+        self.flattener = Flattener(declared_paths(spec), spec.read.decimal, lambda path: folded(path) not in whole)
+        of_parents = [path for wanted in records.of_parents.values() for path in wanted]
+        self.of_parents = Flattener(of_parents, spec.read.decimal, lambda path: False)
+
+    def step(self, event: str, value: Any, depth: int, in_list: bool = False) -> None:
+        """Reads the value that an event starts."""
+        if event == "start_array":
+            self._list(depth, in_list)
+        elif event == "null":
+            self.records.has_empty_list |= depth > 0
+        elif depth == len(self.steps):
+            self._record(event, value)
+        elif event == "start_map":
+            self._parent(depth)
+
+    def _list(self, depth: int, in_list: bool) -> None:
+        kinds = set()
+        for event, value in self.events:
+            if event == "end_array":
+                break
+            if in_list and depth == len(self.steps) and event not in ("start_map", "start_array"):
+                raise BadFile("its records are lists of values, which have no names. They must be objects.")
+            self.step(event, value, depth, in_list=True)
+            kinds.add(event)
+        if depth == len(self.steps) and kinds >= {"start_map", "start_array"}:
+            raise BadFile("its list holds objects beside lists of objects, so it is not clear which are the records.")
+        self.records.has_empty_list |= not kinds
+
+    def _parent(self, depth: int) -> None:
+        fields: Fields = {}
+        for event, key in self.events:
+            if event == "end_map":
+                break
+            if key == self.steps[depth]:
+                self.records.has_first_step = True
+                self.step(*next(self.events), depth + 1)
+            elif self.records.wants(depth, key):
+                try:
+                    self.of_parents.add(fields, key, self._value(*next(self.events)))
+                except ValueError as error:
+                    raise BadFile(f"in {shortened(key, 60)}, {error}.") from None
+            else:
+                self._skip()
+        self.records.end_parent(depth, fields)
+
+    def _record(self, event: str, value: Any) -> None:
+        self.records.is_in_record = True
+        record = self._value(event, value, "")
+        self.records.is_in_record = False
+        if type(record) is not Pairs:
+            record = Pairs([(self.steps[-1] if self.steps else "value", record)])
+        try:
+            self.records.add(self.flattener.fields(record))
+        except ValueError as error:
+            self.records.add({}, f"{error}.")
+
+    def _value(self, event: str, value: Any, prefix: str | None = None) -> Any:
+        """`prefix` is its path within a record, if it is within one."""
+        if event == "number":
+            return Number(format(value, "f") if type(value) is Decimal and abs(value.adjusted()) < 40 else value)
+        if event == "start_array":
+            items = []
+            while (item := next(self.events))[0] != "end_array":
+                items.append(self._value(*item))
+            return items
+        if event != "start_map":
+            return value
+        pairs, events, skipped = Pairs(), self.events, self.records.skipped if prefix is not None else None
+        for event, key in events:
+            if event == "end_map":
+                break
+            if skipped and f"{prefix}{key}" in skipped:
+                self._skip()
+                continue
+            event, value = next(events)
+            if event != "string":
+                value = self._value(event, value, f"{prefix}{key}/" if skipped else None)
+            pairs.append((key, value))
+        return pairs
+
+    def _skip(self) -> None:
+        """Passes the next value, however large, and keeps none of it."""
+        was_in_record, self.records.is_in_record, depth = self.records.is_in_record, False, 0
+        for event, _ in self.events:
+            depth += event.startswith("start_") - event.startswith("end_")
+            if not depth:
+                break
+        self.records.end_skipping(was_in_record)

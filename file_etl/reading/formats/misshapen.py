@@ -1,0 +1,72 @@
+"""What is wrong with a record of delimited text, and which key would settle it."""
+
+import csv
+import re
+
+from file_etl.errors import BadFile, counted
+from file_etl.reading import text
+from file_etl.reading.formats.dialect import Dialect
+from file_etl.reading.looks import FIGURES, filled, look_of
+from file_etl.reading.raw import Doubt, Reject, Remedy
+
+_BACKSLASH: Remedy = {"escape": "\\"}
+_PAD: Remedy = {"short_rows": "pad"}
+
+
+def of_wrong_width(dialect: Dialect, line: int, record: str, cells: list[str], width: int) -> Reject:
+    remedy: Remedy = {}
+    if len(cells) < width and not record.endswith(("\r", "\n")):
+        hint = "The file may have been cut off. If not, set read.short_rows to pad."
+    elif filled(cells) == 1 and width > 2:
+        hint = "If it is a heading, leave it out with read.only. If it is a row, set read.short_rows to pad."
+    elif len(cells) < width:
+        hint, remedy = "To load NULL for those that it lacks at its end, set read.short_rows to pad.", _PAD
+    elif not dialect.escape and re.search(rf"\\(?:{re.escape(dialect.delimiter)}|\")", record):
+        hint, remedy = "If its backslash is an escape, set read.escape to '\\'.", _BACKSLASH
+    elif not filled(cells[width:]):
+        hint, remedy = "If it only ends with a separator too many, set read.short_rows to pad.", _PAD
+    elif width == 1:
+        hint = f"If {dialect.delimiter!r} is plain text in this feed, set read.delimiter to tab."
+    else:
+        hint = f"Its sender must put quotes round a value that holds {dialect.delimiter!r}. See also max_rejects."
+    problem = f"the row has {counted(len(cells), 'field')}, not {width}. {hint}"
+    return Reject(line, None, record.rstrip("\r\n"), problem, cells, remedy)
+
+
+def quoted_wrongly(dialect: Dialect, line: int, record: list[str], block: str, error: csv.Error) -> Reject:
+    """A stray quote that is confined to its line makes a bad row. Any other may have taken in rows, and is raised."""
+    fault = bad_quote(dialect, line, record, block, error)
+    if len(record) > 1 or record[0].count(dialect.quote) % 2 or not isinstance(fault, Doubt):
+        raise fault
+    written = record[0].rstrip("\r\n")
+    return Reject(line, None, written, f"it {str(fault).split(' ', 2)[2]}", dialect.cells(written), fault.remedy)
+
+
+def bad_quote(dialect: Dialect, line: int, record: list[str], block: str, error: csv.Error) -> BadFile:
+    if "field limit" in str(error):
+        return BadFile(f"the record on line {line} {text.TOO_LONG}. Is a quote there never closed?")
+    is_open = "end of data" in str(error)
+    problem = "a quote that is never closed. The file may have been cut off." if is_open else "a stray quote."
+    problem = f"line {line} has {problem}"
+    if not dialect.escape and "\\" + dialect.quote in "".join(record[:3]):
+        return Doubt(f"{problem} If its backslash is an escape, set read.escape to '\\'.", _BACKSLASH)
+    mark, quote = re.escape(dialect.delimiter), re.escape(dialect.quote)
+    if re.search(rf"(?m)(?:^|{mark}){quote}[^{quote}\n]*{quote}(?:{mark}|\r?$)", block[:100_000]):
+        return Doubt(f"{problem} Other values are quoted, so its sender must double a quote within a value.", {})
+    remedy: Remedy = {} if is_open and len(record) == 1 else {"quote": ""}
+    return Doubt(f"{problem} If quotes are plain text in this feed, set read.quote to ''.", remedy)
+
+
+def refuse_swallowed_rows(dialect: Dialect, line: int, record: list[str], width: int) -> None:
+    """Two stray quotes can make valid CSV of several rows. Then each line is a whole row, and they look alike."""
+    rows = [own.replace(dialect.quote, "").split(dialect.delimiter) for own in record if own.strip()]
+    if len(rows) < 2 or width < 2 or {len(row) for row in rows} != {width}:
+        return
+    kinds = [{look_of(cell) in FIGURES for cell in column if cell.strip()} for column in zip(*rows, strict=True)]
+    is_ditto = all(own.rstrip().endswith(dialect.delimiter + dialect.quote) for own in (record[0], record[-1]))
+    if all(len(kind) < 2 for kind in kinds) and ({True} in kinds or is_ditto):
+        raise Doubt(
+            f"line {line} opens a quote that takes in the next {counted(len(record) - 1, 'line')}, which look like "
+            "rows. Set read.quote to '\"' if that is one value, or to '' if quotes are plain text.",
+            {},
+        )

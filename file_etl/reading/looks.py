@@ -1,0 +1,133 @@
+"""What cells and lines look like. The title, the header, the rows and the footer are told apart by this alone."""
+
+import enum
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+
+class Look(enum.Enum):
+    BLANK = enum.auto()  # or a word for "no value"
+    WORD = enum.auto()
+    NUMBER = enum.auto()
+    DATE = enum.auto()  # or a time
+    CODE = enum.auto()  # other digits and signs, such as 555-0100
+
+
+FIGURES = frozenset({Look.NUMBER, Look.DATE, Look.CODE})
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}\.?"
+_LOOKS = re.compile(
+    r"(?P<BLANK>[-./?*]{0,3}|#?n/?a|nan|null|none|nil|tbd|unknown|missing|pending)"
+    rf"|(?P<DATE>(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d{{4}}-\d\d|\d\d?:\d\d|\d\d?[-/. ]*{_MONTH}[-/, ]*\d{{1,4}}"
+    rf"|{_MONTH} \d\d?,? \d{{4}})(?:[T:, ][\d\W]*[A-Z]{{0,4}})?)"
+    r"|(?P<NUMBER>(?:(?-i:[A-Z]{3}) )?\W{0,4}\d[\d.,'\s]*(?:e[-+]?\d+)?\W{0,3}(?:(?<= )(?-i:[A-Z]{3}))?)"
+    r"|(?P<CODE>\W{0,3}\d[\d\W_TZ]*)",
+    re.IGNORECASE,
+)
+_LONGEST_FIGURE = 60
+
+
+def look_of(cell: str) -> Look:
+    cell = cell.strip()
+    found = _LOOKS.fullmatch(cell) if len(cell) <= _LONGEST_FIGURE else None
+    return Look[found.lastgroup] if found and found.lastgroup else Look.WORD
+
+
+def filled(cells: Iterable[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+@dataclass(frozen=True)
+class Line:
+    """A record of a text, or a row of a sheet, that is not blank."""
+
+    number: int
+    cells: Sequence[str]
+    after_gap: bool = False  # a blank line is right above it
+
+    @cached_property
+    def looks(self) -> list[Look]:
+        return [look_of(cell) for cell in self.cells]
+
+    @cached_property
+    def filled(self) -> int:
+        return filled(self.cells)
+
+    @property
+    def has_figures(self) -> bool:
+        return not FIGURES.isdisjoint(self.looks)
+
+    @property
+    def is_rule(self) -> bool:
+        """Such as the dashes with which SQL tools underline a header."""
+        return bool(re.fullmatch(r"[-=_+ ]*[-=_]{3}[-=_+ ]*", self.text[:1000]))
+
+    @property
+    def label(self) -> str:
+        """Its first value."""
+        return next((cell.strip() for cell in self.cells if cell.strip()), "")
+
+    @property
+    def text(self) -> str:
+        return " ".join(cell.strip() for cell in self.cells if cell.strip())
+
+
+def start_of(label: str) -> str | None:
+    """A regular expression for the words that a line starts with, which the next file's will start with too."""
+    label = label.replace('"', "").partition("\n")[0]
+    found = re.match(r"([\d.,]+ )?([^\d\s:]{1,24}(?: +[^\d\s:]{1,24}){0,2}:?)", label)
+    if not found or look_of(label) is not Look.WORD:
+        return None
+    count, words = r"[\d.,]+ " if found[1] else "", found[2].strip()
+    following = label[found.start(2) + len(words) :][:1]
+    boundary = r"\b" if words.isascii() and words[-1:].isalpha() and not following.isalnum() else ""
+    return count + re.sub(r"[][.^$*+?{}()|\\]", r"\\\g<0>", words) + boundary
+
+
+def usual_width(lines: Iterable[Line]) -> int:
+    """That of the lines that hold the most values, so that a long preamble does not outvote a short table."""
+    values = Counter[int]()
+    for line in lines:
+        values[len(line.cells)] += line.filled
+    return max(values, key=lambda width: (values[width], width), default=0)
+
+
+class Columns:
+    """What some rows have in each column. `typed` are the places of columns that cannot hold a word."""
+
+    def __init__(self, width: int, rows: Iterable[Line] = (), typed: Collection[int] = ()) -> None:
+        self.seen: list[set[Look]] = [set() for _ in range(width)]
+        self.typed = typed
+        self.count = 0
+        for row in rows:
+            self.add(row)
+
+    def add(self, row: Line) -> None:
+        for at, seen in enumerate(self.seen):
+            seen.add(row.looks[at] if at < len(row.looks) else Look.BLANK)
+        self.count += 1
+
+    @property
+    def of_figures(self) -> list[int]:
+        return [
+            at for at, seen in enumerate(self.seen) if at in self.typed or (seen & FIGURES and Look.WORD not in seen)
+        ]
+
+    @property
+    def always_filled(self) -> list[int]:
+        return [at for at, seen in enumerate(self.seen) if seen and Look.BLANK not in seen]
+
+    def misfits(self, line: Line) -> list[int]:
+        """Where a line has a word, and the rows have figures."""
+        return [at for at in self.of_figures if line.looks[at : at + 1] == [Look.WORD]]
+
+    def holes(self, line: Line) -> list[int]:
+        """Where a line has nothing, and every row has something."""
+        return [at for at in self.always_filled if line.looks[at : at + 1] in ([], [Look.BLANK])]
+
+    def strangers(self, line: Line) -> list[int]:
+        """Where a line has a figure of a kind that the rows never have there."""
+        pairs = enumerate(zip(line.looks, self.seen, strict=False))
+        return [at for at, (look, seen) in pairs if look in FIGURES and seen - {Look.BLANK} and look not in seen]

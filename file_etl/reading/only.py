@@ -1,0 +1,55 @@
+"""`read.only` as a mapping: takes the records that have one of the given values in each of the given columns."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from file_etl.config.columns import actual_name
+from file_etl.errors import BadFile
+from file_etl.reading.job import Job
+from file_etl.reading.raw import Raw, Reject
+
+
+def wanted_values(job: Job) -> dict[str, list[str]]:
+    only = job.spec.read.only
+    return only if isinstance(only, dict) else {}
+
+
+def is_wanted(job: Job, name: str, values: pa.Array) -> np.ndarray:
+    """Values are compared as text, without padding. In a column of numbers, leading zeros are padding too."""
+    column = job.spec.columns.get(actual_name(name, job.spec.columns))
+    both = [pc.ascii_trim(array, " \t\0") for array in (values.fill_null(""), pa.array(wanted_values(job)[name]))]
+    if column and column.declared.kind in ("integer", "decimal"):
+        both = [pc.replace_substring_regex(array, r"^0+(\d)", r"\1") for array in both]
+    return pc.is_in(*both).to_numpy(zero_copy_only=False)
+
+
+def only_wanted(batches: Iterator[Raw], job: Job, names: list[str]) -> Iterator[Raw]:
+    if not wanted_values(job):
+        return batches
+    if lacking := [name for name in wanted_values(job) if actual_name(name, names) not in names]:
+        raise BadFile(f"it lacks the column {lacking[0]}, which read.only asks for.")
+    places = {name: names.index(actual_name(name, names)) for name in wanted_values(job)}
+    separator = job.layout.delimiter or ","
+
+    def is_of_another_type(reject: Reject) -> bool:
+        """As such, it may have any number of fields."""
+        own = {name: pa.array([*reject.cells[at : at + 1], ""][:1]) for name, at in places.items()}
+        return bool(reject.cells) and not all(is_wanted(job, name, value)[0] for name, value in own.items())
+
+    def chosen(raw: Raw) -> Raw:
+        mask = np.logical_and.reduce([is_wanted(job, name, raw.columns[at]) for name, at in places.items()])
+        others = {reject.line: reject.text for reject in raw.bad if is_of_another_type(reject)}
+        if job.from_line:
+            others |= {int(raw.lines[at]): separator.join(raw.row(at)) for at in np.flatnonzero(~mask).tolist()}
+        else:
+            job.left_out += int(np.count_nonzero(~mask))
+        for number, text in others.items():
+            job.leave_out(text, number)
+        kept = raw.keeping(mask)
+        kept.bad = [reject for reject in raw.bad if reject.line not in others]
+        return kept
+
+    return map(chosen, batches)

@@ -1,0 +1,172 @@
+"""Which lines are title, header, rows and footer. Text and sheets must agree, so each case is read as both."""
+
+import csv
+import io
+
+import pytest
+
+from file_etl.reading import text
+from file_etl_tests.reader import Read, advised, refusal
+from file_etl_tests.test_formats import workbook
+
+HEAD, ROWS = "day,item,amount\n", "2024-01-15,bolt,4.50\n2024-01-16,nut,1.25\n"
+TYPED = {"day": "date", "item": "text", "amount": "decimal(8,2)"}
+
+
+@pytest.fixture(params=["csv", "xlsx"])
+def saved(request):
+    """Gives a file's content and name."""
+    if request.param == "csv":
+        return lambda content: (content, "a.csv")
+    return lambda content: (
+        workbook(s=[[cell or None for cell in row] for row in csv.reader(io.StringIO(content))]),
+        "a.xlsx",
+    )
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        ",,\nFigures are provisional and may change.,,\nExported on 17 January,,\n",
+        "\nFigures are provisional, and may change, at any time.\n",
+        "Transactions Total,,$5.75\n",
+        "Total,5.75\nConfidential\n",
+        "2 rows exported",
+        ",,5.75\n",
+        "Alle Konten,,5.75\n",
+        "Closing value,,100\n",
+        "\nOpening,,10\nClosing,,15.75\n",
+        "合计金额,,9\n",
+        "Source,Office for Statistics,\n",
+        HEAD,
+    ],
+)
+def test_a_footer_is_refused_and_its_advice_leaves_it_out(saved, footer):
+    read = advised(*saved(HEAD + ROWS + footer))
+    assert read.lines == [2, 3]
+    assert read.notes[0].startswith("Skipped footer line")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,a,b\nx,1,2\ny,,\n",
+        "id,name\n1,a\n2,b\n3,\n",
+        "name,n\na,1\nb,2\nc,3\n",
+        "name,note,n\na,x,10\nb,y,20\nc,,30\n",
+        "name,n\na,1\nb,2\nc,unclear\n",
+        "name,day,n\nShell,2024-01-15,1\nTotalEnergies,2024-01-16,5\n",
+        "day,text,n\n2024-01-15,Card,1\n2024-01-16,Balance transfer,\n",
+        "day,text,n\n2024-01-15,a,1\n\n2024-01-16,b,\n",
+        "text\nFirst line.\nNote: this is the last line of them all.\n",
+    ],
+)
+def test_an_ordinary_last_row_is_a_row(saved, content):
+    assert Read(*saved(content)).lines[-1] == content.count("\n")
+
+
+def test_prose_is_skipped_where_the_types_make_it_certain(saved):
+    read = Read(*saved(HEAD + ROWS + "\nSource: the ledger\nFigures are provisional.\n"), columns=TYPED)
+    assert (read.lines, len(read.notes)) == ([2, 3], 2)
+    assert "read.until" in refusal(*saved("item,n\nbolt,1\nSource: the ledger\n"), columns={"n": "integer"})
+    assert '"x" is not' in refusal(*saved(HEAD + ROWS + "x,,\n"), columns=TYPED)
+
+
+@pytest.mark.parametrize("read", [{"skip_footer": 1}, {"until": "Total"}])
+@pytest.mark.parametrize("columns", [{}, {"day": "date", "n": "integer"}])
+def test_a_footers_key_takes_no_row_with_it(saved, read, columns):
+    top = "name,day,n\nShell,2024-01-15,1\n"
+    assert Read(*saved(top + "Total,,1\n"), columns=columns, read=read).lines == [2]
+    assert "line 3" in refusal(*saved(top + "TotalEnergies,2024-01-16,2\n"), columns=columns, read=read)
+
+
+def test_until_may_find_nothing_or_a_blank_line_and_counts_what_it_skips(saved):
+    assert Read(*saved(HEAD + ROWS), read={"until": "Total"}).lines == [2, 3]
+    read = Read(*saved(HEAD + ROWS + "\n" + "A note\n" * 40), read={"until": "$"})
+    assert (read.lines, read.notes[-1]) == ([2, 3], "Skipped 10 more lines. They are in the archive copy.")
+
+
+def test_a_footer_that_is_bad_rows_anyway_can_be_set_aside():
+    read = Read(HEAD + ROWS + "Total,5.75\n", max_rejects=1)
+    assert (read.lines, read.rejects[0][0]) == ([2, 3], 4)
+
+
+@pytest.mark.parametrize("block", [50, 9000])
+def test_a_footer_is_found_wherever_blocks_end(monkeypatch, block):
+    monkeypatch.setattr(text, "BLOCK_BYTES", block)
+    assert len(advised(HEAD + ROWS * 500 + ",,2875\n").rows) == 1000
+
+
+@pytest.mark.parametrize(
+    ("top", "names"),
+    [
+        ("item,weight,size\n,kg,cm\n", ["item", "weight_kg", "size_cm"]),
+        (",units,value\ncode,north,north\n", ["code", "units_north", "value_north"]),
+        ("Region,People,People\n,2022,2023\n", ["region", "people_2022", "people_2023"]),
+        ("Stock\n\nitem,Price,\n,net,gross\n", ["item", "price_net", "price_gross"]),
+    ],
+)
+def test_a_second_header_row_is_refused_and_then_joined(saved, top, names):
+    read = advised(*saved(top + "A1,1,2\nA2,3,4\n"))
+    assert (read.columns, len(read.rows)) == (names, 2)
+    assert len(Read(*saved(top + "A1,1,2\n"), columns=dict.fromkeys(names, "text"), read={"header": 2}).rows) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "lines"),
+    [
+        ("2024-01-15,bolt,4.50\n", [1]),
+        ("15 Jan 2024,deposit,,50.00\n16 Jan 2024,cash,20.00,\n17 Jan 2024,shop,9.99,\n", [1, 2, 3]),
+        ("2024-01-14,,\n" + ROWS, [1, 2, 3]),
+        ("Title,Prices\nCode,D7G7\nReleased,17-01-2024\nUnit,per cent\n" + "1991 Q1,7.5\n" * 6, [5, 6, 7, 8, 9, 10]),
+        ("2023,bolt\n2024,nut\n", [1, 2]),
+        ("Statement\n\n" + ROWS, [3, 4]),
+    ],
+)
+def test_a_first_row_is_not_taken_for_a_header(saved, content, lines):
+    assert advised(*saved(content)).lines == lines
+
+
+def test_a_number_of_header_rows_settles_both_doubts(saved):
+    assert Read(*saved("size,10,20\nbolt,15,25\n"), read={"header": 1}).columns == ["size", "10", "20"]
+    assert Read(*saved("a,b,c\nx,y,z\nq,1,2\n"), read={"header": 1}).lines == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("top", "header"),
+    [
+        ("Source,Statistics office\n\n", "region,people"),
+        ("Source:,Statistics office\n", "region,people"),
+        ("Table 1,People in each region as estimated in June\n", "region,people"),
+        ("These figures are provisional\nPopulation\n", "region,people"),
+        ("Data Source,Indicators\n\nLast Updated,2024-01-01\n\n", "region,code,2022,2023"),
+    ],
+)
+def test_prose_above_a_table_is_no_header(saved, top, header):
+    row = "North,12" if header.count(",") == 1 else "North,N,1.5,2.5"
+    assert Read(*saved(f"{top}{header}\n{row}\n{row}\n")).columns == header.split(",")
+
+
+def test_a_sentence_is_no_header_of_one_column_and_dashes_are_no_row(saved):
+    assert Read(*saved("The customers as they were exported from the system\n\nname\nAnn\n")).rows == [("Ann",)]
+    assert Read(*saved("id,name\n--,----\n1,a\n")).lines == [3]
+
+
+@pytest.mark.parametrize("last", ["United Kingdom,425", "Somme,425"])
+def test_a_total_is_known_by_its_sum(saved, last):
+    assert advised(*saved(f"region,people\nNorth,100\nSouth,250\nEast,75\n{last}\n")).lines == [2, 3, 4]
+
+
+def test_a_replay_follows_what_the_load_recorded(project):
+    project.feed(
+        "drop/{shop}_*.csv", mode="replace", stamp={"shop": "shop"}, columns={**TYPED, "to": {"from_line": "To (.*)"}}
+    )
+    project.load("Leeds_1.csv", "To Ann\n\n" + HEAD + ROWS + "Figures are provisional.\n")
+    rows = project.rows("shop, day, item")
+    assert [row[0] for row in rows] == ["Leeds", "Leeds"]
+    project.load("York_2.csv", "To Bo\n" + HEAD + ROWS)
+    project.feed(
+        "drop/L{shop}_*.csv", mode="replace", stamp={"shop": "shop"}, columns={**TYPED, "to": {"from_line": "To (.*)"}}
+    )
+    project.back_out("York_2.csv")
+    assert (project.rows("shop, day, item"), project.differences()) == (rows, [])
