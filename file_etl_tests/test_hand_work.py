@@ -290,3 +290,17 @@ def test_what_a_trigger_fills_in_is_not_hand_work(project):
     project.feed()
     project.load("a.csv", "k\na\n")
     assert project.reload("a.csv").messages == []
+
+
+def test_a_reload_puts_a_deleted_row_back_with_its_starting_rows_other_columns(each):
+    each.sql(
+        f"create table t (id {each.identity_column}, k varchar(9), v varchar(9), x varchar(9) not null default 'd')"
+    )
+    each.sql("insert into t (k, v, x) values ('a', 'start', 's')")
+    each.feed(mode="merge", key="k")
+    each.load("a.csv", "k,v\na,1\nb,1\n")
+    each.sql("delete from t")
+    each.reload("a.csv")
+    assert each.rows("k, v, x") == [("a", "1", "s"), ("b", "1", "d")]
+    each.back_out("a.csv")
+    assert each.rows("k, v, x") == [("a", "start", "s")]

@@ -5,6 +5,7 @@ Rows are updated in place, which keeps their identities, the references to them 
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -160,11 +161,27 @@ class _Arrival:
         new = sa.select(*(self.incoming.c[name] for name in names)).where(~sa.exists().where(self.matches))
         in_order = new.order_by(self.incoming.c._line)
         with self._noticing_duplicate_errors():
-            inserted = self.database.write(
+            inserted = self._put_back_deleted_rows() if self.delivery.in_effect else 0
+            inserted += self.database.write(
                 strictly(self.table.insert()).from_select(names, in_order, include_defaults=False)
             )
         self._check_not_overtaken(inserted)
         return inserted
+
+    def _put_back_deleted_rows(self) -> int:
+        """In the columns that no file writes, such a row gets the values of the version below it."""
+        versions, incoming = self.versions, self.incoming
+        kept = [c for c in versions.target.stored if c.name not in incoming.c and not self.database.is_identity(c)]
+        names = [*versions.key, *(column.name for column in kept)]
+        below = versions.best_below(incoming, names, ~sa.exists().where(self.matches).correlate(incoming)).subquery()
+        values: dict[str, sa.ColumnElement[Any]] = {column.name: column for column in incoming.c}
+        for column in kept:  # a version lacks a value for a NOT NULL column only if the column came after it
+            default = None if column.nullable else versions.target.default_of(column.name)
+            values[column.name] = sa.func.coalesce(below.c[column.name], sa.null() if default is None else default)
+        rows = sa.select(*values.values()).select_from(incoming.join(below, versions.same_key(incoming, below)))
+        return self.database.write(
+            strictly(self.table.insert()).from_select(list(values), rows, include_defaults=False)
+        )
 
     # Where a lock cannot keep out another application's new row, it is noticed afterwards, and the load starts again.
 

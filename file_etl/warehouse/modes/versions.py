@@ -58,7 +58,7 @@ class Versions:
         leaving, writers = self.fed.written_by(delivery), self.fed.writers()
         names = list(dict.fromkeys([*self.key, *leaving, *writers, *LINEAGE]))
         with self.target.scratch("returning", names, self.key) as returning:
-            best = self._best_below(names, table.c._file_id == delivery.id, *only)
+            best = self.best_below(table, names, table.c._file_id == delivery.id, *only)
             database.execute(returning.insert().from_select(names, best))
             database.index_temporary(returning, self.key)
             same_file = sa.func.coalesce(side.c._file_id, 0) == sa.func.coalesce(returning.c._file_id, 0)
@@ -69,14 +69,14 @@ class Versions:
             updated = database.write(strictly(table.update()).where(self.same_key(table, returning)).values(values))
         return Counts(updated=updated, deleted=self.fed.delete_rows_of(delivery, *only))
 
-    def _best_below(self, names: Sequence[str], *going: Condition) -> sa.Select[Any]:
-        """For each of some rows of the table, the best version of its key in the side table."""
+    def best_below(self, rows: sa.Table, names: Sequence[str], *chosen: Condition) -> sa.Select[Any]:
+        """For each of some rows, the best version of its key in the side table."""
         side = self.side
         keys = [self.database.exact(side.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=_BEST_FIRST)
-        joined = self.table.join(side, self.same_key(self.table, side)).outerjoin(deliveries, D.id == side.c._file_id)
+        joined = rows.join(side, self.same_key(rows, side)).outerjoin(deliveries, D.id == side.c._file_id)
         columns = [side.c[name] for name in names]
-        versions = sa.select(*columns, place.label("_place")).select_from(joined).where(*going).subquery()
+        versions = sa.select(*columns, place.label("_place")).select_from(joined).where(*chosen).subquery()
         return sa.select(*(versions.c[name] for name in names)).where(versions.c._place == 1)
 
     def _returning(self, returning: sa.Table, name: str) -> sa.ColumnElement[Any]:
