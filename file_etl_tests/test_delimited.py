@@ -84,6 +84,7 @@ def test_rows_are_not_mistaken_for_titles():
     assert "skip_rows" in refusal("1,a\n\nid,n\n3,c\n", columns={"id": "integer", "n": "text"})
     assert "skip_rows" in refusal("Ann,Paris\nBob,Rome\nname,city\nCy,Oslo\n", columns={"name": "text", "city": "text"})
     assert Read("country,2022,2023\nFR,1,2\n\nUK,n/a,n/a\nUS,5,6\n").lines == [2, 4, 5]
+    assert Read("country,2022,2023\nFR,1,2\nDE,3,4\nUK,secret,secret\nUS,5,6\n").lines == [2, 3, 4, 5]
     assert Read(",q1,q2\nNorth,n/a,-\nSouth,1,2\n").lines == [2, 3]
     assert Read("Report, January 2024\nname,n\na,1\n").columns == ["name", "n"]
 

@@ -127,6 +127,12 @@ def test_a_first_row_is_not_taken_for_a_header(saved, content, lines):
     assert advised(*saved(content)).lines == lines
 
 
+def test_a_first_row_of_words_may_be_a_row_or_a_bad_row(saved):
+    assert Read(*saved("k,v\na,start\nb,2\nc,3\n")).lines == [2, 3, 4]
+    read = Read(*saved("a,b\nx,y\n1,2\n3,5\n"), columns={"a": "integer"}, max_rejects=1)
+    assert (read.lines, read.rejects[0][0]) == ([3, 4], 2)
+
+
 def test_a_number_of_header_rows_settles_both_doubts(saved):
     assert Read(*saved("size,10,20\nbolt,15,25\n"), read={"header": 1}).columns == ["size", "10", "20"]
     assert Read(*saved("a,b,c\nx,y,z\nq,1,2\n"), read={"header": 1}).lines == [2, 3]

@@ -64,6 +64,15 @@ class Binding:
         from_lines = [name for name, column in self.declared.items() if column.from_line]
         return frozenset(map(folded, spellings)) - {"", *map(folded, from_lines)}
 
+    @property
+    def typed(self) -> frozenset[str]:
+        """The folded names of the columns that cannot hold a word."""
+        return frozenset(folded(s) for name, own in self.spellings.items() if self.holds_no_words(name) for s in own)
+
+    def holds_no_words(self, name: str) -> bool:
+        has_format = name in self.declared and self.declared[name].format
+        return self.type_of(name).kind not in ("text", "other", "boolean") and not has_format
+
     def expected(self) -> list[str]:
         """The columns of a file that does not name any."""
         table = self.destination.columns

@@ -104,6 +104,8 @@ class _Top:
         return self._past_titles(header, most)
 
     def _has_better_names(self, at: int, header: int, is_apart: bool) -> bool:
+        if not is_apart and any(map(self._is_a_row, range(header + 1, at))):
+            return False
         if not self._is_names(header):  # such as "Account,123"
             return self._heads_figures(at) or (self.lines[at].after_gap and self.lines[at].filled == self.width)
         is_fuller = self.lines[at].filled > filled(self.lines[header].cells[1:]) + 1
@@ -117,7 +119,7 @@ class _Top:
         titles, line = self.lines[:header], self.lines[header]
         if not titles or line.after_gap or self._heads_figures(header):
             return header
-        is_lone = all(title.filled == 1 and (most > 2 or len(title.cells) > 1) for title in titles[-1:])
+        is_lone = titles[-1].filled == 1 and (most > 2 or len(titles[-1].cells) > 1)
         if is_lone or titles[-1].cells[0].startswith("#"):
             return header
         if line.has_figures or titles[0].filled > line.filled:
@@ -182,17 +184,9 @@ class _Top:
         """Lines between the header and the first row of numbers that have words there, as a row of units has."""
         first = next((n for n in range(at + 1, len(self.lines)) if self._has_numbers(n, at)), at + 1)
         between = [line for line in self.lines[at + 1 : first] if not line.is_rule]
-        rest = [line for line in self.lines[first:] if line.filled > 1 or self.width == 1]
-        if not between or len(between) > _ROWS_COMPARED or not all(line.has_figures for line in rest):
+        if not 0 < len(between) <= _ROWS_COMPARED or self.width < 2 or not self._is_more_header(at, between, first):
             return
-        second, below = between[0], self._below(first - 1)
-        words = below.of_figures if second.has_figures else below.misfits(second)
-        is_a_heading = second.filled == 1 and bool(second.cells[0].strip())
-        if not words or 2 * len(words) < len(below.of_figures) or is_a_heading:
-            return
-        signs = len(words) * len(rest) + len(below.holes(second))
-        if signs < 2 * len(between) or (len(between) > 1 and any(map(below.misfits, rest))):
-            return
+        second = between[0]
         height, last = len(between) + 1, between[-1].number
         remedy: Remedy = {"header": height} if height <= _MOST_HEADER_ROWS else {"header": False, "skip_rows": last}
         raise Doubt(
@@ -200,6 +194,21 @@ class _Top:
             f"Set {advice(remedy)}, or read.header to 1 if it is a row.",
             remedy,
         )
+
+    def _is_more_header(self, at: int, between: list[Line], first_row: int) -> bool:
+        second, below = between[0], self._below(first_row - 1)
+        rows = [line for line in self.lines[first_row:] if line.filled > 1]
+        names = [folded(cell) for cell in self.lines[at].cells]
+        words = below.of_figures if second.has_figures else below.misfits(second)
+        is_a_bad_row = any(name in self.job.typed for n, name in enumerate(names) if n in below.misfits(second))
+        is_a_heading = second.filled == 1 and bool(second.cells[0].strip())
+        if is_a_bad_row or is_a_heading or 2 * len(words) < max(len(below.of_figures), 1):
+            return False
+        if not all(line.has_figures for line in rows) or (len(between) > 1 and any(map(below.misfits, rows))):
+            return False
+        # One word over a few figures may be chance, unless the line has gaps or the header's names need it.
+        has_gaps = bool(below.holes(second)) or len(set(names)) < len(names)
+        return len(words) * len(rows) >= len(between) + (0 if has_gaps else 3)
 
     def _has_numbers(self, at: int, header: int) -> bool:
         """Years under names that repeat are no numbers, but tell those names apart."""

@@ -29,6 +29,7 @@ class Job:
     known: frozenset[str] = frozenset()  # the folded names that a header may be expected to hold
     is_replay: bool = False  # the file has been loaded before, so nothing in it is doubted
     recorded: Layout | None = None  # what a replay follows, in place of finding it. A load of format 1 has none
+    typed: frozenset[str] = frozenset()  # the known names whose columns cannot hold a word
     hints: Hints = field(default_factory=Hints)
     layout: Layout = field(default_factory=Layout)  # as far as it has been found
     notes: list[str] = field(default_factory=list)

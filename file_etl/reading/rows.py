@@ -124,7 +124,7 @@ class Rows:
         with member.open() as file:
             with self._about(member):
                 recorded = self.replay.layout_of(member.path) if self.replay else None
-                job = Job(self.spec, self.binding.known, self.replay is not None, recorded)
+                job = Job(self.spec, self.binding.known, self.replay is not None, recorded, self.binding.typed)
                 source = open_source(file, member.name, job)
                 headers = [*source.headers, *job.from_line]
                 names = self.binding.follow(recorded, headers) if recorded else self.binding.names(headers)
@@ -155,7 +155,7 @@ class Rows:
             if self.function and column.kind == "text":
                 column = TEXT  # its length is checked after the transform, which may be there to shorten it
             plan[name] = column, replace(spelling, format=declared.format if declared else None)
-        typed = [at for at, name in enumerate(names) if _holds_no_words(*plan[name])]
+        typed = [at for at, name in enumerate(names) if plan[name][0].kind != "text" and binding.holds_no_words(name)]
         batches = rows_in(source, job, names, typed)
         for raw in itertools.chain([next(batches, None) or Raw.of_rows([], [], len(names))], batches):
             wanted = {
@@ -253,10 +253,6 @@ def _none_but(batches: Iterator[Raw]) -> Iterator[Raw]:
     for raw in batches:
         raise BadFile(raw.bad[0].reason if raw.bad else "its records have no fields. See read.records.")
     yield from ()
-
-
-def _holds_no_words(column: ColumnType, spelling: Spelling) -> bool:
-    return column.kind not in ("text", "other", "boolean") and not spelling.format
 
 
 def _converted(

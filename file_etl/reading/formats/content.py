@@ -22,7 +22,7 @@ _WORDS = {
 _MARKUP = re.compile(r"\s*(?:<\?xml|<!doctype|<!--|<html|<[a-z][^<>]*(?:/>|>.*?(?:</[a-z]|/>)))", re.I | re.DOTALL)
 _PAGE = re.compile(r"<(?:!doctype html|html|body|table)[\s>]", re.IGNORECASE)
 _JSON = re.compile(r'\s*(?:\[\s*)*\{\s*"[^"]*"\s*:')
-_CONTROL = re.compile(r"[\x02-\x08\x0e-\x19\x1b]")
+_CONTROL = re.compile(r"[\x02-\x08\x0e-\x19]")
 SPREADSHEET_XML = "urn:schemas-microsoft-com:office:spreadsheet"
 
 

@@ -62,7 +62,8 @@ def _parsed(chunks: Iterator[bytes]) -> Iterator[Events]:
         yield ijson.basic_parse(ijson.from_iter(pieces), multiple_values=True)
     except (ijson.JSONError, UnicodeDecodeError, ArithmeticError) as error:
         why = shortened(str(error).strip().partition("\n")[0], 100)
-        raise BadFile(f"it is not valid JSON ({why}). It may have been cut off.") from None
+        hint = " It may have been cut off." if "EOF" in why else ""
+        raise BadFile(f"it is not valid JSON ({why.rstrip('.')}).{hint}") from None
     except RecursionError:
         raise BadFile("its values are nested too deep.") from None
 

@@ -79,12 +79,14 @@ def _parse(
     parser.CharacterDataHandler = characters
     parser.EntityDeclHandler = _refuse_entity
     parser.SkippedEntityHandler = _refuse_entity
+    hint = ""
     try:
         for at, chunk in enumerate(chunks):
             parser.Parse(chunk if at else chunk.lstrip(), False)
+        hint = " It may have been cut off."
         parser.Parse(b"", True)
     except expat.ExpatError as error:
-        raise BadFile(f"it is not well-formed XML ({error}). It may have been cut off.") from None
+        raise BadFile(f"it is not well-formed XML ({error}).{hint}") from None
 
 
 def _refuse_entity(name: str, *_: object) -> None:
