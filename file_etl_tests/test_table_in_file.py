@@ -144,6 +144,7 @@ def test_a_number_of_header_rows_settles_both_doubts(saved):
         ("Source,Statistics office\n\n", "region,people"),
         ("Source:,Statistics office\n", "region,people"),
         ("Table 1,People in each region as estimated in June\n", "region,people"),
+        ("# Columns: region,people\n", "region,people"),
         ("These figures are provisional\nPopulation\n", "region,people"),
         ("Data Source,Indicators\n\nLast Updated,2024-01-01\n\n", "region,code,2022,2023"),
     ],
@@ -151,6 +152,13 @@ def test_a_number_of_header_rows_settles_both_doubts(saved):
 def test_prose_above_a_table_is_no_header(saved, top, header):
     row = "North,12" if header.count(",") == 1 else "North,N,1.5,2.5"
     assert Read(*saved(f"{top}{header}\n{row}\n{row}\n")).columns == header.split(",")
+
+
+def test_of_two_tables_neither_is_skipped_unless_the_other_is_declared(saved):
+    file = saved(HEAD + ROWS * 2 + "\nfund,units,price,cost,fee,tax,net\n" + "A,1,2,2,0,0,2\n" * 5)
+    assert "a table at line 2 and another at line 7" in refusal(*file)
+    assert len(Read(*file, columns={"fund": "text"}).rows) == 5
+    assert len(Read(*file, columns=TYPED, read={"until": "fund"}).rows) == 4
 
 
 def test_a_sentence_is_no_header_of_one_column_and_dashes_are_no_row(saved):

@@ -124,7 +124,8 @@ class _End:
         return footer
 
     def _learn(self, row: Line) -> None:
-        self.rows.add(row)
+        if row.filled > 1 or self.width < 3:  # one stray value says nothing of which columns are always filled
+            self.rows.add(row)
         self.has_gaps |= row.after_gap
         self.has_lone_values |= row.filled == 1
         self.most_words = max(self.most_words, len(row.label.split()))
@@ -240,7 +241,7 @@ class _End:
         return not (is_summary or is_lone or is_hollow or self._is_bad_by_type(line) or self._is_mostly_words(line))
 
     def _is_mostly_words(self, line: Line) -> bool:
-        misfits = self.rows.misfits(line)
+        misfits = [] if self._is_dated(line) else self.rows.misfits(line)
         return bool(misfits) and (bool(self.rows.holes(line)) or 2 * len(misfits) > len(self.rows.of_figures))
 
     def _doubt(self, footer: list[Line]) -> Raw:

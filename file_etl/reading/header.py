@@ -57,7 +57,7 @@ def best_match(lines: Sequence[Line], job: Job) -> tuple[int, int]:
         count = len(job.known.intersection(folded(name) for name in names if len(name) < 300))
         if count > best[0]:
             best = count, at
-        if count == len(job.known) or (count > 1 and 2 * count > filled(names) and height == 1):
+        if count == len(job.known) or 1 < count == filled(names) * height:
             break
     return best
 
@@ -81,6 +81,8 @@ class _Top:
             if not named and self._is_a_row(at):
                 raise self._no_header(at)
             self._refuse_further_rows(at)
+        if not named:
+            self._refuse_table_above(at)
         if self._has_rows_above(at):
             raise self._unclear(at)
         self.job.hints.has_groups = self._has_groups(at)
@@ -147,7 +149,8 @@ class _Top:
     def _is_names(self, at: int) -> bool:
         line = self.lines[at]
         is_title = line.filled <= 2 and (_TITLE.search(line.text) or line.label.endswith(":"))
-        return not line.has_figures and not is_title and 3 * line.looks.count(Look.WORD) > 2 * line.filled
+        is_comment = line.label.startswith("# ")
+        return not (line.has_figures or is_title or is_comment) and 3 * line.looks.count(Look.WORD) > 2 * line.filled
 
     def _heads_figures(self, at: int) -> bool:
         return bool(self._below(at).misfits(self.lines[at]))
@@ -179,6 +182,16 @@ class _Top:
         return is_right_above and len(set(names)) < len(names) and filled(self.lines[at - 1].cells[1:]) > 0
 
     # Doubts
+
+    def _refuse_table_above(self, at: int) -> None:
+        """Details above a table are mostly a label and a value. Several fuller lines of numbers are rows."""
+        with_numbers = [line for line in self.lines[:at] if Look.NUMBER in line.looks]
+        rows = [line for line in with_numbers if line.filled > (2 if Look.DATE in line.looks else 3)]
+        if len(rows) > 2:
+            raise BadFile(
+                f"it has a table at line {rows[0].number} and another at line {self.lines[at].number}. Declare the "
+                "columns of the one that is wanted, and set read.until if the other follows it."
+            )
 
     def _refuse_further_rows(self, at: int) -> None:
         """Lines between the header and the first row of numbers that have words there, as a row of units has."""
