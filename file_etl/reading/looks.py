@@ -36,10 +36,10 @@ def look_of(cell: str) -> Look:
 
 
 def filled(cells: Iterable[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
+    return len(list(filter(None, map(str.strip, cells))))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Line:
     """A record of a text, or a row of a sheet, that is not blank."""
 
@@ -47,13 +47,12 @@ class Line:
     cells: Sequence[str]
     after_gap: bool = False  # a blank line is right above it
 
+    def __post_init__(self) -> None:
+        self.filled = filled(self.cells)
+
     @cached_property
     def looks(self) -> list[Look]:
         return [look_of(cell) for cell in self.cells]
-
-    @cached_property
-    def filled(self) -> int:
-        return filled(self.cells)
 
     @property
     def has_figures(self) -> bool:

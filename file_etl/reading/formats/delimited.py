@@ -121,9 +121,9 @@ class _Reader:
             return max(usual, 1)
         if not self.options.header and self.job.spec.transform and 0 < usual < named:
             return usual  # the transform makes the other declared columns
-        is_usual = [len(row.cells) == usual and not filled(row.cells[len(headers) :]) for row in rows]
+        has_usual_width = any(len(row.cells) == usual and not filled(row.cells[len(headers) :]) for row in rows)
         has_header_width = any(len(row.cells) == len(headers) and 2 * row.filled > named for row in rows)
-        return usual if usual >= named and any(is_usual) and not has_header_width else len(headers)
+        return usual if usual >= named and has_usual_width and not has_header_width else len(headers)
 
     # The rows
 

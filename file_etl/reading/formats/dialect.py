@@ -10,7 +10,7 @@ from file_etl.config.keys import Read
 from file_etl.errors import BadFile
 from file_etl.reading import header, text
 from file_etl.reading.job import Job
-from file_etl.reading.looks import FIGURES, Line, filled, usual_width
+from file_etl.reading.looks import FIGURES, Line, usual_width
 from file_etl.reading.raw import MAX_COLUMNS, MAX_RECORD_BYTES, Doubt, check_width
 
 USUAL = "\t,;|"
@@ -76,9 +76,10 @@ class Dialect:
         try:
             for cells in map(self.restored, reader) if self.needs_restoring(block) else reader:
                 ends[start] = first + reader.line_num - 1  # type: ignore[attr-defined]
-                if filled(cells):
-                    records.append(Line(start, cells, after_gap))
-                start, after_gap = ends[start] + 1, not filled(cells)
+                record = Line(start, cells, after_gap)
+                if record.filled:
+                    records.append(record)
+                start, after_gap = ends[start] + 1, not record.filled
         except csv.Error:
             raise BadFile(f"line {start} {text.TOO_LONG}.") from None
         check_width(usual_width(records))
