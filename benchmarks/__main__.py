@@ -130,23 +130,13 @@ def idle():
                 project.feed(take=take, expect={"cron": "0 7 * * *"})
                 project.drop("first.csv", "v\n1\n")
                 project.cli("run")
+                project.cli("run")  # which compares all partitions once, as the first has made the assets
                 for n in range(count):
                     project.drop(f"{n}.csv", f"v\n{n}\n")
                 project.do(passes.look)
                 # Loading them all would take an hour, so they are given the record of the one that was loaded.
-                copied = ", ".join(
-                    f"{c} = (select {c} from file_etl_deliveries where id = 1)"
-                    for c in (
-                        "state",
-                        "shown",
-                        "in_drop",
-                        "details",
-                        "settings",
-                        "archive",
-                        "row_count",
-                        "reject_count",
-                    )
-                )
+                names = "state", "shown", "in_drop", "details", "settings", "archive", "row_count", "reject_count"
+                copied = ", ".join(f"{name} = (select {name} from file_etl_deliveries where id = 1)" for name in names)
                 project.sql(f"update file_etl_deliveries set {copied}")
                 for file in (project.root / "drop").iterdir() if take == "move" else ():
                     file.unlink()
