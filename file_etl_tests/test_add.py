@@ -111,6 +111,10 @@ def test_look_alikes_are_told_apart(project, name, content, expected):
         ("CODE,ITEM\x85A1,BOLT\x85".encode("cp037"), [("A1", "BOLT")]),
         ('{"status": "ok", "data": [{"code": "007", "rate": {"now": 0.25}}]}', [("007", 0.25)]),
         ("<items><item>bolt</item><item>nut</item></items>", [("bolt",), ("nut",)]),
+        (
+            "n,b,c\n1,x,y\n,more\n2,q,r\n,still more\n",
+            [(1, "x", "y"), (2, "q", "r"), (None, "more", None), (None, "still more", None)],
+        ),
         ('<a><b id="1"><n>x</n></b></a>', [(1, "x")]),
     ],
 )

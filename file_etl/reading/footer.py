@@ -118,13 +118,14 @@ class _End:
             if self._starts_footer(line) or (footer and self._is_irregular(line)):
                 footer.append(line)
                 continue
-            for row in (row for row in (*footer, line) if row.number not in self.bad):
+            for row in (row for row in (*footer, line) if row.number not in self.bad or row.filled == 1):
                 self._learn(row)
             footer = []
         return footer
 
     def _learn(self, row: Line) -> None:
-        if row.filled > 1 or self.width < 3:  # one stray value says nothing of which columns are always filled
+        is_whole = row.number not in self.bad
+        if is_whole and (row.filled > 1 or self.width < 3):  # one value shows no column to be optional
             self.rows.add(row)
         self.has_gaps |= row.after_gap
         self.has_lone_values |= row.filled == 1
@@ -237,7 +238,7 @@ class _End:
             return False
         is_summary = bool(_SUMMARY.search(line.label)) and (self.width == 1 or self._is_irregular(line))
         is_lone = line.filled == 1 and self.width > 1 and not self.has_lone_values
-        is_hollow = 2 * len(self.rows.holes(line)) > len(self.rows.always_filled)
+        is_hollow = line.filled > 1 and 2 * len(self.rows.holes(line)) > len(self.rows.always_filled)
         return not (is_summary or is_lone or is_hollow or self._is_bad_by_type(line) or self._is_mostly_words(line))
 
     def _is_mostly_words(self, line: Line) -> bool:
