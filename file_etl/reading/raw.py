@@ -78,6 +78,9 @@ class Raw:
         chosen = pa.array(mask)
         return Raw([column.filter(chosen) for column in self.columns], self.lines[mask], [*self.bad, *bad])
 
+    def rejecting(self, bad: Sequence[Reject]) -> "Raw":
+        return self.keeping(~np.isin(self.lines, [reject.line for reject in bad]), bad) if bad else self
+
     def row(self, at: int) -> list[str]:
         return [column[at].as_py() or "" for column in self.columns]
 

@@ -65,9 +65,11 @@ def refuse_all_but_text(file: File, read: Read) -> None:
 
 def is_json_lines(file: File, read: Read) -> bool:
     """Whether either of its first two lines is a whole object, and they are not within a list."""
+    if read.skip_rows or read.only or read.trailer:
+        return True
     start = text.start_of(file, read.encoding, 2 * MAX_RECORD_BYTES)
     lines = [found[0] for found, _ in zip(re.finditer(r"\S[^\r\n]*", start), range(2), strict=False)]
-    if read.skip_rows or read.only or read.trailer or not lines:
+    if not lines:
         return True
     return (
         not lines[0].startswith("[") and not lines[0].rstrip().endswith(("[", "{", ":")) and any(map(_is_object, lines))

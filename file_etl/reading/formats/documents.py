@@ -9,7 +9,7 @@ import itertools
 import json
 import pickle
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +46,15 @@ def as_cell(value: str | Several | None) -> str | None:
 
 def steps_of(path: str) -> list[str]:
     return [step for step in path.split("/") if step not in ("", ".")]
+
+
+def ancestors(paths: Iterable[str]) -> set[str]:
+    """Of `a/b/c`, `a` and `a/b`."""
+    return {path.rsplit("/", n)[0] for path in paths for n in range(1, path.count("/") + 1)}
+
+
+def _leads_to_any(path: str, others: Iterable[str]) -> bool:
+    return any(f"{other}/".startswith(f"{path}/") for other in others)
 
 
 def declared_paths(spec: Table) -> list[str]:
@@ -115,7 +124,7 @@ class Records:
             if steps_of(path)[: len(steps)] == steps
         ]
         # The lists within a record that other tables take.
-        self.skipped = {path for path in map("/".join, inner) if not any(f"{p}/".startswith(f"{path}/") for p in own)}
+        self.skipped = {path for path in map("/".join, inner) if not _leads_to_any(path, own)}
         self.of_parents: dict[int, dict[str, str]] = {}  # by depth: each path that is wanted there, and its header
         for header in declared_paths(job.spec):
             ups = len(list(itertools.takewhile("..".__eq__, steps_of(header))))
@@ -155,7 +164,7 @@ class Records:
 
     def wants(self, depth: int, path: str) -> bool:
         """Whether a parent's path leads to a value that a column asks for."""
-        return any(f"{wanted}/".startswith(f"{path}/") for wanted in self.of_parents.get(depth, ()))
+        return _leads_to_any(path, self.of_parents.get(depth, ()))
 
     def end_parent(self, depth: int, fields: Fields) -> None:
         if depth in self.of_parents and self.count > self._counted[depth]:
@@ -181,7 +190,7 @@ class Records:
     def source(self) -> Source:
         self._flush()
         # An empty element, or null, in the place of one that has fields, is no column.
-        parents = {path.rsplit("/", n)[0] for path in self._filled for n in range(1, path.count("/") + 1)}
+        parents = ancestors(self._filled)
         own = [path for path, count in self._filled.items() if count or path not in parents]
         inherited = self._inherited_headers() if self.count else []
         hints = self.job.hints
@@ -213,8 +222,7 @@ class Records:
                     headers = set(itertools.chain.from_iterable(of_depth))
                     columns |= {header: _array([values.get(header) for values in of_depth]) for header in headers}
                 arrays = [columns.get(header, pa.nulls(size, pa.string())) for header in (*own, *inherited)]
-                raw = Raw(arrays, np.arange(first, first + size))
-                yield raw.keeping(~np.isin(raw.lines, [reject.line for reject in bad]), bad) if bad else raw
+                yield Raw(arrays, np.arange(first, first + size)).rejecting(bad)
                 first += size
 
 

@@ -143,5 +143,4 @@ def _sliced(
                     problems[row] = value, f"the line ends at position {lengths[row]}, within this field."
         for row, (value, problem) in problems.items():
             bad.setdefault(row, Reject(int(lines[row]), name, printable(value), problem))
-    raw = Raw(arrays, lines)
-    return raw.keeping(~np.isin(np.arange(len(lines)), list(bad)), list(bad.values())) if bad else raw
+    return Raw(arrays, lines).rejecting(list(bad.values()))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection
 from typing import Any
 
-from file_etl.reading.formats.documents import Fields, put
+from file_etl.reading.formats.documents import Fields, ancestors, put
 
 
 class Number(str):
@@ -19,7 +19,7 @@ class Flattener:
     """`paths` are those that columns ask for. `opens` says which other objects are taken apart."""
 
     def __init__(self, paths: Collection[str], point: str, opens: Callable[[str], bool]) -> None:
-        self.leading = {path.rsplit("/", n)[0] for path in paths for n in range(1, path.count("/") + 1)}
+        self.leading = ancestors(paths)
         self.point = point
         self.opens = opens
         self.not_text: set[str] = set()

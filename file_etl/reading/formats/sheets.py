@@ -74,11 +74,11 @@ def source_of(sheets: dict[str, Sheet], job: Job, typed: bool) -> Source:
     job.notes += [f"Skipped sheet {quoted(other)}" for other in sheets if other != name]
     sheet, above, margin = sheets[name], job.spec.read.skip_rows or 0, 0
     check_width(sheet.width)
-    as_seen = sheet.top(above)
+    top = sheet.top(above)
     sheet.spread_merges()
     if job.spec.read.header:
-        # A header is told by its shape, in which a merged cell is one value, unless known names need it spread.
-        top = max(as_seen, sheet.top(above), key=lambda lines: header.best_match(lines, job)[0])
+        if sheet.merges:  # a merged cell counts as one value, unless known names need it spread
+            top = max(top, sheet.top(above), key=lambda lines: header.best_match(lines, job)[0])
         numbers = [line.number for line in top[header.find_header(top, job)]]
         headers = header.joined([sheet.rows[number] for number in numbers])
         above, last = numbers[0] - 1, numbers[-1]
