@@ -81,4 +81,6 @@ def show_attention(config: Config, instance: dg.DagsterInstance) -> str:
     passed = not by_feed and not config.unreadable
     overall = dg.AssetCheckEvaluation(specs.ATTENTION, NEEDS_NOBODY.name, passed, page)
     workarounds.show_checks(instance, {NEEDS_NOBODY: overall})
+    if checks and workarounds.evaluations(instance, list(checks)) != shown:
+        return show_attention(config, instance)  # another process wrote meanwhile, so this page is stale
     return headline
