@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from file_etl.config.keys import Table
+from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile
 from file_etl.reading.binding import Destination
 from file_etl.reading.containers import Secrets, matching, unpacked

@@ -10,7 +10,7 @@ from file_etl.authoring.naming import Ask
 from file_etl.authoring.profile import Profile
 from file_etl.authoring.sample import profile_of
 from file_etl.config.columns import column_names
-from file_etl.config.keys import Read, Table
+from file_etl.config.table_keys import Read, Table
 from file_etl.errors import BadFile, quoted
 from file_etl.reading import formats, text
 from file_etl.reading.containers import Member

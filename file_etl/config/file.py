@@ -13,9 +13,10 @@ from pydantic_core import ErrorDetails
 
 from file_etl.config.columns import KINDS
 from file_etl.config.document import Document, Mapping, Place
-from file_etl.config.keys import Config, Feed, Table, is_feed_name, ownership_conflicts
+from file_etl.config.keys import Config, Feed, is_feed_name, ownership_conflicts
 from file_etl.config.locations import base_name, is_url, resolve, server_of
 from file_etl.config.patterns import OWN_PREFIX
+from file_etl.config.table_keys import Table
 from file_etl.config.values import nearest
 from file_etl.errors import ConfigError, hide, quoted
 

@@ -2,8 +2,9 @@
 
 from typing import ClassVar, Literal
 
-from file_etl.config.keys import ModeName, Table
+from file_etl.config.keys import ModeName
 from file_etl.config.layout import Layout, Record, Shape
+from file_etl.config.table_keys import Table
 
 Step = Literal["archived", "staged", "loaded"]
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from file_etl.config.columns import TEXT, ColumnType, TableColumn, actual_name, column_names, folded
-from file_etl.config.keys import Column, Table
 from file_etl.config.layout import Layout, Shape
+from file_etl.config.table_keys import Column, Table
 from file_etl.errors import BadFile, listed, quoted
 
 

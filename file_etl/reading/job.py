@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from file_etl.config.keys import Table
 from file_etl.config.layout import Layout
+from file_etl.config.table_keys import Table
 from file_etl.errors import counted, shortened
 from file_etl.reading.looks import Line, filled
 

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from file_etl.arrays import arrow_type, as_text
 from file_etl.config.columns import TEXT, ColumnType
-from file_etl.config.keys import Table
 from file_etl.config.layout import Layout
+from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile, FileEtlError, counted, printable, quoted, shortened
 from file_etl.reading import transform
 from file_etl.reading.binding import Binding, Destination

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from file_etl.config.keys import Config, Feed, Table
+from file_etl.config.keys import Config, Feed
+from file_etl.config.table_keys import Table
 from file_etl.errors import Outage, explained
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.tables import TableName

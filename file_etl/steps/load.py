@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from file_etl.config.keys import Table
 from file_etl.config.layout import Shape
+from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile, counted, printable, quoted
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import D, older_than

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from file_etl.config.columns import actual_name, folded
-from file_etl.config.keys import Table, ownership_conflicts
+from file_etl.config.keys import ownership_conflicts
+from file_etl.config.table_keys import Table
 from file_etl.errors import ConfigError, Refused
 from file_etl.ledger.ledger import D, Ledger
 from file_etl.ledger.records import Settings, TableSettings

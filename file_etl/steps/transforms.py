@@ -8,7 +8,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from file_etl.config.keys import Config, Table
+from file_etl.config.keys import Config
+from file_etl.config.table_keys import Table
 from file_etl.errors import ConfigError, raised_at
 
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
-from file_etl.config.keys import Table
 from file_etl.config.layout import Shape
+from file_etl.config.table_keys import Table
 from file_etl.ledger import records, schema
 from file_etl.ledger.delivery import id_in
 from file_etl.ledger.session import Session

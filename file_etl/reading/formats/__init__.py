@@ -2,7 +2,7 @@
 
 import importlib
 
-from file_etl.config.keys import Table
+from file_etl.config.table_keys import Table
 from file_etl.config.templates import split_name
 from file_etl.reading.formats import content
 from file_etl.reading.job import Job

@@ -3,7 +3,7 @@
 import json
 import re
 
-from file_etl.config.keys import Read
+from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile
 from file_etl.reading import text
 from file_etl.reading.raw import MAX_RECORD_BYTES, Doubt

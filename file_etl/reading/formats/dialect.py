@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from file_etl.config.keys import Read
+from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile
 from file_etl.reading import header, text
 from file_etl.reading.job import Job

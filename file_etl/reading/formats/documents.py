@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from file_etl.config.keys import Table
+from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile, listed, quoted
 from file_etl.reading import text
 from file_etl.reading.job import Job

@@ -15,7 +15,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from file_etl.config.keys import Read
+from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile
 from file_etl.reading import text
 from file_etl.reading.formats import content, excel_2003, xlsx

@@ -2,7 +2,7 @@
 
 from lxml import etree
 
-from file_etl.config.keys import Read
+from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile
 from file_etl.reading.formats.content import SPREADSHEET_XML
 from file_etl.reading.formats.sheets import Merge, Sheet, named

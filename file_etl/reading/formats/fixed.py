@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from file_etl.config.columns import actual_name
-from file_etl.config.keys import Column
+from file_etl.config.table_keys import Column
 from file_etl.errors import BadFile, printable
 from file_etl.reading import only, text
 from file_etl.reading.formats.fixed_records import CutOff, is_text, records_of

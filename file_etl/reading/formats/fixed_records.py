@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from file_etl.config.keys import Table
+from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile
 from file_etl.reading import text
 from file_etl.reading.raw import BLOCK_BYTES, MAX_RECORD_BYTES

@@ -4,7 +4,7 @@ import re
 
 from lxml import etree
 
-from file_etl.config.keys import Read
+from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile
 from file_etl.reading import text
 from file_etl.reading.formats.sheets import Merge, Sheet, named, source_of
