@@ -11,7 +11,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from benchmarks import data
+from benchmarks import data, sql
 from benchmarks.measure import dlt, empty_job, medians, new_project, ours, own_loader, pandas, timed
 from file_etl import build_definitions
 from file_etl.defs.launch import open_instance
@@ -72,30 +72,50 @@ def small_files():
     print(f"  dlt, measured once: {peer:.0f} s, {peer / mine[0]:.1f} times as long")
 
 
-def merge(kind):
-    for label, small, large in zip(("as commands", "the steps alone"), _merge(kind, 6), _merge(kind, 7), strict=True):
-        print(
-            f"merge and back out in {kind}, {label}: {small:.2f} s on 1M, "
-            f"{large:.2f} s on 10M; {large / small:.2f} times"
-        )
+def with_sql(rows):
+    file = sample(rows)
+    mine, floor = medians(options.repeats, ours=lambda: sql.ours(file, rows), floor=lambda: sql.by_hand(file, rows))
+    print(
+        f"{rows // M}M rows with two expressions and a lookup: {mine[0]:.1f} s and {mine[1]:.0f} MB; "
+        f"by hand {floor[0]:.1f} s; {mine[0] / floor[0]:.2f} times"
+    )
 
 
-def _merge(kind, places):
+def modes(kind):
+    """Each mode in turn, on one table of each size. Each file is backed out, so the next mode finds the same rows."""
+    small, large = _modes(kind, 6), _modes(kind, 7)
+    for name in small:
+        for label, on_small, on_large in zip(("as commands", "the steps alone"), small[name], large[name], strict=True):
+            print(
+                f"{name} and back out in {kind}, {label}: {on_small:.2f} s on 1M, "
+                f"{on_large:.2f} s on 10M; {on_large / on_small:.2f} times"
+            )
+
+
+MODES = {
+    "merge": {"mode": "merge", "key": "id"},
+    "slices": {"mode": "replace", "per": "id"},
+    "changes": {"mode": "merge", "key": "id", "delete_when": "note = 'D'"},
+    "history": {"mode": "history", "key": "id"},
+}
+
+
+def _modes(kind, places):
     """10,000 keys spread evenly over the table, which is the worst case for its cache."""
     digits = "(select 0 d" + "".join(f" union all select {d}" for d in range(1, 10)) + ")"
     number = " + ".join(f"d{n}.d * {10**n}" for n in range(places))
     sources, names = ", ".join(f"{digits} d{n}" for n in range(places)), (f"{n}.csv" for n in itertools.count())
     with new_project(kind) as project:
-        project.sql("create table t (id bigint primary key, note varchar(40))")
-        project.sql(f"insert into t select {number}, 'starting row' from {sources} order by 1")
-        project.feed(mode="merge", key="id")
-        project.drop("first.csv", "id,note\n0,adds the lineage columns\n")
-        project.cli("run")
-        project.sql("analyze table t" if kind == "mariadb" else "analyze t")
+        moment = "datetime(6)" if kind == "mariadb" else "timestamp"
+        project.sql(
+            f"create table t (row_id {project.identity_column}, id bigint, note varchar(40), "
+            f"valid_from {moment}, valid_to {moment})"
+        )
+        project.sql(f"insert into t (id, note) select {number}, 'starting row' from {sources} order by 1")
 
         def drop():
-            name = next(names)
-            project.drop(name, "id,note\n" + "".join(f"{i},{name}\n" for i in range(0, 10**places, 10 ** (places - 4))))
+            name, ids = next(names), range(0, 10**places, 10 ** (places - 4))
+            project.drop(name, "id,note\n" + "".join(f"{i},{name if n % 2 else 'D'}\n" for n, i in enumerate(ids)))
             return name
 
         def as_commands():
@@ -108,7 +128,13 @@ def _merge(kind, places):
             project.run()
             assert "10,000 rows came back" in project.back_out(name).notes[0]
 
-        return _seconds(as_commands), _seconds(as_steps)
+        times = {}
+        for name, keys in MODES.items():
+            project.feed(**keys)
+            as_commands()  # which adds the lineage columns, the indexes and the side table
+            project.sql("analyze table t" if kind == "mariadb" else "analyze t")
+            times[name] = _seconds(as_commands), _seconds(as_steps)
+        return times
 
 
 def _seconds(act):
@@ -192,10 +218,12 @@ CASES = {
     "postgres": postgres,
     "sqlite": lambda: against_own_loader("sqlite", 2 * M),
     "postgres_20m": lambda: against_own_loader("postgres", 20 * M),
+    "sql": lambda: with_sql(2 * M),
+    "sql_20m": lambda: with_sql(20 * M),
     "mariadb": lambda: against_own_loader("mariadb", 2 * M),
     **{case.__name__: case for case in (small_files, idle, latency, sweep)},
     **{form: functools.partial(document, form) for form in data.DOCUMENTS},
-    **{f"merge_{kind}": functools.partial(merge, kind) for kind in ("postgres", "sqlite", "mariadb")},
+    **{f"modes_{kind}": functools.partial(modes, kind) for kind in ("postgres", "sqlite", "mariadb")},
 }
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def ours(kind, files, rows, form="plain"):
         return result
 
 
-def _plain_url(project):
+def plain_url(project):
     return sa.make_url(project.url).set(drivername="postgresql").render_as_string(hide_password=False)
 
 
@@ -68,7 +68,7 @@ def own_loader(kind, file, rows):
         if kind == "sqlite":
             command = ["sqlite3", url.database, f".import --csv --skip 1 {file} t"]
         elif kind == "postgres":
-            command = ["psql", _plain_url(project), "-c", f"\\copy t from '{file}' csv header"]
+            command = ["psql", plain_url(project), "-c", f"\\copy t from '{file}' csv header"]
         else:
             project.env["MYSQL_PWD"] = url.password or ""
             load = (
@@ -97,7 +97,7 @@ def dlt(files, rows):
     with new_project("postgres") as project:
         project.env["CREDENTIALS__PASSWORD"] = sa.make_url(project.url).password or "unused"  # dlt insists on one
         result = timed(
-            project, [sys.executable, "-m", "benchmarks.peers", "dlt", _plain_url(project), project.root, *files]
+            project, [sys.executable, "-m", "benchmarks.peers", "dlt", plain_url(project), project.root, *files]
         )
         assert project.sql("select count(*) from peer.t") == [(rows,)]
         return result

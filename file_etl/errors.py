@@ -92,6 +92,10 @@ class Outage(FileEtlError):
 class BadFile(FileEtlError):
     """A fault of one file, which fails alone."""
 
-    def __init__(self, message: str, bad_rows: list[str] | None = None) -> None:
+    def __init__(self, message: str, bad_rows: list[str] | None = None, lacks_reference: bool = False) -> None:
         super().__init__(message)
         self.bad_rows = bad_rows or []
+        self.lacks_reference = lacks_reference  # so it may load once another feed has
+
+    def within(self, place: str) -> "BadFile":
+        return BadFile(f"{place}, {self}", self.bad_rows, self.lacks_reference)

@@ -1,11 +1,15 @@
 """What a table should hold, worked out from the whole history at every step, with no database.
 
-A row is (k, v, x). Only some files have the column x, whose default is "d".
+A row is (k, v, x). Only some files have the column x, whose default is "d". Under history it also has its period.
+Where the mode allows, a row whose v is D deletes its key, and one whose v is B is bad.
 """
 
 from dataclasses import dataclass
 
 DEFAULT = "d"
+MERGING = ("merge", "changes", "full")
+HISTORIES = ("history", "full_history")
+FULL = ("full", "full_history")
 
 
 class WouldBeRefused(Exception):
@@ -26,6 +30,10 @@ class File:
         return self.name[:8], self.id
 
     @property
+    def day(self):
+        return f"{self.name[:4]}-{self.name[4:6]}-{self.name[6:8]}"
+
+    @property
     def key(self):
         return f"{self.name}~{self.id}"
 
@@ -36,12 +44,14 @@ class File:
 
 class Model:
     def __init__(self, mode, resent, same_content):
-        self.mode = mode  # append, replace, keep_latest or merge
+        self.mode = mode  # append, replace, keep_latest, slices, or one of those above
         self.resent = resent
         self.same_content = same_content
         self.files = []
         self.starting = {"a": ("start", "s")}
-        self.beside = set()  # under replace, the starting rows that were written since the last file came into effect
+        self.beside = (
+            set()
+        )  # under replace or full, the starting rows that were written since the last file came into effect
         self.edited = set()  # (file, k) of the rows that were corrected by hand
         self.deleted = set()  # (file, k) of those that were deleted by hand
         self.under_deleted = {}  # under merge, for each deleted key: the starting row and the files that lay below
@@ -69,6 +79,10 @@ class Model:
     def table(self):
         """A table is its starting rows plus its standing deliveries, applied in order. A row starts with its file."""
         files = self.in_effect()
+        if self.mode in HISTORIES:
+            return self._history(files)
+        if self.mode in ("slices", "changes", "full"):
+            return self._newest(files)
         rows = [
             (None, k, *row) for k, row in self.starting.items() if not (self.replaces and files) or k in self.beside
         ]
@@ -76,9 +90,41 @@ class Model:
             rows += [(file, *self._row(file, *row)) for row in file.rows if (file, row[0]) not in self.deleted]
         return list({row[1]: row for row in rows}.values()) if self.mode == "merge" else rows
 
+    def _newest(self, files):
+        """Each k is a key, or a slice."""
+        rows = {k: (None, k, *row) for k, row in self.starting.items()}
+        for file in files:
+            if self.mode == "full":
+                rows = {k: row for k, row in rows.items() if k in file.keys or k in self.beside}
+            for k, v, *x in file.rows:
+                if (file, k) in self.deleted or (v == "D" and self.mode != "slices"):
+                    rows.pop(k, None)
+                elif v != "B" or self.mode == "slices":
+                    rows[k] = file, *self._row(file, k, v, *x)
+        return list(rows.values())
+
+    def _history(self, files):
+        said = {k: {None: (None, *row)} for k, row in self.starting.items()}  # the last word at each time
+        for file in files:
+            for k in said.keys() - set(file.keys) if self.mode in FULL else ():
+                said[k][file.day] = None
+            for k, v, *x in file.rows:
+                if v != "B":
+                    said.setdefault(k, {})[file.day] = None if v == "D" else (file, *self._row(file, k, v, *x)[1:])
+        versions = []
+        for k, words in said.items():
+            current = None
+            for day, word in words.items():
+                is_same = word and current and word[1] == current[2] and (word[0].x == "left" or word[2] == current[3])
+                if current and not is_same:
+                    current[5], current = day, None
+                if word and not is_same:
+                    versions.append(current := [word[0], k, *word[1:], day, None])
+        return list(map(tuple, versions))
+
     def _row(self, file, k, v, x=None):
         if file.x == "left":
-            x = self.starting[k][1] if self.mode == "merge" and k in self.starting else DEFAULT
+            x = self.starting[k][1] if self.mode in MERGING and k in self.starting else DEFAULT
         return k, "edited" if (file, k) in self.edited else v, x
 
     @property
@@ -120,7 +166,7 @@ class Model:
 
     def back_out(self, file, force):
         group = [twin for twin in self.twins(file) if twin.fate == "stands"]
-        if self.mode == "merge" and not force and any(f in group for f, _ in self._kept_edits()):
+        if self.mode in MERGING and not force and any(f in group for f, _ in self._kept_edits()):
             raise WouldBeRefused
         before = self.in_effect()
         for twin in group:

@@ -177,6 +177,14 @@ class Project:
     def columns(self, table="t"):
         return [c["name"] for c in sa.inspect(self.engine).get_columns(table) if not c["name"].startswith("_")]
 
+    def bad_rows(self):
+        """The reason for each row that was set aside, by its line."""
+        return dict(self.rows("line, reason", "file_etl_rejects"))
+
+    def run_all(self):
+        """Passes over each feed in the order of the config."""
+        return [message for name in self.config.feeds for message in self.run(name).messages]
+
     def names(self, folder):
         base = self.root / folder
         return sorted(

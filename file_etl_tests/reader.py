@@ -21,7 +21,7 @@ class Read:
             Rows(matching(members, spec.member), spec, Destination(), {}) as rows,
         ):
             records = [record for batch in rows for record in batch.to_pylist()]
-            self.rejects = [(reject["line"], reject["reason"]) for reject in rows.rejects]
+            self.rejects = [(reject.line, reject.reason) for reject in rows.rejects]
         self.layouts = rows.layouts
         self.columns, self.notes = list(rows.columns), rows.notes
         self.lines = [record.pop("_line") for record in records]

@@ -9,6 +9,7 @@ import dagster as dg
 import pandas as pd
 import pytest
 import typer.main
+import yaml
 
 from file_etl import build_definitions
 from file_etl.authoring.demo import write_demo
@@ -69,11 +70,43 @@ def test_each_config_is_valid(example, tmp_path, monkeypatch):
 
 
 def test_the_recipes_work_on_the_demos_files(demo):
-    for recipe in blocks("yaml", "recipes.md"):
+    for recipe in blocks("yaml", "recipes.md")[:6]:
         (demo.root / "file_etl.yaml").write_text("defaults: {settle: 0s}\n" + recipe)
         assert all(demo.run(feed).messages == [] for feed in demo.config.feeds)
     assert (len(demo.values("fruit_name", "snacks")), demo.values("booked", "entries")[0]) == (5, "2024-05-01")
     assert (len(demo.names("outbound")), demo.names("processed")) == (2, ["ProcessedREADME", "Processedprices.csv"])
+    assert demo.rows("item, store_id, total", "sales") == [("fig", 1, 1.5), ("pear", 2, 1.3)]
+
+
+# For each further recipe: two files, a query, and its result after each.
+LATER_RECIPES = {
+    "takings": (
+        ["store,day,amount\nA,2024-01-01,1\nA,2024-01-01,4\nB,2024-01-01,2\n", "store,day,amount\nA,2024-01-01,7\n"],
+        "select sum(amount) from takings",
+        [7, 9],
+    ),
+    "products": (["op,sku\nI,a\nI,b\n", "op,sku\nU,a\nD,a\n"], "select count(*) from products", [2, 1]),
+    "customers": (
+        ["customer,town\n1,York\n2,Hull\n", "customer,town\n1,Leeds\n"],
+        "select count(valid_to) from customers",
+        [0, 2],
+    ),
+    "invoices": (["number,amount\n1,5\n", "number,amount\n2,6\n"], "select sum(amount) from invoices", [5, 11]),
+}
+
+
+@pytest.mark.parametrize("name", LATER_RECIPES)
+def test_a_later_recipe_loads_and_backs_out(each, name):
+    [recipe] = [block for block in blocks("yaml", "recipes.md") if f"drop/{name}_" in block]
+    contents, query, results = LATER_RECIPES[name]
+    each.configure(**yaml.safe_load(recipe.replace("decimal(12,2)", "'decimal(12,2)'")))
+    [each.name] = each.config.feeds
+    each.sql("create table invoices (number varchar(9), amount decimal(12,2), batch bigint)")
+    for day, (content, result) in enumerate(zip(contents, results, strict=True), 1):
+        each.load(f"{name}_2024010{day}.csv", content)
+        assert each.sql(query) == [(result,)]
+    each.back_out(f"{name}_20240102.csv")
+    assert each.sql(query) == [(results[0],)]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks("console", page)])

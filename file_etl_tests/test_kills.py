@@ -11,8 +11,12 @@ import pytest
 from file_etl.errors import Outage, Refused
 from file_etl.ledger.session import Busy
 from file_etl.reading.rows import Rows
+from file_etl.steps import passes
+from file_etl.steps.archive import archive
+from file_etl.steps.backout import back_out
 from file_etl.steps.feeds import lock_feed
 from file_etl.steps.rename import rename
+from file_etl.steps.sources import remove_sources
 from file_etl_tests.conftest import SERVERS, new_database
 from file_etl_tests.crash import killed_at
 from file_etl_tests.project import Project, need, zipped
@@ -69,6 +73,43 @@ def test_a_killed_back_out_is_whole_or_not_at_all(crashes, keys):
         assert (p.values("v"), p.states()[1]) in ((["b", "b"], "loaded"), (["a"], "backed_out"))
         assert p.differences() == []
         assert not any(name.startswith(".") for name in p.names("out"))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"mode": "replace", "per": "k"},
+        {"mode": "merge", "key": "k", "delete_when": "v = 'D'"},
+        {"mode": "merge", "key": "k", "full": True},
+        {"mode": "history", "key": "k", "full": True},
+    ],
+    ids=["slices", "changes", "full", "history"],
+)
+def test_a_killed_load_and_back_out_keep_rows_state_and_statements_together(crashes, keys):
+    def prepare(p):
+        p.sql("create table log (file_id integer)")
+        statements = {"after_load": "insert into log values (:file_id)", "after_backout": "delete from log"}
+        p.feed(**keys, **statements)
+        p.sql("create table t (k varchar(9), v varchar(9))")
+        p.sql("insert into t values ('1', 'start'), ('2', 'start')")
+        p.drop("a.csv", "k,v\n1,D\n3,a\n")
+        p.do(passes.look)
+        p.do(archive)
+        p.do(remove_sources)
+
+    for p in crashes(prepare, "do", load_and_back_out):
+        [state] = p.states()
+        assert p.values("file_id", "log") == ([1] if state == "loaded" else [])
+        assert ("a" in p.values("v")) == (state == "loaded")
+        assert p.differences() == []
+        if state != "backed_out":
+            p.do(load_and_back_out)
+        assert p.values("v") == ["start", "start"]
+
+
+def load_and_back_out(locked):
+    passes.finish(locked)
+    back_out(locked, "a.csv")
 
 
 def test_a_killed_rebuild_leaves_the_old_table_or_the_new(crashes):

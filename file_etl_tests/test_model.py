@@ -17,7 +17,7 @@ import pytest
 from file_etl.errors import Refused
 from file_etl.steps.rename import rename
 from file_etl_tests.conftest import new_database
-from file_etl_tests.model import File, Model, WouldBeRefused
+from file_etl_tests.model import HISTORIES, MERGING, File, Model, WouldBeRefused
 from file_etl_tests.project import Project
 
 STEPS = 25
@@ -27,13 +27,19 @@ STARTS = {
     "corrections": ("append", "replace", True),
     "replace": ("replace", "refuse", True),
     "keep_latest": ("keep_latest", "replace", True),
-    "merge": ("merge", "append", True),
+    **{mode: (mode, "append", True) for mode in ("slices", *MERGING, *HISTORIES)},
 }
+CHANGES = {"key": "k", "delete_when": "v = 'D'", "reject_when": "v = 'B'", "max_rejects": 1}
 MODE_KEYS = {
     "append": {},
     "replace": {"mode": "replace"},
     "keep_latest": {"keep_latest": True},
     "merge": {"mode": "merge", "key": "k"},
+    "slices": {"mode": "replace", "per": "k"},
+    "changes": {"mode": "merge", **CHANGES},
+    "full": {"mode": "merge", "full": True, **CHANGES},
+    "history": {"mode": "history", **CHANGES},
+    "full_history": {"mode": "history", "full": True, **CHANGES},
 }
 NAMES = ["20240101", "20240102a", "20240102b", "20240103"]
 CONTENTS = [
@@ -43,8 +49,15 @@ CONTENTS = [
     (("c", "4"),),
     (("a", "5", "p"), ("c", "5", "q")),
     (("b", "6", "r"),),
+    (("a", "D"), ("b", "2")),
+    (("a", "B"), ("b", "D"), ("c", "3")),
+    (("a", "start"), ("b", "B")),
     "bad",
 ]
+
+
+def _filling(mode):
+    return MODE_KEYS[mode].get("mode", "replace" if mode == "keep_latest" else "append"), MODE_KEYS[mode].get("per")
 
 
 class History:
@@ -88,9 +101,17 @@ class History:
             self.log.append(step.__name__)
             step()
             expected = sorted((row[1:] for row in self.model.table()), key=repr)
-            assert self.project.rows("k, v, x", self.table) == expected, self.log
+            assert self.rows() == expected, self.log
         if self.model.is_untouched:
             assert self.project.differences() == [], self.log
+
+    def rows(self):
+        if self.model.mode not in HISTORIES:
+            return self.project.rows("k, v, x", self.table)
+        if "valid_to" not in self.project.columns(self.table):
+            return self.project.rows("k, v, x, null, null", self.table)
+        rows = self.project.rows("k, v, x, valid_from, valid_to", self.table)
+        return sorted(((*row[:3], *(time and str(time)[:10] for time in row[3:])) for row in rows), key=repr)
 
     def expect(self, in_model, in_project):
         """Both are refused, or neither. Says whether they went through."""
@@ -117,7 +138,9 @@ class History:
             rows = CONTENTS[0]  # it might stand unread, which has a test of its own
         file = File(len(model.files) + 1, f"{name}.csv", rows)
         self.log.append((file.key, rows))
-        lines = ["k,v", "1,2,3,4"] if rows == "bad" else ["k,v,x"[: 2 * len(rows[0]) - 1], *map(",".join, rows)]
+        lines = (
+            ["k,v", "1,2,3,4", "5,6,7,8"] if rows == "bad" else ["k,v,x"[: 2 * len(rows[0]) - 1], *map(",".join, rows)]
+        )
         self.project.drop(file.name, "\n".join(lines) + "\n")
         self.project.run()
         model.files.append(file)
@@ -144,10 +167,8 @@ class History:
 
     def change_mode(self):
         model = self.model
-        choices = [
-            mode for mode in ("append", "replace", "merge") if mode != model.mode.replace("keep_latest", "replace")
-        ]
-        mode = self.chance.choice(choices)
+        rebuilding = [mode for mode in MODE_KEYS if mode != "keep_latest" and _filling(mode) != _filling(model.mode)]
+        mode = self.chance.choice(rebuilding)
         self.log.append(mode)
         was, model.mode = model.mode, mode
         self.configure()
@@ -177,7 +198,10 @@ class History:
 
     def write_by_hand(self):
         model, rows = self.model, self.model.table()
-        what = self.chance.choice(["insert", "edit", "delete", "put back"]) if rows else "insert"
+        if model.mode in HISTORIES:  # which, as deleting where files delete too, has tests of its own
+            return
+        choices = ["insert", "edit"] if model.mode in ("changes", "full") else ["insert", "edit", "delete", "put back"]
+        what = self.chance.choice(choices) if rows else "insert"
         file, k, *_ = self.chance.choice(rows) if what != "insert" else (None, f"h{len(self.log)}")
         self.log.append((what, file and file.key, k))
         where = f"k = '{k}'"

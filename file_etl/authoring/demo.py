@@ -1,4 +1,4 @@
-"""Writes the demo project: five recipes, with sample files."""
+"""Writes the demo project: six recipes, with sample files."""
 
 import io
 import os
@@ -30,6 +30,8 @@ def write_demo(folder: Path) -> Path:
         **{f"drop/test/testfile{n}.txt": f"test file {n}\r\n".encode() for n in (1, 2)},
         "drop/flat/prices.csv": b"item,price\r\napple,0.50\r\n",
         "drop/flat/README": b"This file is copied, and stays here.\r\n",
+        "drop/stores/stores.csv": b"code,id,town\r\nLS,1,Leeds\r\nYO,2,York\r\n",
+        "drop/sales/sales.csv": b"store,item,quantity,price\r\nLS,fig,3,0.50\r\nYO,plum,0,0.80\r\nYO,pear,2,0.65\r\n",
         **dict.fromkeys(reports, b"a report\r\n"),
     }
     for name, content in samples.items():

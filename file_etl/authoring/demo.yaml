@@ -1,4 +1,4 @@
-# Five jobs that people run in SSIS. Drop more files into the folders under drop/ and watch them load.
+# Six jobs that people run in SSIS. Drop more files into the folders under drop/ and watch them load.
 database: sqlite:///warehouse.db
 
 defaults:
@@ -34,6 +34,22 @@ feeds:
     stage: "processed/Processed{name}"
     overwrite: true
     table: false
+
+  stores:                               # 6. a fact table that looks its keys up
+    files: drop/stores/*.csv
+    mode: merge
+    key: code
+    columns: {code: text, id: integer}
+
+  sales:
+    files: drop/sales/*.csv
+    columns:
+      store: {load: false}
+      quantity: integer
+      price: decimal(8,2)
+      store_id: {lookup: stores.id, match: {code: store}}
+      total: {type: decimal(12,2), sql: quantity * price}
+    where: quantity > 0
 
 sweep:                                  # 5. delete old files by the rules in the table file_sweeper
   roots: [reports]

@@ -30,6 +30,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and cha
 Force = Annotated[bool, typer.Option("--force", help="Go on although something would be lost, as a refusal said.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _LISTED = 40
+_COUNTS = ("inserted", "updated", "deleted", "left out", "rejected")
 
 
 @app.callback()
@@ -76,22 +77,19 @@ def _summarize(results: "list[Result]", started: float) -> None:
 
     changed = list({delivery.id: delivery for result in results for delivery in result.deliveries}.values())
     if changed:
+        counts = [delivery.counts if delivery.state == State.LOADED else {} for delivery in changed]
+        labels = [label for label in _COUNTS if label == "rejected" or any(own.get(label) for own in counts)]
         rows = [
-            (
-                d.feed,
-                d.key,
-                d.state.words,
-                *((d.row_count, d.reject_count) if d.state == State.LOADED else (None, None)),
-            )
-            for d in changed
+            (d.feed, d.key, d.state.words, d.row_count if own else None, *map(own.get, labels))
+            for d, own in zip(changed, counts, strict=True)
         ]
-        output.table(["feed", "file", "state", "rows", "rejected"], rows[-_LISTED:])
+        output.table(["feed", "file", "state", "rows", *labels], rows[-_LISTED:])
         if len(rows) > _LISTED:
             output.say(f"... and {counted(len(rows) - _LISTED, 'earlier file')}. For all: file-etl status --json")
         states = [delivery.state for delivery in changed]
-        counts = ", ".join(f"{states.count(state):,} {state.words}" for state in dict.fromkeys(states))
+        tally = ", ".join(f"{states.count(state):,} {state.words}" for state in dict.fromkeys(states))
         loaded = sum(delivery.row_count or 0 for delivery in changed if delivery.state == State.LOADED)
-        output.say(f"{counts}; {counted(loaded, 'row')} in {time.monotonic() - started:.1f} s.")
+        output.say(f"{tally}; {counted(loaded, 'row')} in {time.monotonic() - started:.1f} s.")
 
 
 @app.command()
@@ -99,7 +97,7 @@ def demo(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: file-etl-demo.")] = None,
     port: Port = 3000,
 ) -> None:
-    """Write five recipes with sample files, and start them."""
+    """Write six recipes with sample files, and start them."""
     from file_etl.authoring.demo import DEFAULT_FOLDER, write_demo
 
     path = write_demo(folder or Path(DEFAULT_FOLDER))
@@ -157,6 +155,16 @@ def status(
     from file_etl.cli.status import show_status
 
     raise typer.Exit(show_status(_load(config, feed), feed, file, as_json))
+
+
+@app.command()
+def rejects(
+    feed: FeedName, file: Annotated[str, typer.Argument(help="A name or partition key.")], config: ConfigOption = None
+) -> None:
+    """Print a file's bad rows as CSV, whole, with line and reason."""
+    from file_etl.cli.rejects import print_rejects
+
+    raise typer.Exit(print_rejects(_load(config, feed), feed, file))
 
 
 @app.command()

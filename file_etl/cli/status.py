@@ -178,11 +178,11 @@ def _show_file(ledger: Ledger, delivery: Delivery) -> None:
         ["when", "state", "why"], [(f"{local_time(when):%Y-%m-%d %H:%M:%S}", *rest) for when, *rest in history]
     )
     if delivery.reject_count:
-        output.say(f"\nFirst bad rows (all {delivery.reject_count:,} are in the table file_etl_rejects):")
-        for reject in ledger.first_rejects(delivery.id):
+        output.say(f"\nFirst bad rows (for all {delivery.reject_count:,}: {delivery.command('rejects')}):")
+        for reject in ledger.rejects.first(delivery.id):
             output.say(f"  {reject.reason}")
     elif (failure := delivery.details.failure) and failure.bad_rows:
-        output.say("\nFirst bad rows:")
+        output.say(f"\nFirst bad rows (for all: {delivery.command('rejects')}):")
         for reason in failure.bad_rows:
             output.say(f"  {reason}")
     output.say()
@@ -199,8 +199,11 @@ def _facts(delivery: Delivery) -> list[tuple[str, str]]:
     ]
     facts += [("staged", path) for path in details.staged]
     facts += [("skipped", member) for member in details.skipped_members]
+    if delivery.in_effect:
+        facts.append(("rows", ", ".join(f"{count:,} {label}" for label, count in delivery.counts.items())))
     for report in details.tables:
-        facts.append(("table", f"{report.table}: {counted(report.rows, 'row')}, {report.rejected:,} rejected"))
+        others = f"{report.rejected:,} rejected, {report.left_out:,} left out"
+        facts.append(("table", f"{report.table}: {counted(report.rows, 'row')}, {others}"))
         facts += [("note", f"Added the column {column}") for column in report.added_columns]
         facts += [("note", note) for note in report.notes]
     return [(label, value) for label, value in facts if value]

@@ -23,6 +23,7 @@ class ColumnType:
     exact_digits: int | None = None  # where the database keeps a decimal as a float
     unit: str = "characters"  # what a text's size counts: also "bytes" of UTF-8, or "units" of UTF-16
     allowed: str | None = None  # a regular expression for the only texts that the column keeps as they are
+    native: str | None = None  # for a column that is to be made like another: that one's type, in the database's words
 
     @classmethod
     def parse(cls, text: str) -> "ColumnType":
@@ -78,6 +79,7 @@ class TableColumn:
     nullable: bool = True
     defaulted: bool = False  # the database fills it when a file doesn't
     computed: bool = False  # nothing may be written to it
+    fills_empty: bool = False  # it is NOT NULL, and has a default for an empty value to take
 
     @property
     def is_required(self) -> bool:

@@ -53,6 +53,8 @@ class Document:
             return [self._value(item, (*place, str(n))) for n, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._pairs(node, place)
+        if node.tag.endswith(":null") and place[-3::2] == ("columns", "else"):
+            return "null"  # which is not the same as no else
         if node.tag.endswith(":null") and (not node.value or "nulls" not in place):
             return None
         return re.sub(r"\$\{(\w+)\}", lambda found: self._variable(found, place), node.value)

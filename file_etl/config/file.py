@@ -15,9 +15,10 @@ from file_etl.config.columns import KINDS
 from file_etl.config.document import Document, Mapping, Place
 from file_etl.config.keys import Config, Feed, is_feed_name, ownership_conflicts
 from file_etl.config.locations import base_name, is_url, resolve, server_of
+from file_etl.config.order import mistakes_in_needs
 from file_etl.config.patterns import OWN_PREFIX
 from file_etl.config.table_keys import Table
-from file_etl.config.values import nearest
+from file_etl.config.values import PERIOD, nearest
 from file_etl.errors import ConfigError, hide, quoted
 
 DEFAULT_NAME = "file_etl.yaml"
@@ -80,6 +81,9 @@ class _Reader:
         for feed, problem in ownership_conflicts(feeds.values(), str.lower):
             if not feed.mistake:
                 feeds[feed.name] = feed.with_mistake(str(document.error(("feeds", feed.name), f"{problem}.")))
+        for feed, problem in mistakes_in_needs(feeds):
+            if not feed.mistake:
+                feeds[feed.name] = feed.with_mistake(str(document.error(("feeds", feed.name, "needs"), problem)))
         try:
             return Config.model_validate({**keys, "path": document.path, "feeds": feeds, "logins": self.logins})
         except pydantic.ValidationError as error:
@@ -131,6 +135,8 @@ class _Reader:
             hide(secret if isinstance(secret, str) else None)
         self._refuse(keys, Feed.derived, place)
         shared = {key: keys.pop(key) for key in Table.key_names() if key in keys}
+        if keys.get("mode") == "history":
+            shared.setdefault("valid", PERIOD)
         if "tables" in keys:
             keys["tables"] = {
                 table: _merged({**shared, "table": table}, document.mapping(own, (*place, "tables", table)))

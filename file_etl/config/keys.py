@@ -10,12 +10,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from file_etl.config.locations import base_name, is_below, is_url, parent
+from file_etl.config.locations import base_name, is_below, is_url, parent, resolve
 from file_etl.config.patterns import Pattern
 from file_etl.config.table_keys import Table
 from file_etl.config.templates import FIELDS, Template
 from file_etl.config.values import (
     Cron,
+    Expression,
     Keys,
     Seconds,
     TemplateText,
@@ -28,7 +29,8 @@ from file_etl.errors import ConfigError
 
 STATE_FOLDER = ".file_etl"
 STAMPS = ("name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id")
-ModeName = Literal["append", "replace", "merge"]
+ModeName = Literal["append", "replace", "merge", "history"]
+CHECKSUMS = ("sha256", "md5")
 Resent = Literal["refuse", "append", "replace"]
 
 
@@ -70,6 +72,12 @@ class Feed(Keys):
     pgp_key: str | None = None
     expect: Expect | None = None
     notify: Texts = Field([], repr=False)
+    before_load: Texts = Field(default=[])
+    after_load: Texts = Field(default=[])
+    after_backout: Texts = Field(default=[])
+    needs: Texts = Field(default=[])
+    on_failure: Literal["continue", "hold"] = "continue"
+    control: Expression | None = None
     tables: dict[str, Table] = Field(default={})
     member: Annotated[str, checked_by(Pattern)] | None = None  # of a feed that has no table
     storage: dict[str, Any] = Field({}, repr=False)
@@ -77,6 +85,10 @@ class Feed(Keys):
 
     def with_mistake(self, mistake: str) -> "Feed":
         return self.model_copy(update={"mistake": mistake})
+
+    @property
+    def statements(self) -> list[str]:
+        return [*self.before_load, *self.after_load, *self.after_backout]
 
     @cached_property
     def folder(self) -> str:
@@ -146,12 +158,43 @@ class Feed(Keys):
     def _mode_has_its_keys(self) -> Self:
         if self.keep_latest and self.mode != "replace":
             raise ValueError(f"keep_latest replaces the table, so mode cannot be {self.mode}")
-        if self.mode == "merge" and not (self.tables and all(table.key for table in self.tables.values())):
-            raise ValueError("mode: merge needs a table and its key")
-        if self.mode != "merge" and any(table.key for table in self.tables.values()):
-            raise ValueError("key is for mode: merge")
+        specs, has_key = self.tables.values(), self.mode in ("merge", "history")
+        if has_key and not (specs and all(spec.key for spec in specs)):
+            raise ValueError(f"mode: {self.mode} needs a table and its key")
+        for key in "key", "delete_when", "full", "repeated_keys":
+            if not has_key and any(getattr(spec, key) != getattr(Table(table="t"), key) for spec in specs):
+                raise ValueError(f"{key} is for mode: merge or history")
+        if self.mode != "history" and any(spec.valid for spec in specs):
+            raise ValueError("valid is for mode: history")
         if len({table.table.lower() for table in self.tables.values()}) < len(self.tables):
             raise ValueError("two entries under tables fill the same table")
+        return self
+
+    @model_validator(mode="after")
+    def _slices_are_replaced(self) -> Self:
+        if not any(spec.per for spec in self.tables.values()):
+            return self
+        if self.keep_latest:
+            raise ValueError("per keeps the rows of older files, so it does not go with keep_latest")
+        if self.mode != "replace":
+            raise ValueError("per is for mode: replace")
+        if not all(spec.per for spec in self.tables.values()):
+            raise ValueError("either every table has per, or none")
+        return self
+
+    @model_validator(mode="after")
+    def _control_can_be_checked(self) -> Self:
+        if not self.control:
+            return self
+        groups = re.compile(self.control).groupindex
+        if not self.done_file or not groups:
+            raise ValueError(r"control needs a done_file, and a named group such as (?P<rows>\d+)")
+        for group in groups.keys() - CHECKSUMS:
+            if not any(group == "rows" or spec.can_sum(group) for spec in self.tables.values()):
+                raise ValueError(
+                    f"the control's group {group} must be sha256, md5, a table's rows, "
+                    "or a declared integer or decimal column"
+                )
         return self
 
 
@@ -198,6 +241,11 @@ class Config(Keys):
 
     def transform_file(self, reference: str) -> str:
         return f"{self.root}/{reference.partition(':')[0].replace('.', '/')}.py"
+
+    def sql_file(self, statement: str) -> str | None:
+        """Where the statements are, if this is not one but the name of a file."""
+        is_name = re.fullmatch(r"[^\n;']+\.sql", statement.strip(), re.IGNORECASE)
+        return resolve(statement.strip(), self.root) if is_name else None
 
     def relative(self, location: str) -> str:
         """The form in which a location is stored and shown, so that the project's folder can be moved."""

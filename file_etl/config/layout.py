@@ -48,10 +48,17 @@ class Shape(Record):
     headers: dict[str, str] = {}  # for each column that the file had, its header
     ignored: list[str] = []
     inherited: list[str] = []  # the columns that it fills with NULL only because an earlier file had them
+    unstored: list[str] = []  # those of `columns` that are read only for the load's SQL
+    computed: list[str] = []  # by that SQL, or by the mode
+
+    @property
+    def as_read(self) -> list[str]:
+        """The columns that hold the file's own values."""
+        return [name for name in (*self.columns, *self.stamps) if name not in self.unstored]
 
     @property
     def written(self) -> list[str]:
-        return [*self.columns, *self.stamps]
+        return [*self.as_read, *self.computed]
 
     def brings(self, column: str) -> bool:
         return column in self.columns and column not in self.inherited

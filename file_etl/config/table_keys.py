@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
 from typing import Annotated, Literal, Self
@@ -9,34 +10,97 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
+from file_etl.config import sql_text
 from file_etl.config.columns import NAME_BYTES, ColumnType, folded
 from file_etl.config.patterns import Pattern
 from file_etl.config.values import (
     ColumnName,
+    CountOrShare,
     Encoding,
     Expression,
     HeaderRows,
     Keys,
     Only,
+    Period,
+    Reasons,
     RecordLength,
     Separator,
+    Sql,
     Texts,
     Zone,
     checked_by,
 )
 
 
+class Lookup(Keys):
+    """Users write one that has a table as `table.column`."""
+
+    derived = ("table",)
+
+    table: str | None = None
+    query: Sql | None = None
+    column: str
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if not (self.table or self.query):
+            raise ValueError("write it like towns.id, or with both query and column")
+        return self
+
+
+def _lookup(value: object) -> object:
+    if isinstance(value, str):
+        table, _, column = value.rpartition(".")
+        return {"table": table, "column": column}
+    if isinstance(value, dict) and isinstance(value.get("query"), str):
+        return value | {"query": value["query"].rstrip("; \n")}
+    return value
+
+
 class Column(Keys):
-    type: Annotated[str, checked_by(ColumnType.parse)] = "text"
+    type: Annotated[str, checked_by(ColumnType.parse)] | None = None
     from_: Texts = Field([], alias="from")
     from_line: Expression | None = None
     format: str | None = None
     at: Annotated[str, Field(pattern=r"^[1-9]\d{0,6}(\s*-\s*[1-9]\d{0,6})?$")] | None = None
     stored: Literal["zoned", "leading", "packed", "binary", "unsigned"] | None = None
+    load: bool = True
+    required: bool = False
+    sql: Sql | None = None
+    lookup: Annotated[Lookup, BeforeValidator(_lookup)] | None = None
+    match: dict[str, str] = Field(default={})  # the reference's columns, and the file's
+    else_: str | None = Field(None, alias="else")
 
     @cached_property
     def declared(self) -> ColumnType:
-        return ColumnType.parse(self.type)
+        return ColumnType.parse(self.type or "text")
+
+    @property
+    def is_computed(self) -> bool:
+        return bool(self.sql or self.lookup)
+
+    @property
+    def follows_table(self) -> bool:
+        """Whether it has whatever type its table gives it."""
+        return self.type is None and (self.is_computed or self.required)
+
+    def inputs(self, names: Iterable[str]) -> list[str]:
+        """Those of some columns that it is computed from."""
+        if self.sql:
+            return sql_text.mentioned(self.sql, names)
+        return [name for name in names if folded(name) in map(folded, self.match.values())]
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.sql and self.lookup:
+            raise ValueError("a column has sql or lookup, not both")
+        if self.is_computed and (self.at or self.from_ or self.from_line or self.format):
+            raise ValueError("to compute it from a field of the file, declare that as another column, with load: false")
+        if self.lookup and not self.match:
+            raise ValueError("lookup needs match: the reference's columns and the file's, such as {name: town}")
+        if not self.lookup and (self.match or self.else_ is not None):
+            raise ValueError("match and else are for lookup")
+        return self
 
     @property
     def span(self) -> tuple[int, int]:
@@ -114,10 +178,34 @@ class Table(Keys):
     stamp: dict[ColumnName, str] = Field(default={})
     new_columns: Literal["add", "fail", "ignore"] | None = None
     missing_columns: Literal["fail", "allow"] = "fail"
-    max_rejects: NonNegativeInt = 0
+    max_rejects: CountOrShare = 0
     min_rows: Annotated[str, Field(pattern=r"^(\d+|\d+(\.\d+)?\s*%)$")] | None = None
     transform: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
     read: Read = Read()
+    where: Sql | None = None
+    reject_when: Reasons = Field(default={})
+    per: Texts = Field(default=[])
+    delete_when: Sql | None = None
+    full: bool = False
+    repeated_keys: Literal["fail", "last"] = "fail"
+    valid: Period | None = None
+
+    @property
+    def read_columns(self) -> dict[str, Column]:
+        return {name: column for name, column in self.columns.items() if not column.is_computed}
+
+    @property
+    def computed_columns(self) -> dict[str, Column]:
+        return {name: column for name, column in self.columns.items() if column.is_computed}
+
+    @property
+    def typed_columns(self) -> dict[str, ColumnType]:
+        """The types that it declares for columns of its table."""
+        return {name: c.declared for name, c in self.columns.items() if c.load and not c.follows_table}
+
+    @property
+    def has_sql(self) -> bool:
+        return bool(self.where or self.reject_when or self.delete_when or self.computed_columns)
 
     @property
     def is_fixed(self) -> bool:
@@ -126,6 +214,20 @@ class Table(Keys):
 
     def declares(self, column: str) -> bool:
         return folded(column) in map(folded, self.columns)
+
+    def can_sum(self, column: str) -> bool:
+        return column in self.read_columns and self.columns[column].declared.kind in ("integer", "decimal")
+
+    @model_validator(mode="after")
+    def _stores_what_it_needs(self) -> Self:
+        unstored = {folded(name) for name, column in self.columns.items() if not column.load}
+        if needed := [name for name in (*self.key, *self.per) if folded(name) in unstored]:
+            raise ValueError(f"{needed[0]} tells rows apart, so it cannot have load: false")
+        if twice := [name for name in self.stamp if folded(name) in map(folded, self.computed_columns)]:
+            raise ValueError(f"{twice[0]} is both a stamp and computed")
+        if own := [name for name in self.valid or () if self.declares(name) or name in (*self.stamp, *self.key)]:
+            raise ValueError(f"history fills {own[0]}. To give that column another name, set valid")
+        return self
 
     @model_validator(mode="after")
     def _names_are_usable(self) -> Self:
@@ -143,7 +245,7 @@ class Table(Keys):
     def _reading_is_possible(self) -> Self:
         read = self.read
         placed = [name for name, column in self.columns.items() if column.at]
-        unplaced = [name for name, c in self.columns.items() if not (c.at or c.from_line or name in self.stamp)]
+        unplaced = [name for name, c in self.read_columns.items() if not (c.at or c.from_line or name in self.stamp)]
         if self.is_fixed and (not placed or (unplaced and not self.transform)):
             raise ValueError("a fixed-width file needs columns, each with its positions, such as at: 30-39")
         if (read.record_length or read.skip_bytes) and not self.is_fixed:
@@ -156,7 +258,6 @@ class Table(Keys):
         if any(one in other for one, other in itertools.permutations(marks, 2)):
             raise ValueError("read.delimiter, read.quote and read.escape must differ")
         for group in re.compile(self.read.trailer or "").groupindex:
-            summed = self.columns.get(group)
-            if group != "rows" and not (summed and summed.declared.kind in ("integer", "decimal")):
+            if group != "rows" and not self.can_sum(group):
                 raise ValueError(f"the trailer's group {group} must be rows, or a declared integer or decimal column")
         return self

@@ -14,8 +14,11 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_core import PydanticCustomError
 
+from file_etl.config import sql_text
 from file_etl.config.columns import LINEAGE, NAME_BYTES, folded
 from file_etl.config.templates import Template
+
+PERIOD = ["valid_from", "valid_to"]
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -99,6 +102,28 @@ def _only(value: object) -> str | dict[str, list[str]]:
     return given
 
 
+def _count_or_share(value: object) -> int | str:
+    if not re.fullmatch(r"\d+|\d+(\.\d+)?\s*%", str(value)):
+        raise ValueError("write it like 100 or 1%")
+    return str(value) if str(value).endswith("%") else int(str(value))
+
+
+def _reasons(value: object) -> object:
+    """A condition without a reason is its own."""
+    conditions = [value] if isinstance(value, str) else value
+    if not isinstance(conditions, list):
+        return value
+    return {f"reject_when is true: {' '.join(str(condition).split())}": condition for condition in conditions}
+
+
+def _period(value: object) -> object:
+    if isinstance(value, dict) and value.keys() <= {"from", "to"}:
+        return [value.get("from", PERIOD[0]), value.get("to", PERIOD[1])]
+    if not isinstance(value, list) or len(set(map(str, value))) != 2 or len(value) != 2:
+        raise ValueError("write the two columns' names, such as [starts_at, ends_at]")
+    return value
+
+
 def _column_name(name: str) -> str:
     if name.lower() in LINEAGE or not folded(name) or len(name.encode()) > NAME_BYTES:
         raise ValueError(f"a column's name needs a letter or digit, at most {NAME_BYTES} bytes, and no lineage name")
@@ -145,3 +170,7 @@ Separator = Annotated[str, AfterValidator(_separator)]
 HeaderRows = Annotated[bool | int, BeforeValidator(_header_rows)]
 RecordLength = Annotated[int | Literal["variable"], BeforeValidator(_record_length)]
 Only = Annotated[str | dict[str, list[str]], BeforeValidator(_only)]
+Sql = Annotated[str, AfterValidator(sql_text.expression)]
+Reasons = Annotated[dict[str, Sql], BeforeValidator(_reasons)]
+CountOrShare = Annotated[int | str, BeforeValidator(_count_or_share)]
+Period = Annotated[list[ColumnName], BeforeValidator(_period)]

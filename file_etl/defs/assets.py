@@ -18,12 +18,12 @@ from file_etl.steps.reload import reprocess
 _FILES_A_RUN = 1000
 
 
-def feed_assets(config: Config, feed: Feed) -> dg.AssetsDefinition:
+def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefinition:
     """They are one step, which says file by file what it did."""
 
     @dg.multi_asset(
         name=specs.files_of(feed),
-        specs=list(specs.asset_specs(config, feed)),
+        specs=list(specs.asset_specs(config, feed, needs)),
         can_subset=True,
         partitions_def=specs.partitions_of(feed),
         backfill_policy=dg.BackfillPolicy.multi_run(_FILES_A_RUN),

@@ -8,18 +8,19 @@ from dagster import Definitions
 from file_etl.config.file import config_path
 from file_etl.config.last_good import running_config
 from file_etl.defs import assets, checks, jobs, sensors, specs
+from file_etl.steps.waiting import needs_in
 
 
 def build(path: str | os.PathLike[str]) -> Definitions:
     """Runs and ticks read the config afresh. Only a change of feeds, checks or schedules needs a reload."""
     config = running_config(config_path(path))
-    feeds = config.feeds.values()
+    feeds, needs = config.feeds.values(), needs_in(config)
     commands = {name: jobs.job_of(name, config) for name in jobs.JOBS}
     scheduled = ["sweep"]
     if any(feed.keep_latest for feed in feeds):
         scheduled.append("keep_latest")
     return Definitions(
-        assets=[assets.attention_asset(), *(assets.feed_assets(config, feed) for feed in feeds)],
+        assets=[assets.attention_asset(), *(assets.feed_assets(config, feed, needs[feed.name]) for feed in feeds)],
         asset_checks=[checks.attention_check(config), *(checks.feed_checks(config, feed) for feed in feeds)],
         sensors=[sensors.attention_sensor(config), *(sensors.feed_sensor(config, f, commands["load"]) for f in feeds)],
         jobs=[*map(specs.load_job, feeds), *commands.values()],

@@ -7,10 +7,14 @@ from urllib.parse import quote
 import dagster as dg
 import sqlalchemy as sa
 
-from file_etl.defs.specs import asset_keys, column_schema, qualified, text
+from file_etl.config import order
+from file_etl.config.columns import actual_name
+from file_etl.config.keys import Feed
+from file_etl.config.table_keys import Lookup
+from file_etl.defs.specs import asset_keys, column_schema, last_asset, qualified, text
 from file_etl.errors import FileEtlError, counted, printable
 from file_etl.ledger.delivery import Delivery, local_time
-from file_etl.ledger.records import Step, TableReport
+from file_etl.ledger.records import Step, TableReport, TableSettings
 from file_etl.ledger.states import STANDING, State
 from file_etl.steps.feeds import LockedFeed
 from file_etl.warehouse import compare
@@ -80,18 +84,18 @@ def _of_load(locked: LockedFeed, delivery: Delivery) -> Metadata:
         return {"dagster/partition_row_count": 0}
     rejected = delivery.reject_count or 0
     metadata: Metadata = {"rows": delivery.row_count or 0, "rejects": rejected}
+    metadata |= {label: count for label, count in delivery.counts.items() if label != "rejected"}
     metadata["dagster/partition_row_count"] = delivery.row_count or 0
     metadata["dagster/column_schema"] = column_schema({report.table: report.types for report in reports})
     for report in reports:
         metadata |= _of_table(report, f" of {report.table}" if len(reports) > 1 else "")
     if rejected:
-        first = locked.ledger.first_rejects(delivery.id)
+        first = locked.ledger.rejects.first(delivery.id)
         metadata["first rejects"] = table(
             ["line", "column", "reason"], [[r.line, r.column_name, r.reason] for r in first]
         )
         if rejected > len(first):
-            where = f"select * from file_etl_rejects where file_id = {delivery.id}"
-            metadata["more rejects"] = text(f"{rejected - len(first):,} more. For all: {where}")
+            metadata["more rejects"] = text(f"{rejected - len(first):,} more. For all: {delivery.command('rejects')}")
     return metadata
 
 
@@ -125,14 +129,36 @@ def of_tables(locked: LockedFeed, delivery: Delivery) -> Metadata:
             metadata["dagster/row_count" if len(sizes) == 1 else f"rows in {name}"] = size
     settings, reports = locked.ledger.settings_of(delivery), delivery.details.tables
     if delivery.in_effect and settings:
-        staged, sources = asset_keys(locked.feed)["staged"], {}
-        for report, own in zip(reports, settings.tables, strict=True):
-            for column, header in own.shape.headers.items():
-                if header and column in report.types:
-                    name = qualified(column, report.table, len(reports) > 1)
-                    sources[name] = [dg.TableColumnDep(staged, printable(header))]
+        sources = {
+            qualified(column, report.table, len(reports) > 1): own_sources
+            for report, own in zip(reports, settings.tables, strict=True)
+            for column, own_sources in _sources(locked, own).items()
+            if own_sources and column in report.types
+        }
         metadata["dagster/column_lineage"] = dg.TableColumnLineage(sources)
     return metadata
+
+
+def _sources(locked: LockedFeed, own: TableSettings) -> dict[str, list[dg.TableColumnDep]]:
+    """For each column, the file's columns and the other feeds' that it is made from."""
+    staged = asset_keys(locked.feed)["staged"]
+    sources = {
+        name: [dg.TableColumnDep(staged, printable(header))] for name, header in own.shape.headers.items() if header
+    }
+    for name, column in own.spec.computed_columns.items():
+        made_from = [source for other in column.inputs(sources) for source in sources[other]]
+        for feed in locked.config.feeds.values():
+            if column.lookup and feed.name != locked.feed.name:
+                made_from += _looked_up_columns(feed, column.lookup)
+        sources[actual_name(name, own.shape.computed)] = list(dict.fromkeys(made_from))
+    return sources
+
+
+def _looked_up_columns(feed: Feed, lookup: Lookup) -> list[dg.TableColumnDep]:
+    tables = [spec.table for spec in feed.tables.values() if order.reads(lookup, spec.table)]
+    return [
+        dg.TableColumnDep(last_asset(feed), qualified(lookup.column, name, len(feed.tables) > 1)) for name in tables
+    ]
 
 
 def _sizes(locked: LockedFeed) -> dict[str, int]:

@@ -4,15 +4,19 @@ import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from graphlib import TopologicalSorter
 from logging.handlers import QueueHandler, QueueListener
 from pathlib import Path
 from typing import Any
 
 from file_etl.config.file import load_config
+from file_etl.config.order import Needs, all_before
 from file_etl.errors import Outage
 from file_etl.steps.outcome import Result, progress
+from file_etl.steps.waiting import needs_in
 
 _AT_ONCE = 4
 
@@ -27,7 +31,8 @@ def run_feeds(path: Path, names: list[str]) -> list[Result]:
     workers = min(len(names), _AT_ONCE, max(os.cpu_count() or 0, 2))
     with ProcessPoolExecutor(workers, spawn, _start_worker, (lines, progress.level)) as pool:
         try:
-            return [result for results in pool.map(_one, [path] * len(names), names) for result in results]
+            done = _in_order(names, needs_in(load_config(path)), lambda name: pool.submit(_one, path, name))
+            return [result for name in names for result in done[name]]
         except BrokenProcessPool:
             raise Outage("A worker process was killed. The next pass finishes its work.") from None
         except KeyboardInterrupt:
@@ -36,6 +41,21 @@ def run_feeds(path: Path, names: list[str]) -> list[Result]:
             raise
         finally:
             lines.cancel_join_thread()
+
+
+def _in_order(names: list[str], needs: Needs, start: Callable[[str], Future[list[Result]]]) -> dict[str, list[Result]]:
+    """Starts each feed once those that it needs have finished."""
+    sorter = TopologicalSorter({name: all_before(needs, name) & set(names) for name in names})
+    sorter.prepare()
+    running: dict[Future[list[Result]], str] = {}
+    done = {}
+    while sorter.is_active():
+        running |= {start(name): name for name in sorted(sorter.get_ready(), key=names.index)}
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            name = running.pop(future)
+            done[name] = future.result()
+            sorter.done(name)
+    return done
 
 
 def _start_worker(lines: Any, level: int) -> None:

@@ -1,11 +1,12 @@
 """How a feed appears in Dagster: its assets, its partitions and its checks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dagster as dg
 
 from file_etl.config.keys import Config, Feed
+from file_etl.config.table_keys import Table
 from file_etl.ledger.records import Step
 from file_etl.steps.attention import Check
 from file_etl.warehouse.databases import database_url
@@ -64,8 +65,16 @@ def column_schema(tables: dict[str, dict[str, str]]) -> dg.TableSchema:
     )
 
 
-def asset_specs(config: Config, feed: Feed) -> Iterator[dg.AssetSpec]:
-    keys = asset_keys(feed)
+def _declared_types(spec: Table) -> dict[str, str]:
+    return {
+        name: column.type or ("" if column.follows_table else "text")
+        for name, column in spec.columns.items()
+        if column.load
+    }
+
+
+def asset_specs(config: Config, feed: Feed, needs: Sequence[str]) -> Iterator[dg.AssetSpec]:
+    keys, first = asset_keys(feed), [last_asset(config.feeds[name]) for name in needs]
     yield dg.AssetSpec(
         keys["archived"],
         description="Each file as it arrived, kept in the archive with its checksum.",
@@ -76,7 +85,7 @@ def asset_specs(config: Config, feed: Feed) -> Iterator[dg.AssetSpec]:
     )
     yield dg.AssetSpec(
         keys["staged"],
-        deps=[keys["archived"]],
+        deps=[keys["archived"]] if feed.tables else [keys["archived"], *first],
         description="Each file unpacked, and copied to the stage folder." if feed.stage else "Each file unpacked.",
         kinds={"file"},
         metadata={"stage": text(config.relative(feed.stage))} if feed.stage else {},
@@ -86,13 +95,13 @@ def asset_specs(config: Config, feed: Feed) -> Iterator[dg.AssetSpec]:
     if not feed.tables:
         return
     backend = database_url(config).get_backend_name()
-    declared = {spec.table: {name: c.type for name, c in spec.columns.items()} for spec in feed.tables.values()}
+    declared = {spec.table: _declared_types(spec) for spec in feed.tables.values()}
     metadata: dict[str, object] = {"dagster/table_name": text(", ".join(declared)), "mode": text(feed.mode)}
     if any(declared.values()):
         metadata["dagster/column_schema"] = column_schema(declared)
     yield dg.AssetSpec(
         keys["loaded"],
-        deps=[keys["staged"]],
+        deps=[keys["staged"], *first],
         description=f"Each file's rows in the database ({feed.mode}). Under Partitions, search for a row's "
         "`_file_name` to see that file, and a link to back it out.",
         kinds={_KINDS.get(backend, backend), "table"},

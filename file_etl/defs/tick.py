@@ -52,7 +52,7 @@ def _look(locked: LockedFeed, instance: dg.DagsterInstance, patient: bool, looke
         result.notes += _in_the_drop_folder(locked, survey)
         pending = locked.ledger.in_states(feed.name, PENDING)
         looked.newest_pending = max((delivery.id for delivery in pending), default=0)
-        if patient and not pending:  # a source may linger, or an archive copy be back
+        if patient and not pending and not passes.has_retries(locked):  # a source may linger, or a copy be back
             passes.finish(locked)
         else:
             looked.needs_run = passes.has_work(locked)
@@ -61,7 +61,7 @@ def _look(locked: LockedFeed, instance: dg.DagsterInstance, patient: bool, looke
         return  # the run starts at once, and shows
     found = show(locked, instance, None, survey, backlog=BACKLOG if patient else _BACKLOG_A_TICK)
     result.notes += attention.reminders(found)
-    is_at_work = looked.needs_run or looked.has_live_run or bool(survey and survey.waiting)
+    is_at_work = looked.needs_run or looked.newest_pending or looked.has_live_run or bool(survey and survey.waiting)
     looked.is_quiet = not is_at_work and not found[attention.HELD_UP]
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 
 from file_etl.config.keys import Resent
@@ -76,6 +76,10 @@ class Delivery:
     details_json: str
     resent: Resent
     passed_over: bool
+    left_out_count: int | None = None
+    inserted_count: int | None = None
+    updated_count: int | None = None
+    deleted_count: int | None = None
 
     @property
     def key(self) -> str:
@@ -105,6 +109,18 @@ class Delivery:
     def report_on(self, table_id: int | None) -> TableReport | None:
         return next((report for report in self.details.tables if report.table_id == table_id), None)
 
+    @property
+    def counts(self) -> dict[str, int]:
+        """Of its last load, as far as they were recorded."""
+        counts = {
+            "inserted": self.inserted_count,
+            "updated": self.updated_count,
+            "deleted": self.deleted_count,
+            "left out": self.left_out_count,
+            "rejected": self.reject_count,
+        }
+        return {label: count for label, count in counts.items() if count is not None}
+
     def rows_in(self, table_id: int | None) -> int:
         report = self.report_on(table_id)
         return report.rows if report else 0
@@ -125,6 +141,11 @@ class Delivery:
     @property
     def exact_name(self) -> str:
         return base_name(self.exact_source)
+
+    def date_in(self, pattern: Pattern) -> date | None:
+        """The date in its name, with a time only if the pattern has one."""
+        has_time = "%H" in (pattern.date_format or "")
+        return self.file_date if has_time or not self.file_date else self.file_date.date()
 
     def words(self, pattern: Pattern) -> dict[str, str]:
         """The named parts of its name, by today's pattern if that fits it."""

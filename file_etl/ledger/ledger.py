@@ -1,7 +1,6 @@
 """Reads and writes the ledger, which is the only record of state."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -11,11 +10,11 @@ from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery, digest, now
 from file_etl.ledger.migrations import make_current
 from file_etl.ledger.records import Details, FeedRecord, Settings
-from file_etl.ledger.session import Session
+from file_etl.ledger.rejects import StoredRejects
+from file_etl.ledger.session import Session, chunks
 from file_etl.ledger.states import State
 from file_etl.ledger.tables import KnownTables
 
-T = TypeVar("T")
 R = TypeVar("R", bound=FeedRecord)
 Condition = sa.ColumnElement[bool]
 D = schema.deliveries.c
@@ -24,13 +23,6 @@ NEWEST_FIRST = (D.rank_at.desc(), D.id.desc())
 _BY_ID = schema.deliveries.select().where(D.id == sa.bindparam("which"))
 _UPDATE = schema.deliveries.update().where(D.id == sa.bindparam("which"))
 _EVENT = schema.events.insert()
-
-
-def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
-    """The default keeps a list of parameters well below SQL Server's 2,100."""
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
 
 
 def newer_than(delivery: Delivery) -> Condition:
@@ -51,6 +43,7 @@ class Ledger:
         self.session = session
         self.run_id = run_id
         self.tables = KnownTables(session)
+        self.rejects = StoredRejects(session)
         self._settings: dict[str, Settings] = {}
         session.after_rollback.append(self._settings.clear)
 
@@ -137,7 +130,7 @@ class Ledger:
         with self.session.transaction():
             self.session.execute(schema.deliveries.delete().where(D.feed == feed, D.state == State.WITHDRAWN))
 
-    # History and bad rows
+    # History
 
     def add_event(self, file_id: int, what: str, reason: str | None) -> None:
         event = {"file_id": file_id, "happened_at": now(), "state": what, "reason": reason, "run_id": self.run_id}
@@ -146,20 +139,6 @@ class Ledger:
     def history(self, file_id: int) -> Sequence[Any]:
         events = schema.events
         return self.session.rows(events.select().where(events.c.file_id == file_id).order_by(events.c.id))
-
-    def add_rejects(self, rows: Iterable[Mapping[str, object]]) -> None:
-        for chunk in chunks(rows):
-            self.session.execute(schema.rejects.insert(), chunk)
-
-    def remove_rejects(self, delivery: Delivery) -> None:
-        if delivery.reject_count:
-            self.session.execute(schema.rejects.delete().where(schema.rejects.c.file_id == delivery.id))
-
-    def first_rejects(self, file_id: int, limit: int = 10) -> Sequence[Any]:
-        rejects = schema.rejects
-        return self.session.rows(
-            rejects.select().where(rejects.c.file_id == file_id).order_by(rejects.c.id).limit(limit)
-        )
 
     # The settings of loads
 

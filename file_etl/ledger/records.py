@@ -7,6 +7,8 @@ from file_etl.config.layout import Layout, Record, Shape
 from file_etl.config.table_keys import Table
 
 Step = Literal["archived", "staged", "loaded"]
+# Whether a file has taken effect, since it came or was last withdrawn, and whether after_load ran then.
+Effect = Literal["none", "plain", "after_load"]
 
 
 # The details of a delivery
@@ -23,6 +25,7 @@ class Marker(Record):
 class Failure(Record):
     step: Step  # the first that the file did not reach
     bad_rows: list[str] = []
+    lacks_reference: bool = False
 
 
 class TableReport(Record):
@@ -38,6 +41,9 @@ class TableReport(Record):
     notes: list[str]
     added_columns: list[str] = []
     filled_by_triggers: list[str] = []
+    left_out: int = 0
+    rejected_in_database: int = 0  # of `rejected`
+    was_written: bool = False  # so the ledger has its bad rows, and knows which rows it kept
 
 
 class Details(Record):
@@ -54,6 +60,7 @@ class Details(Record):
     skipped_members: list[str] = []
     tables: list[TableReport] = []
     failure: Failure | None = None
+    effect: Effect = "none"
 
 
 # The settings of a load, stored once however many deliveries share them
@@ -121,6 +128,13 @@ class Trouble(FeedRecord):
 
     kind = "trouble"
     problems: list[str] = []
+
+
+class NeedsSeen(FeedRecord):
+    """How the feeds that it needs stood when its files that lack a reference were last tried."""
+
+    kind = "needs"
+    fingerprint: str = ""
 
 
 class Compared(FeedRecord):

@@ -55,6 +55,11 @@ deliveries = _table(
     sa.Column("resent", sa.String(16), nullable=False, server_default="refuse"),  # the rule that it came under
     # It should be in effect, but a forced back-out went on without its archive copy.
     sa.Column("passed_over", sa.Boolean, nullable=False, server_default=sa.false()),
+    # Of its last load: the records that it left out on purpose, and what it did to its tables.
+    sa.Column("left_out_count", sa.BigInteger),
+    sa.Column("inserted_count", sa.BigInteger),
+    sa.Column("updated_count", sa.BigInteger),
+    sa.Column("deleted_count", sa.BigInteger),
     sa.Index("file_etl_deliveries_state", "feed", "state", "rank_at", "id"),
     sa.Index("file_etl_deliveries_found", "feed", "state", "found_at", "id"),
     sa.Index("file_etl_deliveries_settings", "feed", "state", "settings"),
@@ -83,6 +88,14 @@ rejects = _table(
     sa.Column("column_name", _TEXT),
     sa.Column("text", _TEXT, nullable=False),
     sa.Column("reason", _TEXT, nullable=False),
+    sa.Column("record", _TEXT),  # a JSON object of each column's text
+)
+unloaded = _table(
+    "unloaded",
+    sa.Column("file_id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("table_id", sa.BigInteger, primary_key=True, autoincrement=False),
+    # A bit for each row that was read, lowest first: 1 if the database's verdict kept it out. In zlib, then base 64.
+    sa.Column("bits", _TEXT, nullable=False),
 )
 deletions = _table(
     "deletions",

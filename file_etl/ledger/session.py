@@ -1,14 +1,24 @@
 """One connection to the database: its locks and its transactions."""
 
 import contextlib
+import itertools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from file_etl.errors import Outage
+
+T = TypeVar("T")
+
+
+def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
+    """The default keeps a list of parameters well below SQL Server's 2,100."""
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
 
 
 class Busy(Outage):
@@ -34,6 +44,7 @@ class Session(ABC):
         self.wait = wait
         self.in_transaction = False
         self.after_rollback: list[Callable[[], object]] = []  # for those who remember what they have read
+        self._savepoints = itertools.count()
 
     # What differs between databases
 
@@ -61,14 +72,23 @@ class Session(ABC):
 
         A driver can swallow the server's rollback and begin anew. A savepoint does not outlive that.
         """
-        self.run("SAVEPOINT file_etl_whole")
+        name = f"file_etl_{next(self._savepoints)}"
+        self.run(f"SAVEPOINT {name}")
         yield
         try:
-            self.run("RELEASE SAVEPOINT file_etl_whole")
+            self.run(f"RELEASE SAVEPOINT {name}")
         except sa.exc.DBAPIError as error:
             if error.connection_invalidated:
                 raise
             raise BrokenTransaction from None
+
+    @contextlib.contextmanager
+    def savepoint(self) -> Iterator[Callable[[], None]]:
+        """Yields a function that undoes what the block has done so far, even after an error."""
+        name = f"file_etl_{next(self._savepoints)}"
+        self.run(f"SAVEPOINT {name}")
+        yield lambda: self.run(f"ROLLBACK TO SAVEPOINT {name}")
+        self.run(f"RELEASE SAVEPOINT {name}")
 
     def close(self) -> None:
         self.connection.close()

@@ -16,7 +16,7 @@ class Replay:
     shape: Shape
     layouts: list[Layout] | None  # a load of format 1 has none
     rows: int
-    rejected: int
+    rejected: int  # for what the file itself has, as against by the database
 
     def layout_of(self, member: str | None) -> Layout | None:
         return next((layout for layout in self.layouts or () if layout.member == member), None)
@@ -42,9 +42,13 @@ class Binding:
         # A replay knows only the columns that its load knew, whatever the table has gained since.
         table = [*self.replay.shape.headers, *self.replay.shape.written] if self.replay else list(destination.columns)
         self.stamps = {actual_name(name, table): stamp for name, stamp in spec.stamp.items()}
-        self.declared: dict[str, Column] = {actual_name(name, table): column for name, column in spec.columns.items()}
-        self.key = [actual_name(name, [*table, *self.declared]) for name in spec.key]
-        self.spellings = {name: [name] for name in (*self.declared, *table, *self.key)}
+        self.declared: dict[str, Column] = {actual_name(n, table): column for n, column in spec.read_columns.items()}
+        self.computed = {actual_name(name, table): column for name, column in spec.computed_columns.items()}
+        self.period = [actual_name(name, table) for name in spec.valid or ()]
+        named = [*table, *self.declared, *self.computed, *self.stamps]
+        self.key = [actual_name(name, named) for name in spec.key]
+        self.per = [actual_name(name, named) for name in spec.per]
+        self.spellings = {name: [name] for name in (*self.declared, *table, *self.computed, *self.key, *self.per)}
         for name, column in self.declared.items():
             self.spellings[name] += column.from_
         self.headers: dict[str, str] = {}  # column: the header that it was read from
@@ -59,7 +63,7 @@ class Binding:
         if self.replay:
             spellings = list(self.replay.shape.headers.values())
         else:
-            spellings = [s for name, own in self.spellings.items() if name not in self.stamps for s in own]
+            spellings = [s for name, own in self.spellings.items() if not self._is_filled(name) for s in own]
             spellings += self.previous.ignored
         from_lines = [name for name, column in self.declared.items() if column.from_line]
         return frozenset(map(folded, spellings)) - {"", *map(folded, from_lines)}
@@ -77,12 +81,40 @@ class Binding:
         """The columns of a file that does not name any."""
         table = self.destination.columns
         earlier = [name for name in self.previous.columns if name in table]
-        return [
-            name for name in dict.fromkeys([*self.declared, *earlier, *self._required()]) if name not in self.stamps
-        ]
+        names = dict.fromkeys([*self.declared, *earlier, *self._required()])
+        return [name for name in names if not self._is_filled(name)]
+
+    def _is_filled(self, name: str) -> bool:
+        """Whether it gets its values from elsewhere, and is not expected of the file."""
+        if name in self.computed:
+            return not (name in self.previous.columns and self._replaces_own(name))
+        return name in self.stamps or name in self.period
+
+    def _replaces_own(self, name: str) -> bool:
+        """Whether a column is computed from the file's column of the same name, as by `upper(name)`."""
+        return bool(self.computed[name].inputs([name]))
 
     def _required(self) -> list[str]:
-        return [*self.key, *(name for name, held in self.destination.columns.items() if held.is_required)]
+        table = self.destination.columns
+        asked = [name for name, column in self.declared.items() if column.required]
+        return [*self.key, *self.per, *asked, *(name for name, held in table.items() if held.is_required)]
+
+    @property
+    def unstored(self) -> list[str]:
+        """The columns that are read only for the load's SQL."""
+        spare = [name for name, column in self.declared.items() if not column.load]
+        return [name for name in (*self.columns, *self.stamps) if name in spare or name in self.computed]
+
+    def why_needed(self, name: str) -> str | None:
+        """What is wrong with a row in which a column is empty, if anything is."""
+        column, held = self.declared.get(name) or self.computed.get(name), self.destination.columns.get(name)
+        if name in self.key:
+            return "the key is empty."
+        if column and column.required:
+            return "it is empty, and is required."
+        if held and not held.nullable and not held.fills_empty and (column is None or column.load):
+            return "it is empty, and the column is NOT NULL."
+        return None
 
     @property
     def shape(self) -> Shape:
@@ -94,13 +126,24 @@ class Binding:
             headers=self.headers,
             ignored=self.ignored,
             inherited=self.inherited,
+            unstored=self.unstored,
+            computed=[*(name for name, column in self.computed.items() if column.load), *self.period],
         )
 
     def type_of(self, name: str, default: ColumnType = TEXT) -> ColumnType:
         held = self.destination.columns.get(name)
-        if name in self.declared and (declared := self.destination.reads_as(name, self.declared[name].declared)):
+        if name in self.computed:
+            return self._type_before_computing(name)
+        column = self.declared.get(name)
+        if column and not column.load:
+            return column.declared
+        if column and not column.follows_table and (declared := self.destination.reads_as(name, column.declared)):
             return declared
         return held.type if held else default
+
+    def _type_before_computing(self, name: str) -> ColumnType:
+        column = self.computed[name]
+        return column.declared if column.sql and column.declared.kind != "text" else TEXT
 
     def follow(self, layout: Layout, headers: list[str]) -> list[str]:
         """The column for each header, as a load recorded it."""
@@ -167,7 +210,8 @@ class Binding:
         unwritten = {*self.stamps, *self.ignored, *used_up}
         expected = dict.fromkeys([*self.expected(), *present])
         self.columns = [name for name in expected if name not in unwritten]
-        self.inherited = [name for name in self.columns if name not in present and name not in self.declared]
+        absent = [name for name in self.columns if name not in present]
+        self.inherited = [name for name in absent if name not in self.declared and name not in self.computed]
         for names in supplied:
             self._check_missing(names, new, required)
         if new and policy == "fail":
@@ -177,17 +221,26 @@ class Binding:
             )
 
     def _ignore_filled(self, present: list[str]) -> None:
-        """A file may not supply a column that a stamp or the database fills."""
-        table, stamped = self.destination.columns, set(map(folded, self.stamps))
+        """A file may not supply a column that something else fills."""
         for name in present:
-            if folded(name) not in stamped and not (name in table and table[name].computed):
+            if (filler := self._filler_of(name)) is None:
                 continue
             if self.spec.new_columns != "ignore":
-                filler = "stamp" if folded(name) in stamped else "the database"
                 raise BadFile(
                     f"its column {name} is one that {filler} fills. Rename it with from, or set new_columns to ignore."
                 )
             self.ignored.append(name)
+
+    def _filler_of(self, name: str) -> str | None:
+        held = self.destination.columns.get(name)
+        if folded(name) in map(folded, self.stamps):
+            return "stamp"
+        if folded(name) in map(folded, self.period):
+            return "history"
+        if name in self.computed and not self._replaces_own(name):
+            return "sql" if self.computed[name].sql else "lookup"
+        is_spare = name in self.declared and not self.declared[name].load
+        return "the database" if held and held.computed and not is_spare else None
 
     def _check_missing(self, names: list[str], new: list[str], required: list[str]) -> None:
         missing = [name for name in self.columns if name not in names]

@@ -53,7 +53,7 @@ class Job:
     @property
     def positional(self) -> list[str]:
         """The columns of a file that has no header."""
-        return [name for name in self.spec.columns if name not in self.spec.stamp and name not in self.from_line]
+        return [name for name in self.spec.read_columns if name not in self.spec.stamp and name not in self.from_line]
 
     @property
     def picks_lines(self) -> bool:

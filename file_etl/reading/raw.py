@@ -38,8 +38,9 @@ class Reject(NamedTuple):
     column: str | None
     text: str
     problem: str
-    cells: Sequence[str] = ()  # of a row that has the wrong number of them
+    cells: Sequence[str] = ()  # of its record, if that has been split
     remedy: Remedy = {}  # noqa: RUF012  it is never changed
+    lacks_reference: bool = False
 
     @property
     def reason(self) -> str:
@@ -80,6 +81,10 @@ class Raw:
 
     def rejecting(self, bad: Sequence[Reject]) -> "Raw":
         return self.keeping(~np.isin(self.lines, [reject.line for reject in bad]), bad) if bad else self
+
+    def made_whole(self, reject: Reject) -> Reject:
+        """A reject of one of its records, with that record's cells."""
+        return reject._replace(cells=self.row(int(np.searchsorted(self.lines, reject.line))))
 
     def row(self, at: int) -> list[str]:
         return [column[at].as_py() or "" for column in self.columns]

@@ -34,7 +34,8 @@ PREVIEW_ROWS, PREVIEW_COLUMNS = 5, 20
 class _Typed:
     columns: dict[str, pa.Array]
     lines: np.ndarray
-    bad: list[Reject]
+    bad: list[Reject]  # for their values
+    raw: Raw  # the records that it was made from, and those that could not be split
 
 
 class Rows:
@@ -47,7 +48,9 @@ class Rows:
         destination: Destination,
         stamps: StampValues,
         function: Callable[[Any], Any] | None = None,
+        totals: Totals | None = None,
     ) -> None:
+        """`totals` are added to."""
         self.members = members
         self.spec = spec
         self.stamps = stamps
@@ -56,11 +59,16 @@ class Rows:
         self.binding = Binding(spec, destination)
         self.columns: dict[str, ColumnType] = {}
         self.count = 0
-        self.rejects = Rejects(spec.max_rejects)
+        self.left_out = 0  # by read.only, or by the transform
+        self.totals = totals or Totals(spec, ())
+        self.rejects = Rejects(spec)
+        self.counts_so_far: list[int] = []  # of good rows, at the end of each member
         self.notes: list[str] = []
         self.layouts: list[Layout] = []
         self.preview: list[list[str | None]] = []
+        self._names: dict[str | None, list[str]] = {}
         self._suggested: dict[str, ColumnType] = {}
+        self._is_typed = False  # as `Source.typed`
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> "Rows":
@@ -91,6 +99,28 @@ class Rows:
             with self._opened(member) as (_, batches):
                 yield from self._finished(member, batches)
         self._check_replay()
+        self.rejects.set_records(self.count + self.rejects.count)
+
+    def records(self, member: Member) -> Iterator[Raw]:
+        """Reads a member once more, as text, for the whole records of rows that turned out to be bad later."""
+        layout = self.layouts[self.members.index(member)]
+        with member.open() as file:
+            job = Job(self.spec, self.binding.known, True, layout, self.binding.typed)
+            yield from rows_in(open_source(file, member.name, job), job, layout.columns)
+
+    def names_in(self, member: Member) -> list[str]:
+        """The columns of its records' cells."""
+        return self._names[member.path]
+
+    def set_aside(self, bad: list[Reject], member: Member) -> None:
+        self.rejects.add(bad, member.path, self.names_in(member))
+
+    def spelling(self, name: str) -> Spelling:
+        read, declared = self.spec.read, self.binding.declared.get(name)
+        form = declared.format if declared else None
+        return Spelling(
+            read.decimal, read.date_order, form, self._is_typed, read.timezone, tuple(read.nulls), read.trim
+        )
 
     def _check_replay(self) -> None:
         """A replay must read as many records as its load did, and find as many of them bad."""
@@ -112,7 +142,7 @@ class Rows:
         except BadFile as error:
             if member is None or member.path is None:
                 raise
-            raise BadFile(f"in {shortened(member.path, 200)}, {error}", error.bad_rows) from None
+            raise error.within(f"in {shortened(member.path, 200)}") from None
         except (FileEtlError, OSError, MemoryError):
             raise
         except Exception as error:  # left pending, the file would hold up its feed for good
@@ -129,6 +159,7 @@ class Rows:
                 headers = [*source.headers, *job.from_line]
                 names = self.binding.follow(recorded, headers) if recorded else self.binding.names(headers)
                 job.found(member=member.path, columns=names)
+                self._names[member.path], self._is_typed = names, source.typed
                 self.binding.is_sparse |= source.sparse
                 if source.sparse and not headers:  # it has no records, and so lacks nothing
                     names = self.binding.expected()
@@ -142,10 +173,9 @@ class Rows:
 
     def _typed(self, names: list[str], source: Source, job: Job) -> Iterator[_Typed]:
         """Yields at least one batch, so that a transform can show its columns for a file with no rows."""
-        binding, read, totals = self.binding, self.spec.read, Totals(job)
-        nulls, currencies = tuple(read.nulls), Currencies()
-        spelling = Spelling(read.decimal, read.date_order, None, source.typed, read.timezone, nulls, read.trim)
-        groups = dict(zip(binding.declared, self.spec.columns, strict=True))
+        binding, currencies = self.binding, Currencies()
+        trailer = Totals(self.spec, job.trailer.groupindex if job.trailer else ())
+        groups = dict(zip(binding.declared, self.spec.read_columns, strict=True))
         plan = {}
         for name in names:
             declared = binding.declared.get(name)
@@ -154,7 +184,7 @@ class Rows:
             column = TEXT if untyped else binding.type_of(name)
             if self.function and column.kind == "text":
                 column = TEXT  # its length is checked after the transform, which may be there to shorten it
-            plan[name] = column, replace(spelling, format=declared.format if declared else None)
+            plan[name] = column, self.spelling(name)
         typed = [at for at, name in enumerate(names) if plan[name][0].kind != "text" and binding.holds_no_words(name)]
         batches = rows_in(source, job, names, typed)
         for raw in itertools.chain([next(batches, None) or Raw.of_rows([], [], len(names))], batches):
@@ -163,12 +193,14 @@ class Rows:
                 for name, text in zip(names, raw.columns, strict=True)
                 if self.function or name in self.columns
             }
-            totals.add("rows", len(raw.lines) + len(raw.bad))
-            for name in wanted:
-                if groups.get(name) in totals.sums:  # with the rows that are bad in some other column
-                    totals.add(groups[name], convert(wanted[name], *plan[name])[0])
+            for totals in trailer, self.totals:
+                totals.add("rows", raw.size)
+                for name in wanted:
+                    if groups.get(name) in totals.sums:  # with the rows that are bad in some other column
+                        totals.add(groups[name], convert(wanted[name], *plan[name])[0])
             yield _converted(wanted, raw, plan, currencies)
-        totals.check()
+        trailer.check_trailers(job)
+        self.left_out += job.left_out
         self.notes += job.all_notes()
         self.layouts.append(job.layout)
 
@@ -196,7 +228,9 @@ class Rows:
             }
             dropped += len(np.setdiff1d(batch.lines, raw.lines))
             texts = dict(zip(names, raw.columns, strict=True))
-            yield _converted(texts, replace(raw, bad=batch.bad), plan, currencies)
+            typed = _converted(texts, raw, plan, currencies)
+            yield replace(typed, bad=[*batch.bad, *typed.bad], raw=batch.raw)
+        self.left_out += dropped
         if dropped:
             self.notes.append(f"The transform left out {counted(dropped, 'row')}")
 
@@ -214,11 +248,12 @@ class Rows:
                 columns = {name: self._column(batch, name) for name in self.binding.columns}
                 columns |= {name: pa.repeat(value, size) for name, value in stamps.items()}
                 rows = self._without_empty(pa.record_batch({**columns, "_line": pa.array(batch.lines)}), batch.bad)
-                self.rejects.add(batch.bad, member.path)
+                self.set_aside([*batch.raw.bad, *map(batch.raw.made_whole, batch.bad)], member)
                 if len(rows):
                     self._show(rows)
                     self.count += len(rows)
                     yield rows
+        self.counts_so_far.append(self.count)
 
     def _column(self, batch: _Typed, name: str) -> pa.Array:
         if name in batch.columns:
@@ -226,16 +261,9 @@ class Rows:
         return pa.nulls(len(batch.lines), arrow_type(self.columns[name]))
 
     def _without_empty(self, rows: pa.RecordBatch, bad: list[Reject]) -> pa.RecordBatch:
-        """Moves to `bad` the rows that lack a key, or a value for a NOT NULL column."""
-        table = self.binding.destination.columns
+        """Moves to `bad` the rows that lack a value. Under SQL that is judged later, of the rows that it keeps."""
         for name in self.binding.columns:
-            if not rows[name].null_count:
-                continue
-            if name in self.binding.key:
-                problem = "the key is empty."
-            elif name in table and not table[name].nullable:
-                problem = "it is empty, and the column is NOT NULL."
-            else:
+            if self.spec.has_sql or not rows[name].null_count or not (problem := self.binding.why_needed(name)):
                 continue
             bad += [Reject(line, name, "", problem) for line in rows["_line"].filter(rows[name].is_null()).to_pylist()]
             rows = rows.filter(rows[name].is_valid())
@@ -269,8 +297,7 @@ def _converted(
                 value = text[row].as_py()
                 bad[row] = Reject(int(raw.lines[row]), name, value, f"{quoted(value.strip(' '))} {problem}")
     if not bad:
-        return _Typed(columns, raw.lines, list(raw.bad))
+        return _Typed(columns, raw.lines, [], raw)
     good = ~np.isin(np.arange(len(raw.lines)), list(bad))
-    return _Typed(
-        {name: pc.filter(column, good) for name, column in columns.items()}, raw.lines[good], [*raw.bad, *bad.values()]
-    )
+    kept = {name: pc.filter(column, good) for name, column in columns.items()}
+    return _Typed(kept, raw.lines[good], list(bad.values()), raw)

@@ -1,6 +1,6 @@
 """Opens a file in its format, and takes out what is no row in any format."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -101,8 +101,14 @@ def _without_unnamed_blanks(source: Source, job: Job) -> Source:
             if not (blank := _blank(raw.columns[at])).all():
                 problem = f"field {at + 1} has a value, but no header."
                 strays = np.flatnonzero(~blank).tolist()
-                raw = raw.keeping(blank, [Reject(int(raw.lines[n]), None, raw.row(n)[at], problem) for n in strays])
-        return replace(raw, columns=[column for at, column in enumerate(raw.columns) if at not in spare])
+                bad = [Reject(int(raw.lines[n]), None, raw.row(n)[at], problem) for n in strays]
+                raw = raw.keeping(blank, [raw.made_whole(reject) for reject in bad])
+        columns = [column for at, column in enumerate(raw.columns) if at not in spare]
+        return Raw(columns, raw.lines, [reject._replace(cells=spare_last(reject.cells)) for reject in raw.bad])
+
+    def spare_last(cells: Sequence[str]) -> list[str]:
+        named = [cell for at, cell in enumerate(cells) if at not in spare]
+        return named + [cell for at, cell in enumerate(cells) if at in spare and cell.strip()]
 
     def batches() -> Iterator[Raw]:
         yield from map(narrowed, [first] if first else [])

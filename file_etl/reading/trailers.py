@@ -1,10 +1,12 @@
-"""Checks a file's rows against the counts and sums in its own control records."""
+"""Checks a file's rows against the counts and sums that its sender states, in a trailer or in a control file."""
 
+from collections.abc import Iterable
 from decimal import Decimal, localcontext
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile, quoted
 from file_etl.reading.job import Job
 from file_etl.reading.values.numbers import BadValue, parse_number
@@ -12,9 +14,11 @@ from file_etl.reading.values.stored import unpunched
 
 
 class Totals:
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.sums = dict.fromkeys(job.trailer.groupindex if job.trailer else (), Decimal(0))
+    """A group is `rows`, or a column."""
+
+    def __init__(self, spec: Table, groups: Iterable[str]) -> None:
+        self.spec = spec
+        self.sums = dict.fromkeys(groups, Decimal(0))
 
     def add(self, group: str, values: pa.Array | int) -> None:
         if group in self.sums:
@@ -23,28 +27,27 @@ class Totals:
             with localcontext(prec=100):
                 self.sums[group] += values
 
-    def check(self) -> None:
+    def check_trailers(self, job: Job) -> None:
         """Several trailers, as after each batch of a payment file, are added up."""
-        job, spec = self.job, self.job.spec
         if job.trailer and not job.trailers:
             raise BadFile("no line matches read.trailer. The file may have been cut off.")
-        for group, found in self.sums.items():
-            stated, column = Decimal(0), spec.columns.get(group)
-            for line, match in job.trailers:
-                text = match[group] or ""
-                try:
-                    number = parse_number(unpunched(text) if column and column.stored else text, spec.read.decimal)
-                except BadValue:
-                    raise BadFile(
-                        f"the trailer on line {line} has {quoted(text)} for {group}, which is not a number."
-                    ) from None
-                implied = (
-                    column.declared.scale or 0 if column and column.stored and spec.read.decimal not in text else 0
-                )
-                with localcontext(prec=100):
-                    stated += number.scaleb(-implied)
-            if stated != found:
-                what = "rows" if group == "rows" else f"as the sum of {group}"
-                raise BadFile(
-                    f"the trailer on line {job.trailers[-1][0]} gives {stated:f} {what}, but the file has {found:f}."
-                )
+        for group in self.sums:
+            self.check(group, {f"the trailer on line {line}": match[group] or "" for line, match in job.trailers})
+
+    def check(self, group: str, texts: dict[str, str]) -> None:
+        """`texts` are the numbers that should add up to a group's total, by where each is stated."""
+        with localcontext(prec=100):
+            stated = sum((self._number(group, place, text) for place, text in texts.items()), Decimal(0))
+        if stated != self.sums[group]:
+            what = "rows" if group == "rows" else f"as the sum of {group}"
+            raise BadFile(f"{list(texts)[-1]} gives {stated:f} {what}, but the file has {self.sums[group]:f}.")
+
+    def _number(self, group: str, place: str, text: str) -> Decimal:
+        column, point = self.spec.columns.get(group), self.spec.read.decimal
+        try:
+            number = parse_number(unpunched(text) if column and column.stored else text, point)
+        except BadValue:
+            raise BadFile(f"{place} has {quoted(text)} for {group}, which is not a number.") from None
+        if column and column.stored and point not in text:
+            return number.scaleb(-(column.declared.scale or 0))
+        return number

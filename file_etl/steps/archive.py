@@ -17,7 +17,8 @@ from file_etl.config.locations import base_name, is_url, parent
 from file_etl.config.templates import Template, fitted
 from file_etl.errors import explained, printable
 from file_etl.ledger.delivery import Delivery, now
-from file_etl.ledger.ledger import D, chunks
+from file_etl.ledger.ledger import D
+from file_etl.ledger.session import chunks
 from file_etl.ledger.states import State
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.folders import hidden_name

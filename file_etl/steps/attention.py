@@ -160,6 +160,6 @@ def _bad_rows(ledger: Ledger, feed: Feed) -> list[str]:
     lines = [
         f"{delivery.key}: {counted(delivery.reject_count or 0, 'bad row')}, the first on {reject.reason}"
         for delivery in with_rejects[:_LISTED]
-        for reject in ledger.first_rejects(delivery.id, 1)
+        for reject in ledger.rejects.first(delivery.id, 1)
     ]
     return lines + _rest(len(with_rejects), feed)

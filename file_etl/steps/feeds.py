@@ -50,7 +50,7 @@ class LockedFeed(OpenFeed):
         return mode_of(self.feed)
 
     def table(self, spec: Table, care: Care = Care()) -> FeedTable:
-        return FeedTable(self.catalog, self.feed.name, self.catalog.name(spec.table), spec.key, care)
+        return FeedTable(self.catalog, self.feed.name, spec, care)
 
     def tables(self, care: Care = Care()) -> list[FeedTable]:
         """In the order in which they are loaded. A later one may refer to an earlier one."""

@@ -92,4 +92,5 @@ def own_files(config: Config) -> list[str]:
         if feed.pgp_key:
             files.append(feed.pgp_key)
         files += [config.transform_file(spec.transform) for spec in feed.tables.values() if spec.transform]
+        files += filter(None, map(config.sql_file, feed.statements))
     return files

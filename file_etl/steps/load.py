@@ -1,14 +1,11 @@
 """Reads one delivery for each of its tables: by today's config, or as its last load recorded."""
 
-import collections
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
-
-import pyarrow as pa
 
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
@@ -16,19 +13,24 @@ from file_etl.errors import BadFile, counted, printable, quoted
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import D, older_than
 from file_etl.ledger.records import Details, Settings, TableReport, TableSettings
+from file_etl.ledger.rejects import StoredReject
 from file_etl.ledger.states import State
 from file_etl.reading.binding import Destination, Replay
 from file_etl.reading.containers import Member, Secrets, matching, unpacked
 from file_etl.reading.rows import Rows
 from file_etl.reading.stamps import StampValues
+from file_etl.reading.trailers import Totals
+from file_etl.steps.control import Control
 from file_etl.steps.feeds import LockedFeed
-from file_etl.steps.outcome import progress
+from file_etl.steps.intake import Intake, Taken
 from file_etl.steps.settings import spec_today
 from file_etl.warehouse import compare
+from file_etl.warehouse.databases.base import RowsRefused
 from file_etl.warehouse.feed_table import Care, FeedTable
 from file_etl.warehouse.modes.base import Counts
 
 _LISTED_MEMBERS = 100
+OnBadRows = Callable[[Iterator[StoredReject], dict[str, str]], None]  # with the header of each column
 
 
 class Part(NamedTuple):
@@ -36,6 +38,7 @@ class Part(NamedTuple):
 
     spec: Table
     replay: Replay | None = None
+    report: TableReport | None = None  # of the load that is replayed, if that wrote its rows
 
 
 @dataclass
@@ -49,6 +52,10 @@ class Reading:
     @property
     def row_count(self) -> int | None:
         return sum(table.rows for table in self.details.tables) if self.details.tables else None
+
+    @property
+    def left_out_count(self) -> int | None:
+        return sum(table.left_out for table in self.details.tables) if self.details.tables else None
 
     @property
     def reject_count(self) -> int | None:
@@ -79,29 +86,37 @@ def recorded_parts(locked: LockedFeed, delivery: Delivery) -> list[Part]:
     for own in settings.tables:
         report = delivery.report_on(own.table_id)
         assert report
-        replay = Replay(own.shape, report.layouts, report.rows, report.rejected)
-        parts.append(Part(spec_today(locked.ledger, own), replay))
+        replay = Replay(own.shape, report.layouts, report.rows, report.rejected - report.rejected_in_database)
+        parts.append(Part(spec_today(locked.ledger, own), replay, report if report.was_written else None))
     return parts
 
 
 def open_rows(
-    locked: LockedFeed, delivery: Delivery, members: list[Member], part: Part, previous: Shape | None = None
+    locked: LockedFeed,
+    delivery: Delivery,
+    members: list[Member],
+    part: Part,
+    previous: Shape | None = None,
+    totals: Totals | None = None,
 ) -> Rows:
     target = locked.table(part.spec).target
     destination = Destination(target.columns, target.made, target.reads_as, previous or Shape(), part.replay)
     function = locked.transforms.of(part.spec).function
     words = delivery.details.words if part.replay else delivery.words(locked.feed.pattern)
     stamps = {**_stamps(locked, delivery), **{word: printable(value) for word, value in words.items()}}
-    return Rows(matching(members, part.spec.member), part.spec, destination, stamps, function)
+    return Rows(matching(members, part.spec.member), part.spec, destination, stamps, function, totals)
+
+
+def unloaded_by(locked: LockedFeed, delivery: Delivery, part: Part) -> bytes | None:
+    """Which rows the load that is replayed kept out of the table. None if that is still to be judged."""
+    return locked.ledger.rejects.unloaded(delivery.id, part.report.table_id) if part.report else None
 
 
 def _stamps(locked: LockedFeed, delivery: Delivery) -> StampValues:
-    date = delivery.file_date
-    has_time = "%H" in (locked.feed.pattern.date_format or "")
     return {
         "name": delivery.name,
         "path": printable(_stamped_path(locked, delivery)),
-        "date": date if has_time or not date else date.date(),
+        "date": delivery.date_in(locked.feed.pattern),
         "size": delivery.size,
         "modified": delivery.modified_at,
         "owner": delivery.details.owner,
@@ -114,25 +129,40 @@ def _stamped_path(locked: LockedFeed, delivery: Delivery) -> str:
     return delivery.details.stamped_path or locked.config.locate(delivery.source)
 
 
-class Load:
-    """One reading of a delivery. With `care` it writes the rows; without, it only checks them."""
+@dataclass(frozen=True)
+class Manner:
+    """How a delivery is read."""
 
-    def __init__(self, locked: LockedFeed, delivery: Delivery, members: list[Member], care: Care | None) -> None:
+    care: Care | None = None  # with it the rows are written; without, they are only checked
+    is_careful: bool = False  # each row that the database refuses is found, at some cost
+    on_bad_rows: OnBadRows | None = None  # is given them all, whatever max_rejects says
+
+
+class Load:
+    """One reading of a delivery."""
+
+    def __init__(self, locked: LockedFeed, delivery: Delivery, members: list[Member], manner: Manner) -> None:
         self.locked = locked
         self.delivery = delivery
         self.members = members
-        self.care = care
+        self.manner = manner
+        self.care = manner.care
         self.counts = Counts()
+        self._control: Control | None = None
 
     def read(self, parts: list[Part]) -> Reading:
         locked, delivery = self.locked, self.delivery
         previous = locked.ledger.newest(
             delivery.feed, (State.LOADED, State.SUPERSEDED), older_than(delivery), D.settings.is_not(None)
         )
+        if locked.feed.control and not any(part.replay for part in parts) and not self.manner.on_bad_rows:
+            self._control = Control(locked, delivery)
         results = []
         for part in parts:
             with _naming(part.spec, among_others=len(parts) > 1):
                 results.append(self._read_part(part, previous))
+        if self._control:
+            self._control.check()
         used = {member for part in parts for member in matching(self.members, part.spec.member)}
         skipped = [quoted(member.path) for member in self.members if parts and member.path and member not in used]
         if len(skipped) > _LISTED_MEMBERS:
@@ -150,58 +180,78 @@ class Load:
         table = locked.table(spec, self.care or Care())
         earlier_settings = locked.ledger.settings_of(previous) if previous else None
         earlier = earlier_settings.of_table(table.target.id) if earlier_settings else None
-        with open_rows(locked, self.delivery, self.members, part, earlier.shape if earlier else None) as rows:
+        totals = self._control.totals(spec) if self._control else None
+        rows = open_rows(locked, self.delivery, self.members, part, earlier.shape if earlier else None, totals)
+        rows.rejects.unlimited = self.manner.on_bad_rows is not None
+        with rows:
+            taken = self._take(table, rows, part)
+            report = self._report(table, rows, taken, part)
             if self.care:
-                self._write(table, spec, rows)
-            else:
-                collections.deque(self._with_progress(rows), 0)
-        if not part.replay:
-            self._check_min_rows(spec, rows.count, previous.rows_in(table.target.id) if previous else 0)
-        table_id = table.target.id or 0  # only a dry run reads for a table that the ledger does not know
-        checksum = locked.transforms.of(spec).checksum
-        settings = TableSettings(table_id=table_id, spec=spec, shape=rows.binding.shape, transform_checksum=checksum)
+                self._check_kept(table, taken)
+            if self.care and not part.report:
+                locked.ledger.rejects.add(self._stored(rows))
+                locked.ledger.rejects.set_unloaded(self.delivery.id, report.table_id, taken.unloaded)
+        if not part.report and not self.manner.on_bad_rows and (spec.has_sql or not part.replay):
+            self._check_min_rows(spec, report.rows, previous.rows_in(table.target.id) if previous else 0)
+        checksum, shape = locked.transforms.of(spec).checksum, rows.binding.shape
+        return TableSettings(table_id=report.table_id, spec=spec, shape=shape, transform_checksum=checksum), report
+
+    def _take(self, table: FeedTable, rows: Rows, part: Part) -> Taken:
+        unloaded, manner = unloaded_by(self.locked, self.delivery, part), self.manner
+        try:
+            taken = Intake(self.locked, self.delivery, table, rows, bool(self.care), manner.is_careful, unloaded).take()
+        finally:
+            if manner.on_bad_rows:
+                manner.on_bad_rows(self._stored(rows), rows.binding.headers)
+        self.counts += taken.counts
+        return taken
+
+    def _stored(self, rows: Rows) -> Iterator[StoredReject]:
+        return (StoredReject(self.delivery.id, self.delivery.name, rows.spec.table, *bad) for bad in rows.rejects)
+
+    def _report(self, table: FeedTable, rows: Rows, taken: Taken, part: Part) -> TableReport:
         report = TableReport(
-            table_id=table_id,
-            table=spec.table,
-            rows=rows.count,
+            table_id=table.target.id or 0,  # only a dry run reads for a table that the ledger does not know
+            table=part.spec.table,
+            rows=taken.good,
             rejected=rows.rejects.count,
+            rejected_in_database=taken.rejected,
+            left_out=rows.left_out + taken.left_out,
             layouts=rows.layouts,
-            types={column: str(kind) for column, kind in rows.columns.items()},
-            preview=rows.preview,
+            types={column: str(kind) for column, kind in taken.types.items()},
+            preview=taken.preview,
             notes=rows.notes,
-            filled_by_triggers=self._filled_by_triggers(table, rows),
+            filled_by_triggers=self._filled_by_triggers(table, [*taken.types, *rows.binding.period]),
+            was_written=bool(self.care),
         )
-        return settings, report
+        if not (then := part.report):
+            return report
+        verdicts = {"rejected": then.rejected, "rejected_in_database": then.rejected_in_database}
+        return report.changed(rows=then.rows, left_out=then.left_out, **verdicts)
 
-    def _write(self, table: FeedTable, spec: Table, rows: Rows) -> None:
-        locked, delivery = self.locked, self.delivery
-        target = locked.catalog.prepared(table.name, lambda _: locked.mode.needs(table, rows.columns, rows.binding.key))
-        self.counts += locked.mode.put(table, delivery, list(rows.columns), self._with_progress(rows))
-        if target.has_triggers and (kept := compare.rows_kept(locked.mode, table, delivery)) < rows.count:
+    def _check_kept(self, table: FeedTable, taken: Taken) -> None:
+        if not table.target.has_triggers:
+            return
+        mode, delivery = self.locked.mode, self.delivery
+        if (kept := compare.rows_kept(mode, table, delivery) - mode.misplaced(table, delivery)) < taken.stored:
             raise BadFile(
-                f"{table.name} kept only {kept:,} of its {counted(rows.count, 'row')}. A trigger or rule on the table "
-                "dropped the others. Have it raise an error, or leave those rows out with a transform."
+                f"{table.name} kept only {kept:,} of its {counted(taken.stored, 'row')}. A trigger or rule on the "
+                "table dropped the others. Have it raise an error, or leave those rows out with where."
             )
-        about = {"file_id": delivery.id, "file_name": delivery.name, "table_name": spec.table}
-        locked.ledger.add_rejects(about | reject for reject in rows.rejects)
 
-    def _filled_by_triggers(self, table: FeedTable, rows: Rows) -> list[str]:
+    def _filled_by_triggers(self, table: FeedTable, written: list[str]) -> list[str]:
         """The columns that have values right after the load, which are therefore not somebody's work."""
         if not self.care or not table.target.has_triggers:
             return []
         target = table.target
-        unwritten = [name for name, held in target.columns.items() if name not in rows.columns and not held.computed]
+        unwritten = [name for name, held in target.columns.items() if name not in written and not held.computed]
         return list(table.hand_filled(target.table, unwritten, target.table.c._file_id == self.delivery.id))
 
-    def _with_progress(self, rows: Rows) -> Iterator[pa.RecordBatch]:
-        for batch in rows:
-            progress.info("%s: %s, %s rows", self.delivery.feed, self.delivery.name, f"{rows.count:,}")
-            yield batch
-
     def _check_min_rows(self, spec: Table, count: int, before: int) -> None:
-        limit = spec.min_rows or str(self.locked.mode.least_rows)
+        least_rows = self.locked.mode.least_rows(spec)
+        limit = spec.min_rows or str(least_rows)
         if limit.endswith("%"):
-            least = max(math.ceil(Fraction(limit[:-1].strip()) * before / 100), self.locked.mode.least_rows)
+            least = max(math.ceil(Fraction(limit[:-1].strip()) * before / 100), least_rows)
             basis = f" of the {before:,} before it"
         else:
             least, basis = int(limit), ""
@@ -214,6 +264,6 @@ def _naming(spec: Table, among_others: bool) -> Iterator[None]:
     try:
         yield
     except BadFile as error:
-        if not among_others:
-            raise
-        raise BadFile(f"for the table {spec.table}, {error}", error.bad_rows) from None
+        if among_others and not isinstance(error, RowsRefused):
+            raise error.within(f"for the table {spec.table}") from None
+        raise

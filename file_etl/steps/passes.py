@@ -12,6 +12,7 @@ from file_etl.config.keys import Feed
 from file_etl.config.locations import is_url
 from file_etl.errors import BadFile, ConfigError, FileEtlError, explained, redacted
 from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import in_order
 from file_etl.ledger.records import Trouble
 from file_etl.ledger.states import PENDING, State
 from file_etl.steps import former_feeds, passed_over, settings, stage, watch
@@ -19,11 +20,13 @@ from file_etl.steps.admit import admit
 from file_etl.steps.archive import archive
 from file_etl.steps.copies import ArchiveGone
 from file_etl.steps.delete import settle_deletions
+from file_etl.steps.effects import NoAfterBackout
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.keep_latest import keep_latest
 from file_etl.steps.outcome import progress
 from file_etl.steps.reconcile import reconcile, refusal
 from file_etl.steps.sources import remove_sources
+from file_etl.steps.waiting import Turn
 from file_etl.warehouse.retyping import StandIns
 
 _LONGEST_WATCH_SECONDS = 60
@@ -71,8 +74,33 @@ def _remember_trouble(locked: LockedFeed, problems: list[str]) -> None:
 
 def has_work(locked: LockedFeed) -> bool:
     """Whether `finish` is worth calling."""
-    name = locked.feed.name
-    return bool(locked.ledger.newest(name, PENDING) or locked.ledger.recall(Trouble, name).problems)
+    name, ledger = locked.feed.name, locked.ledger
+    pending = ledger.in_states(name, PENDING)
+    if pending:
+        turn = Turn(locked)
+        if _all_wait(locked, turn, pending):
+            return False
+        if any(delivery.state is State.FOUND or not turn.why_held(delivery) for delivery in pending):
+            return True
+        _say_why(locked, pending, turn.why_held(pending[0]))
+    return has_retries(locked) or bool(ledger.recall(Trouble, name).problems)
+
+
+def has_retries(locked: LockedFeed) -> bool:
+    return bool(locked.ledger.newest(locked.feed.name, [State.FAILED]) and Turn(locked).worth_retrying()[0])
+
+
+def _all_wait(locked: LockedFeed, turn: Turn, pending: list[Delivery]) -> bool:
+    why = turn.why_all_wait(min(pending, key=lambda delivery: delivery.found_at))
+    _say_why(locked, pending if why else [], why)
+    return bool(why)
+
+
+def _say_why(locked: LockedFeed, waiting: list[Delivery], why: str | None) -> None:
+    locked.ledger.update_all([delivery.id for delivery in waiting if delivery.reason != why], reason=why)
+    if waiting:
+        more = f" So do {len(waiting) - 1:,} more." if len(waiting) > 1 else ""
+        locked.outcome.notes.append(f"{locked.feed.name}: {waiting[0].key} is not loaded yet. {why}{more}")
 
 
 def refuse_mistake(feed: Feed) -> None:
@@ -88,9 +116,37 @@ def _finish(locked: LockedFeed) -> None:
     if found_again := passed_over.found_again(locked):
         for delivery in reconcile(locked, found_again).plan.put_in:
             locked.outcome.notes.append(f"{delivery.key} is in the archive again, and so in effect again.")
-    for delivery in in_turn(locked, locked.ledger.in_states(locked.feed.name, [State.ARCHIVED])):
-        take_in(locked, delivery)
+    _take_in_all(locked)
     keep_latest(locked)
+
+
+def _take_in_all(locked: LockedFeed) -> None:
+    ledger, name = locked.ledger, locked.feed.name
+    archived = ledger.in_states(name, [State.ARCHIVED])
+    if not archived and not ledger.newest(name, [State.FAILED]):
+        return
+    turn = Turn(locked)
+    if archived and _all_wait(locked, turn, archived):
+        return
+    retried, needs_now = turn.worth_retrying()
+    waiting = in_turn(locked, in_order([*retried, *archived]))
+    while len(held := _take_in_unheld(locked, turn, waiting)) < len(waiting):  # a correction frees those before it
+        waiting = held
+    held = [delivery for delivery in waiting if delivery.state is State.ARCHIVED]
+    _say_why(locked, held, turn.why_held(held[0]) if held else None)
+    if turn.needs:
+        ledger.remember(needs_now, name)
+
+
+def _take_in_unheld(locked: LockedFeed, turn: Turn, deliveries: list[Delivery]) -> list[Delivery]:
+    """Returns the others."""
+    held = []
+    for delivery in deliveries:
+        if turn.why_held(delivery):
+            held.append(delivery)
+        else:
+            take_in(locked, delivery)
+    return held
 
 
 def recover(locked: LockedFeed) -> None:
@@ -119,3 +175,6 @@ def take_in(locked: LockedFeed, delivery: Delivery) -> None:
         reconcile(locked, [refusal(delivery, error)])
     except ArchiveGone as error:
         reconcile(locked, [refusal(delivery, BadFile(f"{error} Drop the file again."))])
+    except NoAfterBackout as error:
+        remedy = f"Add that key, or load this one all the same: {delivery.command('reload')} --force"
+        reconcile(locked, [refusal(delivery, BadFile(f"{error} {remedy}"))])

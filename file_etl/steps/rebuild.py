@@ -42,11 +42,11 @@ def _retypes(locked: LockedFeed) -> dict[TableName, retyping.NewTypes]:
         target = table.target
         if not target.made:
             continue
-        for declared, column in spec.columns.items():
+        for declared, kind in spec.typed_columns.items():
             name = actual_name(declared, target.columns)
             held = target.columns.get(name)
-            if held and held.type != target.stored_as(column.declared, name in table.key):
-                retypes.setdefault(table.name, {})[name] = column.declared
+            if held and held.type != target.stored_as(kind, name in table.indexed):
+                retypes.setdefault(table.name, {})[name] = kind
     return retypes
 
 
@@ -56,7 +56,7 @@ class _Rereading:
         self.today = today
         self.ledger = today.ledger
         self.force = force
-        self.care = Care(spares_other_tables=not force, spares_hand_work=not force)
+        self.care = Care(spares_other_tables=not force, spares_hand_work=not force, spares_effects=not force)
         self.reconciler = Reconciler(today, self.care, reads_superseded=False)
         self.retypes = _retypes(today)
         self.standing = self.ledger.in_states(today.feed.name, STANDING)
@@ -93,7 +93,7 @@ class _Rereading:
                 retyping.retype(tables[name], self.retypes[name])
             self._refill()
             for name, saved in self.saved.items():
-                carrying.restore(tables[name], saved)
+                carrying.restore(self.today.mode, tables[name], saved)
             if copied:
                 stand_ins.commit_to_swapping()
 
@@ -143,7 +143,7 @@ class _Rereading:
         future = next((other for other in self.today.tables() if other.name == table.name), None)
         if future is None or not self.today.mode.has_key:
             return table
-        if saved := carrying.start_saving(table, future.key, self.retypes.get(table.name, {})):
+        if saved := carrying.start_saving(table, future, self.retypes.get(table.name, {})):
             self.saved[table.name] = saved
         return replace(table, saves_to=saved)
 

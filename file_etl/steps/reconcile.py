@@ -8,15 +8,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from file_etl.errors import BadFile, NeedsForce, Refused, counted, listed
+from file_etl.ledger.concerned import plan_for
 from file_etl.ledger.delivery import Delivery, now
+from file_etl.ledger.ledger import in_order
 from file_etl.ledger.plan import Event, Fact, Plan
-from file_etl.ledger.records import Details, Failure, Step
+from file_etl.ledger.records import Details, Effect, Failure, Step
 from file_etl.ledger.states import State
 from file_etl.reading.containers import Member
 from file_etl.steps import inherited, load, passed_over, stage
+from file_etl.steps.effects import Effects
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.outcome import Outcome
 from file_etl.warehouse import compare
+from file_etl.warehouse.databases.base import RowsRefused
 from file_etl.warehouse.feed_table import Care, FeedTable
 from file_etl.warehouse.modes.base import Counts
 
@@ -25,9 +29,13 @@ class FileFailed(BadFile):
     """Says which delivery a plan failed on, and at which step."""
 
     def __init__(self, delivery: Delivery, step: Step, error: BadFile) -> None:
-        super().__init__(str(error), error.bad_rows)
+        super().__init__(str(error), error.bad_rows, error.lacks_reference)
         self.delivery = delivery
         self.step = step
+
+
+class _Rehearsed(BadFile):
+    """As for any bad file, the transaction is rolled back and the columns that were added for it are dropped."""
 
 
 @dataclass
@@ -72,7 +80,8 @@ def reconcile(
 
 def refusal(delivery: Delivery, error: BadFile) -> Fact:
     step = error.step if isinstance(error, FileFailed) else "staged"
-    return Fact(Event.REFUSED, delivery, failure_reason(delivery, error), Failure(step=step, bad_rows=error.bad_rows))
+    failure = Failure(step=step, bad_rows=error.bad_rows, lacks_reference=error.lacks_reference)
+    return Fact(Event.REFUSED, delivery, failure_reason(delivery, error), failure)
 
 
 def failure_reason(delivery: Delivery, error: BadFile, spared: str = "loaded") -> str:
@@ -100,22 +109,46 @@ class Reconciler:
         self.reads_superseded = reads_superseded and not locked.feed.keep_latest
         self._columns_before = {table.name: set(table.target.columns) for table in self.tables if table.target.exists}
         self._staged: stage.Staged | None = None
+        self._effects = Effects(locked)
+        self._manner = load.Manner(care)
         self._members: dict[int, list[Member]] = {}  # of the deliveries that are already open
         self._start_afresh()
 
     def _start_afresh(self) -> None:
         self._outcome = Outcome()
         self._counts = Counts()
+        self._credited = Counts()  # of those, the ones that files have been credited with
         self._known_columns = {name: set(columns) for name, columns in self._columns_before.items()}
 
     def atomically(self, work: Callable[[], None]) -> Counts:
+        """It goes the quick way. If the database refuses a row, it starts again, and finds out which."""
+
         def attempt() -> None:
             self._start_afresh()
             work()
 
-        self.locked.database.atomically(attempt)
+        database = self.locked.database
+        with database.sealed(bool(self.locked.feed.statements)):
+            try:
+                database.atomically(attempt)
+            except RowsRefused:
+                self._manner = replace(self._manner, is_careful=True)
+                database.atomically(attempt)
         self.locked.outcome.add(self._outcome)
         return self._counts
+
+    def rehearse(self, delivery: Delivery, on_bad_rows: load.OnBadRows) -> None:
+        """Loads a file to hear of all its bad rows, runs no statement, and undoes it all. Raises BadFile."""
+        self._manner = load.Manner(Care(spares_other_tables=False), is_careful=True, on_bad_rows=on_bad_rows)
+        plan = plan_for(self.ledger, self.mode, [Fact(Event.READ, delivery)])
+
+        def work() -> None:
+            self._clear_the_way(plan)
+            self._read(plan, replace(delivery, loaded_at=delivery.found_at), write=delivery in plan.put_in)
+            raise _Rehearsed("")
+
+        with contextlib.suppress(_Rehearsed):
+            self.locked.database.atomically(work)
 
     def carry_out(self, plan: Plan, first: Callable[[Plan], None]) -> Counts:
         """Applies a plan in a transaction of its own. A staged copy appears only after the commit."""
@@ -133,19 +166,78 @@ class Reconciler:
             return self.atomically(work)
 
     def foresee(self, plan: Plan, first: Callable[[Plan], None]) -> Counts:
-        """Counts what a back-out would do. It reads the files that would come back, and writes nothing."""
-        counts = Counts()
-        with self.locked.database.transaction():
-            first(plan)
-            for table in self.tables:
-                if plan.take_out and table.target.has_lineage:
-                    counts += self.mode.foresee_taking_out(table, plan.take_out, refilled=bool(plan.put_in))
+        """Counts what a back-out would do. It reads the files that would come back, and changes nothing."""
+        self._refuse_to_leave_effects(plan)
+        counts = self.locked.database.atomically(lambda: self._foresee_taking_out(plan, first))
         for delivery in plan.put_in:
             counts += Counts(inserted=self._read(plan, delivery, write=False).row_count or 0)
         return counts
 
+    def _foresee_taking_out(self, plan: Plan, first: Callable[[Plan], None]) -> Counts:
+        first(plan)
+        tables = [table for table in self.tables if plan.take_out and table.target.has_lineage]
+        refilled = bool(plan.put_in)
+        return sum((self.mode.foresee_taking_out(table, plan.take_out, refilled) for table in tables), Counts())
+
     def apply(self, plan: Plan) -> None:
-        """Call it within `atomically`."""
+        """Call it within `atomically`. Files that only come back go first, so that the statements see their rows."""
+        self._refuse_to_leave_effects(plan)
+        self._clear_the_way(plan)
+        for fact in plan.facts.values():
+            self._record(fact)
+        taking_effect = [delivery for delivery in plan.put_in if self._takes_effect(plan, delivery)]
+        for delivery in plan.put_in:
+            if delivery not in taking_effect:
+                self._put_in(plan, delivery)
+        for delivery in reversed(self._withdrawn(plan)):
+            self._effects.undo(delivery)
+        for delivery in taking_effect:
+            self._take_effect(plan, delivery)
+        for delivery, newer in plan.supersede:
+            self._supersede(plan, delivery, newer)
+        backed_out = [fact.delivery for fact in plan.facts.values() if fact.event is Event.BACKED_OUT]
+        inherited.drop_columns_of(self.locked, backed_out)
+
+    # Statements
+
+    def _takes_effect(self, plan: Plan, delivery: Delivery) -> bool:
+        """As against only coming back, after it had given way to a newer file."""
+        return delivery.details.effect == "none" or delivery not in plan.returning
+
+    def _withdrawn(self, plan: Plan) -> list[Delivery]:
+        """Those that are backed out or corrected."""
+        out = [fact.delivery for fact in plan.facts.values() if fact.event is Event.BACKED_OUT]
+        corrected = [delivery for delivery, _ in plan.supersede if self.mode.corrects]
+        return in_order([*out, *corrected])
+
+    def _refuse_to_leave_effects(self, plan: Plan) -> None:
+        reloaded = [delivery for delivery in plan.put_in if self._takes_effect(plan, delivery)]
+        for delivery in (*self._withdrawn(plan), *reloaded) if self.care.spares_effects else ():
+            self._effects.refuse_to_leave(delivery)
+
+    def _take_effect(self, plan: Plan, delivery: Delivery) -> None:
+        """Puts a file in, with its statements. Those of an earlier load are undone first."""
+        effects = self._effects
+        if delivery.in_effect and self._is_taken_out_to_reload(delivery):
+            self.take_out(self.tables, [delivery])
+        with self._blaming(delivery, "loaded"):
+            effects.undo(delivery)
+            effects.run("before_load", delivery, lambda: self._read(plan, delivery, write=False).row_count)
+        reading = self._put_in(plan, delivery, effects.of_load)
+        with self._blaming(delivery, "loaded"):
+            effects.run("after_load", delivery, lambda: reading.row_count)
+
+    def _is_taken_out_to_reload(self, delivery: Delivery) -> bool:
+        """Rows that have a key are updated in place. But after_backout is to find them gone, if that loses nothing."""
+        if not self.mode.has_key:
+            return True
+        if not (self.locked.feed.after_backout and self._effects.is_undone_by_statement(delivery)):
+            return False
+        return not any(table.unwritten_by(delivery) or table.target.references for table in self.tables)
+
+    # Rows
+
+    def _clear_the_way(self, plan: Plan) -> None:
         self.take_out(self.tables, plan.take_out)
         if plan.put_in:
             for table in reversed(self.tables):
@@ -154,16 +246,6 @@ class Reconciler:
             for table in self.tables:
                 if table.target.has_lineage:
                     self._counts += self.mode.give_back(table)
-        for fact in plan.facts.values():
-            self._record(fact)
-        for delivery in plan.put_in:
-            self._put_in(plan, delivery)
-        for delivery, newer in plan.supersede:
-            self._supersede(plan, delivery, newer)
-        backed_out = [fact.delivery for fact in plan.facts.values() if fact.event is Event.BACKED_OUT]
-        inherited.drop_columns_of(self.locked, backed_out)
-
-    # Rows
 
     def take_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> None:
         """Removes the deliveries' rows, last table first, since that one may refer to the others."""
@@ -184,16 +266,21 @@ class Reconciler:
                     "taken out. Nothing was changed."
                 )
 
-    def _put_in(self, plan: Plan, delivery: Delivery) -> None:
-        if delivery.in_effect and not self.mode.has_key:
-            self.take_out(self.tables, [delivery])
-        self.ledger.remove_rejects(delivery)
+    def _put_in(self, plan: Plan, delivery: Delivery, effect: Effect | None = None) -> load.Reading:
         # Whole seconds, which any column can hold.
         stamped = replace(delivery, loaded_at=now().replace(microsecond=0), run_id=self.ledger.run_id)
+        if plan.reads_afresh(delivery) or not all(report.was_written for report in delivery.details.tables):
+            self.ledger.rejects.remove(delivery)
         reading = self._read(plan, stamped, write=True)
-        reading.details = self._with_added_columns(delivery, reading.details)
+        details = self._with_added_columns(delivery, reading.details)
+        reading.details = details.changed(effect=effect or details.effect)
         self._counts += reading.counts
-        self._stand(delivery, self.mode.applied, None, reading, loaded_at=stamped.loaded_at, run_id=stamped.run_id)
+        own, self._credited = self._counts - self._credited, self._counts
+        values: dict[str, object] = {"loaded_at": stamped.loaded_at, "run_id": stamped.run_id}
+        if self.tables:
+            values |= {"inserted_count": own.inserted, "updated_count": own.updated, "deleted_count": own.deleted}
+        self._stand(delivery, self.mode.applied, None, reading, **values)
+        return reading
 
     def _to_read(self, plan: Plan) -> list[Delivery]:
         late = [delivery for delivery, _ in plan.supersede if self._checks(plan, delivery)]
@@ -205,14 +292,14 @@ class Reconciler:
         return self.reads_superseded and fact is not None and fact.event is Event.READ
 
     def _read(self, plan: Plan, delivery: Delivery, write: bool) -> load.Reading:
-        locked = self.locked
+        locked, manner = self.locked, self._manner if write else replace(self._manner, care=None)
         parts = load.todays_parts(locked) if plan.reads_afresh(delivery) else load.recorded_parts(locked, delivery)
         with contextlib.ExitStack() as stack:
             with self._blaming(delivery, "staged"):
                 members = self._members.get(delivery.id) or stack.enter_context(load.members_of(locked, delivery))
             # A file that fails leaves no staged copy.
             with self._blaming(delivery, "staged" if locked.feed.stage else "loaded"):
-                return load.Load(locked, delivery, members, self.care if write else None).read(parts)
+                return load.Load(locked, delivery, members, manner).read(parts)
 
     @contextlib.contextmanager
     def _blaming(self, delivery: Delivery, step: Step) -> Iterator[None]:
@@ -220,6 +307,9 @@ class Reconciler:
             with self.locked.database.blaming_the_file():
                 yield
         except BadFile as error:
+            is_to_be_found = isinstance(error, RowsRefused) and self.locked.database.in_transaction
+            if isinstance(error, FileFailed) or (is_to_be_found and not self._manner.is_careful):
+                raise
             raise FileFailed(delivery, step, error) from None
 
     def _with_added_columns(self, delivery: Delivery, details: Details) -> Details:
@@ -242,7 +332,7 @@ class Reconciler:
     def reopen(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
         """Makes standing deliveries pending again, for a rebuild that has taken all their rows out."""
         for delivery in deliveries:
-            self.ledger.remove_rejects(delivery)
+            self.ledger.rejects.remove(delivery)
             self._outcome.touched.setdefault(delivery.id, delivery.state)
         ids = [delivery.id for delivery in deliveries]
         self.ledger.update_all(ids, state=State.ARCHIVED, settings=None, row_count=None, reject_count=None)
@@ -258,14 +348,15 @@ class Reconciler:
             case Event.REPEATED:
                 self._set_state(delivery, State.DUPLICATE, fact.reason, details=delivery.details.changed(failure=None))
             case Event.BACKED_OUT:
-                self.ledger.remove_rejects(delivery)
-                self._set_state(delivery, State.BACKED_OUT, fact.reason, passed_over=False)
+                self.ledger.rejects.remove(delivery)
+                details = delivery.details.changed(effect="none")
+                self._set_state(delivery, State.BACKED_OUT, fact.reason, passed_over=False, details=details)
             case Event.REFUSED:
                 self._fail(fact)
 
     def _fail(self, fact: Fact) -> None:
         delivery = fact.delivery
-        self.ledger.remove_rejects(delivery)
+        self.ledger.rejects.remove(delivery)
         self._outcome.failures[delivery.id] = fact.reason or ""
         self._set_state(
             delivery,
@@ -275,13 +366,26 @@ class Reconciler:
             settings=None,
             row_count=None,
             reject_count=None,
+            left_out_count=None,
+            inserted_count=None,
+            updated_count=None,
+            deleted_count=None,
             passed_over=False,
             notified=delivery.state is State.FAILED and delivery.notified,
         )
 
     def _supersede(self, plan: Plan, delivery: Delivery, newer: Delivery) -> None:
-        reading = self._read(plan, delivery, write=False) if self._checks(plan, delivery) else None
-        self._stand(delivery, State.SUPERSEDED, f"{newer.key} is newer.", reading)
+        reason = f"{newer.key} is newer."
+        if self.locked.feed.statements and delivery.details.effect == "none" and not delivery.loaded_at:
+            reason += " It has not taken effect, so no statement ran for it."
+            self._outcome.notes.append(f"{delivery.feed}: {delivery.key} is superseded. {reason}")
+        if self.mode.corrects:
+            delivery = replace(delivery, details_json=delivery.details.changed(effect="none").to_json())
+        reading = None
+        if self._checks(plan, delivery):
+            self.ledger.rejects.remove(delivery)
+            reading = self._read(plan, delivery, write=False)
+        self._stand(delivery, State.SUPERSEDED, reason, reading)
 
     def _stand(
         self, delivery: Delivery, state: State, reason: str | None, reading: load.Reading | None, **values: object
@@ -293,6 +397,7 @@ class Reconciler:
             values["settings"] = self.ledger.store_settings(reading.settings)
             values["row_count"] = reading.row_count
             values["reject_count"] = reading.reject_count
+            values["left_out_count"] = reading.left_out_count
         self._set_state(delivery, state, reason, details=details, resent=delivery.resent, passed_over=False, **values)
 
     def _set_state(self, delivery: Delivery, state: State, reason: str | None, **values: object) -> None:

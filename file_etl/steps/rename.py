@@ -5,8 +5,9 @@ import sqlalchemy as sa
 from file_etl.errors import Refused, counted, listed, quoted
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery, identity_of, now
-from file_etl.ledger.ledger import D, Ledger, chunks
-from file_etl.ledger.records import Compared, FormerNames, LateNotice, Sightings, Staging, Swaps, Trouble
+from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.records import Compared, FormerNames, LateNotice, NeedsSeen, Sightings, Staging, Swaps, Trouble
+from file_etl.ledger.session import chunks
 from file_etl.ledger.states import IN_EFFECT, STANDING
 from file_etl.steps import settings
 from file_etl.steps.feeds import LockedFeed
@@ -74,5 +75,5 @@ def _move_records(ledger: Ledger, old: str, new: str) -> None:
     ledger.remember(FormerNames(names=list(dict.fromkeys(names))), new)
     for moved in Staging, Swaps, LateNotice:
         ledger.remember(ledger.recall(moved, old), new)
-    for kind in FormerNames, Staging, Swaps, LateNotice, Sightings, Trouble, Compared:
+    for kind in FormerNames, Staging, Swaps, LateNotice, NeedsSeen, Sightings, Trouble, Compared:
         ledger.remember(kind(), old)

@@ -14,9 +14,10 @@ from file_etl.ledger.records import Settings, TableSettings
 from file_etl.ledger.states import IN_EFFECT, State
 from file_etl.ledger.tables import KnownTable, TableName
 from file_etl.steps import former_feeds
+from file_etl.steps.effects import Effects
 from file_etl.steps.feeds import LockedFeed
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.modes import MODES
+from file_etl.warehouse.modes import mode_of
 
 
 class Filling(NamedTuple):
@@ -25,10 +26,18 @@ class Filling(NamedTuple):
     table: frozenset[TableName]
     mode: str
     key: dict[TableName, frozenset[str]]
+    per: dict[TableName, frozenset[str]]
+    valid: dict[TableName, tuple[str, ...]]
 
     @classmethod
     def of(cls, mode: str, specs: dict[TableName, Table]) -> "Filling":
-        return cls(frozenset(specs), mode, {name: frozenset(map(folded, spec.key)) for name, spec in specs.items()})
+        return cls(
+            frozenset(specs),
+            mode,
+            {name: frozenset(map(folded, spec.key)) for name, spec in specs.items()},
+            {name: frozenset(map(folded, spec.per)) for name, spec in specs.items()},
+            {name: tuple(map(folded, spec.valid or ())) for name, spec in specs.items()},
+        )
 
 
 def filling_of(ledger: Ledger, settings: Settings) -> Filling:
@@ -58,12 +67,10 @@ def as_filled(locked: LockedFeed) -> LockedFeed:
     if latest is None or filling_of(locked.ledger, latest) == _filling(locked):
         return locked
     specs = [spec_today(locked.ledger, own) for own in latest.tables]
-    then = {
-        "mode": latest.mode,
-        "tables": {spec.table: spec for spec in specs},
-        "keep_latest": locked.feed.keep_latest if MODES[latest.mode].holds_one_file else None,
-    }
-    return replace(locked, feed=locked.feed.model_copy(update=then))
+    then = locked.feed.model_copy(update={"mode": latest.mode, "tables": {spec.table: spec for spec in specs}})
+    if not mode_of(then).holds_one_file:
+        then = then.model_copy(update={"keep_latest": None})
+    return replace(locked, feed=then)
 
 
 def follow_renamed_tables(locked: LockedFeed) -> None:
@@ -138,6 +145,7 @@ def check_settings(locked: LockedFeed, rebuilding: bool = False) -> None:
         )
     if not rebuilding and (lost := lost_tables(locked)):
         raise Refused(f"{table_is_gone(lost[0])} To make it again: {rebuild}")
+    Effects(locked).check()
     is_first = locked.ledger.newest(feed.name, [State.LOADED]) is None
     for spec in feed.tables.values():
         table = locked.table(spec)
@@ -150,12 +158,12 @@ def check_settings(locked: LockedFeed, rebuilding: bool = False) -> None:
 
 def _check_types(table: FeedTable, spec: Table, rebuild: str) -> None:
     target = table.target
-    for name, column in spec.columns.items():
+    for name, declared in spec.typed_columns.items():
         actual = actual_name(name, target.columns)
-        if not target.reads_as(actual, column.declared):
+        if not target.reads_as(actual, declared):
             remedy = f"rebuild: {rebuild}" if target.made else "alter the column, then reload"
             raise Refused(
-                f"{table.feed}: {name} is declared {column.declared}, "
+                f"{table.feed}: {name} is declared {declared}, "
                 f"but {spec.table} has it as {target.columns[actual].type}. Declare that, or {remedy}"
             )
 

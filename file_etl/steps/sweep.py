@@ -14,8 +14,8 @@ from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import base_name, is_below, is_url, parent, real_folder, resolve
 from file_etl.errors import ConfigError, Outage, explained, printable, redacted
 from file_etl.ledger.delivery import Delivery, identity_of
-from file_etl.ledger.ledger import D, Ledger, older_than
-from file_etl.ledger.states import IN_EFFECT, PENDING, State
+from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.states import PENDING, State
 from file_etl.steps.copies import ArchiveCopies
 from file_etl.steps.delete import delete, settle_deletions, with_marker_copies
 from file_etl.steps.feeds import take_locks
@@ -25,7 +25,9 @@ from file_etl.steps.sweep_policy import Candidate, Rule, plan_sweep
 from file_etl.steps.watch import path_below
 from file_etl.storage.store import Entry
 from file_etl.storage.stores import Stores
+from file_etl.warehouse.catalog import Catalog
 from file_etl.warehouse.databases import connect
+from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.modes import mode_of
 from file_etl.warehouse.rules import read_rules
 
@@ -49,7 +51,7 @@ def sweep(
         take_locks(database, config.feeds.values())
         database.lock("the sweep")
         settle_deletions(config, ledger, stores, ["", *config.feeds])
-        files = _Files(config, ledger, stores, problems, dagster_folders)
+        files = _Files(config, Catalog(database, ledger), stores, problems, dagster_folders)
         candidates = list(files.under_archive_days())
         for row in read_rules(database, config.sweep.table):
             try:
@@ -79,10 +81,11 @@ class _Files:
     """What is known of the files that a rule may reach."""
 
     def __init__(
-        self, config: Config, ledger: Ledger, stores: Stores, problems: list[str], dagster_folders: Iterable[str]
+        self, config: Config, catalog: Catalog, stores: Stores, problems: list[str], dagster_folders: Iterable[str]
     ) -> None:
         self.config = config
-        self.ledger = ledger
+        self.catalog = catalog
+        self.ledger = ledger = catalog.ledger
         self.stores = stores
         self.problems = problems
         self._real = functools.cache(real_folder)
@@ -111,11 +114,8 @@ class _Files:
         for delivery in ledger.select(D.state.in_((*PENDING, State.FAILED))):
             yield delivery.id, "it failed" if delivery.state is State.FAILED else "it is under way"
         for feed in self.config.feeds.values():
-            if mode_of(feed).holds_one_file and (current := ledger.newest(feed.name, IN_EFFECT)):
-                yield current.id, f"it is the current file of {feed.name}"
-                other_bytes = D.sha256 != current.sha256
-                if previous := ledger.newest(feed.name, [State.SUPERSEDED], older_than(current), other_bytes):
-                    yield previous.id, f"a back-out of {feed.name} would bring it back"
+            tables = [FeedTable(self.catalog, feed.name, spec) for spec in feed.tables.values()]
+            yield from mode_of(feed).needed_for_back_out(ledger, tables)
 
     def _locations_of(self, delivery: Delivery) -> list[str]:
         paths = [delivery.archive, delivery.marker_copy, *delivery.details.staged]

@@ -9,11 +9,13 @@ import sqlalchemy as sa
 from file_etl.errors import BadFile, counted
 from file_etl.ledger.concerned import plan_for
 from file_etl.ledger.delivery import Delivery, partition_key
-from file_etl.ledger.ledger import D, chunks
+from file_etl.ledger.ledger import D
 from file_etl.ledger.plan import Plan
+from file_etl.ledger.session import chunks
 from file_etl.ledger.states import STANDING, State
 from file_etl.steps import load, passed_over, settings
 from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.intake import kept_batches
 from file_etl.steps.outcome import progress
 from file_etl.steps.passes import recover
 from file_etl.steps.reconcile import no_longer_reads
@@ -47,9 +49,17 @@ def verify(locked: LockedFeed) -> Report:
     locked.outcome.problems += report.differences
     summary = f"{counted(report.checked, 'file')} checked, {counted(len(report.differences), 'difference')}"
     locked.outcome.notes.append(f"{name}: {summary}.")
+    if computed := _computed(locked):
+        locked.outcome.notes.append(f"{name}: not compared, being computed at the load: {', '.join(computed)}")
     if report.unchecked:
         locked.outcome.notes.append(f"{name}: not checked, being swept from the archive: {', '.join(report.unchecked)}")
     return report
+
+
+def _computed(locked: LockedFeed) -> list[str]:
+    in_use = locked.ledger.settings_in_use(locked.feed.name, [State.LOADED]).values()
+    specs = [own.spec for settings_of_load in in_use for own in settings_of_load.tables]
+    return list({name: 0 for spec in specs for name, column in spec.computed_columns.items() if column.load})
 
 
 def _out_of_line(plan: Plan) -> Iterator[str]:
@@ -109,8 +119,9 @@ def compared(locked: LockedFeed, delivery: Delivery) -> list[tuple[FeedTable, co
             if not table.target.has_lineage:
                 continue
             with load.open_rows(locked, delivery, members, part) as rows, locked.database.transaction():
-                names = [name for name in rows.columns if name in table.target.columns]
-                batches = (batch.select([*names, "_line"]) for batch in rows)
+                names = [name for name in rows.binding.shape.as_read if name in table.target.columns]
+                kept = kept_batches(rows, load.unloaded_by(locked, delivery, part) or b"")
+                batches = (batch.select([*names, "_line"]) for batch in kept)
                 found.append((table, compare.compare(locked.mode, table, delivery, names, batches)))
     return found
 

@@ -8,13 +8,14 @@ import sqlalchemy as sa
 from file_etl.config.columns import LINEAGE
 from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.feed_table import FeedTable, Saved
-from file_etl.warehouse.modes.versions import Versions
+from file_etl.warehouse.modes.base import Mode
 
 
-def start_saving(table: FeedTable, key: Collection[str], retyped: Collection[str]) -> Saved | None:
-    """Makes the place for it, unless files write every column. `key` is the one that the table is to have."""
+def start_saving(table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
+    """Makes the place for it, unless files write every column. `future` is the table as it is to be filled."""
+    key, period = future.key, future.spelled(future.spec.valid or ())
     target, shapes = table.target, table.shapes().values()
-    names = [column.name for column in target.stored if column.name not in (*LINEAGE, *retyped)]
+    names = [column.name for column in target.stored if column.name not in (*LINEAGE, *retyped, *period)]
     unwritten = [name for name in names if not all(name in shape.written for shape in shapes)]
     if not unwritten:
         return None
@@ -24,14 +25,12 @@ def start_saving(table: FeedTable, key: Collection[str], retyped: Collection[str
     return Saved(saved, match)
 
 
-def restore(table: FeedTable, saved: Saved) -> None:
+def restore(mode: Mode, table: FeedTable, saved: Saved) -> None:
     """Gives the rebuilt rows what was saved of them. An identity cannot be updated, so they are inserted once more."""
     database, target = table.database, table.target
     rows, former = target.table, saved.table
     database.index_temporary(former, saved.match[:2])
-    versions = Versions(table)
-    is_start = versions.same_key(versions.side, rows), versions.side.c._file_id.is_(None)
-    inserted = sa.and_(table.is_from(rows), ~sa.exists().where(*is_start))  # any other was there all along
+    inserted = sa.and_(table.is_from(rows), ~mode.is_starting_row(table))  # any other was there all along
     same_row = _same_row(table, saved)
     own = [column.name for column in former.c if column.name not in saved.match]
     if table.care.spares_hand_work:

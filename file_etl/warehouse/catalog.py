@@ -1,6 +1,9 @@
 """Finds the tables that the config names, remembers what they look like, and has them changed."""
 
 from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy.types import TypeEngine
 
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.tables import KnownTable, TableName, move_if_there
@@ -15,11 +18,13 @@ class Catalog:
         self.ledger = ledger
         self.stand_ins: dict[TableName, TableName] = {}  # for the tables that are being rebuilt under another name
         self._targets: dict[TableName, Target] = {}
+        self.queries: dict[str, dict[str, TypeEngine[Any]]] = {}  # the columns of those that lookups use
         database.after_rollback.append(self.forget)
 
     def forget(self) -> None:
         """Call it after a schema change."""
         self._targets.clear()
+        self.queries.clear()
 
     def name(self, text: str) -> TableName:
         return TableName.parse(text, self.database.default_schema)

@@ -8,10 +8,11 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
-from file_etl.config.columns import TEXT, ColumnType
+from file_etl.config.columns import TEXT, ColumnType, actual_name
 from file_etl.errors import Refused
 from file_etl.ledger.tables import own_name
 from file_etl.warehouse.databases.base import Database
+from file_etl.warehouse.marks import MARK, mark_column
 from file_etl.warehouse.target import Target, schema_of, spelled, unique_keys
 
 Change = Callable[[], object]
@@ -26,9 +27,10 @@ _LINEAGE_TYPES = {
 def for_table(target: Target, columns: dict[str, ColumnType], key: Sequence[str] = ()) -> list[Change]:
     """The table gets these columns, the lineage columns, and indexes on `_file_id` and the key."""
     database = target.database
+    key = [actual_name(name, [*target.columns, *columns]) for name in key]
     if target.side is not None and not target.has_lineage:  # left by a table of this name that someone dropped
         return [partial(target.side.drop, database.connection)]
-    wanted = {name: database.sql_type(kind, name in key) for name, kind in (columns | _LINEAGE_TYPES).items()}
+    wanted = {name: database.new_type(kind, name in key) for name, kind in (columns | _LINEAGE_TYPES).items()}
     if not target.exists:
         return [partial(_create, target, wanted)]
     if missing := [name for name in wanted if name not in target.table.c]:
@@ -39,7 +41,7 @@ def for_table(target: Target, columns: dict[str, ColumnType], key: Sequence[str]
     return changes
 
 
-def for_side_table(target: Target, key: Sequence[str] = ()) -> list[Change]:
+def for_side_table(target: Target, key: Sequence[str] = (), marked: bool = False) -> list[Change]:
     """The side table follows the table's columns and types, so that it bends nothing that it is given."""
     database, side = target.database, target.side
     if side is None:
@@ -47,6 +49,8 @@ def for_side_table(target: Target, key: Sequence[str] = ()) -> list[Change]:
         return [partial(database.create_like, new, target.stored)]
     if missing := [column for column in target.stored if column.name not in side.c]:
         return [partial(_add_side_column, target, side, column) for column in missing]
+    if marked and MARK not in side.c:
+        return [partial(_add_column, database, side, MARK, mark_column().type)]
     described = database.column_type
     stale = {c.name: c.type for c in target.stored if described(c.type) != described(side.c[c.name].type)}
     if stale and database.enforces_types:

@@ -9,7 +9,8 @@ from file_etl.config.columns import LINEAGE
 from file_etl.ledger.delivery import Delivery
 from file_etl.warehouse.databases.base import Batches
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.modes.base import Mode, lineage
+from file_etl.warehouse.incoming import lineage
+from file_etl.warehouse.modes.base import Mode
 from file_etl.warehouse.target import Target
 
 
@@ -24,13 +25,14 @@ def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[st
     """Counts each of the file's rows as 1 and each stored row as -1. Where they agree, the sum is 0."""
     database, names = table.database, [*names, *LINEAGE]
 
-    def signed(rows: sa.Table, sign: int) -> Any:
+    def signed(rows: sa.FromClause, sign: int) -> Any:
         # A side table lacks a column that was added by hand since the last load.
         values = [database.exact(rows.c[n]).label(n) if n in rows.c else sa.null().label(n) for n in names]
         return sa.select(*values, sa.literal_column(str(sign)).label("_sign")).where(rows.c._file_id == delivery.id)
 
     with table.target.scratch("expected", names) as expected:
         database.insert(expected, batches, lineage(delivery))
+        names = [name for name in names if _with_defaults(table.target, expected, name)]
         database.ready_indexes(table.target.table)
         both = sa.union_all(signed(expected, 1), *(signed(rows, -1) for rows in mode.places(table))).subquery()
         total = sa.func.sum(both.c._sign)
@@ -41,6 +43,17 @@ def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[st
         count, least = sa.func.count, sa.func.min
         [found] = database.rows(sa.select(count(line.distinct()), least(line), count(changed), least(changed)))
     return Difference(*found)
+
+
+def _with_defaults(target: Target, expected: sa.Table, name: str) -> bool:
+    """Gives empty values the default that the load gave them. Says whether the column can then be compared."""
+    if name in LINEAGE or not target.columns[name].fills_empty:
+        return True
+    is_empty = expected.c[name].is_(None)
+    if not target.has_constant_default(name):
+        return not target.database.count(expected, is_empty)
+    target.database.execute(expected.update().where(is_empty).values({name: target.default_of(name)}))
+    return True
 
 
 def rows_by_file(target: Target) -> dict[int | None, int]:

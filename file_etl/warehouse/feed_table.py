@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, actual_name
 from file_etl.config.layout import Shape
+from file_etl.config.table_keys import Table
 from file_etl.errors import NeedsForce, counted, listed
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import D
@@ -20,10 +21,11 @@ from file_etl.warehouse.target import Target
 
 @dataclass(frozen=True)
 class Care:
-    """What a delete refuses to take along."""
+    """What taking rows out refuses to lose."""
 
     spares_other_tables: bool = True
     spares_hand_work: bool = False  # values that someone put in columns that the row's file does not write
+    spares_effects: bool = True  # of after_load, where no after_backout would undo them
 
 
 class Saved(NamedTuple):
@@ -37,8 +39,7 @@ class Saved(NamedTuple):
 class FeedTable:
     catalog: Catalog
     feed: str
-    name: TableName
-    declared_key: Sequence[str] = ()
+    spec: Table
     care: Care = Care()
     saves_to: Saved | None = None
 
@@ -47,12 +48,27 @@ class FeedTable:
         return self.catalog.database
 
     @property
+    def name(self) -> TableName:
+        return self.catalog.name(self.spec.table)
+
+    @property
     def target(self) -> Target:
         return self.catalog.target(self.name)
 
     @property
     def key(self) -> list[str]:
-        return [actual_name(name, self.target.columns) for name in self.declared_key]
+        return self.spelled(self.spec.key)
+
+    @property
+    def indexed(self) -> list[str]:
+        """The columns by which its rows are looked up."""
+        return self.spelled([*self.spec.key, *self.spec.per])
+
+    def spelled(self, names: Sequence[str]) -> list[str]:
+        return [actual_name(name, self.target.columns) for name in names]
+
+    def same_key(self, left: sa.FromClause, right: sa.FromClause) -> Condition:
+        return sa.and_(*(self.database.same_key(left.c[name], right.c[name]) for name in self.key))
 
     # What files write
 
@@ -117,21 +133,28 @@ class FeedTable:
     # Deleting
 
     def delete_rows_of(self, delivery: Delivery, *conditions: Condition) -> int:
+        return self.discard(self.unwritten_by(delivery), self.target.table.c._file_id == delivery.id, *conditions)
+
+    def discard(self, unwritten: Sequence[str], *conditions: Condition, among: sa.Table | None = None) -> int:
+        """Deletes rows of which no copy is kept. `unwritten` are the columns that their files did not write."""
         table = self.target.table
-        conditions = table.c._file_id == delivery.id, *conditions
         if self.saves_to is not None:
             saved, match = self.saves_to
-            names = [name for name in dict.fromkeys((*match, *self.unwritten_by(delivery))) if name in saved.c]
+            names = [name for name in dict.fromkeys((*match, *unwritten)) if name in saved.c]
             rows = sa.select(*(table.c[name] for name in names)).where(*conditions)
             self.database.execute(saved.insert().from_select(names, rows))
         elif self.care.spares_hand_work:
-            self.refuse_to_lose(self.hand_filled(table, self.unwritten_by(delivery), *conditions))
-        return self.delete(*conditions)
+            self.refuse_to_lose(self.hand_filled(table, unwritten, *conditions))
+        return self.delete(*conditions, among=among)
 
-    def delete(self, *conditions: Condition) -> int:
+    def delete(self, *conditions: Condition, among: sa.Table | None = None) -> int:
+        """`among` is a table that the conditions join, with at most one row for each of this one's."""
+        table = self.target.table
         if self.care.spares_other_tables:
             self._refuse_cascades(conditions)
-        return self.database.write(self.target.table.delete().where(*conditions))
+        if among is None:
+            return self.database.write(table.delete().where(*conditions))
+        return self.database.write(self.database.delete_joined(table, among, *conditions))
 
     def _refuse_cascades(self, conditions: Sequence[Condition]) -> None:
         """Nothing could bring back the rows of another table."""

@@ -15,6 +15,7 @@ from file_etl.ledger.tables import TableName, own_name
 from file_etl.warehouse import changes
 from file_etl.warehouse.catalog import Catalog
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.marks import without_marks
 from file_etl.warehouse.target import Target, reflect, schema_of
 
 NewTypes = dict[str, ColumnType]
@@ -28,7 +29,7 @@ def refuse_to_convert(table: FeedTable, types: NewTypes) -> None:
         only_widens = old.kind == new.kind and (new.size is None or (old.size and old.within(new)))
         if only_widens:
             continue
-        places = [rows for rows in (target.table, target.side) if rows is not None and name in rows.c]
+        places = [without_marks(rows) for rows in (target.table, target.side) if rows is not None and name in rows.c]
         if count := sum(table.database.count(rows, rows.c[name].is_not(None), ~table.is_from(rows)) for rows in places):
             raise Refused(
                 f"{table.name} has {counted(count, 'row')} that came from no file of {table.feed}. "
@@ -42,7 +43,7 @@ def retype(table: FeedTable, types: NewTypes) -> None:
     with database.retyping(target.table):
         if target.side is not None:
             target.side.drop(database.connection)
-        sql_types = {name: database.sql_type(new, name in table.key) for name, new in types.items()}
+        sql_types = {name: database.sql_type(new, name in table.indexed) for name, new in types.items()}
         changes.retype(database, target.table, sql_types)
     table.catalog.forget()
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType, TableColumn
 from file_etl.ledger.tables import KnownTable, TableName
-from file_etl.warehouse.databases.base import Database, Reference
+from file_etl.warehouse.databases.base import IS_OURS, Database, Reference
 
 # A default that is the same for every row, as the databases print it: 'new'::text, (N'new'), ((0)).
 _CONSTANT = re.compile(
@@ -51,6 +51,8 @@ class Target:
         self.id = known.id if known else None
         self.side_name = side
         self.side = reflect(database, side)
+        if self.side is not None:
+            self.side.info[IS_OURS] = True
         self._table = table
         self.exists = table is not None
         self.has_lineage = table is not None and "_file_id" in table.c
@@ -63,7 +65,8 @@ class Target:
 
     def _described(self, column: sa.Column[Any], held: ColumnType) -> TableColumn:
         defaulted = column.server_default is not None or self.database.is_identity(column)
-        return TableColumn(held, bool(column.nullable), defaulted, self.database.is_computed(column))
+        fills_empty = not column.nullable and bool(self.database.default_sql(column))
+        return TableColumn(held, bool(column.nullable), defaulted, self.database.is_computed(column), fills_empty)
 
     @property
     def table(self) -> sa.Table:
@@ -80,10 +83,14 @@ class Target:
         return self.database.has_triggers(self.table)
 
     @functools.cached_property
+    def references(self) -> list[Reference]:
+        """The foreign keys of other tables to this one."""
+        return [r for r in self.database.references_to(self.table) if r.table != self.table.name]
+
+    @property
     def cascades(self) -> list[Reference]:
         """The foreign keys by which a delete here would change another table."""
-        references = [r for r in self.database.references_to(self.table) if r.table != self.table.name]
-        return [r for r in references if r.on_delete.upper().startswith(("CASCADE", "SET"))]
+        return [r for r in self.references if r.on_delete.upper().startswith(("CASCADE", "SET"))]
 
     def default_of(self, name: str) -> sa.ColumnElement[Any] | None:
         column = self.table.c[name]
@@ -92,6 +99,11 @@ class Target:
 
     def has_constant_default(self, name: str) -> bool:
         return bool(_CONSTANT.fullmatch(self.database.default_sql(self.table.c[name]) or ""))
+
+    @property
+    def numbers_rows(self) -> bool:
+        """Whether it may give rows numbers, which people expect to follow the order of the file."""
+        return any(held.defaulted and not self.has_constant_default(name) for name, held in self.columns.items())
 
     def is_unique(self, key: Sequence[str]) -> bool:
         return any(set(columns) <= set(key) for columns in unique_keys(self.table))
@@ -115,14 +127,15 @@ class Target:
         # People keep dates and much else in SQLite's text and typeless columns.
         return declared if held.kind in ("text", "other") and declared.kind != "text" else None
 
-    def temporary(self, purpose: str, names: Sequence[str], key: Sequence[str] = ()) -> sa.Table:
-        """Makes a temporary table with some of this one's columns."""
-        columns = [self.table.c[name] for name in names]
-        name = self.database.create_temporary(f"file_etl_{purpose}", columns, key)
-        return sa.Table(name, sa.MetaData(), *(sa.Column(column.name, column.type) for column in columns))
+    def temporary(self, purpose: str, names: Sequence[str | sa.Column[Any]], key: Sequence[str] = ()) -> sa.Table:
+        """Makes a temporary table with some of this one's columns, by their names, and any others."""
+        columns = [self.table.c[name] if isinstance(name, str) else name for name in names]
+        return self.database.temporary(purpose, columns, key)
 
     @contextlib.contextmanager
-    def scratch(self, purpose: str, names: Sequence[str], key: Sequence[str] = ()) -> Iterator[sa.Table]:
+    def scratch(
+        self, purpose: str, names: Sequence[str | sa.Column[Any]], key: Sequence[str] = ()
+    ) -> Iterator[sa.Table]:
         """A temporary table for the length of a block. After the database's own error, the rollback disposes of it."""
         table = self.temporary(purpose, names, key)
         yield table

@@ -11,7 +11,7 @@ from file_etl.config.table_keys import Table
 from file_etl.ledger import records, schema
 from file_etl.ledger.delivery import id_in
 from file_etl.ledger.session import Session
-from file_etl.ledger.states import STANDING, State
+from file_etl.ledger.states import IN_EFFECT, STANDING, State
 from file_etl.ledger.tables import KnownTables, TableName, move_if_there, own_name
 
 Untyped: TypeAlias = Any  # JSON, as format 1 wrote it
@@ -20,17 +20,18 @@ _PAGE = 1000
 
 
 def change_schema(session: Session) -> None:
-    schema.tables.create(session.connection, checkfirst=True)
-    present = {column["name"] for column in sa.inspect(session.connection).get_columns(schema.deliveries.name)}
-    for column in schema.deliveries.c:
-        if column.name not in present:
-            session.run(f"ALTER TABLE {schema.deliveries.name} ADD {session.sql(sa.schema.CreateColumn(column))}")
+    for table in schema.metadata.sorted_tables:
+        table.create(session.connection, checkfirst=True)
+        present = {column["name"] for column in sa.inspect(session.connection).get_columns(table.name)}
+        for column in table.c:
+            if column.name not in present:
+                session.run(f"ALTER TABLE {table.name} ADD {session.sql(sa.schema.CreateColumn(column))}")
     for index in schema.deliveries.indexes:
         index.create(session.connection, checkfirst=True)
     _finish_swaps(session)
     for spelling in _spellings(session):
-        table = TableName.parse(spelling, session.default_schema)
-        move_if_there(session, TableName("", own_name("held", spelling)), table.schema)
+        name = TableName.parse(spelling, session.default_schema)
+        move_if_there(session, TableName("", own_name("held", spelling)), name.schema)
 
 
 def change_rows(session: Session) -> None:
@@ -134,7 +135,7 @@ def _convert_marks(session: Session, marks: dict[str, Untyped]) -> None:
 
 def _convert_details(session: Session, table_ids: dict[str, int]) -> None:
     update, last_id = schema.deliveries.update().where(D.id == sa.bindparam("which")), 0
-    page = sa.select(D.id, D.identity, D.run_id, D.details_json).order_by(D.id).limit(_PAGE)
+    page = sa.select(D.id, D.identity, D.run_id, D.state, D.loaded_at, D.details_json).order_by(D.id).limit(_PAGE)
     while rows := session.rows(page.where(D.id > last_id)):
         session.execute(update, [{"which": row.id, "details_json": _details(row, table_ids).to_json()} for row in rows])
         last_id = rows[-1].id
@@ -171,6 +172,7 @@ def _details(row: Any, table_ids: dict[str, int]) -> records.Details:
         skipped_members=old.get("skipped", []),
         tables=reports,
         failure=failure,
+        effect="plain" if row.state in IN_EFFECT or (row.state in STANDING and row.loaded_at) else "none",
     )
 
 

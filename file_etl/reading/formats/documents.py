@@ -148,12 +148,14 @@ class Records:
             yield chunk
             self._bytes_in_record += len(chunk) if self.is_in_record else 0
 
-    def add(self, fields: Fields, problem: str | None = None) -> None:
+    def reject(self, record: str, problem: str) -> None:
+        self._bad.append(Reject(self.count + 1, None, record, problem))
+        self.add({})
+
+    def add(self, fields: Fields) -> None:
         self.count += 1
         self._bytes_in_record = 0
         self._pending.append(fields)
-        if problem:
-            self._bad.append(Reject(self.count, None, json.dumps(fields, ensure_ascii=False), problem))
         if len(self._pending) >= _BATCH_RECORDS:
             self._flush()
 

@@ -143,4 +143,5 @@ def _sliced(
                     problems[row] = value, f"the line ends at position {lengths[row]}, within this field."
         for row, (value, problem) in problems.items():
             bad.setdefault(row, Reject(int(lines[row]), name, printable(value), problem))
-    return Raw(arrays, lines).rejecting(list(bad.values()))
+    raw = Raw(arrays, lines)
+    return raw.rejecting([raw.made_whole(reject) for reject in bad.values()])

@@ -12,7 +12,7 @@ from file_etl.config.columns import folded
 from file_etl.errors import BadFile, shortened
 from file_etl.reading import text
 from file_etl.reading.formats.documents import Fields, Outline, Records, declared_paths, source_of, steps_of
-from file_etl.reading.formats.json_values import Flattener, Number, Pairs
+from file_etl.reading.formats.json_values import Flattener, Number, Pairs, as_json
 from file_etl.reading.job import Job
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
@@ -74,7 +74,7 @@ class _Walk:
         self.records = records
         self.steps = records.steps
         spec = records.job.spec
-        whole = {folded(name) for name in (*spec.columns, *declared_paths(spec))}  # an object that is one column
+        whole = {folded(name) for name in (*spec.read_columns, *declared_paths(spec))}  # an object that is one column
         self.flattener = Flattener(declared_paths(spec), spec.read.decimal, lambda path: folded(path) not in whole)
         of_parents = [path for wanted in records.of_parents.values() for path in wanted]
         self.of_parents = Flattener(of_parents, spec.read.decimal, lambda path: False)
@@ -129,7 +129,7 @@ class _Walk:
         try:
             self.records.add(self.flattener.fields(record))
         except ValueError as error:
-            self.records.add({}, f"{error}.")
+            self.records.reject(as_json(record), f"{error}.")
 
     def _value(self, event: str, value: Any, prefix: str | None = None) -> Any:
         """`prefix` is its path within a record, if it is within one."""

@@ -1,6 +1,7 @@
 """One module a database. This one opens the database that a URL names, and turns its failures into messages."""
 
 import contextlib
+import os
 import pkgutil
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -48,6 +49,12 @@ def database_url(config: Config) -> sa.URL:
             raise ConfigError("database: SQLite needs a file, such as sqlite:///warehouse.db")
         url = url.set(database=resolve(url.database, config.root))
     return url.set(drivername=DATABASES[backend].driver)
+
+
+def is_there(config: Config) -> bool:
+    """False for a SQLite file that connecting would make."""
+    url = database_url(config)
+    return url.get_backend_name() != "sqlite" or os.path.exists(url.database or "")
 
 
 @contextlib.contextmanager

@@ -1,16 +1,20 @@
 """What users' tables need of a database. Each database's module fills in its own ways."""
 
 import contextlib
+import re
+import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
+from file_etl.config import sql_text
 from file_etl.config.columns import ColumnType
 from file_etl.errors import BadFile, Outage, explained
 from file_etl.ledger.session import Session
+from file_etl.warehouse.databases.expressions import Expressions, Verbatim
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,10 +25,15 @@ Condition = sa.ColumnElement[bool]
 WAIT_SECONDS = 30  # for a lock that another application holds
 CONNECT_SECONDS = 10
 _ATTEMPTS = 5
+IS_OURS = "file_etl"  # in the info of a side table or a temporary one
 
 
 class Overtaken(Outage):
     """Another application wrote a row that no lock could keep out. The transaction is worth trying again."""
+
+
+class RowsRefused(BadFile):
+    """The database will not take some row as it is, and which one is not known."""
 
 
 class Reference(NamedTuple):
@@ -46,6 +55,8 @@ class Database(Session):
     """Its `insert` imports Arrow only when it is called, which would otherwise add a third to the time of `status`."""
 
     enforces_types = True  # False where any column takes any value
+    expressions = Expressions()
+    is_sealed = False  # users' statements run in its transactions, and must not commit them
 
     # Rows
 
@@ -56,6 +67,10 @@ class Database(Session):
     @abstractmethod
     def blames_data(self, error: BaseException) -> bool:
         """Whether a driver's error is the fault of the rows, not of the surroundings."""
+
+    def reason(self, error: BaseException) -> str:
+        """A driver's error in the server's words, without a place in our own stream of rows."""
+        return explained(error)
 
     @abstractmethod
     def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int | None:
@@ -98,6 +113,10 @@ class Database(Session):
             "time": sa.Time(), "timestamp": sa.DateTime(), "timestamptz": sa.DateTime(timezone=True),
         }  # fmt: skip
         return types.get(column.kind, sa.Text())
+
+    def new_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
+        """As `sql_type`, but for a column that is to be like another."""
+        return Verbatim(column.native) if column.native else self.sql_type(column, key)
 
     def column_type(self, held: TypeEngine[Any]) -> ColumnType:
         """What a column of an existing table can hold."""
@@ -181,9 +200,31 @@ class Database(Session):
         self.run(f"CREATE TABLE {self.name_of(table)} AS {self.sql(no_rows(columns))}")
 
     def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:
-        """As `create_like`. Returns the name by which statements know it."""
-        self.run(f"CREATE TEMPORARY TABLE {self.quote(name)} AS {self.sql(no_rows(columns))}")
+        """As `create_like`, but a column may be of no table. Returns the name by which statements know it."""
+        return self.create_temporary_as(name, no_rows(columns))
+
+    def create_temporary_as(self, name: str, query: sa.Select[Any]) -> str:
+        self.run(f"CREATE TEMPORARY TABLE {self.quote(name)} AS {self.sql(query)}")
         return name
+
+    def temporary(self, purpose: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> sa.Table:
+        name = self.create_temporary(f"file_etl_{purpose}", columns, key)
+        return sa.Table(name, sa.MetaData(), *(sa.Column(c.name, c.type) for c in columns), info={IS_OURS: True})
+
+    def describe(self, query: sa.Select[Any]) -> dict[str, TypeEngine[Any]]:
+        """The columns of a query that has no rows."""
+        name = self.create_temporary_as("file_etl_described", query)
+        types = self.types_of(name)
+        self.drop_temporary(sa.Table(name, sa.MetaData()))
+        return types
+
+    def types_of(self, table: str) -> dict[str, TypeEngine[Any]]:
+        with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # of types that are sent as text
+            return {column["name"]: column["type"] for column in sa.inspect(self.connection).get_columns(table)}
+
+    def collation_of(self, column: sa.ColumnElement[Any]) -> str | None:
+        """The one that other text must be given to be compared with this column, where the database asks for that."""
+        return None
 
     def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
         """Indexes it once it is filled. Otherwise stale statistics on the other side make a join quadratic."""
@@ -196,6 +237,37 @@ class Database(Session):
     def retyping(self, table: sa.Table) -> contextlib.AbstractContextManager[object]:
         """Surrounds a change of column types. Where that remakes the table, it keeps what is attached, or refuses."""
         return contextlib.nullcontext()
+
+    # Users' statements
+
+    def tokens(self, sql: str) -> Iterator[sql_text.Token]:
+        return sql_text.tokens(sql)
+
+    def ends_statement(self, before: Sequence[sql_text.Token], token: sql_text.Token) -> bool:
+        return token == ("sign", ";")
+
+    def commits(self, words: str) -> bool:
+        """Whether a statement would end the transaction. `words` are its first ones, in capitals."""
+        return bool(re.match(r"(COMMIT|END|ABORT|BEGIN|START TRANSACTION|VACUUM)\b|ROLLBACK\b(?!.* TO\b)", words))
+
+    def parameter(self, value: object) -> tuple[str, object]:
+        """What stands for a value in a statement, and the value as the driver takes it."""
+        return "?" if self.connection.dialect.paramstyle == "qmark" else "%s", value
+
+    def run_users(self, statement: str, parameters: Sequence[object]) -> None:
+        """Reads all its results, as an error that follows one is raised only then."""
+        with contextlib.closing(self.connection.connection.cursor()) as cursor:
+            cursor.execute(statement, parameters)
+            while hasattr(cursor, "nextset") and cursor.nextset():
+                pass
+
+    @contextlib.contextmanager
+    def sealed(self, is_sealed: bool) -> Iterator[None]:
+        self.is_sealed = is_sealed
+        try:
+            yield
+        finally:
+            self.is_sealed = False
 
     # The transaction of a load
 
@@ -227,14 +299,33 @@ class Database(Session):
                     change.undo()
             raise
 
+    @property
+    def errors(self) -> tuple[type[Exception], ...]:
+        """What a statement may raise, through SQLAlchemy or straight from the driver."""
+        return sa.exc.DBAPIError, self.connection.dialect.loaded_dbapi.Error
+
     @contextlib.contextmanager
-    def blaming_the_file(self) -> Iterator[None]:
+    def blaming_the_file(self, what: str = "the database refused the rows") -> Iterator[None]:
         try:
             yield
-        except (sa.exc.DBAPIError, self.connection.dialect.loaded_dbapi.Error) as error:
-            if self.blames_data(getattr(error, "orig", None) or error):
-                raise BadFile(f"the database refused the rows: {explained(error)}") from None
+        except self.errors as error:
+            if self.blames_data(driver_error(error)):
+                raise RowsRefused(f"{what}: {self.reason(driver_error(error))}") from None
             raise
+
+    def refusal_of(self, work: Callable[[], object]) -> RowsRefused | None:
+        """Does some work. If the database refuses its rows, it undoes that work alone, and returns why."""
+        with self.savepoint() as undo:
+            try:
+                with self.blaming_the_file("the database refused it"):
+                    work()
+            except RowsRefused as refusal:
+                try:
+                    undo()
+                except self.errors:  # a trigger has rolled the whole transaction back
+                    raise BadFile(str(refusal)) from None
+                return refusal
+        return None
 
     def change_schema(self, change: Callable[[], object], undo: Callable[[], object]) -> None:
         """Makes a change that the work within `atomically` needs."""
@@ -243,8 +334,25 @@ class Database(Session):
         change()
 
 
+def driver_error(error: BaseException) -> BaseException:
+    return getattr(error, "orig", None) or error
+
+
+def left_empty(table: sa.Table, filled: Container[str]) -> list[str]:
+    """The other columns, if the table is ours. MariaDB must be told NULL for one that was copied from a NOT NULL."""
+    return [column.name for column in table.c if column.name not in filled] if table.info.get(IS_OURS) else []
+
+
+def table_of(column: Any) -> sa.FromClause | None:
+    """The one that a column belongs to, under this name or another."""
+    return getattr(column.element if isinstance(column, sa.Label) else column, "table", None)
+
+
 def no_rows(columns: Sequence[sa.Column[Any]]) -> sa.Select[Any]:
     """Selects the columns and no row. The outer join makes every column nullable and no column an identity."""
-    one = sa.select(sa.literal_column("1").label("one")).subquery("one")
+    source: sa.FromClause = sa.select(sa.literal_column("1").label("one")).subquery("one")
     never = sa.text("1 = 0")
-    return sa.select(*columns).select_from(one.outerjoin(columns[0].table, never)).where(never)
+    for table in dict.fromkeys(table for table in map(table_of, columns) if table is not None):
+        source = source.outerjoin(table, never)
+    values = [sa.cast(sa.null(), c.type).label(c.name) if table_of(c) is None else c for c in columns]
+    return sa.select(*values).select_from(source).where(never)

@@ -1,7 +1,7 @@
 """SQL Server, written from Microsoft's and pyodbc's documentation. It has not been run against a server."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +9,38 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
 from sqlalchemy.types import TypeEngine
 
+from file_etl.config import sql_text
 from file_etl.config.columns import ColumnType
 from file_etl.ledger.session import BrokenTransaction
 from file_etl.warehouse.databases.base import CONNECT_SECONDS, WAIT_SECONDS, Batches, Condition, Database, no_rows
+from file_etl.warehouse.databases.expressions import Expressions, Value, number
 
 _BINARY = "Latin1_General_100_BIN2"
 _KEY_CHARACTERS = 400  # nvarchar(max) cannot be indexed
+_TYPES: dict[str, TypeEngine[Any]] = {
+    "timestamp": mssql.DATETIME2(precision=6),
+    "timestamptz": mssql.DATETIMEOFFSET(precision=6),
+    "time": mssql.TIME(precision=6),
+    "date": mssql.DATE(),
+    "float": sa.Float(53),
+}
+
+
+class _Expressions(Expressions):
+    def exact_number(self, kind: ColumnType) -> TypeEngine[Any]:
+        whole_digits = (kind.size or 28) - (kind.scale or 0) if kind.kind == "decimal" else 19
+        return sa.Numeric(38, max(37 - whole_digits, kind.scale or 0))
+
+    def loose_type(self, kind: ColumnType) -> TypeEngine[Any] | None:
+        return mssql.NVARCHAR(None) if kind.kind == "text" else _TYPES.get(kind.kind)
+
+    def bit(self, place: Value) -> Value:
+        return sa.func.power(sa.cast(number(2), sa.BigInteger), place)
 
 
 class SqlServer(Database):
+    expressions = _Expressions()
+
     def open(self) -> None:
         self.connection = self.connect(connect_args={"timeout": CONNECT_SECONDS})
         # With ANSI_WARNINGS off, a text that is too long would be cut in silence.
@@ -47,6 +70,29 @@ class SqlServer(Database):
         if self.value(current) != began:
             raise BrokenTransaction
 
+    @contextlib.contextmanager
+    def savepoint(self) -> Iterator[Callable[[], None]]:
+        """Under XACT_ABORT any error would end the whole transaction. A trigger's does even so."""
+        name = f"file_etl_{next(self._savepoints)}"
+        was_aborting = self.value(sa.text("SELECT @@OPTIONS & 16384"))
+        self.run(f"SET XACT_ABORT OFF; SAVE TRANSACTION {name}")
+        try:
+            yield lambda: self.run(f"ROLLBACK TRANSACTION {name}")
+        finally:
+            if was_aborting:
+                self.run("SET XACT_ABORT ON")
+
+    def ends_statement(self, before: Sequence[sql_text.Token], token: sql_text.Token) -> bool:
+        """Variables last only for a batch, so a script is split where GO starts a line, and nowhere else."""
+        return token.text.upper() == "GO" and bool(before) and before[-1].kind == "space" and "\n" in before[-1].text
+
+    def commits(self, words: str) -> bool:
+        """A transaction that a batch both begins and commits is only a part of ours."""
+        return words.startswith(("COMMIT", "ROLLBACK"))
+
+    def collation_of(self, column: sa.ColumnElement[Any]) -> str | None:
+        return getattr(column.type, "collation", None)
+
     def move_table(self, table: sa.Table, schema: str) -> None:
         self.run(f"ALTER SCHEMA {self.quote(schema)} TRANSFER {self.name_of(table)}")
 
@@ -74,14 +120,7 @@ class SqlServer(Database):
         if column.kind == "text":
             size = column.size or (_KEY_CHARACTERS if key else None)
             return mssql.NVARCHAR(size if size and size <= 4000 else None, collation=_BINARY if key else None)
-        types: dict[str, TypeEngine[Any]] = {
-            "timestamp": mssql.DATETIME2(precision=6),
-            "timestamptz": mssql.DATETIMEOFFSET(precision=6),
-            "time": mssql.TIME(precision=6),
-            "date": mssql.DATE(),
-            "float": sa.Float(53),
-        }
-        return types.get(column.kind) or super().sql_type(column, key)
+        return _TYPES.get(column.kind) or super().sql_type(column, key)
 
     def column_type(self, held: TypeEngine[Any]) -> ColumnType:
         match held:
@@ -103,8 +142,8 @@ class SqlServer(Database):
     def create_like(self, table: sa.Table, columns: Sequence[sa.Column[Any]]) -> None:
         self.run(f"SELECT * INTO {self.name_of(table)} FROM ({self.sql(no_rows(columns))}) AS model")
 
-    def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:
-        self.create_like(sa.Table(f"#{name}", sa.MetaData()), columns)
+    def create_temporary_as(self, name: str, query: sa.Select[Any]) -> str:
+        self.run(f"SELECT * INTO {self.quote(f'#{name}')} FROM ({self.sql(query)}) AS model")
         return f"#{name}"
 
     def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:

@@ -1,10 +1,12 @@
 """MariaDB and MySQL, where DDL commits, values may be cut with only a warning, and text compares without case."""
 
 import contextlib
+import itertools
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import pymysql
@@ -12,15 +14,34 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 from sqlalchemy.types import TypeEngine
 
+from file_etl.config import sql_text
 from file_etl.config.columns import ColumnType
-from file_etl.errors import BadFile, Refused, shortened
-from file_etl.warehouse.databases.base import CONNECT_SECONDS, WAIT_SECONDS, Batches, Condition, Database, no_rows
+from file_etl.errors import Refused, shortened
+from file_etl.warehouse.databases.base import (
+    CONNECT_SECONDS,
+    WAIT_SECONDS,
+    Batches,
+    Condition,
+    Database,
+    RowsRefused,
+    left_empty,
+    no_rows,
+    table_of,
+)
+from file_etl.warehouse.databases.expressions import Expressions, Value, number
 
 _PREFIX = 150  # characters of a long text column that an index holds
 _BITS: dict[type, int] = {mysql.TINYINT: 8, mysql.MEDIUMINT: 24}
 _TEXT_BYTES = {mysql.TINYTEXT: 255, mysql.TEXT: 65_535, mysql.MEDIUMTEXT: 16_777_215}
-# Too many columns, too long a row, a bad column name, a cut value, a bad date, no default, a SIGNAL, a CHECK.
-_DATA_ERRORS = {1117, 1118, 1166, 1060, 1265, 1292, 1364, 1644, 3819, 4025}
+# Too many columns, too long a row, a bad column name, a cut value, a bad date, no default, a SIGNAL, a CHECK,
+# too many rows from a subquery, a division by zero, a bad argument, an overflow.
+_DATA_ERRORS = {1117, 1118, 1166, 1060, 1265, 1292, 1364, 1644, 3819, 4025, 1242, 1365, 1411, 1690}
+_NOT_WITHIN_XA = 1399
+_COMMITTING = re.compile(
+    r"(TRUNCATE|ALTER|RENAME|LOCK|UNLOCK|GRANT|REVOKE|ANALYZE TABLE|OPTIMIZE|REPAIR|CHECK|FLUSH|XA)\b"
+    r"|(CREATE|DROP)\b(?!( OR REPLACE)? TEMPORARY)|SET.* AUTOCOMMIT"
+)
+_COMPOUND = ("BEGIN", "IF", "CASE", "WHILE", "FOR", "REPEAT", "LOOP")
 
 
 def _prefix(column: sa.Column[Any]) -> int | None:
@@ -30,8 +51,25 @@ def _prefix(column: sa.Column[Any]) -> int | None:
     return None if column.type.length and column.type.length <= _PREFIX else _PREFIX
 
 
+class _Expressions(Expressions):
+    def exact_number(self, kind: ColumnType) -> TypeEngine[Any]:
+        return sa.Numeric(65, 25)
+
+    def loose_type(self, kind: ColumnType) -> TypeEngine[Any] | None:
+        types: dict[str, TypeEngine[Any]] = {"text": sa.Text(), "date": sa.Date()}
+        return types.get(kind.kind)
+
+    def misfit(self, value: Value, kind: ColumnType) -> Condition | None:
+        return value.not_in([number(0), number(1)]) if kind.kind == "boolean" else super().misfit(value, kind)
+
+    def collated(self, value: Value, collation: str | None) -> Value:
+        return super().collated(sa.cast(value, mysql.CHAR(charset="utf8mb4")), collation) if collation else value
+
+
 class MySql(Database):
     transactional_ddl = False
+    expressions = _Expressions()
+    _is_within_xa = False
 
     def open(self) -> None:
         # LOAD DATA LOCAL wants a file's name, and only /dev/fd gives one to a file that a kill cannot leave behind.
@@ -41,10 +79,52 @@ class MySql(Database):
             isolation_level="READ COMMITTED", connect_args={"local_infile": local, "connect_timeout": CONNECT_SECONDS}
         )
         self.run(
-            "SET sql_mode = 'STRICT_ALL_TABLES,NO_ZERO_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', "
+            "SET sql_mode = 'STRICT_ALL_TABLES,NO_ZERO_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,"
+            "ERROR_FOR_DIVISION_BY_ZERO', "
             f"lock_wait_timeout = {WAIT_SECONDS}, innodb_lock_wait_timeout = {WAIT_SECONDS}"
         )
         self._load_data = local and bool(self.value(sa.text("SELECT @@local_infile")))
+
+    @property
+    def _is_mariadb(self) -> bool:
+        return getattr(self.connection.dialect, "is_mariadb", False)
+
+    @contextlib.contextmanager
+    def proving_whole(self) -> Iterator[None]:
+        """Within an XA transaction the server refuses whatever would commit. MySQL allows no temporary table there."""
+        if not (self.is_sealed and self._is_mariadb) or self._is_within_xa:
+            with super().proving_whole():
+                yield
+            return
+        name = f"'file_etl {uuid.uuid4().hex}'"
+        self.run("COMMIT")
+        self.run(f"XA START {name}")
+        self._is_within_xa = True
+        try:
+            with super().proving_whole():
+                yield
+            self.run(f"XA END {name}")
+            self.run(f"XA COMMIT {name} ONE PHASE")
+        except BaseException:
+            for step in "END", "ROLLBACK":
+                with contextlib.suppress(sa.exc.SQLAlchemyError):  # the first error says more
+                    self.run(f"XA {step} {name}")
+            raise
+        finally:
+            self._is_within_xa = False
+
+    def tokens(self, sql: str) -> Iterator[sql_text.Token]:
+        return sql_text.tokens(sql, as_mysql=True)
+
+    def ends_statement(self, before: Sequence[sql_text.Token], token: sql_text.Token) -> bool:
+        """A compound statement holds others, so it takes the rest of its text."""
+        if not super().ends_statement(before, token):
+            return False
+        words = [own.text.upper() for own in before if not own.is_blank]
+        return len(words) < 3 or words[0] not in _COMPOUND
+
+    def commits(self, words: str) -> bool:
+        return bool(_COMMITTING.match(words)) or (super().commits(words) and not words.startswith("BEGIN NOT ATOMIC"))
 
     def _lock_name(self, name: str) -> sa.ColumnElement[str]:
         """Locks belong to the whole server, and their names have at most 64 characters."""
@@ -77,10 +157,19 @@ class MySql(Database):
     def blames_data(self, error: BaseException) -> bool:
         return isinstance(error, pymysql.DataError | pymysql.IntegrityError) or bool(_DATA_ERRORS & set(error.args[:1]))
 
+    def reason(self, error: BaseException) -> str:
+        if error.args[:1] == (_NOT_WITHIN_XA,):
+            return "it would commit by itself, as TRUNCATE, START TRANSACTION and COMMIT do, even in a procedure."
+        return _without_row(str(error.args[-1])) if error.args else super().reason(error)
+
+    def collation_of(self, column: sa.ColumnElement[Any]) -> str | None:
+        """Text of another character set needs none, as it is compared as ours."""
+        name = self.value(sa.select(sa.func.collation(sa.func.max(column))).where(sa.text("1 = 0")))
+        return name if name.startswith("utf8mb4") else None
+
     def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
         if column.kind == "text":
-            is_mariadb = getattr(self.connection.dialect, "is_mariadb", False)
-            collation = ("utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin") if key else None
+            collation = ("utf8mb4_nopad_bin" if self._is_mariadb else "utf8mb4_0900_bin") if key else None
             if column.size and column.size <= 16_000:
                 return mysql.VARCHAR(column.size, collation=collation)
             return mysql.LONGTEXT(collation=collation)
@@ -129,9 +218,20 @@ class MySql(Database):
 
     def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:
         parts = [self.quote(c.name) + (f"({_prefix(c)})" if _prefix(c) else "") for c in columns if c.name in key]
-        index = f"(INDEX ({', '.join(parts)}))" if parts else ""
+        own = [f"{self.quote(c.name)} {self.sql(c.type)} NULL" for c in columns if table_of(c) is None]
+        if parts:
+            own.append(f"INDEX ({', '.join(parts)})")
+        copied = [column for column in columns if table_of(column) is not None]
+        return self._create_temporary(name, own, no_rows(copied) if copied else None)
+
+    def create_temporary_as(self, name: str, query: sa.Select[Any]) -> str:
+        return self._create_temporary(name, [], query)
+
+    def _create_temporary(self, name: str, definitions: list[str], query: sa.Select[Any] | None) -> str:
+        own = f"({', '.join(definitions)})" if definitions else ""
+        copied = "" if query is None else self.sql(query)
         self.run(f"DROP TEMPORARY TABLE IF EXISTS {self.quote(name)}")  # one outlives its transaction's rollback
-        self.run(f"CREATE TEMPORARY TABLE {self.quote(name)} {index} ENGINE=InnoDB {self.sql(no_rows(columns))}")
+        self.run(f"CREATE TEMPORARY TABLE {self.quote(name)} {own} ENGINE=InnoDB CHARSET=utf8mb4 {copied}")
         return name
 
     def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
@@ -163,6 +263,11 @@ class MySql(Database):
         from file_etl.arrays import ahead
         from file_etl.warehouse.databases.encoding import delimited_rows, python_rows, with_constants
 
+        batches = iter(batches)
+        if (first := next(batches, None)) is None:
+            return
+        batches = itertools.chain([first], batches)
+        constants = constants | dict.fromkeys(left_empty(table, [*first.schema.names, *constants]))
         if self._load_data and not any(isinstance(column.type, mysql.BIT) for column in table.c):
             for names, file in ahead((b.schema.names, _as_file(delimited_rows(b, zone=""))) for b in batches):
                 self._load(table, names, file, constants)
@@ -173,11 +278,11 @@ class MySql(Database):
             self._write(f"INSERT INTO {self.name_of(table)} {self._listed(names)} VALUES ({values})", rows)
 
     def _load(self, table: sa.Table, names: list[str], file: IO[bytes], constants: dict[str, Any]) -> None:
-        fixed = ", ".join(f"{self.quote(name)} = %s" for name in constants)
+        fixed = "SET " + ", ".join(f"{self.quote(name)} = %s" for name in constants) if constants else ""
         with file:
             self._write(
                 f"LOAD DATA LOCAL INFILE '/dev/fd/{file.fileno()}' INTO TABLE {self.name_of(table)} "
-                f"CHARACTER SET utf8mb4 {self._listed(names)} SET {fixed}",
+                f"CHARACTER SET utf8mb4 {self._listed(names)} {fixed}",
                 tuple(constants.values()),
             )
 
@@ -191,7 +296,11 @@ class MySql(Database):
             raise error.__context__ or error from None
         # LOAD DATA LOCAL only warns of a value that it cut or a row that it skipped, even in strict mode.
         if warnings := self.rows(sa.text("SHOW WARNINGS LIMIT 1")):
-            raise BadFile(f"the database would bend or skip a row: {shortened(warnings[0][2], 300)}")
+            raise RowsRefused(f"the database would bend or skip a row: {_without_row(warnings[0][2])}")
+
+
+def _without_row(message: str) -> str:
+    return shortened(re.sub(r" at row \d+$", "", message), 500)
 
 
 def _as_file(rows: memoryview) -> IO[bytes]:

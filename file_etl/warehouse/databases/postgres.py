@@ -5,15 +5,19 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
+import psycopg
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.types import TypeEngine
 
 from file_etl.config.columns import ColumnType
+from file_etl.errors import shortened
 from file_etl.warehouse.databases.base import CONNECT_SECONDS, WAIT_SECONDS, Batches, Condition, Database
+from file_etl.warehouse.databases.expressions import Expressions, number
 
-# Bad data, a broken constraint, a limit passed, a trigger's RAISE, a system column's name, a value for an identity.
-_DATA_STATES = ("22", "23", "54", "P0", "42701", "428C9")
+# Too many rows from a subquery, bad data, a broken constraint, a limit passed, a RAISE, a system column's name,
+# a value for an identity.
+_DATA_STATES = ("21", "22", "23", "54", "P0", "42701", "428C9")
 
 
 _DOMAINS = sa.text(
@@ -63,7 +67,14 @@ def _base_type(domain: Any) -> ColumnType:
     return ColumnType(kind)
 
 
+class _Expressions(Expressions):
+    def evaluated_once(self, query: sa.Select[Any]) -> sa.Select[Any]:
+        return query.offset(number(0))
+
+
 class Postgres(Database):
+    expressions = _Expressions()
+
     def open(self) -> None:
         self.url = self.url.update_query_dict({"connect_timeout": str(CONNECT_SECONDS), **self.url.query})
         # No prepared statements: tables change shape, and temporary ones come and go.
@@ -98,6 +109,15 @@ class Postgres(Database):
 
     def blames_data(self, error: BaseException) -> bool:
         return (getattr(error, "sqlstate", None) or "").startswith(_DATA_STATES)
+
+    def reason(self, error: BaseException) -> str:
+        if not isinstance(error, psycopg.Error) or not error.diag.message_primary:
+            return super().reason(error)
+        return shortened(" ".join(f"{error.diag.message_primary}. {error.diag.message_detail or ''}".split()), 500)
+
+    def parameter(self, value: object) -> tuple[str, object]:
+        """The server cannot always tell a parameter's type from its place."""
+        return "CAST(%s AS text)" if isinstance(value, str) else "%s", value
 
     def column_type(self, held: TypeEngine[Any]) -> ColumnType:
         # The server would round to cents.

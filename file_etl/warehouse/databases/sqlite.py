@@ -8,6 +8,7 @@ import sqlite3
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 import filelock
@@ -18,8 +19,8 @@ from file_etl.config.columns import ColumnType
 from file_etl.errors import Outage, Refused
 from file_etl.ledger.session import BrokenTransaction
 from file_etl.warehouse.databases.base import WAIT_SECONDS, Batches, Condition, Database, Reference
+from file_etl.warehouse.databases.sqlite_expressions import EXACT_DIGITS, SqliteExpressions
 
-EXACT_DIGITS = 15  # SQLite keeps a decimal as a float
 _PARAMETERS = 8000  # a statement; long enough that the next batch is prepared meanwhile
 _REFERENCES = sa.text(
     'SELECT m.name, k.id, k.seq, k."from", k."to", k.on_delete FROM sqlite_master m, pragma_foreign_key_list(m.name) k '
@@ -29,6 +30,7 @@ _REFERENCES = sa.text(
 
 class Sqlite(Database):
     enforces_types = False
+    expressions = SqliteExpressions()
 
     def open(self) -> None:
         path = str(self.url.database)
@@ -105,7 +107,18 @@ class Sqlite(Database):
         return column is column.table.autoincrement_column
 
     def blames_data(self, error: BaseException) -> bool:
-        return isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) or "too many columns" in str(error)
+        is_of_values = re.search("too many columns|integer overflow|malformed JSON", str(error))
+        return isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) or bool(is_of_values)
+
+    def parameter(self, value: object) -> tuple[str, object]:
+        return "?", str(value) if isinstance(value, date) else value
+
+    def describe(self, query: sa.Select[Any]) -> dict[str, TypeEngine[Any]]:
+        """A view keeps the types as they were declared, where a table would have only SQLite's own four."""
+        self.run(f"CREATE TEMPORARY VIEW file_etl_described AS {self.sql(query)}")
+        types = self.types_of("file_etl_described")
+        self.run("DROP VIEW file_etl_described")
+        return types
 
     def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
         if column.kind == "decimal" and (column.size or 38) > EXACT_DIGITS:

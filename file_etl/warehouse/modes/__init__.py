@@ -1,13 +1,22 @@
 """One module a mode. No other code asks for a mode's name."""
 
-from file_etl.config.keys import Feed, ModeName
+from file_etl.config.keys import Feed
 from file_etl.warehouse.modes.append import Append
 from file_etl.warehouse.modes.base import Mode
+from file_etl.warehouse.modes.history import History
 from file_etl.warehouse.modes.merge import Merge
 from file_etl.warehouse.modes.replace import Replace
+from file_etl.warehouse.modes.slices import Slices
 
-MODES: dict[ModeName, type[Mode]] = {"append": Append, "replace": Replace, "merge": Merge}
+MODES: dict[str, type[Mode]] = {
+    "append": Append,
+    "replace": Replace,
+    "replace per slice": Slices,
+    "merge": Merge,
+    "history": History,
+}
 
 
 def mode_of(feed: Feed) -> Mode:
-    return MODES[feed.mode](feed)
+    is_sliced = any(spec.per for spec in feed.tables.values())
+    return MODES[f"{feed.mode} per slice" if is_sliced else feed.mode](feed)

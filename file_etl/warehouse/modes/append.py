@@ -13,6 +13,7 @@ from file_etl.warehouse.modes.base import Mode
 
 class Append(Mode):
     shares_tables = True
+    corrects = True
 
     def slot(self, delivery: Delivery) -> Slot | None:
         return Slot(delivery.feed, delivery.identity) if self.feed.tables else None

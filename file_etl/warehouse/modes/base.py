@@ -4,21 +4,22 @@ What is written here is the plain way: no delivery displaces another, rows are i
 file's id. A mode overrides what it does otherwise. Every call that writes is part of the caller's transaction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
 from file_etl.config.keys import Feed, Resent
+from file_etl.config.table_keys import Table
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.plan import Slot
 from file_etl.ledger.states import STANDING, State, state_in_effect
 from file_etl.warehouse import changes
-from file_etl.warehouse.databases.base import Batches, Condition
+from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.incoming import Incoming, Selected
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,15 @@ class Counts:
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(self.inserted + other.inserted, self.updated + other.updated, self.deleted + other.deleted)
 
-
-def lineage(delivery: Delivery) -> dict[str, Any]:
-    return {"_file_id": delivery.id, "_file_name": delivery.name, "_loaded_at": delivery.loaded_at}
+    def __sub__(self, other: "Counts") -> "Counts":
+        return Counts(self.inserted - other.inserted, self.updated - other.updated, self.deleted - other.deleted)
 
 
 class Mode:
     holds_one_file = False  # so a table has nothing but the rows of the newest
     shares_tables = False  # with other feeds
     has_key = False  # so rows are updated in place, and people's corrections to them are worth guarding
-    least_rows = 0  # unless `min_rows` says otherwise
+    corrects = False  # a file that is displaced was wrong, so what its after_load did is to be undone
 
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
@@ -82,9 +82,17 @@ class Mode:
         """Why only the user can say whether it is to be loaded."""
         return None
 
+    def needed_for_back_out(self, ledger: Ledger, tables: Sequence[FeedTable]) -> Iterator[tuple[int, str]]:
+        """The deliveries whose archive copies the sweep must spare, each with the reason."""
+        return iter(())
+
     # How rows are put in
 
-    def needs(self, table: FeedTable, columns: dict[str, ColumnType], key: Sequence[str]) -> list[changes.Change]:
+    def least_rows(self, spec: Table) -> int:
+        """Unless `min_rows` says otherwise. An empty file must not empty a table."""
+        return 1 if self.holds_one_file or spec.full else 0
+
+    def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[changes.Change]:
         """The next schema changes that a file with these columns needs."""
         return changes.for_table(table.target, columns)
 
@@ -92,18 +100,16 @@ class Mode:
         """Called before any rows are put in."""
         return Counts()
 
-    def put(self, table: FeedTable, delivery: Delivery, names: Sequence[str], batches: Batches) -> Counts:
+    def put(self, table: FeedTable, incoming: Incoming) -> Counts:
         """Unless the mode has a key, the rows of an earlier load of this delivery have been taken out."""
-        rows = 0
+        return Counts(inserted=incoming.write(table.target.table))
 
-        def counting() -> Batches:
-            nonlocal rows
-            for batch in batches:
-                rows += len(batch)
-                yield batch
+    def try_rows(self, table: FeedTable, some: Selected) -> None:
+        """Writes some of a file's rows to the table as `put` would, to see if the database refuses them.
 
-        table.database.insert(table.target.table, counting(), lineage(delivery))
-        return Counts(inserted=rows)
+        It is called part by part, keeps no record, and is always undone.
+        """
+        some.write(table.target.table)
 
     # How rows are taken out
 
@@ -128,6 +134,17 @@ class Mode:
         deleted = sum(table.database.count(rows, self.deleted_with(table, delivery, ids)) for delivery in deliveries)
         return Counts(updated=going - deleted, deleted=deleted)
 
+    def rehearse_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
+        """Takes them out, and undoes that: for a mode in which only doing it tells what it would do."""
+        with table.database.savepoint() as undo:
+            counts = self.take_out(table, deliveries)
+            undo()
+        return counts
+
+    def is_starting_row(self, table: FeedTable) -> Condition:
+        """The condition that a row of the table is a starting row that a file has updated in place."""
+        return sa.false()
+
     def unwrite(self, table: FeedTable, column: str, files: Condition) -> None:
         """Makes the rows of some files as they would be, had those not put NULL in the column."""
         rows, default = table.target.table, table.target.default_of(column)
@@ -137,7 +154,7 @@ class Mode:
 
     # How rows are compared
 
-    def places(self, table: FeedTable) -> list[sa.Table]:
+    def places(self, table: FeedTable) -> list[sa.FromClause]:
         """Where the rows of a loaded file may be."""
         return [table.target.table]
 

@@ -1,55 +1,72 @@
 """Merge: for each key, the table holds the row of the newest file that has it.
 
 Rows are updated in place, which keeps their identities, the references to them and the columns that no file writes.
+Once files may delete keys, by `delete_when` or `full`, the side table has marks, and `deletions` does the work.
 """
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
-from file_etl.errors import BadFile, Refused, quoted
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import newer_than
 from file_etl.ledger.states import State
 from file_etl.warehouse import changes
-from file_etl.warehouse.databases.base import Batches, Condition, Overtaken
+from file_etl.warehouse.databases.base import Condition, Overtaken
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.modes.base import Counts, Mode, lineage
-from file_etl.warehouse.modes.versions import Versions, is_newer, strictly
+from file_etl.warehouse.incoming import Incoming, Selected
+from file_etl.warehouse.marks import MARK, Mark, unmarked, without_marks
+from file_etl.warehouse.modes import keyed
+from file_etl.warehouse.modes.base import Counts, Mode
+from file_etl.warehouse.modes.deletions import Deletions
+from file_etl.warehouse.modes.versions import Versions, is_newer
+from file_etl.warehouse.queries import strictly
 
 
 class Merge(Mode):
     has_key = True
 
-    def needs(self, table: FeedTable, columns: dict[str, ColumnType], key: Sequence[str]) -> list[changes.Change]:
-        return changes.for_table(table.target, columns, key) or changes.for_side_table(table.target, key)
+    def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[changes.Change]:
+        target, deletes = table.target, bool(table.spec.delete_when or table.spec.full)
+        return changes.for_table(target, columns, table.key) or changes.for_side_table(target, table.key, deletes)
 
-    def put(self, table: FeedTable, delivery: Delivery, names: Sequence[str], batches: Batches) -> Counts:
-        versions, writers = Versions(table), table.writers()
-        written = [*names, *LINEAGE]
+    def put(self, table: FeedTable, incoming: Incoming) -> Counts:
+        if _has_deletions(table):
+            return Deletions(Versions(table), incoming).put()
+        versions, writers, delivery = Versions(table), table.writers(), incoming.delivery
+        written = [*incoming.names, *LINEAGE]
         # A version has a value for each column that any file writes, or it would inherit one from a file that may go.
         unwritten = [name for name in writers if name not in written]
-        with table.target.scratch("incoming", [*written, *unwritten], versions.key) as incoming:
-            table.database.insert(incoming, batches, lineage(delivery))
-            table.database.index_temporary(incoming, versions.key)
+        with keyed.arriving(table, incoming, unwritten) as rows:
             versions.ready_indexes()
-            arrival = _Arrival(versions, delivery, incoming)
+            arrival = _Arrival(versions, delivery, rows)
             arrival.lock()
             arrival.forget_deleted_versions()
             counts = Counts()
             if delivery.in_effect:  # and today's reading may lack some of the keys that it had
                 counts += versions.withdraw(delivery, ~sa.exists().where(arrival.matches))
             for name in unwritten:
-                versions.fill_as_unwritten(incoming, name, writers[name])
+                versions.fill_as_unwritten(rows, name, writers[name])
             arrival.set_aside_late_rows()
             return counts + Counts(updated=arrival.displace(), inserted=arrival.insert_new_keys(written))
+
+    def try_rows(self, table: FeedTable, some: Selected) -> None:
+        database, rows = table.database, table.target.table
+        matches, is_older = table.same_key(rows, some.rows), ~is_newer(rows, some.delivery)
+        database.execute(database.delete_joined(rows, some.rows, matches, is_older, some.deletes))
+        values = {name: value for name, value in some.values.items() if name not in table.key}
+        database.execute(strictly(rows.update()).where(matches, is_older, some.is_good).values(values))
+        replace(some, is_good=some.is_good & ~sa.exists().where(matches)).write(rows)
 
     def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
         """The oldest goes first, so that no version comes back only to be taken out next."""
         versions, counts = self._versions(table), Counts()
+        if _has_deletions(table):
+            return Deletions(versions).take_out(deliveries)
         versions.ready_indexes()
         for delivery in deliveries:
             table.database.lock_rows(versions.table, versions.table, versions.table.c._file_id == delivery.id)
@@ -60,15 +77,26 @@ class Merge(Mode):
         own = super().deleted_with(table, delivery, leaving)
         if table.target.side is None:
             return own
+        if _has_deletions(table):
+            return sa.false()  # the rehearsal finds them
         versions = Versions(table)
         stays = sa.func.coalesce(versions.side.c._file_id, 0).not_in(leaving)
         return own & ~sa.exists().where(versions.same_key(versions.table, versions.side), stays)
+
+    def foresee_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+        if _has_deletions(table):
+            return self.rehearse_taking_out(table, deliveries)
+        return super().foresee_taking_out(table, deliveries, refilled)
+
+    def is_starting_row(self, table: FeedTable) -> Condition:
+        versions = Versions(table)
+        return sa.exists().where(versions.same_key(versions.side, versions.table), versions.side.c._file_id.is_(None))
 
     def unwrite(self, table: FeedTable, column: str, files: Condition) -> None:
         versions, database = self._versions(table), table.database
         key, writers = versions.key, table.writers().get(column, sa.false())
         for rows in versions.table, versions.side:
-            affected = table.is_from(rows, files), rows.c[column].is_(None)
+            affected = table.is_from(rows, files), rows.c[column].is_(None), unmarked(rows)
             database.lock_rows(rows, rows, *affected)
             with table.target.scratch("unwritten", [*key, column], key) as keys:
                 found = sa.select(*(rows.c[name] for name in key)).where(*affected).distinct()
@@ -78,9 +106,9 @@ class Merge(Mode):
                 update = rows.update().where(versions.same_key(rows, keys), *affected)
                 database.execute(update.values({column: keys.c[column]}))
 
-    def places(self, table: FeedTable) -> list[sa.Table]:
+    def places(self, table: FeedTable) -> list[sa.FromClause]:
         target = table.target
-        return [target.table] if target.side is None else [target.table, target.side]
+        return [target.table] if target.side is None else [target.table, without_marks(target.side)]
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
         """Counts its rows that wait in the side table, although no newer row stands in their place."""
@@ -89,11 +117,19 @@ class Merge(Mode):
         versions = Versions(table)
         rows, side = versions.table, versions.side
         is_covered = sa.exists().where(versions.same_key(rows, side), is_newer(rows, delivery))
-        return table.database.count(side, side.c._file_id == delivery.id, ~is_covered)
+        conditions = [side.c._file_id == delivery.id, unmarked(side), ~is_covered]
+        if _has_deletions(table):
+            other = side.alias()
+            conditions.append(~sa.exists().where(versions.same_key(other, side), Mark.HIDDEN.on(other)))
+        return table.database.count(side, *conditions)
 
     def _versions(self, table: FeedTable) -> Versions:
         table.catalog.prepared(table.name, lambda target: changes.for_side_table(target, table.key))
         return Versions(table)
+
+
+def _has_deletions(table: FeedTable) -> bool:
+    return table.target.side is not None and MARK in table.target.side.c
 
 
 class _Arrival:
@@ -106,24 +142,16 @@ class _Arrival:
         self.side = versions.side
         self.delivery = delivery
         self.incoming = incoming
+        self.columns = [column for column in incoming.c if column.name != MARK]
         self.matches = versions.same_key(self.table, incoming)
         self.pairs = incoming.join(self.table, self.matches)
         self._locked: int | None = None
 
     def lock(self) -> None:
-        """Checks that each key has at most one row on each side, and keeps other writers off those in the table."""
-        if repeat := self._first_repeat(self.incoming):
-            first, last = repeat
-            raise BadFile(
-                f"line {first} and line {last} have the same key, {self._key_on(first)}. "
-                "A merge takes each key once a file."
-            )
+        """Keeps other writers off the rows of its keys, and checks that each key has at most one."""
         self._locked = self.database.lock_rows(self.table, self.pairs)
-        if not self.versions.target.is_unique(self.versions.key) and (repeat := self._first_repeat(self.pairs)):
-            raise Refused(
-                f"{self.versions.target.name} has several rows with the key {self._key_on(repeat[0])}, "
-                "so a merge could not be undone. Leave one of them."
-            )
+        if not self.versions.target.is_unique(self.versions.key):
+            keyed.refuse_doubled(self.versions.fed, self.incoming, "rows")
 
     def forget_deleted_versions(self) -> None:
         """Someone who deleted a key's row deleted its versions with it, whether or not they put another in its place.
@@ -154,7 +182,7 @@ class _Arrival:
         is_another = sa.func.coalesce(table.c._file_id, 0) != self.delivery.id
         displaced = sa.select(*stored).select_from(self.pairs).where(is_older, is_another)
         self.database.execute(self.side.insert().from_select([column.name for column in stored], displaced))
-        values = {column.name: column for column in self.incoming.c if column.name not in self.versions.key}
+        values = {column.name: column for column in self.columns if column.name not in self.versions.key}
         return self.database.write(strictly(table.update()).where(self.matches, is_older).values(values))
 
     def insert_new_keys(self, names: Sequence[str]) -> int:
@@ -174,7 +202,7 @@ class _Arrival:
         kept = [c for c in versions.target.stored if c.name not in incoming.c and not self.database.is_identity(c)]
         names = [*versions.key, *(column.name for column in kept)]
         below = versions.best_below(incoming, names, ~sa.exists().where(self.matches).correlate(incoming)).subquery()
-        values: dict[str, sa.ColumnElement[Any]] = {column.name: column for column in incoming.c}
+        values: dict[str, sa.ColumnElement[Any]] = {column.name: column for column in self.columns}
         for column in kept:  # a version lacks a value for a NOT NULL column only if the column came after it
             default = None if column.nullable else versions.target.default_of(column.name)
             values[column.name] = sa.func.coalesce(below.c[column.name], sa.null() if default is None else default)
@@ -206,17 +234,3 @@ class _Arrival:
 
     def _overtaken(self) -> Overtaken:
         return Overtaken(f"Something else kept inserting the keys of {self.delivery.key} while it was being merged.")
-
-    def _first_repeat(self, rows: sa.FromClause) -> tuple[int, int] | None:
-        """The first and last line of the first key that these rows hold twice."""
-        line = self.incoming.c._line
-        keys = [self.database.exact(self.incoming.c[name]) for name in self.versions.key]
-        query = sa.select(sa.func.min(line), sa.func.max(line)).select_from(rows).group_by(*keys)
-        found = self.database.rows(query.having(sa.func.count() > 1).order_by(sa.func.min(line)).limit(1))
-        return found[0] if found else None
-
-    def _key_on(self, line: int) -> str:
-        key = self.versions.key
-        untyped = [sa.type_coerce(self.incoming.c[name], sa.types.NullType) for name in key]
-        values = self.database.rows(sa.select(*untyped).where(self.incoming.c._line == line))[0]
-        return ", ".join(f"{name} {quoted(str(value))}" for name, value in zip(key, values, strict=True))

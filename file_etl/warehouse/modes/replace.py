@@ -1,11 +1,13 @@
 """Replace: the table holds the newest file's rows. Its starting rows wait in the side table while a file is loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
 from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import D, Ledger, older_than
 from file_etl.ledger.plan import Slot
+from file_etl.ledger.states import IN_EFFECT, State
 from file_etl.warehouse import changes
 from file_etl.warehouse.databases.base import Overtaken
 from file_etl.warehouse.feed_table import FeedTable
@@ -14,7 +16,6 @@ from file_etl.warehouse.modes.base import Counts, Mode
 
 class Replace(Mode):
     holds_one_file = True
-    least_rows = 1
 
     def slot(self, delivery: Delivery) -> Slot:
         return Slot(delivery.feed)
@@ -23,6 +24,13 @@ class Replace(Mode):
         """One that cannot come back from the archive leaves its place to a repeat."""
         is_lost = not earlier.in_effect and (earlier.swept_at is not None or earlier.passed_over)
         return super().makes_repeat_needless(earlier) and not is_lost
+
+    def needed_for_back_out(self, ledger: Ledger, tables: Sequence[FeedTable]) -> Iterator[tuple[int, str]]:
+        name = self.feed.name
+        if current := ledger.newest(name, IN_EFFECT):
+            yield current.id, f"it is the current file of {name}"
+            if previous := ledger.newest(name, [State.SUPERSEDED], older_than(current), D.sha256 != current.sha256):
+                yield previous.id, f"a back-out of {name} would bring it back"
 
     def make_room(self, table: FeedTable) -> Counts:
         """Moves the starting rows to the side table."""

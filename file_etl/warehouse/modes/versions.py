@@ -15,19 +15,16 @@ from file_etl.ledger.ledger import D, newer_than
 from file_etl.ledger.schema import deliveries
 from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.marks import unmarked
 from file_etl.warehouse.modes.base import Counts
+from file_etl.warehouse.queries import strictly
 
 # For the side table joined to the ledger. A starting row has no delivery, and comes last.
-_BEST_FIRST = (
+BEST_FIRST = (
     sa.case((D.id.is_(None), sa.literal_column("1")), else_=sa.literal_column("0")),
     D.rank_at.desc(),
     D.id.desc(),
 )
-
-
-def strictly(statement: Any) -> Any:
-    """Overrules a SQLite table's ON CONFLICT IGNORE or REPLACE, which would drop rows."""
-    return statement.prefix_with("OR ABORT", dialect="sqlite")
 
 
 def is_newer(rows: sa.FromClause, delivery: Delivery) -> Condition:
@@ -46,7 +43,7 @@ class Versions:
         self.side = fed.target.side
 
     def same_key(self, left: sa.FromClause, right: sa.FromClause) -> Condition:
-        return sa.and_(*(self.database.same_key(left.c[name], right.c[name]) for name in self.key))
+        return self.fed.same_key(left, right)
 
     def ready_indexes(self) -> None:
         self.database.ready_indexes(self.table, self.side, deliveries)
@@ -63,7 +60,7 @@ class Versions:
             database.index_temporary(returning, self.key)
             same_file = sa.func.coalesce(side.c._file_id, 0) == sa.func.coalesce(returning.c._file_id, 0)
             database.execute(database.delete_joined(side, returning, self.same_key(side, returning), same_file))
-            values = {name: self._returning(returning, name) for name in names if name not in self.key}
+            values = {name: self.value_of(returning, name) for name in names if name not in self.key}
             for name in values.keys() & writers.keys() - set(leaving):  # it stays as it is, unless the version has it
                 values[name] = sa.case((self.fed.is_from(returning, writers[name]), values[name]), else_=table.c[name])
             updated = database.write(strictly(table.update()).where(self.same_key(table, returning)).values(values))
@@ -73,13 +70,13 @@ class Versions:
         """For each of some rows, the best version of its key in the side table."""
         side = self.side
         keys = [self.database.exact(side.c[name]) for name in self.key]
-        place = sa.func.row_number().over(partition_by=keys, order_by=_BEST_FIRST)
+        place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST)
         joined = rows.join(side, self.same_key(rows, side)).outerjoin(deliveries, D.id == side.c._file_id)
         columns = [side.c[name] for name in names]
         versions = sa.select(*columns, place.label("_place")).select_from(joined).where(*chosen).subquery()
         return sa.select(*(versions.c[name] for name in names)).where(versions.c._place == 1)
 
-    def _returning(self, returning: sa.Table, name: str) -> sa.ColumnElement[Any]:
+    def value_of(self, returning: sa.Table, name: str) -> sa.ColumnElement[Any]:
         """A version lacks a value for a NOT NULL column only if the column came after it."""
         if self.table.c[name].nullable:
             return returning.c[name]
@@ -93,9 +90,9 @@ class Versions:
         database, table, side = self.database, self.table, self.side
         if (default := self.target.default_of(name)) is not None:
             database.execute(rows.update().values({name: default}))
-        in_side = self.same_key(side, rows), ~self.fed.is_from(side, writers)
+        in_side = self.same_key(side, rows), unmarked(side), ~self.fed.is_from(side, writers)
         ranked = side.outerjoin(deliveries, D.id == side.c._file_id)
-        best = sa.select(side.c[name]).select_from(ranked).where(*in_side).order_by(*_BEST_FIRST).limit(1)
+        best = sa.select(side.c[name]).select_from(ranked).where(*in_side).order_by(*BEST_FIRST).limit(1)
         database.execute(rows.update().where(sa.exists().where(*in_side)).values({name: best.scalar_subquery()}))
         in_table = [self.same_key(table, rows)]
         if not database.is_identity(table.c[name]):  # which a row keeps, whoever wrote it

@@ -1,0 +1,67 @@
+"""Which feeds go before which."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from file_etl.config import sql_text
+from file_etl.config.keys import Feed
+from file_etl.config.table_keys import Lookup
+from file_etl.config.values import nearest
+
+Needs = dict[str, list[str]]  # for each feed, those that go first
+
+
+def filling(feeds: Iterable[Feed], table: str) -> list[Feed]:
+    """The feeds that fill a table. A name without a schema may mean any schema, as only the database knows which."""
+    return [feed for feed in feeds if any(_may_be_same(spec.table, table) for spec in feed.tables.values())]
+
+
+def _may_be_same(one: str, other: str) -> bool:
+    steps = (reversed(name.lower().split(".")) for name in (one, other))
+    return all(own == theirs for own, theirs in zip(*steps, strict=False))
+
+
+def reads(lookup: Lookup, table: str) -> bool:
+    if lookup.table:
+        return _may_be_same(lookup.table, table)
+    return bool(sql_text.mentioned(lookup.query or "", [table.rpartition(".")[2]]))
+
+
+def looked_up(feeds: Iterable[Feed], lookup: Lookup) -> list[Feed]:
+    return [feed for feed in feeds if any(reads(lookup, spec.table) for spec in feed.tables.values())]
+
+
+def needs_of(feeds: Mapping[str, Feed], parents: Iterable[tuple[str, str]] = ()) -> Needs:
+    """By `needs`, by lookups, and by `parents`: each a feed, and a table that a foreign key of its own refers to.
+
+    Tables may well refer to each other, so a need that would close a circle is left out.
+    """
+    wanted = [(feed.name, other) for feed in feeds.values() for other in feed.needs if other in feeds]
+    for feed in feeds.values():
+        lookups = [c.lookup for spec in feed.tables.values() for c in spec.columns.values() if c.lookup]
+        wanted += [(feed.name, other.name) for lookup in lookups for other in looked_up(feeds.values(), lookup)]
+    wanted += [(name, other.name) for name, table in parents for other in filling(feeds.values(), table)]
+    needs: Needs = {name: [] for name in feeds}
+    for name, other in dict.fromkeys(wanted):
+        if name not in (other, *all_before(needs, other)):
+            needs[name].append(other)
+    return needs
+
+
+def all_before(needs: Needs, name: str) -> set[str]:
+    found, waiting = set[str](), [name]
+    while waiting:
+        new = set(needs.get(waiting.pop(), ())) - found
+        found |= new
+        waiting += new
+    return found
+
+
+def mistakes_in_needs(feeds: Mapping[str, Feed]) -> Iterator[tuple[Feed, str]]:
+    written = {name: feed.needs for name, feed in feeds.items()}
+    for feed in list(feeds.values()):
+        if unknown := [other for other in feed.needs if other not in feeds]:
+            yield feed, f"there is no feed {unknown[0]}.{nearest(unknown[0], feeds)}"
+        elif circle := [
+            other for other in feed.needs if other != feed.name and feed.name in all_before(written, other)
+        ]:
+            yield feed, f"{circle[0]} needs {feed.name} in turn, so neither could go first."

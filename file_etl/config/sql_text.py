@@ -1,0 +1,59 @@
+"""Users' SQL as text: the names in it, its statements and its parameters. Only the database knows what it means."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_TOKENS = r"""
+    (?P<comment> --[^\n]* | /\*.*?\*/ {own_comment} )
+  | (?P<text> [eE]'(?:[^'\\]|\\.|'')*' | {own_text} | (?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag) )
+  | (?P<name> "(?:[^"]|"")*" | `(?:[^`]|``)*` | \w[\w$]* )
+  | (?P<parameter> (?<!:):[^\W\d]\w* )
+  | (?P<space> \s+ )
+  | (?P<sign> . )
+"""
+_STANDARD = _TOKENS.format(own_comment="", own_text=r"'(?:[^']|'')*'")
+_MYSQL = _TOKENS.format(own_comment=r"| \#[^\n]*", own_text=r"""'(?:[^'\\]|\\.|'')*' | "(?:[^"\\]|\\.|"")*" """)
+
+
+class Token(NamedTuple):
+    kind: str  # comment, text, name, parameter, space or sign
+    text: str
+
+    @property
+    def is_blank(self) -> bool:
+        return self.kind in ("comment", "space")
+
+
+def tokens(sql: str, as_mysql: bool = False) -> Iterator[Token]:
+    """MySQL alone escapes with a backslash, and starts a comment with #."""
+    for found in re.finditer(_MYSQL if as_mysql else _STANDARD, sql, re.VERBOSE | re.DOTALL):
+        yield Token(found.lastgroup or "", found[0])
+
+
+def mentioned(sql: str, names: Iterable[str]) -> list[str]:
+    """Those of the names that it may refer to. A function or a keyword that is spelled like one counts too."""
+    words = {token.text.strip('"`').lower() for token in tokens(sql) if token.kind == "name"}
+    words |= {name.lower() for name in re.findall(r"\[([^][]+)\]", sql)}
+    return [name for name in names if name.lower() in words]
+
+
+def expression(sql: str) -> str:
+    """Checks that it can stand within brackets, by the rules of some database."""
+    if not any(_is_whole(tokens(sql, as_mysql)) for as_mysql in (False, True)):
+        raise ValueError(
+            "write one SQL expression, with its brackets and quotes closed. "
+            'Within {braces}, put "double quotes" round one that holds a comma'
+        )
+    return sql
+
+
+def _is_whole(parts: Iterable[Token]) -> bool:
+    depth, is_empty = 0, True
+    for token in parts:
+        is_empty = is_empty and token.is_blank
+        if token.kind == "sign":
+            depth += {"(": 1, ")": -1}.get(token.text, 0)
+            if depth < 0 or token.text in "';":
+                return False
+    return not depth and not is_empty

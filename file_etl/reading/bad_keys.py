@@ -1,0 +1,40 @@
+"""The keys of a file's bad rows. Under `full` they count as present, so that a bad row deletes no good one."""
+
+import itertools
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from file_etl.errors import BadFile
+from file_etl.reading.raw import BATCH_ROWS
+from file_etl.reading.rejects import BadRow
+from file_etl.reading.rows import Rows
+from file_etl.reading.stamps import typed_stamp
+from file_etl.reading.values.convert import convert
+
+
+def unknown_key(reason: str) -> BadFile:
+    return BadFile(f"{reason} Its key is not certain, so under full it might delete a good row.", [reason])
+
+
+def keys_of_bad_rows(rows: Rows) -> Iterator[pa.RecordBatch]:
+    """The key's columns, and `_line`. It fails the file if a key cannot be told for certain."""
+    rejects = iter(rows.rejects)
+    while some := list(itertools.islice(rejects, BATCH_ROWS)):
+        columns = {name: _values(rows, name, some) for name in rows.binding.key}
+        for at, bad in enumerate(some):
+            if not all(values[at].is_valid for values in columns.values()):
+                raise unknown_key(bad.reason)
+        yield pa.record_batch({**columns, "_line": pa.array([bad.line for bad in some])})
+
+
+def _values(rows: Rows, name: str, some: list[BadRow]) -> pa.Array:
+    if stamp := rows.binding.stamps.get(name):
+        values = [{**rows.stamps, "member": bad.member}[stamp] for bad in some]
+        return pa.array([typed_stamp(name, value, rows.columns[name]) for value in values])
+    if rows.function or name in rows.binding.computed:
+        return pa.nulls(len(some))
+    texts = pa.array([bad.record.get(name) if bad.column_name else None for bad in some], pa.string())
+    typed, problems = convert(texts, rows.columns[name], rows.spelling(name))
+    return pc.if_else(pa.array([at in problems for at in range(len(some))]), None, typed)

@@ -1,0 +1,99 @@
+"""Which of a feed's files wait for another: for the feeds that it needs, or behind a file that has failed."""
+
+import contextlib
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from file_etl.config import order
+from file_etl.config.keys import Config, Feed
+from file_etl.errors import FileEtlError, Outage, printable
+from file_etl.ledger.delivery import Delivery, digest, now
+from file_etl.ledger.ledger import D, newer_than, older_than
+from file_etl.ledger.records import NeedsSeen
+from file_etl.ledger.states import PENDING, STANDING, State
+from file_etl.steps import watch
+from file_etl.steps.feeds import LockedFeed, OpenFeed
+from file_etl.storage.stores import Stores
+from file_etl.warehouse.databases import connect, is_there
+from file_etl.warehouse.parents import parent_tables
+
+_SAME_DROP = timedelta(minutes=1)  # files that come within it are taken to belong together
+
+
+class Turn:
+    def __init__(self, locked: LockedFeed) -> None:
+        self.locked = locked
+        self.ledger = locked.ledger
+        self.feed = locked.feed
+        self.needs = _needs(locked)
+
+    def why_all_wait(self, first: Delivery) -> str | None:
+        """A feed that it needs has a file of about the same time, or older, that is still to be loaded."""
+        for other in self.needs:
+            came_with_it = D.found_at <= first.found_at + _SAME_DROP + timedelta(seconds=other.settle)
+            if pending := self.ledger.newest(other.name, PENDING, came_with_it):
+                return f"It waits for {other.name} to load {pending.name}."
+            if name := self._in_drop_folder(other, (now() - first.found_at - _SAME_DROP).total_seconds()):
+                return f"It waits for {other.name} to load {name}."
+        return None
+
+    def _in_drop_folder(self, other: Feed, for_seconds: float) -> str | None:
+        if other.mistake:
+            return "its files, once its config is mended"
+        config = self.locked.config
+        with contextlib.closing(Stores(config, [other])) as stores, contextlib.suppress(Outage):
+            survey = watch.survey(OpenFeed(config, other, self.ledger, stores))
+            settling = [file.entry for file in survey.waiting if for_seconds <= file.seconds < other.settle]
+            for entry in (*(arrival.entry for arrival in survey.ready), *settling):
+                return printable(entry.name)
+        return None
+
+    def why_held(self, delivery: Delivery) -> str | None:
+        if self.feed.on_failure != "hold":
+            return None
+        for failed in self.ledger.in_states(self.feed.name, [State.FAILED], older_than(delivery)):
+            if not self._is_corrected(failed, delivery):
+                return f"It waits behind {failed.key}, until that is reloaded or backed out."
+        return None
+
+    def _is_corrected(self, failed: Delivery, by: Delivery) -> bool:
+        """A file of the same name is a correction if that name has a date. Otherwise it may be the next export."""
+        if not failed.file_date and self.feed.resent != "replace":
+            return False
+        same_name = D.identity == failed.identity, newer_than(failed)
+        return by.identity == failed.identity or bool(self.ledger.newest(self.feed.name, STANDING, *same_name))
+
+    # Trying again
+
+    def worth_retrying(self) -> tuple[list[Delivery], NeedsSeen]:
+        """The files that lacked a reference, if a feed that it needs has changed since; and how those stand now."""
+        seen = self.ledger.recall(NeedsSeen, self.feed.name) if self.needs else NeedsSeen()
+        if not self.needs or (current := self._needs_now()) == seen:
+            return [], seen
+        failed = self.ledger.in_states(self.feed.name, [State.FAILED])
+        return [d for d in failed if d.details.failure and d.details.failure.lacks_reference], current
+
+    def _needs_now(self) -> NeedsSeen:
+        names = [other.name for other in self.needs]
+        summary = sa.select(sa.func.count(), sa.func.max(D.id), sa.func.max(D.loaded_at))
+        [row] = self.ledger.session.rows(summary.where(D.feed.in_(names), D.state == State.LOADED))
+        return NeedsSeen(fingerprint=digest(str(tuple(row))))
+
+
+def _needs(locked: LockedFeed) -> list[Feed]:
+    """Other feeds' keys matter only to tell a circle, so they are fetched only for a feed that has a need at all."""
+    config, name = locked.config, locked.feed.name
+    if len(config.feeds) < 2 or not order.needs_of(config.feeds, parent_tables(locked.database, [locked.feed]))[name]:
+        return []
+    needs = order.needs_of(config.feeds, parent_tables(locked.database, config.feeds.values()))
+    return [config.feeds[other] for other in needs[name]]
+
+
+def needs_in(config: Config) -> order.Needs:
+    """For all feeds. Foreign keys count only if the database can be reached."""
+    parents: list[tuple[str, str]] = []
+    if sum(bool(feed.tables) for feed in config.feeds.values()) > 1 and is_there(config):
+        with contextlib.suppress(FileEtlError), connect(config, wait=False) as database:
+            parents = parent_tables(database, config.feeds.values())
+    return order.needs_of(config.feeds, parents)

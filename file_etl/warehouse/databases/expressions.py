@@ -1,0 +1,88 @@
+"""How the values that a user's SQL computes are made to fit their columns. A database overrides what it does otherwise.
+
+A value is `converted`, then tested for being a `misfit`, and then `finished`.
+"""
+
+from datetime import date
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from file_etl.config.columns import ColumnType
+
+Value = sa.ColumnElement[Any]
+
+
+def number(value: int) -> Value:
+    """One of our own numbers, written out. A bound one would make two like expressions differ for GROUP BY."""
+    return sa.literal_column(str(int(value)))
+
+
+class Verbatim(sa.types.UserDefinedType[Any]):
+    """A type in the database's own words. A value that is bound as one is left to the database to parse."""
+
+    cache_ok = True
+
+    def __init__(self, words: str = "") -> None:
+        self.words = words
+
+    def get_col_spec(self, **_: Any) -> str:
+        return self.words
+
+
+class Expressions:
+    def operand(self, column: sa.Column[Any], kind: ColumnType) -> Value | None:
+        """A stored value as expressions are to see it, or None if they cannot."""
+        return column
+
+    def can_compute(self, kind: ColumnType) -> bool:
+        return True
+
+    def converted(self, value: Value, kind: ColumnType) -> Value:
+        """It is rounded to the column's scale, half away from zero, but never cut. It names the value only once."""
+        if kind.kind in ("integer", "decimal"):
+            exact = sa.cast(value, self.exact_number(kind))
+            is_unlimited = kind.kind == "decimal" and kind.size is None
+            return exact if is_unlimited else sa.func.round(exact, number(kind.scale or 0))
+        loose = self.loose_type(kind)
+        return value if loose is None else sa.cast(value, loose)
+
+    def exact_number(self, kind: ColumnType) -> TypeEngine[Any]:
+        """A type that has room for a number before it is rounded."""
+        return sa.Numeric()
+
+    def loose_type(self, kind: ColumnType) -> TypeEngine[Any] | None:
+        """The type to cast to, for a column that is not exact. None leaves it to the assignment."""
+        types: dict[str, TypeEngine[Any]] = {
+            "text": sa.Text(), "float": sa.Double(), "boolean": sa.Boolean(), "date": sa.Date(), "time": sa.Time(),
+            "timestamp": sa.DateTime(), "timestamptz": sa.DateTime(timezone=True),
+        }  # fmt: skip
+        return types.get(kind.kind)
+
+    def misfit(self, value: Value, kind: ColumnType) -> sa.ColumnElement[bool] | None:
+        if kind.kind == "integer":
+            least, greatest = map(number, kind.bounds)
+            return ~value.between(least, greatest)
+        if kind.kind == "decimal" and kind.size:
+            return sa.func.abs(value) >= number(10 ** (kind.size - (kind.scale or 0)))
+        if kind.kind == "text" and kind.size:
+            return sa.func.char_length(value) > number(kind.size)
+        return None
+
+    def finished(self, value: Value, kind: ColumnType) -> Value:
+        return sa.cast(value, sa.BigInteger) if kind.kind == "integer" else value
+
+    def evaluated_once(self, query: sa.Select[Any]) -> sa.Select[Any]:
+        """Keeps the planner from copying its expressions into each place that uses them."""
+        return query
+
+    def collated(self, value: Value, collation: str | None) -> Value:
+        """Text that can be compared with a column of this collation."""
+        return sa.collate(value, collation) if collation else value
+
+    def bit(self, place: Value) -> Value:
+        return sa.cast(number(1), sa.BigInteger).op("<<")(sa.cast(place, sa.Integer))
+
+    def moment(self, value: date) -> Value:
+        return sa.literal(value)

@@ -1,0 +1,77 @@
+"""A file's good rows on their way into a table: straight from the reader, or from where they were judged."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from file_etl.ledger.delivery import Delivery
+from file_etl.warehouse.databases.base import Batches, Condition, Database
+from file_etl.warehouse.marks import MARK, Mark
+from file_etl.warehouse.queries import columns_of, insert_from
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def lineage(delivery: Delivery) -> dict[str, Any]:
+    return {"_file_id": delivery.id, "_file_name": delivery.name, "_loaded_at": delivery.loaded_at}
+
+
+@dataclass(frozen=True)
+class Incoming(ABC):
+    database: Database
+    delivery: Delivery
+    names: list[str]
+
+    @abstractmethod
+    def write(self, table: sa.Table) -> int:
+        """Inserts the rows, with their lineage, and returns their number."""
+
+    def write_marks(self, table: sa.Table, key: Sequence[str]) -> None:  # noqa: B027  only some have any
+        """Inserts a marked row for each key that the file deletes, or has in a bad row."""
+
+
+@dataclass(frozen=True)
+class Streamed(Incoming):
+    batches: Batches
+
+    def write(self, table: sa.Table) -> int:
+        rows = 0
+
+        def counting() -> Iterator["pa.RecordBatch"]:
+            nonlocal rows
+            for batch in self.batches:
+                rows += len(batch)
+                yield batch
+
+        self.database.insert(table, counting(), lineage(self.delivery))
+        return rows
+
+
+@dataclass(frozen=True)
+class Selected(Incoming):
+    rows: sa.Table
+    is_good: Condition
+    deletes: Condition
+    keeps: Condition
+    order: Sequence[sa.Column[Any]] = ()
+    more_kept: Callable[[], Batches] = tuple  # the keys of the bad rows that never reached the database
+
+    @property
+    def values(self) -> dict[str, Any]:
+        moment = self.database.expressions.moment
+        own = {name: sa.literal(value) for name, value in lineage(self.delivery).items()}
+        assert self.delivery.loaded_at
+        return columns_of(self.rows, [*self.names, "_line"]) | own | {"_loaded_at": moment(self.delivery.loaded_at)}
+
+    def write(self, table: sa.Table) -> int:
+        return insert_from(self.database, table, self.values, sa.select().where(self.is_good).order_by(*self.order))
+
+    def write_marks(self, table: sa.Table, key: Sequence[str]) -> None:
+        values = {name: value for name, value in self.values.items() if name in key or name not in self.names}
+        mark = sa.case((self.deletes, Mark.DELETION.sql), else_=Mark.KEPT.sql)
+        insert_from(self.database, table, values | {MARK: mark}, sa.select().where(self.deletes | self.keeps))
+        self.database.insert(table, self.more_kept(), lineage(self.delivery) | {MARK: Mark.KEPT.value})

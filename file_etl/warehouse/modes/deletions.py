@@ -1,0 +1,245 @@
+"""A merge in which files also delete: by a row that says so, or by being full and lacking a key.
+
+A key's best version is in the table, unless a deletion outranks it or a newer full file lacks it. Then all its versions
+wait in the side table, each as a whole row, so that the key comes back with its identity and what people put in it.
+
+Every change is made in the same way: gather the keys that it may concern, and settle each of them by that rule.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import LINEAGE
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import NEWEST_FIRST, D, newer_than
+from file_etl.ledger.schema import deliveries
+from file_etl.warehouse.databases.base import Condition, Overtaken
+from file_etl.warehouse.databases.expressions import Value, number
+from file_etl.warehouse.incoming import Incoming
+from file_etl.warehouse.marks import MARK, Mark, mark_column, says_what_key_is, unmarked
+from file_etl.warehouse.modes import keyed
+from file_etl.warehouse.modes.base import Counts
+from file_etl.warehouse.modes.keyed import Query, file_of
+from file_etl.warehouse.modes.versions import BEST_FIRST, Versions, is_newer
+from file_etl.warehouse.queries import columns_of, insert_from, strictly
+
+_HOLDER = "_file_etl_holder"  # the file of a key's row in the table: 0 for a starting row, and NULL if it has none
+_IS_HIDDEN = "_file_etl_hidden"
+_NO_FILE = -1
+
+
+class Deletions:
+    def __init__(self, versions: Versions, incoming: Incoming | None = None) -> None:
+        self.versions = versions
+        self.fed = versions.fed
+        self.database = versions.database
+        self.table = versions.table
+        self.side = versions.side
+        self.key = versions.key
+        self.same_key = versions.same_key
+        self.incoming = incoming
+        self.writers = keyed.Writers(self.fed, incoming)
+        self.stored = [column.name for column in versions.target.stored]
+        self.values = [name for name in self.stored if name not in (*self.key, *LINEAGE)]
+
+    def put(self) -> Counts:
+        assert self.incoming
+        delivery, is_full = self.incoming.delivery, self.fed.spec.full
+        leaving = [delivery] if delivery.in_effect else []
+        unwritten = [name for name in self.writers.names if name not in self.incoming.names]
+        with keyed.arriving(self.fed, self.incoming, unwritten) as rows:
+            sources = [keyed.keys_in(self.fed, rows), *self._keys_of(leaving)]
+            if is_full:
+                sources.append(keyed.keys_in(self.fed, self.table, ~is_newer(self.table, delivery)))
+            is_restated = sa.exists().where(says_what_key_is(rows))
+            with self._concerned(sources) as keys:
+                self._pass_over_deleted(keys, ~is_restated.where(self.same_key(rows, keys)))
+                self._forget_deleted(keys, delivery)
+                for name in unwritten:
+                    self.versions.fill_as_unwritten(rows, name, self.writers.loaded[name])
+                with self._contenders(keys, leaving, rows) as contenders:
+                    kept = sa.select().where(Mark.KEPT.on(rows))
+                    insert_from(self.database, self.side, columns_of(rows, [*self.key, *LINEAGE, MARK]), kept)
+                    if is_full:
+                        keyed.record_snapshot(self.fed, self.side, delivery.id, {})
+                    return self._settle(keys, contenders, leaving)
+
+    def take_out(self, leaving: Sequence[Delivery]) -> Counts:
+        with self._concerned(self._keys_of(leaving)) as keys:
+            self._pass_over_deleted(keys)
+            self._forget_deleted(keys)
+            with self._contenders(keys, leaving) as contenders:
+                return self._settle(keys, contenders, leaving)
+
+    # Which keys are concerned
+
+    def _keys_of(self, leaving: Sequence[Delivery]) -> list[Query]:
+        """The keys that some files have, and those that one of them may be hiding by being full."""
+        if not leaving:
+            return []
+        side, snapshots = self.side, self._snapshots()
+        sources = [keyed.keys_in(self.fed, rows, _is_of(rows, leaving)) for rows in (self.table, side)]
+        staying = [file_id for file_id in snapshots if file_id not in {delivery.id for delivery in leaving}]
+        if staying == snapshots:
+            return sources
+        if not staying:
+            return [*sources, keyed.keys_in(self.fed, side, side.c._file_id == _NO_FILE)]
+        newest = self.fed.catalog.ledger.get(staying[0])  # which hides all but its own keys and those of later files
+        since = sa.select(D.id).where(D.feed == newest.feed, (D.id == newest.id) | newer_than(newest))
+        return [*sources, keyed.keys_in(self.fed, side, side.c._file_id.in_(since))]
+
+    def _snapshots(self) -> list[int]:
+        """The full files, newest first."""
+        query = sa.select(D.id).where(D.id == self.side.c._file_id, keyed.is_snapshot(self.fed, self.side))
+        return [file_id for (file_id,) in self.database.rows(query.order_by(*NEWEST_FIRST))]
+
+    @contextlib.contextmanager
+    def _concerned(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
+        """The keys, locked, each with what the table has of it."""
+        database, table, side = self.database, self.table, self.side
+        self.versions.ready_indexes()
+        database.lock_rows(table, table, sa.false())
+        facts = [sa.Column(_HOLDER, sa.BigInteger), sa.Column(_IS_HIDDEN, sa.BigInteger)]
+        with keyed.distinct(self.fed, self.key, sources, facts) as keys:
+            database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
+            if not self.versions.target.is_unique(self.key):
+                keyed.refuse_doubled(self.fed, keys, "rows")
+            database.execute(keys.update().where(self.same_key(table, keys)).values({_HOLDER: file_of(table)}))
+            is_hidden = sa.exists().where(self.same_key(side, keys), side.c._file_id == _NO_FILE)
+            database.execute(keys.update().where(_lacks_files_row(keys), is_hidden).values({_IS_HIDDEN: 1}))
+            yield keys
+
+    def _pass_over_deleted(self, keys: sa.Table, *conditions: Condition) -> None:
+        """A key that has no row, and that no file hides, was deleted by hand and stays so."""
+        self.database.execute(keys.delete().where(keys.c[_HOLDER].is_(None), keys.c[_IS_HIDDEN].is_(None), *conditions))
+
+    def _forget_deleted(self, keys: sa.Table, arriving: Delivery | None = None) -> None:
+        """Someone who deleted a key's row deleted its versions with it. A reload puts it back on the older ones."""
+        side, is_hidden = self.side, keys.c[_IS_HIDDEN].is_not(None)
+        is_lost = ~is_hidden & _lacks_files_row(keys)
+        if arriving and arriving.in_effect:
+            is_lost &= keys.c[_HOLDER].is_not(None) | is_newer(side, arriving)
+        has_new_start = is_hidden & keys.c[_HOLDER].is_not(None) & side.c._file_id.is_(None)
+        stale = self.same_key(side, keys), _lacks_files_row(keys), unmarked(side), is_lost | has_new_start
+        self.database.execute(self.database.delete_joined(side, keys, *stale))
+
+    # Which version of each is to be in the table
+
+    @contextlib.contextmanager
+    def _contenders(
+        self, keys: sa.Table, leaving: Sequence[Delivery], rows: sa.Table | None = None
+    ) -> Iterator[sa.Table]:
+        """Takes, for each key, what may be its best: a file's new row, the table's row, and the best in waiting."""
+        database, table, side = self.database, self.table, self.side
+        with self.versions.target.scratch("contenders", [*self.stored, mark_column()], self.key) as contenders:
+            if rows is not None:
+                self._add_arriving(contenders, keys, rows)
+            database.execute(side.delete().where(_is_of(side, leaving)))
+            is_open = _lacks_files_row(keys) | _is_among(keys.c[_HOLDER], leaving)
+            best = self.versions.best_below(keys, [*self.stored, MARK], is_open, says_what_key_is(side))
+            database.execute(contenders.insert().from_select([*self.stored, MARK], best))
+            database.index_temporary(contenders, self.key)
+            taken = [self.same_key(side, contenders), file_of(side) == file_of(contenders), says_what_key_is(side)]
+            if self.incoming:  # which has none there
+                taken.append(file_of(contenders) != self.incoming.delivery.id)
+            database.execute(database.delete_joined(side, contenders, *taken))
+            staying = sa.select().where(self.same_key(table, keys), ~_is_among(keys.c[_HOLDER], leaving))
+            insert_from(database, contenders, columns_of(table, self.stored), staying)
+            yield contenders
+
+    def _add_arriving(self, contenders: sa.Table, keys: sa.Table, rows: sa.Table) -> None:
+        """In the columns that no file writes, a new version has the values of its key's row, wherever that is."""
+        table, others = self.table, [name for name in self.values if name not in rows.c]
+        values = columns_of(rows, rows.c.keys())
+        source: sa.FromClause = rows
+        if others:
+            is_waiting = keys.c[_HOLDER].is_(None), unmarked(self.side)
+            waiting = self.versions.best_below(keys, [*self.key, *others], *is_waiting).subquery()
+            source = rows.outerjoin(table, self.same_key(table, rows)).outerjoin(waiting, self.same_key(waiting, rows))
+            for name in others:
+                known = [(place.c[self.key[0]].is_not(None), place.c[name]) for place in (table, waiting)]
+                values[name] = sa.case(*known, else_=keyed.default_or_null(self.fed, name))
+        insert_from(self.database, contenders, values, sa.select().select_from(source).where(says_what_key_is(rows)))
+
+    @contextlib.contextmanager
+    def _winners(self, contenders: sa.Table) -> Iterator[sa.Table]:
+        database, side = self.database, self.side
+        keys = [database.exact(contenders.c[name]) for name in self.key]
+        place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST).label("_file_etl_place")
+        with_ranks = contenders.outerjoin(deliveries, D.id == contenders.c._file_id)
+        ranked = sa.select(contenders, place).select_from(with_ranks).subquery()
+        with self.versions.target.scratch("winners", self.stored, self.key) as winners:
+            best = sa.select().where(ranked.c[place.name] == 1, unmarked(ranked))
+            insert_from(database, winners, columns_of(ranked, self.stored), best)
+            database.index_temporary(winners, self.key)
+            for snapshot in map(self.fed.catalog.ledger.get, self._snapshots()):
+                is_older = ~is_newer(winners, snapshot), file_of(winners) != snapshot.id
+                is_kept = sa.exists().where(self.same_key(side, winners), side.c._file_id == snapshot.id)
+                database.execute(winners.delete().where(*is_older, ~is_kept.where(Mark.KEPT.on(side))))
+                if not database.count(winners, *is_older):
+                    break
+            yield winners
+
+    # Making it so
+
+    def _settle(self, keys: sa.Table, contenders: sa.Table, leaving: Sequence[Delivery]) -> Counts:
+        database, table, side = self.database, self.table, self.side
+        with self._winners(contenders) as winners:
+            has_won = sa.exists().where(self.same_key(winners, contenders), file_of(winners) == file_of(contenders))
+            insert_from(database, side, columns_of(contenders, [*self.stored, MARK]), sa.select().where(~has_won))
+            was_hidden = self.same_key(side, keys), keys.c[_IS_HIDDEN].is_not(None), side.c._file_id == _NO_FILE
+            database.execute(database.delete_joined(side, keys, *was_hidden))
+
+            # From here on, `keys` are those that are to have no row.
+            held = database.count(winners, self.same_key(keys, winners), keys.c[_HOLDER].is_not(None))
+            database.execute(database.delete_joined(keys, winners, self.same_key(keys, winners)))
+            is_known = sa.select().where(sa.exists().where(self.same_key(contenders, keys)))
+            hidden = columns_of(keys, self.key) | {"_file_id": number(_NO_FILE), MARK: Mark.HIDDEN.sql}
+            insert_from(database, side, hidden, is_known)
+            counts = Counts(deleted=self._delete(keys, leaving), updated=self._update(winners))
+
+            # And `winners` are those that have none yet.
+            if database.write(database.delete_joined(winners, table, self.same_key(table, winners))) != held:
+                raise Overtaken(f"Something else kept inserting keys into {self.fed.name} during a merge.")
+            return counts + Counts(inserted=keyed.insert_whole(self.fed, winners, [*self.key, *self.writers.names]))
+
+    def _delete(self, keys: sa.Table, leaving: Sequence[Delivery]) -> int:
+        """What no file wrote in a row passes to the versions that wait, as any of them may be the one to come back."""
+        table, side, wrote = self.table, self.side, self.writers.wrote
+        is_going = self.same_key(table, keys)
+        values: dict[str, Value] = {}
+        for name in set(self.values) - self.writers.of_all:
+            values[name] = sa.case((wrote(side, name) | wrote(table, name), side.c[name]), else_=table.c[name])
+        if values:
+            waiting = side.update().where(is_going, self.same_key(side, keys), unmarked(side))
+            self.database.execute(waiting.values(values))
+        deleted = sum(self.fed.delete_rows_of(delivery, sa.exists().where(is_going)) for delivery in reversed(leaving))
+        return deleted + self.fed.delete(is_going, among=keys)
+
+    def _update(self, winners: sa.Table) -> int:
+        table, wrote = self.table, self.writers.wrote
+        is_arriving = file_of(winners) == (self.incoming.delivery.id if self.incoming else _NO_FILE)
+        values: dict[str, Any] = columns_of(winners, LINEAGE)
+        for name in (name for name in self.values if name in self.writers.names):
+            values[name] = self.versions.value_of(winners, name)
+            if name not in self.writers.of_all:
+                is_written = is_arriving | wrote(winners, name) | wrote(table, name)
+                values[name] = sa.case((is_written, values[name]), else_=table.c[name])
+        changes = self.same_key(table, winners), is_arriving | (file_of(winners) != file_of(table))
+        return self.database.write(strictly(table.update()).where(*changes).values(values))
+
+
+def _lacks_files_row(keys: sa.Table) -> Condition:
+    return sa.func.coalesce(keys.c[_HOLDER], number(0)) == number(0)
+
+
+def _is_of(rows: sa.Table, files: Sequence[Delivery]) -> Condition:
+    return _is_among(rows.c._file_id, files)
+
+
+def _is_among(file_id: Value, files: Sequence[Delivery]) -> Condition:
+    """The ids are written out, as a rebuild has more of them than a statement may have parameters."""
+    return file_id.in_([number(delivery.id) for delivery in files]) if files else sa.false()

@@ -1,0 +1,144 @@
+"""History: the table holds a version for each change of a key, with the period for which it was valid.
+
+The side table holds what every file said of every key, changed or not, and `timeline` makes the versions from that.
+"""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import ColumnType
+from file_etl.errors import Refused
+from file_etl.ledger.delivery import Delivery
+from file_etl.warehouse import changes
+from file_etl.warehouse.databases.base import Condition
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.incoming import Incoming, Selected
+from file_etl.warehouse.marks import unmarked
+from file_etl.warehouse.modes import keyed
+from file_etl.warehouse.modes.base import Counts, Mode
+from file_etl.warehouse.modes.timeline import Timeline, period_of
+from file_etl.warehouse.modes.versions import is_newer
+from file_etl.warehouse.queries import columns_of, insert_from, strictly
+
+
+class History(Mode):
+    has_key = True
+
+    def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[changes.Change]:
+        _check_table(table)
+        with_period = columns | dict.fromkeys(period_of(table), ColumnType("timestamp"))
+        return changes.for_table(table.target, with_period, table.key) or _side_needs(table)
+
+    def put(self, table: FeedTable, incoming: Incoming) -> Counts:
+        delivery = incoming.delivery
+        timeline = Timeline(table, delivery, keyed.Writers(table, incoming))
+        with keyed.arriving(table, incoming) as rows:
+            sources = [keyed.keys_in(table, rows)]
+            if delivery.in_effect:
+                sources += timeline.keys_of_file()
+            if table.spec.full:
+                sources.append(timeline.keys_in_force())
+            with timeline.concerned(sources) as keys:
+                timeline.forget_file()
+                said = columns_of(rows, rows.c.keys()) | {timeline.start: timeline.now}
+                insert_from(table.database, timeline.side, said, sa.select())
+                if table.spec.full:
+                    keyed.record_snapshot(table, timeline.side, delivery.id, {timeline.start: timeline.now})
+                return timeline.mend(keys)
+
+    def try_rows(self, table: FeedTable, some: Selected) -> None:
+        database, rows = table.database, table.target.table
+        timeline = Timeline(table, some.delivery, keyed.Writers(table, some))
+        start, end, now, matches = timeline.start, timeline.end, timeline.now, table.same_key(rows, some.rows)
+        values = {name: value for name, value in some.values.items() if name not in table.key}
+        starts_now = matches & (rows.c[start] == now)
+        database.execute(strictly(rows.update()).where(starts_now, some.is_good).values(values))
+        is_closed = matches, some.is_good, timeline.starts_before(rows), timeline.is_valid_at(rows, now)
+        database.execute(rows.update().where(*is_closed).values({end: now}))
+        later = sa.select(sa.func.min(rows.c[start])).where(matches, rows.c[start] > now).correlate(some.rows)
+        new = sa.select().where(some.is_good, ~sa.exists().where(starts_now).correlate(some.rows))
+        insert_from(database, rows, some.values | {start: now, end: later.scalar_subquery()}, new)
+
+    def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
+        """The newest goes first, so that no version is moved only to be taken out next."""
+        table.catalog.prepared(table.name, lambda _: _side_needs(table))
+        counts, writers = Counts(), keyed.Writers(table)
+        for delivery in reversed(deliveries):
+            timeline = Timeline(table, delivery, writers)
+            with timeline.concerned(timeline.keys_of_file()) as keys:
+                timeline.forget_file()
+                counts += timeline.mend(keys)
+        return counts
+
+    def deleted_with(self, table: FeedTable, delivery: Delivery, leaving: Sequence[int]) -> Condition:
+        return sa.false()  # the rehearsal finds them
+
+    def foresee_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+        return self.rehearse_taking_out(table, deliveries)
+
+    def is_starting_row(self, table: FeedTable) -> Condition:
+        rows, side, (start, _) = table.target.table, _side(table), period_of(table)
+        return sa.exists().where(table.same_key(side, rows), side.c._file_id.is_(None), side.c[start] == rows.c[start])
+
+    def unwrite(self, table: FeedTable, column: str, files: Condition) -> None:
+        """A NULL that goes may have been all that made a version."""
+        super().unwrite(table, column, files)
+        writers = keyed.Writers(table)
+        writers.leave_out(column, files)
+        for delivery in table.catalog.ledger.select(files):
+            timeline = Timeline(table, delivery, writers)
+            with timeline.concerned(timeline.keys_of_file()) as keys:
+                timeline.mend(keys)
+
+    def places(self, table: FeedTable) -> list[sa.FromClause]:
+        """A row that made no version is only in the side table."""
+        rows, side = table.target.table, table.target.side
+        if side is None:
+            return [rows]
+        has_version = sa.exists().where(table.same_key(rows, side), rows.c._file_id == side.c._file_id)
+        return [rows, side.select().where(unmarked(side), ~has_version).subquery()]
+
+    def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
+        """Counts its rows for whose time the table has not just one version, unless a later file has that time too."""
+        if table.target.side is None:
+            return 0
+        rows, side, other = table.target.table, _side(table), _side(table).alias()
+        timeline = Timeline(table, delivery, keyed.Writers(table))
+        start = timeline.start
+        versions = sa.select(sa.func.count()).where(
+            table.same_key(rows, side), timeline.is_valid_at(rows, side.c[start])
+        )
+        is_rival = sa.exists().where(other.c[start] == side.c[start], is_newer(other, delivery))
+        return table.database.count(
+            side,
+            side.c._file_id == delivery.id,
+            unmarked(side),
+            versions.correlate(side).scalar_subquery() != 1,
+            ~is_rival.where(table.same_key(other, side)),
+            ~is_rival.where(keyed.is_snapshot(table, other)),
+        )
+
+
+def _side(table: FeedTable) -> sa.Table:
+    assert table.target.side is not None
+    return table.target.side
+
+
+def _side_needs(table: FeedTable) -> list[changes.Change]:
+    return changes.for_side_table(table.target, [*table.key, period_of(table)[0]], marked=True)
+
+
+def _check_table(table: FeedTable) -> None:
+    target, (start, end) = table.target, period_of(table)
+    for name in start, end:
+        held = target.columns.get(name)
+        if held and target.database.enforces_types and held.type.kind not in ("date", "timestamp", "timestamptz"):
+            raise Refused(f"{table.name} has {name} as {held.type}, and history needs a date or a timestamp there.")
+    if end in target.columns and not target.columns[end].nullable:
+        raise Refused(f"{table.name} has {end} as NOT NULL, but history leaves it NULL for the current version.")
+    if target.exists and target.is_unique(table.key):
+        raise Refused(
+            f"{table.name} allows one row for each {', '.join(table.key)}, and history needs one for each version. "
+            f"Add {start} to that constraint."
+        )

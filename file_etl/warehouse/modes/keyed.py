@@ -1,0 +1,138 @@
+"""What the modes that tell rows apart by some columns have in common."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import LINEAGE
+from file_etl.errors import BadFile, Refused
+from file_etl.warehouse.databases.base import Condition
+from file_etl.warehouse.databases.expressions import number
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.incoming import Incoming
+from file_etl.warehouse.marks import MARK, Mark, mark_column, says_what_key_is
+from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, untyped
+
+Query = sa.Select[Any]
+
+
+def file_of(rows: sa.FromClause) -> sa.ColumnElement[int]:
+    """0 for a starting row."""
+    return sa.func.coalesce(rows.c._file_id, number(0))
+
+
+@contextlib.contextmanager
+def arriving(table: FeedTable, incoming: Incoming, more: Sequence[str] = ()) -> Iterator[sa.Table]:
+    """A file's rows and marks in a scratch table, which has each key once. `more` are columns to leave empty."""
+    with table.target.scratch("incoming", [*incoming.names, *LINEAGE, *more, mark_column()], table.key) as rows:
+        incoming.write(rows)
+        incoming.write_marks(rows, table.key)
+        table.database.index_temporary(rows, table.key)
+        _refuse_repeats(table, rows)
+        yield rows
+
+
+def _refuse_repeats(table: FeedTable, rows: sa.Table) -> None:
+    columns, first, last = [rows.c[name] for name in table.key], sa.func.min(rows.c._line), sa.func.max(rows.c._line)
+    query = sa.select(first, last, *untyped(columns)).where(says_what_key_is(rows))
+    query = query.group_by(*grouping(table.database, columns)).having(sa.func.count() > 1)
+    for first_line, last_line, *key in table.database.rows(query.order_by(first).limit(1)):
+        raise BadFile(
+            f"line {first_line} and line {last_line} have the same key, {described(table.key, key)}. "
+            "If the last one is meant, set repeated_keys to last."
+        )
+
+
+def refuse_doubled(table: FeedTable, keys: sa.Table, what: str, *conditions: Condition) -> None:
+    """Refuses a table that has several rows, of those that meet the conditions, for one of some keys."""
+    columns = [keys.c[name] for name in table.key]
+    query = sa.select(*untyped(columns)).where(table.same_key(table.target.table, keys), *conditions)
+    query = query.group_by(*grouping(table.database, columns)).having(sa.func.count() > 1)
+    if found := table.database.rows(query.limit(1)):
+        raise Refused(
+            f"{table.name} has several {what} with the key {described(table.key, found[0])}, "
+            "so a load could not be undone. Leave one of them."
+        )
+
+
+@contextlib.contextmanager
+def distinct(
+    table: FeedTable, names: Sequence[str], sources: Sequence[Query], more: Sequence[sa.Column[Any]] = ()
+) -> Iterator[sa.Table]:
+    """A scratch table with each value that some queries give for these columns. `more` are left empty."""
+    every = sa.union_all(*sources).subquery() if len(sources) > 1 else sources[0].subquery()
+    with table.target.scratch("distinct", [*names, *more], names) as values:
+        groups = sa.select().group_by(*grouping(table.database, [every.c[name] for name in names]))
+        insert_from(table.database, values, columns_of(every, names), groups)
+        table.database.index_temporary(values, names)
+        yield values
+
+
+def keys_in(table: FeedTable, rows: sa.Table, *conditions: Condition) -> Query:
+    return sa.select(*(rows.c[name] for name in table.key)).where(rows.c[table.key[0]].is_not(None), *conditions)
+
+
+def is_snapshot(table: FeedTable, side: sa.FromClause) -> Condition:
+    """Its empty key lets the index find it."""
+    return sa.and_(*(side.c[name].is_(None) for name in table.key), Mark.SNAPSHOT.on(side))
+
+
+def record_snapshot(table: FeedTable, side: sa.Table, file_id: int, values: dict[str, Any]) -> None:
+    rows = table.target.table
+    is_empty = sa.or_(*(rows.c[name].is_(None) for name in table.key))
+    if table.database.rows(sa.select(number(1)).where(is_empty).limit(1)):
+        raise Refused(f"{table.name} has rows with an empty key, which full could not bring back. Give them keys.")
+    insert_from(table.database, side, {"_file_id": number(file_id), MARK: Mark.SNAPSHOT.sql, **values}, sa.select())
+
+
+def default_or_null(table: FeedTable, name: str) -> sa.ColumnElement[Any]:
+    default = table.target.default_of(name)
+    return sa.null() if default is None else default
+
+
+def insert_whole(table: FeedTable, rows: sa.Table, supplied: Sequence[str]) -> int:
+    """Inserts a scratch table's whole rows. Each keeps its identity, unless it has none yet or another row has it.
+
+    `supplied` are the columns that files write, whose values are not the database's to choose.
+    """
+    database, target = table.database, table.target
+    names = [column.name for column in target.stored]
+    identities = [c for c in target.stored if database.is_identity(c) and c.name not in supplied]
+    for column in identities:
+        if column.primary_key:  # SQLite hands the highest one out again
+            database.execute(rows.update().where(rows.c[column.name] == column).values({column.name: None}))
+    is_known = sa.and_(sa.true(), *(rows.c[column.name].is_not(None) for column in identities))
+    if identities:
+        database.insert_whole_rows(target.table, sa.select(*(rows.c[name] for name in names)).where(is_known))
+    others = [name for name in names if name not in (column.name for column in identities)]
+    new = sa.select().where(~is_known if identities else sa.true()).order_by(rows.c._line)
+    insert_from(database, target.table, columns_of(rows, others), new)
+    return database.count(rows)
+
+
+class Writers:
+    """Which files write which columns, as it will be once a file has arrived."""
+
+    def __init__(self, table: FeedTable, incoming: Incoming | None = None) -> None:
+        self.table = table
+        self.incoming = incoming
+        self.loaded = table.writers()
+        self.names = list(dict.fromkeys([*(incoming.names if incoming else ()), *self.loaded]))
+        written = [shape.written for shape in table.shapes().values()] + ([incoming.names] if incoming else [])
+        self.of_all = {name for name in self.names if all(name in own for own in written)}
+
+    def leave_out(self, name: str, files: Condition) -> None:
+        """Takes some files for ones that do not write a column."""
+        self.loaded[name] = self.loaded.get(name, sa.false()) & ~files
+        self.of_all.discard(name)
+
+    def wrote(self, rows: sa.FromClause, name: str) -> Condition:
+        """The condition that a row's file writes a column."""
+        loaded = self.table.is_from(rows, self.loaded[name]) if name in self.loaded else sa.false()
+        if self.incoming is None:
+            return loaded
+        if name in self.incoming.names:
+            return loaded | (file_of(rows) == self.incoming.delivery.id)
+        return loaded & (file_of(rows) != self.incoming.delivery.id)

@@ -1,0 +1,285 @@
+"""Mends the versions of some keys, after what one file says of them has changed.
+
+That can matter only from the version that was valid just before the file's time, up to the next time at which any file
+speaks of the key: its horizon. So the work does not grow with a key's history.
+
+    events   what is said within that span, in order of time
+    due      the versions that those make
+    held     the versions that the table has there. Each is matched with one that is due, or else deleted
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import LINEAGE, ColumnType
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import D
+from file_etl.ledger.schema import deliveries
+from file_etl.ledger.states import State
+from file_etl.warehouse.databases.base import Condition
+from file_etl.warehouse.databases.expressions import Value, number
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.marks import MARK, Mark, mark_column, says_what_key_is, unmarked
+from file_etl.warehouse.modes import keyed
+from file_etl.warehouse.modes.base import Counts
+from file_etl.warehouse.modes.keyed import Query, Writers, file_of
+from file_etl.warehouse.queries import columns_of, insert_from, strictly
+
+_HORIZON = "_file_etl_horizon"
+# Among the events of one time, the last counts. Those of files follow the files' order.
+_TURN = "_file_etl_turn"
+_ENDING, _STARTING_ROW, _FILE, _DELETED_BY_HAND = map(number, range(4))
+# What a version that is due is to do with the one that it matches, which it knows by that one's start.
+_ACTION, _WAS = "_file_etl_action", "_file_etl_was"
+_SET_END, _REWRITE = map(number, range(2))
+
+
+def period_of(table: FeedTable) -> tuple[str, str]:
+    start, end = table.spelled(table.spec.valid or ())
+    return start, end
+
+
+def time_of(delivery: Delivery, column: ColumnType) -> date:
+    """A file's time, as far as a column can hold it."""
+    moment = delivery.file_date or delivery.found_at
+    if column.kind == "date":
+        return moment.date()
+    digits = 6 if column.scale is None else column.scale
+    step = timedelta(minutes=1) if digits < 0 else timedelta(microseconds=10 ** max(6 - digits, 0))
+    moment -= (moment - datetime.min) % step
+    return moment.replace(tzinfo=UTC) if column.kind == "timestamptz" else moment
+
+
+class Timeline:
+    def __init__(self, fed: FeedTable, delivery: Delivery, writers: Writers) -> None:
+        assert fed.target.side is not None
+        self.fed = fed
+        self.delivery = delivery
+        self.writers = writers
+        self.database = fed.database
+        self.table = fed.target.table
+        self.side = fed.target.side
+        self.key = fed.key
+        self.same_key = fed.same_key
+        self.start, self.end = period_of(fed)
+        self.time_type = fed.target.columns[self.start].type
+        self.now = self.database.expressions.moment(time_of(delivery, self.time_type))
+        self.values = [name for name in writers.names if name not in (*self.key, self.start, self.end)]
+        stamps = {*fed.spelled(list(fed.spec.stamp)), *(n for shape in fed.shapes().values() for n in shape.stamps)}
+        self.compared = [name for name in self.values if name not in stamps]
+        self.version = [*self.key, self.start, *self.values, *LINEAGE]
+
+    def starts_before(self, rows: sa.FromClause) -> Condition:
+        return rows.c[self.start].is_(None) | (rows.c[self.start] < self.now)
+
+    def is_valid_at(self, rows: sa.FromClause, moment: Value) -> Condition:
+        start, end = rows.c[self.start], rows.c[self.end]
+        return (start.is_(None) | (start <= moment)) & (end.is_(None) | (end > moment))
+
+    def _lasts_till_now(self, rows: sa.FromClause) -> Condition:
+        return rows.c[self.end].is_(None) | (rows.c[self.end] >= self.now)
+
+    # Which keys are concerned
+
+    def keys_of_file(self) -> list[Query]:
+        """Those that it has and, if it is full, those that it may have closed."""
+        fed, side = self.fed, self.side
+        is_own = side.c._file_id == self.delivery.id
+        sources = [keyed.keys_in(fed, side, is_own)]
+        if self.database.count(side, keyed.is_snapshot(fed, side), is_own):
+            sources.append(keyed.keys_in(fed, self.table, self.table.c[self.end] == self.now))
+            for of_rivals in side.c._file_id.is_(None), side.c._file_id.in_(self._files_of_that_day()):
+                sources.append(keyed.keys_in(fed, side, of_rivals, side.c[self.start] == self.now))
+        return sources
+
+    def _files_of_that_day(self) -> Query:
+        own, day = self.delivery.file_date or self.delivery.found_at, timedelta(days=1)
+        is_near = sa.func.coalesce(D.file_date, D.found_at).between(own - day, own + day)
+        return sa.select(D.id).where(D.feed == self.delivery.feed, D.state == State.LOADED, is_near)
+
+    def keys_in_force(self) -> Query:
+        return keyed.keys_in(self.fed, self.table, self.is_valid_at(self.table, self.now))
+
+    def forget_file(self) -> None:
+        self.database.execute(self.side.delete().where(self.side.c._file_id == self.delivery.id))
+
+    @contextlib.contextmanager
+    def concerned(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
+        database, table = self.database, self.table
+        database.ready_indexes(table, self.side, deliveries)
+        database.lock_rows(table, table, sa.false())
+        with keyed.distinct(self.fed, self.key, sources, [self._time_column(_HORIZON)]) as keys:
+            database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
+            keyed.refuse_doubled(self.fed, keys, "current rows", table.c[self.end].is_(None))
+            keyed.refuse_doubled(self.fed, keys, "rows for one time", self.is_valid_at(table, self.now))
+            yield keys
+
+    def _time_column(self, name: str) -> sa.Column[Any]:
+        return sa.Column(name, self.table.c[self.start].type)
+
+    # What is due
+
+    def mend(self, keys: sa.Table) -> Counts:
+        side, scratch = self.side, self.fed.target.scratch
+        self._record_starting_rows(keys)
+        later = self.same_key(side, keys), side.c[self.start] > self.now, says_what_key_is(side)
+        horizon = sa.select(sa.func.min(side.c[self.start])).where(*later).scalar_subquery()
+        self.database.execute(keys.update().values({_HORIZON: horizon}))
+        matching = [sa.Column(_ACTION, sa.BigInteger), self._time_column(_WAS)]
+        with (
+            scratch("held", [*self.version, self.end], self.key) as held,
+            scratch("events", [*self.version, mark_column(), sa.Column(_TURN, sa.BigInteger)]) as events,
+            scratch("due", [*self.version, self.end, *matching], self.key) as due,
+        ):
+            in_span = self.same_key(self.table, keys), self._lasts_till_now(self.table), self._is_near(self.table, keys)
+            insert_from(self.database, held, columns_of(self.table, held.c.keys()), sa.select().where(*in_span))
+            self.database.index_temporary(held, self.key)
+            self._gather(events, keys, held)
+            self._make_versions(events, due)
+            self._match(held, due)
+            return self._apply(held, due)
+
+    def _is_near(self, rows: sa.FromClause, keys: sa.Table) -> Condition:
+        start, horizon = rows.c[self.start], keys.c[_HORIZON]
+        return horizon.is_(None) | start.is_(None) | (start <= horizon)
+
+    def _record_starting_rows(self, keys: sa.Table) -> None:
+        """Before a file changes one, it is entered as something said at its own start, and unsaid at its own end."""
+        database, table, side = self.database, self.table, self.side
+        stored = [column.name for column in self.fed.target.stored]
+        is_starting = self.same_key(table, keys), table.c._file_id.is_(None), self._lasts_till_now(table)
+        is_copy = self.same_key(side, table), self._same(side, table, self.start), side.c._file_id.is_(None)
+        new = sa.select().where(*is_starting, ~sa.exists().where(*is_copy, unmarked(side)).correlate(table))
+        ending = columns_of(table, self.key) | {self.start: table.c[self.end], MARK: Mark.DELETION.sql}
+        insert_from(database, side, ending, new.where(table.c[self.end].is_not(None)))
+        insert_from(database, side, columns_of(table, stored), new)
+        # One that starts at this very time may give up its row, which someone may have edited since.
+        edited = columns_of(table, [name for name in stored if name not in (*self.key, self.start, self.end)])
+        may_go = *is_starting, *is_copy, unmarked(side), table.c[self.start] == self.now
+        database.execute(side.update().where(*may_go).values(edited))
+
+    def _gather(self, events: sa.Table, keys: sa.Table, held: sa.Table) -> None:
+        side, start = self.side, self.start
+
+        def add(values: dict[str, Any], turn: Value, *conditions: Condition) -> None:
+            insert_from(self.database, events, values | {_TURN: turn}, sa.select().where(*conditions))
+
+        def closing(rows: sa.Table, moment: Value) -> dict[str, Any]:
+            return columns_of(rows, self.key) | {start: moment, MARK: Mark.DELETION.sql}
+
+        add(columns_of(held, self.version), _STARTING_ROW, self.starts_before(held))
+        add(closing(held, held.c[self.end]), _ENDING, held.c[self.end] > self.now)
+
+        in_span = side.c[start] >= self.now, self._is_near(side, keys)
+        said = columns_of(side, [*self.version, MARK]) | {name: self._said(side, name) for name in self.values}
+        turn = sa.case((side.c._file_id.is_not(None), _FILE), (unmarked(side), _STARTING_ROW), else_=_ENDING)
+        add(said, turn, self.same_key(side, keys), says_what_key_is(side), *in_span)
+
+        own = side.alias()
+        has_key = sa.exists().where(self.same_key(own, keys), own.c[start] == side.c[start])
+        lacks = keyed.is_snapshot(self.fed, side), *in_span, ~has_key.where(own.c._file_id == side.c._file_id)
+        add(closing(keys, side.c[start]) | {"_file_id": side.c._file_id}, _FILE, *lacks)
+
+        horizon = keys.c[_HORIZON]
+        has_version = sa.exists().where(self.same_key(held, keys), self.is_valid_at(held, horizon))
+        add(closing(keys, horizon), _DELETED_BY_HAND, horizon.is_not(None), ~has_version)
+
+    def _says(self, rows: sa.FromClause, name: str) -> Condition:
+        if name in self.writers.of_all:
+            return sa.true()
+        return rows.c._file_id.is_(None) | self.writers.wrote(rows, name)
+
+    def _said(self, rows: sa.FromClause, name: str) -> Value:
+        if name in self.writers.of_all:
+            return rows.c[name]
+        return sa.case((self._says(rows, name), rows.c[name]), else_=keyed.default_or_null(self.fed, name))
+
+    def _make_versions(self, events: sa.Table, due: sa.Table) -> None:
+        """Of the last event at each time, those that change something start a version, and end the one before."""
+        exact, start = self.database.exact, self.start
+
+        def in_time(function: Any, rows: sa.FromClause) -> Value:
+            order = sa.case((rows.c[start].is_(None), number(0)), else_=number(1)), rows.c[start]
+            return function.over(partition_by=[exact(rows.c[name]) for name in self.key], order_by=order)
+
+        at_once = [*(exact(events.c[name]) for name in self.key), events.c[start]]
+        last_first = events.c[_TURN].desc(), D.rank_at.desc(), D.id.desc()
+        place = sa.func.row_number().over(partition_by=at_once, order_by=last_first).label("_file_etl_place")
+        ranked = sa.select(events, place).outerjoin_from(events, deliveries, D.id == events.c._file_id).subquery()
+
+        now = [sa.func.coalesce(ranked.c[MARK], number(0)), *(exact(ranked.c[name]) for name in self.compared)]
+        lags = [in_time(sa.func.lag(value), ranked).label(f"_file_etl_lag_{n}") for n, value in enumerate(now)]
+        judged = sa.select(ranked, *lags).where(ranked.c[place.name] == number(1)).subquery()
+
+        mark_before, *values_before = (judged.c[lag.name] for lag in lags)
+        same = [
+            exact(judged.c[name]).is_not_distinct_from(before) | ~self._says(judged, name)
+            for name, before in zip(self.compared, values_before, strict=True)
+        ]
+        repeats = sa.and_(unmarked(judged), judged.c[_TURN] == _FILE, mark_before == number(0), *same)
+        is_change = sa.case((repeats, number(0)), else_=number(1)) == number(1)
+
+        ends = in_time(sa.func.lead(judged.c[start]), judged).label(self.end)
+        periods = sa.select(judged, ends).where(is_change).subquery()
+        versions = columns_of(periods, [*self.version, self.end])
+        insert_from(self.database, due, versions, sa.select().where(unmarked(periods)))
+        self.database.index_temporary(due, self.key)
+
+    # Making it so
+
+    @staticmethod
+    def _same(left: sa.FromClause, right: sa.FromClause, name: str) -> Condition:
+        return left.c[name].is_not_distinct_from(right.c[name])
+
+    def _match(self, held: sa.Table, due: sa.Table) -> None:
+        """Leaves in `held` only the versions that are to go. The others keep their rows, and so their identities."""
+        database, exact = self.database, self.database.exact
+        same_start = self._same(held, due, self.start)
+        same_values = [exact(held.c[name]).is_not_distinct_from(exact(due.c[name])) for name in self.compared]
+        is_read_anew = file_of(due) == (self.delivery.id if self.writers.incoming else -1)
+        rounds = [
+            (sa.case((is_read_anew, _REWRITE), else_=_SET_END), [same_start, file_of(held) == file_of(due)]),
+            (_REWRITE, [self._same(held, due, self.end), *same_values]),  # it only moves its start
+            (_REWRITE, [same_start]),
+        ]
+        for action, conditions in rounds:
+            unmatched = due.update().where(due.c[_ACTION].is_(None), self.same_key(held, due), *conditions)
+            if database.write(unmatched.values({_ACTION: action, _WAS: held.c[self.start]})):
+                database.execute(database.delete_joined(held, due, *self._is_matched(held, due)))
+
+    def _is_matched(self, rows: sa.Table, due: sa.Table) -> tuple[Condition, ...]:
+        same_start = rows.c[self.start].is_not_distinct_from(due.c[_WAS])
+        return self.same_key(rows, due), due.c[_ACTION].is_not(None), same_start
+
+    def _apply(self, held: sa.Table, due: sa.Table) -> Counts:
+        database, table = self.database, self.table
+        is_held = self.same_key(table, held), self._same(table, held, self.start), self._same(table, held, self.end)
+        deleted = self.fed.delete(*is_held, table.c._file_id.is_(None), among=held)  # which have their copies
+        unwritten = [name for name in self.fed.unwritten_by(self.delivery) if name not in (*self.version, self.end)]
+        deleted += self.fed.discard(unwritten, *is_held, among=held)
+
+        matched = strictly(table.update()).where(*self._is_matched(table, due), self._lasts_till_now(table))
+        ends = matched.where(due.c[_ACTION] == _SET_END, ~self._same(table, due, self.end))
+        updated = database.write(ends.values({self.end: due.c[self.end]}))
+        whole = columns_of(due, [name for name in (*self.version, self.end) if name not in self.key])
+        updated += database.write(matched.where(due.c[_ACTION] == _REWRITE).values(whole))
+
+        new = sa.select().where(due.c[_ACTION].is_(None), due.c._file_id.is_not(None)).order_by(due.c._line)
+        inserted = self._put_back_starting_rows(due)
+        inserted += insert_from(database, table, columns_of(due, [*self.version, self.end]), new)
+        return Counts(inserted, updated, deleted)
+
+    def _put_back_starting_rows(self, due: sa.Table) -> int:
+        side, stored = self.side, [column.name for column in self.fed.target.stored]
+        is_lacking = due.c[_ACTION].is_(None), due.c._file_id.is_(None)
+        if not self.database.count(due, *is_lacking):
+            return 0
+        is_copy = self.same_key(side, due), self._same(side, due, self.start), side.c._file_id.is_(None), unmarked(side)
+        with self.fed.target.scratch("returning", stored) as returning:
+            whole = columns_of(side, stored) | {self.end: due.c[self.end]}
+            insert_from(self.database, returning, whole, sa.select().where(*is_lacking, *is_copy))
+            return keyed.insert_whole(self.fed, returning, [*self.key, *self.values])

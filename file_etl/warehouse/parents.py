@@ -1,0 +1,29 @@
+"""The tables that feeds' tables refer to."""
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from file_etl.config.keys import Feed
+from file_etl.ledger.tables import TableName
+from file_etl.warehouse.databases.base import Database
+from file_etl.warehouse.target import schema_of, spelled
+
+
+def parent_tables(database: Database, feeds: Iterable[Feed]) -> list[tuple[str, str]]:
+    """For each foreign key of a feed's table, the feed's name and the parent's."""
+    inspector, found = sa.inspect(database.connection), []
+    for feed in feeds:
+        for spec in feed.tables.values():
+            name = TableName.parse(spec.table, database.default_schema)
+            schema = schema_of(database, name)
+            if name.schema and schema not in inspector.get_schema_names():
+                continue
+            if table := spelled(name.name, inspector.get_table_names(schema)):
+                for key in inspector.get_foreign_keys(table, schema):
+                    found.append(
+                        (feed.name, f"{key['referred_schema'] or database.default_schema}.{key['referred_table']}")
+                    )
+    if not database.in_transaction:
+        database.connection.commit()
+    return found

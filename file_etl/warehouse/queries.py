@@ -1,0 +1,47 @@
+"""Small parts of statements that the modes and the load's SQL share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from file_etl.errors import quoted
+from file_etl.warehouse.databases.base import Database, left_empty, table_of
+from file_etl.warehouse.databases.expressions import Value
+
+
+def strictly(statement: Any) -> Any:
+    """Overrules a SQLite table's ON CONFLICT IGNORE or REPLACE, which would drop rows."""
+    return statement.prefix_with("OR ABORT", dialect="sqlite")
+
+
+def insert_from(database: Database, table: sa.Table, values: dict[str, Any], rows: sa.Select[Any]) -> int:
+    """Inserts these values, by the names of their columns, for each row of a query that selects nothing yet."""
+    values = values | dict.fromkeys(left_empty(table, values), sa.null())
+    query = rows.add_columns(*(value.label(f"value_{n}") for n, value in enumerate(values.values())))
+    return database.write(strictly(table.insert()).from_select(list(values), query, include_defaults=False))
+
+
+def columns_of(rows: sa.FromClause, names: Sequence[str]) -> dict[str, Any]:
+    return {name: rows.c[name] for name in names}
+
+
+def like(model: Value, name: str) -> Any:
+    """A column for a temporary table, like another but for its name."""
+    return sa.Column(name, model.type) if table_of(model) is None else model.label(name)
+
+
+def grouping(database: Database, columns: Sequence[Value]) -> list[Value]:
+    """What to group by, for a row with each exact value of these columns."""
+    return list(dict.fromkeys([*columns, *map(database.exact, columns)]))
+
+
+def untyped(columns: Iterable[Value]) -> list[Value]:
+    """To fetch values as the driver gives them, whatever someone has stored."""
+    return [sa.type_coerce(column, sa.types.NullType) for column in columns]
+
+
+def described(names: Iterable[str], values: Iterable[object]) -> str:
+    """As in: store "A", day empty."""
+    pairs = zip(names, values, strict=True)
+    return ", ".join(f"{name} {'empty' if value is None else quoted(str(value))}" for name, value in pairs)

@@ -1,0 +1,254 @@
+"""Builds the one query that computes a file's columns, and gives each of its rows a verdict."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from file_etl.config import sql_text
+from file_etl.config.columns import ColumnType, actual_name
+from file_etl.config.table_keys import Column
+from file_etl.errors import Refused, quoted
+from file_etl.warehouse.databases.base import Condition
+from file_etl.warehouse.databases.expressions import Value, Verbatim, number
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.sql import users
+from file_etl.warehouse.sql.answers import Answers
+from file_etl.warehouse.sql.layers import Layers
+from file_etl.warehouse.sql.lookups import LookedUp
+
+_YES, _NO = number(1), number(0)
+
+
+class Wanted(NamedTuple):
+    """A row that another table lacks."""
+
+    table: str
+    columns: dict[str, str]  # that table's, and ours
+
+
+class Fault(NamedTuple):
+    """A way in which rows can be bad. If they want a row, `problem` is followed by its values."""
+
+    column: str | None
+    problem: str
+    wanted: Wanted | None = None
+
+
+@dataclass(frozen=True)
+class Computed:
+    column: Column
+    type: ColumnType
+    model: sa.Column[Any]  # of a column that can hold its values
+    looked_up: LookedUp | None
+
+
+class Computation:
+    """`values` and the conditions are on `rows`. Before that is read, each of `answers` must have been filled."""
+
+    def __init__(
+        self,
+        table: FeedTable,
+        staged: sa.Table,
+        inputs: dict[str, ColumnType],
+        computed: dict[str, Computed],
+        judges: bool,
+    ) -> None:
+        """Unless it `judges`, the rows are those that a load has kept before, and the conditions are not asked."""
+        self.table = table
+        self.database = table.database
+        self.expressions = table.database.expressions
+        self.staged = staged
+        self.inputs = inputs
+        self.computed = computed
+        self.answers: list[Answers] = []
+        self._stored_as: dict[str, str] = {}  # the columns that expressions see otherwise than they are stored
+        self._unusable: list[str] = []
+        self._layers = Layers(table, self._first_layer())
+        self._to_come = list(computed)
+        self._is_kept: str | None = None  # as all that follow, the name of a column that is 1 or 0
+        self._rejections: dict[str, str] = {}  # by reason
+        self._deletes: str | None = None
+        self._faults: list[tuple[str, Fault]] = []
+
+        spec = table.spec
+        self._where, self._reject_when = (spec.where, dict(spec.reject_when)) if judges else (None, {})
+        for name in computed:
+            self._ask_conditions()
+            self._compute(name)
+            self._to_come.remove(name)
+        self._ask_conditions()
+        if spec.delete_when and judges:
+            self._deletes = self._flag(spec.delete_when, self._guards(rejections=False))
+        self._layers.flush()
+        self.rows = self._layers.rows
+
+    # What it gives
+
+    def value(self, name: str) -> Value:
+        return self.rows.c[name if name in self.computed else self._stored_as.get(name, name)]
+
+    def model(self, name: str) -> sa.Column[Any]:
+        """Of a column that can hold the values that `rows` has under this name."""
+        if name in self.computed and name not in self._to_come:
+            return self.computed[name].model
+        return self.staged.c[{label: own for own, label in self._stored_as.items()}.get(name, name)]
+
+    @property
+    def is_left_out(self) -> Condition | None:
+        return self.rows.c[self._is_kept] == _NO if self._is_kept else None
+
+    @property
+    def deletes(self) -> Condition | None:
+        return self.rows.c[self._deletes] == _YES if self._deletes else None
+
+    @property
+    def rejections(self) -> list[tuple[Condition, Fault]]:
+        return [(self.rows.c[flag] == _YES, Fault(None, _sentence(why))) for why, flag in self._rejections.items()]
+
+    @property
+    def faults(self) -> list[tuple[Condition, Fault]]:
+        """Of the computed columns."""
+        return [(self.rows.c[flag] == _YES, fault) for flag, fault in self._faults]
+
+    # The layers
+
+    def _first_layer(self) -> sa.Select[Any]:
+        values: list[Value] = []
+        for column in self.staged.c:
+            kind = self.inputs.get(column.name)
+            operand = self.expressions.operand(column, kind) if kind else column
+            if operand is None:
+                self._unusable.append(column.name)
+            values.append(column if operand is None else operand.label(column.name))
+            if column.name in self.computed or not (operand is None or operand is column):
+                self._stored_as[column.name] = f"_file_etl_stored_{len(values)}"
+                values.append(column.label(self._stored_as[column.name]))
+        return sa.select(*values)
+
+    def _need(self, names: Sequence[str]) -> None:
+        if unusable := [name for name in names if name in self._unusable]:
+            raise Refused(_too_wide(self.table, unusable[0]))
+        self._layers.need(names)
+
+    def _guards(self, rejections: bool = True) -> list[tuple[str, Value]]:
+        """The flags that a row must have for anything more to be computed, so that they can keep an error off."""
+        guards = [(self._is_kept, _YES)] if self._is_kept else []
+        return guards + [(flag, _NO) for flag in self._rejections.values() if rejections]
+
+    def _passes(self, guards: Sequence[tuple[str, Value]]) -> Condition:
+        self._layers.need(flag for flag, _ in guards)
+        return sa.and_(sa.true(), *(self._layers.rows.c[flag] == wanted for flag, wanted in guards))
+
+    def _ask_conditions(self) -> None:
+        """Each as soon as its columns are there, and `where` before the others."""
+        if self._where and not sql_text.mentioned(self._where, self._to_come):
+            self._is_kept, self._where = self._flag(self._where, []), None
+        for reason, condition in list(self._reject_when.items()):
+            if not self._where and not sql_text.mentioned(condition, self._to_come):
+                self._rejections[reason] = self._flag(self._reject_when.pop(reason), self._guards(rejections=False))
+
+    def _flag(self, condition: str, guards: Sequence[tuple[str, Value]]) -> str:
+        self._need(sql_text.mentioned(condition, [*self.inputs, *self.computed]))
+        flag = sa.case((users.expression(condition), _YES), else_=_NO)
+        return self._layers.add(sa.case((self._passes(guards), flag), else_=_NO) if guards else flag)
+
+    def _compute(self, name: str) -> None:
+        computed, layers = self.computed[name], self._layers
+        if computed.column.sql and not self.expressions.can_compute(computed.type):
+            raise Refused(_too_wide(self.table, name))
+        self._need(computed.column.inputs([*self.inputs, *self.computed]))
+        guards = self._guards(rejections=name not in self.table.key)  # under `full`, a bad row's key counts
+        passes = self._passes(guards)
+        if computed.looked_up:
+            self._look_up(name, computed.looked_up, passes)
+        else:
+            value = users.expression(computed.column.sql or "")
+            converted = self.expressions.converted(sa.case((passes, value)) if guards else value, computed.type)
+            self._fit(name, layers.add(converted))
+        if name in self._unusable:
+            self._unusable.remove(name)
+
+    def _fit(self, name: str, converted: str, otherwise: Callable[[sa.FromClause, Value], Value] | None = None) -> None:
+        kind, flag = self.computed[name].type, f"{converted}_misfit"
+
+        def misfit(rows: sa.FromClause) -> Condition | None:
+            return self.expressions.misfit(rows.c[converted], kind)
+
+        def value(rows: sa.FromClause) -> Value:
+            finished, is_misfit = self.expressions.finished(rows.c[converted], kind), misfit(rows)
+            fitting = finished if is_misfit is None else sa.case((is_misfit, sa.null()), else_=finished)
+            return sa.type_coerce(otherwise(rows, fitting) if otherwise else fitting, self.computed[name].model.type)
+
+        self._layers.then(name, value)
+        if self.expressions.misfit(sa.column(converted), kind) is not None:
+            self._layers.then(flag, lambda rows: sa.case((misfit(rows), _YES), else_=_NO))  # type: ignore[arg-type]
+            self._faults.append((flag, Fault(name, f"the computed value does not fit {kind}.")))
+
+    def _look_up(self, name: str, looked_up: LookedUp, passes: Condition) -> None:
+        layers, computed = self._layers, self.computed[name]
+        known = [*self.inputs, *(other for other in self.computed if other not in self._to_come)]
+        ours = [actual_name(own, known) for own in looked_up.match.values()]
+        if lacking := [own for own in ours if own not in known]:
+            raise Refused(f"{looked_up.place} matches {lacking[0]}, which is neither in the file nor computed above.")
+        models = list(map(self.model, ours))
+        answers = Answers(self.table, name, looked_up, layers.rows, ours, models, passes, len(self.answers))
+        self.answers.append(answers)
+        layers.join(answers.table, answers.is_for(layers.rows))
+        is_found = layers.add(sa.case((answers.table.c._file_etl_line.is_not(None), _YES), else_=_NO))
+        answer = answers.table.c._file_etl_answer
+        if computed.column.else_ is None:
+            flag = f"{is_found}_missing"
+            layers.then(flag, lambda rows: _YES - rows.c[is_found])
+            labels = [self._stored_as.get(own, own) if own == name else own for own in ours]
+            wanted = Wanted(looked_up.name, {str(c.name): own for c, own in zip(looked_up.match, labels, strict=True)})
+            self._faults.append((flag, Fault(name, f"{looked_up.name} has no row with", wanted)))
+
+        def otherwise(rows: sa.FromClause, value: Value) -> Value:
+            if computed.column.else_ is None:
+                return value
+            return sa.case((rows.c[is_found] == _YES, value), else_=self._else(name))
+
+        if computed.type.native or self.database.column_type(answer.type) == computed.type:  # so it fits as it is
+            found = layers.add(answer)
+            layers.then(name, lambda rows: sa.type_coerce(otherwise(rows, rows.c[found]), computed.model.type))
+        else:
+            self._fit(name, layers.add(self.expressions.converted(answer, computed.type)), otherwise)
+
+    def _else(self, name: str) -> Value:
+        text, kind = self.computed[name].column.else_ or "", self.computed[name].type
+        if text.lower() == "null":
+            return sa.null()
+        if kind.kind == "boolean" and text.lower() in ("true", "false"):
+            text = "1" if text.lower() == "true" else "0"
+        if not _fits(text, kind):
+            raise Refused(f"{self.table.feed}: the else of {name}, {quoted(text)}, does not fit {kind}.")
+        value = self.expressions.converted(sa.literal(text, Verbatim()), kind)
+        return self.expressions.finished(value, kind)
+
+
+def _fits(text: str, kind: ColumnType) -> bool:
+    """What is neither a number nor text is left to the database."""
+    if kind.kind == "text":
+        return len(text) <= (kind.size or len(text))
+    if kind.kind not in ("integer", "decimal", "float", "boolean"):
+        return True
+    try:
+        value = Decimal(text)
+    except InvalidOperation:
+        return False
+    is_unlimited = kind.kind == "float" or (kind.kind == "decimal" and kind.size is None)
+    return value.is_finite() and (is_unlimited or value.scaleb(kind.scale or 0) % 1 == 0)
+
+
+def _sentence(reason: str) -> str:
+    return reason if reason.endswith((".", "?", "!")) else f"{reason}."
+
+
+def _too_wide(table: FeedTable, name: str) -> str:
+    return (
+        f"{table.feed}: {name} is a decimal of more than 15 digits, which SQLite keeps as text and cannot reckon with. "
+        "Declare it with 15 digits, or leave it out of the SQL."
+    )

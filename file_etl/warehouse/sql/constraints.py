@@ -1,0 +1,77 @@
+"""Finds the rows that a table refuses, so that they can be set aside as bad rows."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import actual_name
+from file_etl.ledger.tables import TableName
+from file_etl.warehouse.databases.base import Condition
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.incoming import Selected
+from file_etl.warehouse.sql.computing import Fault, Wanted
+from file_etl.warehouse.sql.screening import ROW, Screen, refused_among
+
+
+def reject_orphans(screen: Screen, not_yet_loaded: Collection[TableName]) -> None:
+    """Rejects, all at once, the rows whose parents are missing. A table's key to itself is left to `reject_refused`."""
+    for parent, fault, is_orphan in _foreign_keys(screen):
+        if parent != screen.table.name and parent not in not_yet_loaded:
+            screen.reject(fault, screen.is_good, is_orphan)
+
+
+def reject_refused(screen: Screen, rows: Selected, count: int, room: float, write: Callable[[Selected], None]) -> int:
+    """Tries `count` rows against the table, which is then as it was. It stops at the first bad row too many."""
+    database, number = screen.database, screen.rows.c[ROW]
+    own_keys = [(fault, test) for parent, fault, test in _foreign_keys(screen) if parent == screen.table.name]
+    screen.index()
+
+    def write_some(start: int, stop: int) -> None:
+        among = number.between(start, stop - 1)
+        write(replace(rows, is_good=rows.is_good & among, deletes=rows.deletes & among))
+
+    with database.savepoint() as undo:
+        found = refused_among(database, write_some, 0, count)
+        # A row may come before the row that it refers to, so then all must be tried before any is judged.
+        refused = dict(found if own_keys or room == float("inf") else itertools.islice(found, int(room) + 1))
+        while own_keys and len(again := _still_refused(screen, write_some, refused)) < len(refused):
+            refused = again
+        faults = {row: _fault_of(screen, row, why, own_keys) for row, why in refused.items()}
+        undo()
+    for row, fault in faults.items():
+        screen.reject(fault, number == row)
+    return len(faults)
+
+
+def _still_refused(screen: Screen, write: Callable[[int, int], None], rows: Collection[int]) -> dict[int, str]:
+    return dict(found for row in rows for found in refused_among(screen.database, write, row, row + 1))
+
+
+def _fault_of(screen: Screen, row: int, why: str, own_keys: list[tuple[Fault, Condition]]) -> Fault:
+    for fault, is_orphan in own_keys:
+        if screen.database.count(screen.rows, screen.rows.c[ROW] == row, is_orphan):
+            return fault
+    return Fault(None, why)
+
+
+def _foreign_keys(screen: Screen) -> Iterator[tuple[TableName, Fault, Condition]]:
+    """For each that the file fills: its parent table, and what is wrong with which rows."""
+    for parent, columns in parents_of(screen.table):
+        columns = {theirs: actual_name(own, screen.types) for theirs, own in columns.items()}
+        if not all(own in screen.types for own in columns.values()):
+            continue
+        rows = sa.table(parent.name, *map(sa.column, columns), schema=parent.schema or None)
+        has_parent = sa.exists().where(*(rows.c[theirs] == screen.rows.c[own] for theirs, own in columns.items()))
+        is_orphan = sa.and_(*(screen.rows.c[own].is_not(None) for own in columns.values()), ~has_parent)
+        fault = Fault(next(iter(columns.values())), f"{parent} has no row with", Wanted(str(parent), columns))
+        yield parent, fault, is_orphan
+
+
+def parents_of(table: FeedTable) -> Iterator[tuple[TableName, dict[str, str]]]:
+    """For each foreign key, the table that it refers to, and that one's columns with its own."""
+    own = table.target.table
+    for key in sa.inspect(table.database.connection).get_foreign_keys(own.name, own.schema):
+        parent = table.catalog.name(".".join(filter(None, (key["referred_schema"], key["referred_table"]))))
+        yield parent, dict(zip(key["referred_columns"], key["constrained_columns"], strict=False))

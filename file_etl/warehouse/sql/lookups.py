@@ -1,0 +1,87 @@
+"""What a column looks its values up in."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from file_etl.config import order
+from file_etl.config.columns import ColumnType, actual_name
+from file_etl.config.keys import Feed
+from file_etl.config.table_keys import Column
+from file_etl.config.values import nearest
+from file_etl.errors import Refused
+from file_etl.ledger.tables import TableName
+from file_etl.warehouse.databases.base import Condition
+from file_etl.warehouse.databases.expressions import Value
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.sql import users
+from file_etl.warehouse.target import schema_of, spelled
+
+
+class LookedUp:
+    """A lookup's table, view or query. Make it within `users.as_written`."""
+
+    def __init__(self, table: FeedTable, name: str, column: Column, feeds: Iterable[Feed]) -> None:
+        assert column.lookup
+        self.catalog = table.catalog
+        self.database = table.database
+        self.place = f"{table.feed}: the lookup of {name}"
+        self.table = column.lookup.table
+        self.name = self.table or "its query"
+        self.feeds = order.looked_up(feeds, column.lookup)
+        sql = column.lookup.query or self._whole_table(self.catalog.name(self.name))
+        types = self._described(sql)
+        self.rows = users.query(sql, *(sa.column(own, kind) for own, kind in types.items()))
+        self.value = self._column(column.lookup.column)
+        self.match = {self._column(theirs): ours for theirs, ours in column.match.items()}
+
+    @property
+    def type(self) -> ColumnType:
+        """For a column that declares none."""
+        if isinstance(self.value.type, sa.types.NullType):
+            raise Refused(f"{self.place} gives values of no known type. Give that column a type.")
+        return replace(self.database.column_type(self.value.type), native=self.database.sql(self.value.type))
+
+    @property
+    def is_current(self) -> Condition:
+        """Of a history, a lookup sees only the current versions."""
+        for feed in self.feeds if self.table else ():
+            for spec in feed.tables.values():
+                if spec.valid and self.catalog.name(spec.table) == self.catalog.name(self.name):
+                    return self._column(spec.valid[1]).is_(None)
+        return sa.true()
+
+    def matches(self, theirs: Value, ours: Value) -> Condition:
+        """The file's text is compared with a number or a date as that is written, and never read as one."""
+        if not isinstance(ours.type, sa.String):
+            return theirs == ours
+        if not isinstance(theirs.type, sa.String | sa.types.NullType) or isinstance(theirs.type, sa.Enum):
+            theirs = self.database.expressions.converted(theirs, ColumnType("text"))
+        return theirs == self.database.expressions.collated(ours, self.database.collation_of(theirs))
+
+    def _whole_table(self, name: TableName) -> str:
+        inspector, schema = sa.inspect(self.database.connection), schema_of(self.database, name)
+        found = spelled(name.name, [*inspector.get_table_names(schema), *inspector.get_view_names(schema)])
+        if not found and self.feeds:
+            raise Refused(
+                f"{self.place} needs the table {name}. The feed waits until {self.feeds[0].name} has made it."
+            )
+        quoted = self.database.name_of(sa.Table(found or name.name, sa.MetaData(), schema=schema))
+        is_doubled = self.database.connection.dialect.paramstyle != "qmark"
+        return f"SELECT * FROM {quoted.replace('%%', '%') if is_doubled else quoted}"
+
+    def _described(self, sql: str) -> dict[str, TypeEngine[Any]]:
+        if sql not in self.catalog.queries:
+            nothing = sa.select(sa.text("*")).select_from(users.query(sql)).where(sa.text("1 = 0"))
+            with users.blaming_the_sql(self.database, self.place):
+                self.catalog.queries[sql] = self.database.describe(nothing)
+        return self.catalog.queries[sql]
+
+    def _column(self, name: str) -> Value:
+        names = self.rows.c.keys()
+        if actual_name(name, names) not in names:
+            raise Refused(f"{self.place} needs a column {name}, which {self.name} lacks.{nearest(name, names)}")
+        return self.rows.c[actual_name(name, names)]

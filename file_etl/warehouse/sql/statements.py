@@ -1,0 +1,78 @@
+"""The statements that run before a load, after it and after a back-out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from file_etl.config.sql_text import Token
+from file_etl.errors import BadFile, ConfigError, Refused, quoted
+from file_etl.ledger.session import BrokenTransaction
+from file_etl.warehouse.databases.base import Database, RowsRefused
+from file_etl.warehouse.sql.users import blaming_the_sql
+
+PARAMETERS = ("file_id", "file_name", "file_date", "rows", "feed")
+_FIRST_WORDS = 6
+
+
+@dataclass(frozen=True)
+class Statement:
+    database: Database
+    place: str  # its feed and its key
+    tokens: Sequence[Token]
+
+    @property
+    def parameters(self) -> list[str]:
+        names = [token.text[1:].lower() for token in self.tokens if token.kind == "parameter"]
+        return [name for name in names if name in PARAMETERS]
+
+    @property
+    def text(self) -> str:
+        return quoted(" ".join("".join(token.text for token in self.tokens if token.kind != "comment").split()))
+
+    def refuse_commit(self) -> None:
+        words = [token.text.upper() for token in self.tokens if token.kind == "name"]
+        if self.database.commits(" ".join(words[:_FIRST_WORDS])):
+            remedy = "Write DELETE in its place." if words[0] == "TRUNCATE" else "Leave it out."
+            raise ConfigError(
+                f"{self.place}: {self.text} would end the load's transaction, which must commit as a whole. {remedy}"
+            )
+
+    def run(self, values: Mapping[str, object]) -> None:
+        """An error that the file's rows cause raises BadFile. Any other holds the feed up."""
+        database, key = self.database, self.place.rpartition(" ")[2]
+        try:
+            with (
+                blaming_the_sql(database, f"{self.place} {self.text}"),
+                database.blaming_the_file(f"{key} failed"),
+                database.proving_whole(),
+            ):
+                database.run_users(*self._bound(values))
+        except RowsRefused as error:  # of which no single row is the cause
+            raise BadFile(str(error)) from None
+        except BrokenTransaction:
+            raise Refused(
+                f"{self.place}: {self.text} ended the load's transaction by itself, so the load may be only partly "
+                "done. Take the COMMIT, or what commits, out of it. Then run: file-etl verify"
+            ) from None
+
+    def _bound(self, values: Mapping[str, object]) -> tuple[str, list[object]]:
+        doubles_percent = self.database.connection.dialect.paramstyle != "qmark"
+        parts, parameters = [], []
+        for token in self.tokens:
+            if token.kind == "parameter" and token.text[1:].lower() in PARAMETERS:
+                marker, value = self.database.parameter(values[token.text[1:].lower()])
+                parts.append(marker)
+                parameters.append(value)
+            else:
+                parts.append(token.text.replace("%", "%%") if doubles_percent else token.text)
+        return "".join(parts), parameters
+
+
+def statements_in(database: Database, place: str, script: str) -> Iterator[Statement]:
+    tokens: list[Token] = []
+    groups = [tokens]
+    for token in database.tokens(script):
+        if database.ends_statement(tokens, token):
+            groups.append(tokens := [])
+        else:
+            tokens.append(token)
+    return (Statement(database, place, own) for own in groups if not all(token.is_blank for token in own))
