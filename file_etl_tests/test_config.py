@@ -192,3 +192,26 @@ def test_headers_become_distinct_snake_case_names():
         "x" * 58 + "_2",
         "line",
     ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"where": "a = 1; drop table t"}, "one SQL expression"),
+        ({"columns": {"a": {"sql": "coalesce(b"}}}, "double quotes"),
+        ({"columns": {"a": {"lookup": "towns"}}}, "towns.id"),
+        ({"columns": {"a": {"lookup": "towns.id"}}}, "needs match"),
+        ({"columns": {"a": {"else": None}}}, "are for lookup"),
+        ({"full": True}, "full is for mode: merge or history"),
+        ({"per": "a"}, "per is for mode: replace"),
+        ({"per": "a", "keep_latest": True}, "does not go with keep_latest"),
+        ({"mode": "history"}, "needs a table and its key"),
+        ({"mode": "merge", "key": "a", "columns": {"a": {"load": False}}}, "cannot have load: false"),
+        ({"control": "(?P<rows>.)"}, "needs a done_file"),
+        ({"control": "(?P<amount>.)", "done_file": "{name}.ok"}, "group amount"),
+        ({"max_rejects": "some"}, "100 or 1%"),
+    ],
+)
+def test_keys_for_sql_and_modes_must_go_together(project, keys, said):
+    project.feed(**keys)
+    assert said in project.config.feed("t").mistake

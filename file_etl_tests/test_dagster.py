@@ -77,7 +77,7 @@ def test_a_cut_list_says_how_to_get_the_rest(project, dagster):
     project.drop("a.csv", "n\n1\n" + "x\n" * 12)
     project.drop("a.ok", "")
     load(project, **{f"waits{n}": n for n in range(13)})
-    assert dagster.metadata()["more rejects"].startswith("2 more. For all: select")
+    assert dagster.metadata()["more rejects"].startswith("2 more. For all: file-etl rejects")
     assert "3 more wait. For all: file-etl status t --json" in dagster.tick().skip_message
 
 

@@ -1,5 +1,6 @@
 """Without a SQL Server: every statement that the other databases run is also compiled for it."""
 
+import re
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -12,6 +13,8 @@ from file_etl.config.columns import KINDS, ColumnType
 from file_etl.ledger.schema import metadata
 from file_etl.warehouse.databases.base import Database
 from file_etl.warehouse.databases.mssql import SqlServer
+from file_etl.warehouse.databases.postgres import Postgres
+from file_etl.warehouse.sql.statements import statements_in
 from file_etl_tests.conftest import new_database
 from file_etl_tests.project import Project
 
@@ -65,6 +68,49 @@ def test_every_statement_of_a_full_life_compiles(tmp_path, monkeypatch, server):
     assert len(texts) > 50
     for text in texts:
         assert not any(foreign in text for foreign in (" LIMIT ", " true", " false", "NULLS ", "USING ")), text
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"mode": "replace", "per": "k"},
+        {"mode": "merge", "key": "k", "full": True, "delete_when": "v = 'D'", "repeated_keys": "last"},
+        {"mode": "history", "key": "k", "full": True},
+    ],
+    ids=["slices", "deletions", "history"],
+)
+def test_every_statement_of_a_load_with_sql_compiles(tmp_path, monkeypatch, keys):
+    seen, execute = [], Database.execute
+    monkeypatch.setattr(
+        Database, "execute", lambda self, statement, *rest: seen.append(statement) or execute(self, statement, *rest)
+    )
+    monkeypatch.setattr(Postgres.expressions, "evaluated_once", SqlServer.expressions.evaluated_once)
+    with new_database("postgres") as url:
+        p = Project(tmp_path, url)
+        p.sql("create table t (k varchar(9), v text check (v <> 'bad'), id integer)")
+        p.sql("create table ids (k varchar(9), id integer)")
+        columns = {"id": {"lookup": "ids.id", "match": {"k": "k"}, "else": 0}, "w": {"type": "text(9)", "sql": "v"}}
+        p.feed(**keys, columns=columns, where="k <> '9'", reject_when="k = '8'")
+        p.load("a.csv", "k,v\n1,a\n9,a\n")
+        p.refuse("b.csv", "k,v\n1,bad\n")
+        p.reload("a.csv")
+        assert p.differences() == []
+        p.back_out("a.csv")
+    own = [statement for statement in seen if not isinstance(statement, sa.TextClause)]
+    texts = {str(compiled(statement)) for statement in own if "advisory" not in str(compiled(statement))}
+    assert len(texts) > 40
+    for text in texts:
+        assert not any(foreign in text for foreign in (" LIMIT ", " true", " false", "DISTINCT FROM", "USING ")), text
+        assert not re.search(r"^INSERT.*\bWITH file_etl", text, re.DOTALL), text
+
+
+def test_its_scripts_are_split_at_go_and_its_numbers_have_room(server):
+    script = "declare @n int = :rows; exec bill @n\nGO\ndelete from t where v = 'go'"
+    first, second = statements_in(server, "t: after_load", script)
+    assert first.parameters == ["rows"]
+    assert second.text == "\"delete from t where v = 'go'\""
+    rounded = server.expressions.converted(sa.column("v"), ColumnType.parse("decimal(12,2)"))
+    assert str(compiled(rounded)) == "round(CAST(v AS NUMERIC(38, 27)), 2)"
 
 
 def test_the_ledger_and_every_type_use_unicode_and_exact_times(server):

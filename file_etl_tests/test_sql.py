@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from file_etl.errors import Refused
+from file_etl.steps.intake import JUDGED_FIRST
 from file_etl_tests.project import zipped
 
 DATED = "drop/{date:%Y%m%d}.csv"
@@ -31,8 +32,8 @@ def test_a_column_is_computed_from_the_file_its_stamps_and_the_columns_above(eac
         "more": {"type": "integer", "sql": "twice + length(source) -- a comment"},
     }
     each.feed(columns=columns, stamp={"source": "name"})
-    each.load("a.csv", "code,n\nAB1,3\n,\n")
-    assert each.rows("family, twice, more") == [("AB", 6, 11), (None, None, None)]
+    each.load("a.csv", "code,n\nAB1,3\nC,\n")
+    assert each.rows("family, twice, more") == [("AB", 6, 11), ("C", None, None)]
     assert "code" not in each.columns()
 
 
@@ -83,7 +84,9 @@ def test_a_computed_value_that_does_not_fit_is_a_bad_row_and_is_never_cut(each):
     }
 
 
-@pytest.mark.parametrize(("kind_of", "value"), [("integer", "many"), ("decimal(5,2)", "1x"), ("date", "2023-02-30")])
+@pytest.mark.parametrize(
+    ("kind_of", "value"), [("integer", "many"), ("decimal(5,2)", "1x"), ("float", "x"), ("date", "2023-02-30")]
+)
 def test_a_computed_value_of_another_kind_fails_the_file(each, kind_of, value):
     each.feed(columns={"typed": {"type": kind_of, "sql": "v"}})
     each.refuse("a.csv", f"v\n{value}\n")
@@ -213,6 +216,22 @@ def test_an_else_that_does_not_fit_holds_the_feed_up(towns):
         towns.run()
 
 
+@pytest.mark.parametrize("constraint", ["", "unique"])
+def test_a_large_file_loads_whole_or_fails_at_its_bad_line(each, constraint):
+    each.sql(f"create table towns (id integer, name varchar(20) {constraint})")
+    each.sql("insert into towns values (1, 'Leeds'), (2, 'York')")
+    each.feed(columns={"town_id": TOWN, "loud": {"sql": "upper(town)"}})
+    content = "town\n" + "York\n" * JUDGED_FIRST + "Leeds\n" * 5
+    assert f"line {JUDGED_FIRST + 7}, town_id" in each.refuse("a.csv", content + "Hull\n")
+    each.load("b.csv", content)
+    assert each.sql("select loud, town_id, count(*) from t group by loud, town_id order by 2") == [
+        ("LEEDS", 1, 5),
+        ("YORK", 2, JUDGED_FIRST),
+    ]
+    assert each.deliveries()[1].details.tables[0].preview == [["York", "2", "YORK"]] * 5
+    assert each.differences() == []
+
+
 def test_only_different_answers_to_a_question_that_is_asked_fail_the_file(towns):
     towns.sql("insert into towns values (3, 'York', 'North')")
     towns.feed(columns={"county": {**TOWN, "lookup": "towns.county"}})
@@ -283,7 +302,7 @@ def test_a_lookup_into_a_history_sees_the_current_versions(each):
 @pytest.mark.parametrize("kind", ["mariadb"])
 @pytest.mark.parametrize("collation", ["utf8mb4_unicode_ci", "latin1_swedish_ci"])
 def test_a_lookup_compares_as_the_references_column_does(each, collation):
-    each.sql(f"create table towns (id integer, name varchar(20) collate {collation})")
+    each.sql(f"create table towns (id integer, name varchar(20) collate {collation} unique)")
     each.sql("insert into towns values (1, 'Köln')")
     each.feed(columns={"town_id": {**TOWN, "else": 0}})
     each.load("a.csv", "town\nKÖLN\nKöln\n東京\n")

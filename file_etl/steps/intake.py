@@ -25,6 +25,8 @@ from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.sql import constraints
 from file_etl.warehouse.sql.screening import ROW, Columns, Screen
 
+JUDGED_FIRST = 1000
+
 
 @dataclass
 class Taken:
@@ -104,17 +106,32 @@ class Intake:
         columns = Columns(rows.columns, binding.unstored, binding.why_needed)
         screen = Screen(self.table, columns, self.locked.config.feeds.values())
         self._prepare_table(screen.types)
-        with screen.judging(self._numbered(), self.unloaded is None, self._room if self.is_careful else None):
+        room = self._room if self.is_careful else None
+        with screen.judging(self._numbered(), self.unloaded is None, room, self._judged_first):
             if self.writes and self.is_careful:
                 tables = [table.name for table in self.locked.tables()]
                 constraints.reject_orphans(screen, tables[tables.index(self.table.name) :])
             taken = self._judged(screen)
             if self.writes:
                 taken = self._put(screen, taken)
+                self._put_rest(screen, taken)
             set_aside(self.locked, screen, rows, taken.rejected)
             taken.unloaded = screen.unloaded() if taken.stored < self._passed else b""
             taken.preview = _preview(screen, taken.unloaded)
         return taken
+
+    @property
+    def _judged_first(self) -> int | None:
+        """How many rows are judged apart, if not all. Some are, to be shown, even if all only need inserting."""
+        spec = self.table.spec
+        expects_all = not (spec.where or spec.max_rejects or self.is_careful)
+        return JUDGED_FIRST if expects_all and self.writes and not (spec.key or spec.per) else None
+
+    def _put_rest(self, screen: Screen, taken: Taken) -> None:
+        if self._judged_first and self._passed > self._judged_first:
+            taken.counts += self.locked.mode.put(self.table, screen.rest(self.delivery))
+            if taken.counts.inserted != self._passed:
+                raise RowsRefused("some row is bad.")
 
     def _numbered(self) -> Iterator[pa.RecordBatch]:
         for batch in self._batches():

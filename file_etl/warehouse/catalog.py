@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
 from file_etl.ledger.ledger import Ledger
@@ -18,12 +19,14 @@ class Catalog:
         self.ledger = ledger
         self.stand_ins: dict[TableName, TableName] = {}  # for the tables that are being rebuilt under another name
         self._targets: dict[TableName, Target] = {}
+        self._references: dict[TableName, sa.Table | None] = {}
         self.queries: dict[str, dict[str, TypeEngine[Any]]] = {}  # the columns of those that lookups use
         database.after_rollback.append(self.forget)
 
     def forget(self) -> None:
         """Call it after a schema change."""
         self._targets.clear()
+        self._references.clear()
         self.queries.clear()
 
     def name(self, text: str) -> TableName:
@@ -36,6 +39,12 @@ class Catalog:
             table = reflect(self.database, self.stand_ins.get(name, name))
             self._targets[name] = Target(self.database, name, known, table, self.stand_ins.get(side, side))
         return self._targets[name]
+
+    def reference(self, name: TableName) -> sa.Table | None:
+        """A table that is only read."""
+        if name not in self._references:
+            self._references[name] = reflect(self.database, name)
+        return self._references[name]
 
     def prepared(self, name: TableName, needs: Callable[[Target], list[Change]]) -> Target:
         """The table, once it needs no more changes. Call it within `atomically`."""

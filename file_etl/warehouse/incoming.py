@@ -53,11 +53,11 @@ class Streamed(Incoming):
 
 @dataclass(frozen=True)
 class Selected(Incoming):
-    rows: sa.Table
+    rows: sa.FromClause
     is_good: Condition
     deletes: Condition
     keeps: Condition
-    order: Sequence[sa.Column[Any]] = ()
+    order: Sequence[sa.ColumnElement[Any]] = ()
     more_kept: Callable[[], Batches] = tuple  # the keys of the bad rows that never reached the database
 
     @property

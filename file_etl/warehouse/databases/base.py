@@ -89,7 +89,7 @@ class Database(Session):
         """An expression to group by that is equal only for equal values, whatever the collation."""
         return column
 
-    def delete_joined(self, table: sa.Table, other: sa.Table, *conditions: Condition) -> sa.Delete:
+    def delete_joined(self, table: sa.Table, other: sa.FromClause, *conditions: Condition) -> sa.Delete:
         """Deletes the rows for which some row of the other table meets the conditions."""
         return table.delete().where(*conditions)
 
@@ -225,6 +225,10 @@ class Database(Session):
     def collation_of(self, column: sa.ColumnElement[Any]) -> str | None:
         """The one that other text must be given to be compared with this column, where the database asks for that."""
         return None
+
+    def compares_as_stored(self, column: sa.ColumnElement[Any]) -> bool:
+        """Whether our text is compared with this column by the rules that its own constraints follow."""
+        return True
 
     def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
         """Indexes it once it is filled. Otherwise stale statistics on the other side make a join quadratic."""

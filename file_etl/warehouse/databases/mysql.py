@@ -36,6 +36,7 @@ _TEXT_BYTES = {mysql.TINYTEXT: 255, mysql.TEXT: 65_535, mysql.MEDIUMTEXT: 16_777
 # Too many columns, too long a row, a bad column name, a cut value, a bad date, no default, a SIGNAL, a CHECK,
 # too many rows from a subquery, a division by zero, a bad argument, an overflow.
 _DATA_ERRORS = {1117, 1118, 1166, 1060, 1265, 1292, 1364, 1644, 3819, 4025, 1242, 1365, 1411, 1690}
+_NUMBER = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
 _NOT_WITHIN_XA = 1399
 _COMMITTING = re.compile(
     r"(TRUNCATE|ALTER|RENAME|LOCK|UNLOCK|GRANT|REVOKE|ANALYZE TABLE|OPTIMIZE|REPAIR|CHECK|FLUSH|XA)\b"
@@ -52,6 +53,10 @@ def _prefix(column: sa.Column[Any]) -> int | None:
 
 
 class _Expressions(Expressions):
+    def converted(self, value: Value, kind: ColumnType) -> Value:
+        """Strict mode does not always stop a cast from making 0 of a word, so a number is first tested as it is."""
+        return value if kind.kind in ("integer", "decimal") else super().converted(value, kind)
+
     def exact_number(self, kind: ColumnType) -> TypeEngine[Any]:
         return sa.Numeric(65, 25)
 
@@ -60,7 +65,20 @@ class _Expressions(Expressions):
         return types.get(kind.kind)
 
     def misfit(self, value: Value, kind: ColumnType) -> Condition | None:
-        return value.not_in([number(0), number(1)]) if kind.kind == "boolean" else super().misfit(value, kind)
+        is_no_number = ~sa.cast(value, sa.Text).regexp_match(_NUMBER)
+        match kind.kind:
+            case "float":
+                return is_no_number
+            case "boolean":
+                return is_no_number | value.not_in([number(0), number(1)])
+            case "integer" | "decimal":
+                is_too_large = super().misfit(super().converted(value, kind), kind)
+                return is_no_number if is_too_large is None else is_no_number | is_too_large
+        return super().misfit(value, kind)
+
+    def finished(self, value: Value, kind: ColumnType) -> Value:
+        is_exact = kind.kind in ("integer", "decimal")
+        return super().finished(super().converted(value, kind) if is_exact else value, kind)
 
     def collated(self, value: Value, collation: str | None) -> Value:
         return super().collated(sa.cast(value, mysql.CHAR(charset="utf8mb4")), collation) if collation else value
@@ -166,6 +184,9 @@ class MySql(Database):
         """Text of another character set needs none, as it is compared as ours."""
         name = self.value(sa.select(sa.func.collation(sa.func.max(column))).where(sa.text("1 = 0")))
         return name if name.startswith("utf8mb4") else None
+
+    def compares_as_stored(self, column: sa.ColumnElement[Any]) -> bool:
+        return self.collation_of(column) is not None
 
     def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
         if column.kind == "text":

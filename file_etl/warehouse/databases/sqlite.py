@@ -88,6 +88,11 @@ class Sqlite(Database):
         self._check_transaction()
         return super().execute(statement, parameters)
 
+    def write(self, statement: sa.Executable) -> int:
+        """The driver does not count for a statement that starts with WITH."""
+        count = super().write(statement)
+        return count if count >= 0 else self.value(sa.select(sa.func.changes()))
+
     def _check_transaction(self) -> None:
         """After a rollback that went unnoticed, each statement would commit by itself."""
         if self.in_transaction and not self._driver.in_transaction:
@@ -186,7 +191,7 @@ class Sqlite(Database):
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         return sa.collate(column, "BINARY") if isinstance(column.type, sa.String) else column
 
-    def delete_joined(self, table: sa.Table, other: sa.Table, *conditions: Condition) -> sa.Delete:
+    def delete_joined(self, table: sa.Table, other: sa.FromClause, *conditions: Condition) -> sa.Delete:
         """SQLite's DELETE takes no second table."""
         row_id: sa.ColumnElement[int] = sa.literal_column(f"{self.name_of(table)}._rowid_")
         found = sa.select(row_id).select_from(table, other).where(*conditions)

@@ -114,7 +114,7 @@ def _side(table: FeedTable) -> sa.Table:
     return table.target.side
 
 
-def _comparisons(table: FeedTable, rows: sa.Table, *conditions: Condition) -> list[SameSlice]:
+def _comparisons(table: FeedTable, rows: sa.FromClause, *conditions: Condition) -> list[SameSlice]:
     """One for each way in which these rows have NULL in `per`. A comparison that allowed for all would use no index."""
     per = _per(table)
 

@@ -1,4 +1,4 @@
-"""Asks a lookup once for each value that a file has."""
+"""A lookup's answers, at most one for each value, so that joining them to a file's rows can double none."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,13 +8,43 @@ import sqlalchemy as sa
 
 from file_etl.errors import BadFile
 from file_etl.warehouse.databases.base import Condition
+from file_etl.warehouse.databases.expressions import Value
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
 from file_etl.warehouse.sql.lookups import LookedUp
 
 
 class Answers:
-    """A lookup's answer for each value that the file asks for. Joined to the rows, it can drop or double none."""
+    """Those of a reference whose own constraint sees to that."""
+
+    def __init__(self, looked_up: LookedUp, ours: Sequence[str]) -> None:
+        self.looked_up = looked_up
+        self.asked = {f"_file_etl_asked_{n}": own for n, own in enumerate(ours)}
+        matched = (theirs.label(label) for theirs, label in zip(looked_up.match, self.asked, strict=True))
+        self.rows: sa.FromClause = sa.select(*matched, looked_up.value.label("_file_etl_answer")).subquery()
+
+    @property
+    def answer(self) -> Value:
+        return self.rows.c._file_etl_answer
+
+    @property
+    def is_found(self) -> Condition:
+        return self.rows.c._file_etl_asked_0.is_not(None)
+
+    def is_for(self, rows: sa.FromClause) -> Condition:
+        pairs = zip(self.looked_up.match, self.asked.items(), strict=True)
+        matches = self.looked_up.matches
+        return sa.and_(*(matches(theirs, rows.c[own], self.rows.c[label]) for theirs, (label, own) in pairs))
+
+    def fill(self, has_rows: bool) -> None:
+        pass
+
+    def drop(self) -> None:
+        pass
+
+
+class GatheredAnswers(Answers):
+    """Any other reference is asked once for each value that the file has."""
 
     def __init__(
         self,
@@ -27,15 +57,14 @@ class Answers:
         passes: Condition,
         place: int,
     ) -> None:
+        super().__init__(looked_up, ours)
         self.database = database = table.database
         self.name = name
-        self.looked_up = looked_up
-        self.asked = {f"_file_etl_asked_{n}": own for n, own in enumerate(ours)}
         columns = [like(model, label) for label, model in zip(self.asked, models, strict=True)]
         columns.append(sa.Column("_file_etl_line", sa.BigInteger))
         self.questions = database.temporary(f"questions_{place}", columns, list(self.asked))
         answer = like(looked_up.value, "_file_etl_answer")
-        self.table = database.temporary(f"answers_{place}", [*columns, answer], list(self.asked))
+        self.rows = self.table = database.temporary(f"answers_{place}", [*columns, answer], list(self.asked))
         values = {label: rows.c[own] for label, own in self.asked.items()}
         groups = sa.select().where(passes).group_by(*grouping(database, list(values.values())))
         self._ask = partial(

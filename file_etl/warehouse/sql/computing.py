@@ -15,7 +15,7 @@ from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.databases.expressions import Value, Verbatim, number
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.sql import users
-from file_etl.warehouse.sql.answers import Answers
+from file_etl.warehouse.sql.answers import Answers, GatheredAnswers
 from file_etl.warehouse.sql.layers import Layers
 from file_etl.warehouse.sql.lookups import LookedUp
 
@@ -55,8 +55,12 @@ class Computation:
         inputs: dict[str, ColumnType],
         computed: dict[str, Computed],
         judges: bool,
+        span: Condition,
     ) -> None:
-        """Unless it `judges`, the rows are those that a load has kept before, and the conditions are not asked."""
+        """Unless it `judges`, the rows are those that a load has kept before, and the conditions are not asked.
+
+        `span` chooses among the staged rows.
+        """
         self.table = table
         self.database = table.database
         self.expressions = table.database.expressions
@@ -66,7 +70,7 @@ class Computation:
         self.answers: list[Answers] = []
         self._stored_as: dict[str, str] = {}  # the columns that expressions see otherwise than they are stored
         self._unusable: list[str] = []
-        self._layers = Layers(table, self._first_layer())
+        self._layers = Layers(table, self._first_layer().where(span))
         self._to_come = list(computed)
         self._is_kept: str | None = None  # as all that follow, the name of a column that is 1 or 0
         self._rejections: dict[str, str] = {}  # by reason
@@ -194,11 +198,12 @@ class Computation:
         if lacking := [own for own in ours if own not in known]:
             raise Refused(f"{looked_up.place} matches {lacking[0]}, which is neither in the file nor computed above.")
         models = list(map(self.model, ours))
-        answers = Answers(self.table, name, looked_up, layers.rows, ours, models, passes, len(self.answers))
+        answers = Answers(looked_up, ours)
+        if not looked_up.has_one_answer(models):
+            answers = GatheredAnswers(self.table, name, looked_up, layers.rows, ours, models, passes, len(self.answers))
         self.answers.append(answers)
-        layers.join(answers.table, answers.is_for(layers.rows))
-        is_found = layers.add(sa.case((answers.table.c._file_etl_line.is_not(None), _YES), else_=_NO))
-        answer = answers.table.c._file_etl_answer
+        layers.join(answers.rows, answers.is_for(layers.rows))
+        is_found, answer = layers.add(sa.case((answers.is_found, _YES), else_=_NO)), answers.answer
         if computed.column.else_ is None:
             flag = f"{is_found}_missing"
             layers.then(flag, lambda rows: _YES - rows.c[is_found])

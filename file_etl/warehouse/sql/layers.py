@@ -19,7 +19,7 @@ class Layers:
         self.rows: sa.FromClause = first.cte("file_etl_layer")
         self._count = 0
         self._new: dict[str, Value] = {}
-        self._joins: list[tuple[sa.Table, Condition]] = []
+        self._joins: list[tuple[sa.FromClause, Condition]] = []
         self._after: dict[str, Callable[[sa.FromClause], Value]] = {}  # what is made of the new columns
 
     def add(self, value: Value) -> str:
@@ -28,7 +28,7 @@ class Layers:
         self._new[f"_file_etl_{self._count}"] = value
         return f"_file_etl_{self._count}"
 
-    def join(self, table: sa.Table, condition: Condition) -> None:
+    def join(self, table: sa.FromClause, condition: Condition) -> None:
         self._joins.append((table, condition))
 
     def then(self, name: str, make: Callable[[sa.FromClause], Value]) -> None:

@@ -1,6 +1,6 @@
 """What a column looks its values up in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.databases.expressions import Value
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.sql import users
-from file_etl.warehouse.target import schema_of, spelled
+from file_etl.warehouse.target import schema_of, spelled, unique_keys
 
 
 class LookedUp:
@@ -54,13 +54,31 @@ class LookedUp:
                     return self._column(spec.valid[1]).is_(None)
         return sa.true()
 
-    def matches(self, theirs: Value, ours: Value) -> Condition:
-        """The file's text is compared with a number or a date as that is written, and never read as one."""
+    def matches(self, theirs: Value, ours: Value, renamed: Value | None = None) -> Condition:
+        """The file's text is compared with a number or a date as that is written, and never read as one.
+
+        `renamed` stands for their column, in a query that has it under another name.
+        """
+        compared, expressions = theirs if renamed is None else renamed, self.database.expressions
         if not isinstance(ours.type, sa.String):
-            return theirs == ours
+            return compared == ours
         if not isinstance(theirs.type, sa.String | sa.types.NullType) or isinstance(theirs.type, sa.Enum):
-            theirs = self.database.expressions.converted(theirs, ColumnType("text"))
-        return theirs == self.database.expressions.collated(ours, self.database.collation_of(theirs))
+            return expressions.converted(compared, ColumnType("text")) == ours
+        return compared == expressions.collated(ours, self.database.collation_of(theirs))
+
+    def has_one_answer(self, ours: Sequence[Value]) -> bool:
+        """Whether a unique constraint allows only one row for a value of these columns, compared as they will be."""
+        database = self.database
+        for theirs, own in zip(self.match, ours, strict=True):
+            kind = database.column_type(theirs.type).kind
+            if kind == "other" or kind != database.column_type(own.type).kind:
+                return False
+            if kind == "text" and not database.compares_as_stored(theirs):
+                return False
+        table = self.catalog.reference(self.catalog.name(self.table)) if self.table else None
+        matched = {str(column.name) for column in self.match}
+        is_of_history = any(spec.valid for feed in self.feeds for spec in feed.tables.values())
+        return table is not None and not is_of_history and any(set(key) <= matched for key in unique_keys(table))
 
     def _whole_table(self, name: TableName) -> str:
         inspector, schema = sa.inspect(self.database.connection), schema_of(self.database, name)

@@ -2,6 +2,9 @@
 
 staged   the rows as they were read, each with its number
 judged   the same with the computed columns, and a verdict: none for a good row
+
+Where every row must be good, judging a large file's rows apart would only cost time. Then `judged` takes just the first
+ones, and the `rest` go from `staged` to their table in one statement, whose count proves them good.
 """
 
 import contextlib
@@ -19,7 +22,7 @@ from file_etl.warehouse.databases.base import Batches, Condition, Database, Rows
 from file_etl.warehouse.databases.expressions import Value, number
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Selected
-from file_etl.warehouse.queries import described, grouping, insert_from, like, untyped
+from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
 from file_etl.warehouse.sql import users
 from file_etl.warehouse.sql.computing import Computation, Computed, Fault
 from file_etl.warehouse.sql.lookups import LookedUp
@@ -28,6 +31,7 @@ ROW, _VERDICT = "_file_etl_row", "_file_etl_verdict"
 _LEFT_OUT, _DELETES, _FIRST_FAULT = 1, 2, 3
 _BITS = 56  # whole bytes, that fit a signed integer
 _PAGE = 5000
+_ALL = 1 << 62
 
 
 class Tally(NamedTuple):
@@ -71,6 +75,7 @@ class Screen:
         self.types = {name: kind for name, kind in columns.read.items() if name not in columns.unstored}
         self.types |= {name: self._type_of(name) for name, column in self._computed.items() if column.load}
         self._faults: list[Fault] = []
+        self._span = 0, _ALL  # of the staged rows that statements see
 
     def _type_of(self, name: str) -> ColumnType:
         column, target = self._computed[name], self.table.target
@@ -88,33 +93,45 @@ class Screen:
         return sa.Column(name, self.database.new_type(kind))
 
     @contextlib.contextmanager
-    def judging(self, batches: Batches, asks_conditions: bool, room: Callable[[], float] | None) -> Iterator[None]:
-        """The batches have `ROW`. With `room` for more bad rows, it finds those that even a temporary table refuses."""
+    def judging(
+        self, batches: Batches, asks_conditions: bool, room: Callable[[], float] | None, first: int | None = None
+    ) -> Iterator[None]:
+        """The batches have `ROW`. All of them are judged, or only so many `first` ones.
+
+        With `room` for more bad rows, it finds those that even a temporary table refuses.
+        """
         database, read = self.database, self.columns.read
         numbers = [sa.Column(name, sa.BigInteger) for name in ("_line", ROW)]
         inputs = [self._model(name, kind, name not in self.columns.unstored) for name, kind in read.items()]
         staged = database.temporary("staged", [*inputs, *numbers])
+        start = sa.bindparam(None, type_=sa.BigInteger, callable_=lambda: self._span[0])
+        stop = sa.bindparam(None, type_=sa.BigInteger, callable_=lambda: self._span[1])
+        span = (staged.c[ROW] >= start) & (staged.c[ROW] < stop) if first else sa.true()
         with users.as_written(database):
             with self._blaming_the_sql():
-                computation = Computation(self.table, staged, read, self._computed_columns(), asks_conditions)
-                fill = self._prepare(computation)
-                fill(False)  # so an error that needs no row is known for the SQL's own, and before the file is read
+                computation = Computation(self.table, staged, read, self._computed_columns(), asks_conditions, span)
+                self._prepare(computation)
+                # With no rows, an error is known for the SQL's own, and before the file is read.
+                self._judge(computation, has_rows=False)
             refused = self._stage(staged, batches, room)
             try:
                 with self._blaming_the_sql(), database.blaming_the_file("its rows make the feed's SQL fail"):
-                    fill(True)
+                    self._judge(computation, has_rows=True, first=first)
             except RowsRefused as error:
                 raise BadFile(str(error)) from None
+            self._add_later_verdicts(refused)
+            yield
         for answers in computation.answers:
             answers.drop()
         database.drop_temporary(staged)
+        database.drop_temporary(self.rows)
+
+    def _add_later_verdicts(self, refused: list[tuple[int, int, str]]) -> None:
         for row, line, why in refused:
             values = {ROW: row, "_line": line, _VERDICT: self._code(Fault(None, why))}
-            insert_from(database, self.rows, {name: number(value) for name, value in values.items()}, sa.select())
+            insert_from(self.database, self.rows, {name: number(value) for name, value in values.items()}, sa.select())
         if self.table.spec.repeated_keys == "last":
             self._leave_out_repeats()
-        yield
-        database.drop_temporary(self.rows)
 
     def _blaming_the_sql(self) -> contextlib.AbstractContextManager[None]:
         return users.blaming_the_sql(self.database, f"{self.table.feed}: the SQL for {self.table.name}")
@@ -148,8 +165,8 @@ class Screen:
                     raise BadFile(f"line {refused[0][1]}: {refused[0][2]}")
         return refused
 
-    def _prepare(self, computation: Computation) -> Callable[[bool], None]:
-        """Makes the table of judged rows, and returns what fills it."""
+    def _prepare(self, computation: Computation) -> None:
+        """Makes the table of judged rows, and the query that fills it."""
         values = {name: self._stored(computation, name) for name in self.types}
         verdict = self._verdict(computation)
         for fault in self._faults:  # whose messages show values that need not be stored
@@ -159,13 +176,15 @@ class Screen:
         columns = [like(computation.model(name), name) for name in values]
         self.rows = self.database.temporary("judged", [*columns, sa.Column(_VERDICT, sa.BigInteger)], [ROW])
         self._is_indexed = False
+        labelled = (value.label(name) for name, value in (values | {_VERDICT: verdict}).items())
+        self._query = sa.select(*labelled).cte("file_etl_computed")
 
-        def fill(has_rows: bool) -> None:
-            for answers in computation.answers:
-                answers.fill(has_rows)
-            insert_from(self.database, self.rows, values | {_VERDICT: verdict}, sa.select())
-
-        return fill
+    def _judge(self, computation: Computation, has_rows: bool, first: int | None = None) -> None:
+        for answers in computation.answers:
+            answers.fill(has_rows)
+        self._span = 0, first or _ALL
+        insert_from(self.database, self.rows, columns_of(self._query, self.rows.c.keys()), sa.select())
+        self._span = first or 0, _ALL
 
     def _stored(self, computation: Computation, name: str) -> Value:
         target, value = self.table.target, computation.value(name)
@@ -233,6 +252,12 @@ class Screen:
         keeps = self.is_bad if self.table.spec.full else sa.false()
         order = [self.rows.c[ROW]] if self.table.target.numbers_rows else []
         return Selected(self.database, delivery, list(self.types), self.rows, self.is_good, self.deletes, keeps, order)
+
+    def rest(self, delivery: Delivery) -> Selected:
+        """The good ones of the rows that were not judged."""
+        order = [self._query.c[ROW]] if self.table.target.numbers_rows else []
+        is_good = self._query.c[_VERDICT].is_(None)
+        return Selected(self.database, delivery, list(self.types), self._query, is_good, sa.false(), sa.false(), order)
 
     def tally(self, staged: int) -> Tally:
         verdict = self.rows.c[_VERDICT]
