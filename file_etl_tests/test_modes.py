@@ -208,6 +208,16 @@ def test_files_join_a_history_that_the_table_already_has(each):
     assert versions(each) == before
 
 
+def test_a_history_that_is_backed_out_whole_leaves_nothing_for_the_next_mode(each):
+    each.sql("create table t (k varchar(9), v varchar(9))")
+    each.sql("insert into t values ('1', 'start')")
+    for name, keys in ("a.csv", {"mode": "history", "key": "k"}), ("b.csv", {"mode": "replace"}):
+        each.feed(**keys)
+        each.load(name, "k,v\n1,a\n")
+        each.back_out(name)
+    assert each.values("v") == ["start"]
+
+
 def test_versions_that_someone_deleted_stay_deleted(each):
     each.feed(DATED, mode="history", key="k")
     each.load("20240101.csv", "k,v\n1,a\n")

@@ -83,6 +83,13 @@ def test_dagster_draws_the_edges_and_the_columns_of_a_lookup(project):
     assert sources["loud"] == {("t_staged", "Town")}
 
 
+def test_a_file_depends_on_all_files_of_a_feed_that_it_needs(project):
+    with_towns(project, needs="towns")
+    graph = build_definitions(project.root / "file_etl.yaml").resolve_asset_graph()
+    mapping = graph.get_partition_mapping(dg.AssetKey("t_loaded"), dg.AssetKey("towns_loaded"))
+    assert isinstance(mapping, dg.AllPartitionMapping)
+
+
 def test_needs_must_name_feeds_and_make_no_circle(project):
     feeds = {name: {"files": f"drop/{name}*", "needs": other} for name, other in ("ab", "ba", "cx", "da")}
     project.configure(feeds=feeds)

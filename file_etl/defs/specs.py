@@ -74,7 +74,9 @@ def _declared_types(spec: Table) -> dict[str, str]:
 
 
 def asset_specs(config: Config, feed: Feed, needs: Sequence[str]) -> Iterator[dg.AssetSpec]:
-    keys, first = asset_keys(feed), [last_asset(config.feeds[name]) for name in needs]
+    keys = asset_keys(feed)
+    # Dagster would otherwise look for a file's own key among the other feed's partitions, and refuse a backfill.
+    first = [dg.AssetDep(last_asset(config.feeds[name]), partition_mapping=dg.AllPartitionMapping()) for name in needs]
     yield dg.AssetSpec(
         keys["archived"],
         description="Each file as it arrived, kept in the archive with its checksum.",

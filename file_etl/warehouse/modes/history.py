@@ -69,6 +69,10 @@ class History(Mode):
             with timeline.concerned(timeline.keys_of_file()) as keys:
                 timeline.forget_file()
                 counts += timeline.mend(keys)
+        side = _side(table)
+        if table.database.value(sa.select(sa.func.max(side.c._file_id))) is None:
+            # Only copies of starting rows are left, which another mode would take for rows that it had displaced.
+            table.database.execute(side.delete())
         return counts
 
     def deleted_with(self, table: FeedTable, delivery: Delivery, leaving: Sequence[int]) -> Condition:
