@@ -100,6 +100,9 @@ class Database(Session):
     def ready_indexes(self, *tables: sa.Table) -> None:
         """Call it before looking rows up in tables that may have grown, which the database might otherwise scan."""
 
+    def refresh_statistics(self, table: sa.Table) -> None:
+        """Call it after writing many rows that later statements join, to a table that no other feed uses."""
+
     # Types
 
     def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:

@@ -34,6 +34,11 @@ _TRIGGERS = sa.text(
     "SELECT c.relhasrules OR c.relhassubclass OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT "
     "tgisinternal) FROM pg_class c WHERE c.oid = to_regclass(concat_ws('.', quote_ident(:schema), quote_ident(:table)))"
 )
+_IS_MISJUDGED = sa.text(
+    "SELECT 1 FROM pg_class WHERE oid = to_regclass(concat_ws('.', quote_ident(:schema), quote_ident(:table))) "
+    "AND pg_has_role(relowner, 'USAGE') AND pg_relation_size(oid) > 100000 "
+    "AND (reltuples < 30000 OR pg_relation_size(oid) / current_setting('block_size')::int > 2 * relpages)"
+)
 _BASE_KINDS = {
     **dict.fromkeys(("text", "character", "character varying"), "text"),
     **dict.fromkeys(("smallint", "integer", "bigint"), "integer"),
@@ -140,6 +145,11 @@ class Postgres(Database):
         """A block-range index covers new rows only once they are summarized, which autovacuum does late."""
         for table in tables:
             self.rows(_SUMMARIZE, {"schema": table.schema, "table": table.name})
+
+    def refresh_statistics(self, table: sa.Table) -> None:
+        """The planner would take a table that was last seen empty for an empty one, and read it once for each key."""
+        if self.rows(_IS_MISJUDGED, {"schema": table.schema, "table": table.name}):
+            self.run(f"ANALYZE {self.name_of(table)}")
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         is_text = self.column_type(column.type).kind in ("text", "other") or isinstance(column.type, postgresql.MONEY)

@@ -102,13 +102,14 @@ class Deletions:
         database, table, side = self.database, self.table, self.side
         self.versions.ready_indexes()
         database.lock_rows(table, table, sa.false())
+        database.refresh_statistics(side)
         facts = [sa.Column(_HOLDER, sa.BigInteger), sa.Column(_IS_HIDDEN, sa.BigInteger)]
         with keyed.distinct(self.fed, self.key, sources, facts) as keys:
             database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
             if not self.versions.target.is_unique(self.key):
                 keyed.refuse_doubled(self.fed, keys, "rows")
             database.execute(keys.update().where(self.same_key(table, keys)).values({_HOLDER: file_of(table)}))
-            is_hidden = sa.exists().where(self.same_key(side, keys), side.c._file_id == _NO_FILE)
+            is_hidden = sa.exists().where(self.same_key(side, keys), Mark.HIDDEN.on(side))
             database.execute(keys.update().where(_lacks_files_row(keys), is_hidden).values({_IS_HIDDEN: 1}))
             yield keys
 
@@ -122,7 +123,7 @@ class Deletions:
         is_lost = ~is_hidden & _lacks_files_row(keys)
         if arriving and arriving.in_effect:
             is_lost &= keys.c[_HOLDER].is_not(None) | is_newer(side, arriving)
-        has_new_start = is_hidden & keys.c[_HOLDER].is_not(None) & side.c._file_id.is_(None)
+        has_new_start = is_hidden & keys.c[_HOLDER].is_not(None) & keyed.is_starting(side)
         stale = self.same_key(side, keys), _lacks_files_row(keys), unmarked(side), is_lost | has_new_start
         self.database.execute(self.database.delete_joined(side, keys, *stale))
 
@@ -177,7 +178,7 @@ class Deletions:
             database.index_temporary(winners, self.key)
             for snapshot in map(self.fed.catalog.ledger.get, self._snapshots()):
                 is_older = ~is_newer(winners, snapshot), file_of(winners) != snapshot.id
-                is_kept = sa.exists().where(self.same_key(side, winners), side.c._file_id == snapshot.id)
+                is_kept = sa.exists().where(self.same_key(side, winners), file_of(side) == snapshot.id)
                 database.execute(winners.delete().where(*is_older, ~is_kept.where(Mark.KEPT.on(side))))
                 if not database.count(winners, *is_older):
                     break
@@ -190,7 +191,8 @@ class Deletions:
         with self._winners(contenders) as winners:
             has_won = sa.exists().where(self.same_key(winners, contenders), file_of(winners) == file_of(contenders))
             insert_from(database, side, columns_of(contenders, [*self.stored, MARK]), sa.select().where(~has_won))
-            was_hidden = self.same_key(side, keys), keys.c[_IS_HIDDEN].is_not(None), side.c._file_id == _NO_FILE
+            database.refresh_statistics(side)
+            was_hidden = self.same_key(side, keys), keys.c[_IS_HIDDEN].is_not(None), Mark.HIDDEN.on(side)
             database.execute(database.delete_joined(side, keys, *was_hidden))
 
             # From here on, `keys` are those that are to have no row.

@@ -83,7 +83,7 @@ class History(Mode):
 
     def is_starting_row(self, table: FeedTable) -> Condition:
         rows, side, (start, _) = table.target.table, _side(table), period_of(table)
-        return sa.exists().where(table.same_key(side, rows), side.c._file_id.is_(None), side.c[start] == rows.c[start])
+        return sa.exists().where(table.same_key(side, rows), keyed.is_starting(side), side.c[start] == rows.c[start])
 
     def unwrite(self, table: FeedTable, column: str, files: Condition) -> None:
         """A NULL that goes may have been all that made a version."""
@@ -100,7 +100,7 @@ class History(Mode):
         rows, side = table.target.table, table.target.side
         if side is None:
             return [rows]
-        has_version = sa.exists().where(table.same_key(rows, side), rows.c._file_id == side.c._file_id)
+        has_version = sa.exists().where(table.same_key(rows, side), keyed.file_of(rows) == keyed.file_of(side))
         return [rows, side.select().where(unmarked(side), ~has_version).subquery()]
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:

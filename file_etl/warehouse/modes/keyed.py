@@ -19,8 +19,12 @@ Query = sa.Select[Any]
 
 
 def file_of(rows: sa.FromClause) -> sa.ColumnElement[int]:
-    """0 for a starting row."""
+    """0 for a starting row. No index has it, so a planner goes by a row's key, and not through all rows of a file."""
     return sa.func.coalesce(rows.c._file_id, number(0))
+
+
+def is_starting(rows: sa.FromClause) -> Condition:
+    return file_of(rows) == number(0)
 
 
 @contextlib.contextmanager

@@ -44,6 +44,7 @@ class Slices(Mode):
             with keyed.distinct(table, per, [sa.select(*(rows.c[name] for name in per))]) as slices:
                 marks = columns_of(slices, per) | {"_file_id": number(incoming.delivery.id), MARK: Mark.SLICE.sql}
                 insert_from(database, side, marks, sa.select())
+                database.refresh_statistics(side)
                 for same in _comparisons(table, slices):
                     _set_aside_late(table, incoming.delivery, rows, slices, same)
                     deleted += _displace(table, slices, same)
@@ -166,6 +167,7 @@ def _withdraw(table: FeedTable, delivery: Delivery) -> Counts:
         table.target.scratch("returning", stored) as returning,
     ):
         database.execute(side.delete().where(side.c._file_id == delivery.id))
+        database.refresh_statistics(side)
         deleted = table.delete_rows_of(delivery)
         for same in _comparisons(table, slices):
             heirs = sa.select(D.id).where(D.id == side.c._file_id, same(side, slices), Mark.SLICE.on(side))

@@ -26,7 +26,7 @@ from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.marks import MARK, Mark, mark_column, says_what_key_is, unmarked
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
-from file_etl.warehouse.modes.keyed import Query, Writers, file_of
+from file_etl.warehouse.modes.keyed import Query, Writers, file_of, is_starting
 from file_etl.warehouse.queries import columns_of, insert_from, strictly
 
 _HORIZON = "_file_etl_horizon"
@@ -112,6 +112,7 @@ class Timeline:
         database, table = self.database, self.table
         database.ready_indexes(table, self.side, deliveries)
         database.lock_rows(table, table, sa.false())
+        database.refresh_statistics(table)
         with keyed.distinct(self.fed, self.key, sources, [self._time_column(_HORIZON)]) as keys:
             database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
             keyed.refuse_doubled(self.fed, keys, "current rows", table.c[self.end].is_(None))
@@ -125,13 +126,14 @@ class Timeline:
 
     def mend(self, keys: sa.Table) -> Counts:
         side, scratch = self.side, self.fed.target.scratch
+        self.database.refresh_statistics(side)
         self._record_starting_rows(keys)
         later = self.same_key(side, keys), side.c[self.start] > self.now, says_what_key_is(side)
         horizon = sa.select(sa.func.min(side.c[self.start])).where(*later).scalar_subquery()
         self.database.execute(keys.update().values({_HORIZON: horizon}))
         matching = [sa.Column(_ACTION, sa.BigInteger), self._time_column(_WAS)]
         with (
-            scratch("held", [*self.version, self.end], self.key) as held,
+            scratch("versions", [*self.version, self.end], self.key) as held,
             scratch("events", [*self.version, mark_column(), sa.Column(_TURN, sa.BigInteger)]) as events,
             scratch("due", [*self.version, self.end, *matching], self.key) as due,
         ):
@@ -151,15 +153,15 @@ class Timeline:
         """Before a file changes one, it is entered as something said at its own start, and unsaid at its own end."""
         database, table, side = self.database, self.table, self.side
         stored = [column.name for column in self.fed.target.stored]
-        is_starting = self.same_key(table, keys), table.c._file_id.is_(None), self._lasts_till_now(table)
-        is_copy = self.same_key(side, table), self._same(side, table, self.start), side.c._file_id.is_(None)
-        new = sa.select().where(*is_starting, ~sa.exists().where(*is_copy, unmarked(side)).correlate(table))
+        is_touched = self.same_key(table, keys), is_starting(table), self._lasts_till_now(table)
+        is_copy = self.same_key(side, table), self._same(side, table, self.start), is_starting(side)
+        new = sa.select().where(*is_touched, ~sa.exists().where(*is_copy, unmarked(side)).correlate(table))
         ending = columns_of(table, self.key) | {self.start: table.c[self.end], MARK: Mark.DELETION.sql}
         insert_from(database, side, ending, new.where(table.c[self.end].is_not(None)))
         insert_from(database, side, columns_of(table, stored), new)
         # One that starts at this very time may give up its row, which someone may have edited since.
         edited = columns_of(table, [name for name in stored if name not in (*self.key, self.start, self.end)])
-        may_go = *is_starting, *is_copy, unmarked(side), table.c[self.start] == self.now
+        may_go = *is_touched, *is_copy, unmarked(side), table.c[self.start] == self.now
         database.execute(side.update().where(*may_go).values(edited))
 
     def _gather(self, events: sa.Table, keys: sa.Table, held: sa.Table) -> None:
@@ -181,7 +183,7 @@ class Timeline:
 
         own = side.alias()
         has_key = sa.exists().where(self.same_key(own, keys), own.c[start] == side.c[start])
-        lacks = keyed.is_snapshot(self.fed, side), *in_span, ~has_key.where(own.c._file_id == side.c._file_id)
+        lacks = keyed.is_snapshot(self.fed, side), *in_span, ~has_key.where(file_of(own) == file_of(side))
         add(closing(keys, side.c[start]) | {"_file_id": side.c._file_id}, _FILE, *lacks)
 
         horizon = keys.c[_HORIZON]
@@ -258,7 +260,7 @@ class Timeline:
     def _apply(self, held: sa.Table, due: sa.Table) -> Counts:
         database, table = self.database, self.table
         is_held = self.same_key(table, held), self._same(table, held, self.start), self._same(table, held, self.end)
-        deleted = self.fed.delete(*is_held, table.c._file_id.is_(None), among=held)  # which have their copies
+        deleted = self.fed.delete(*is_held, is_starting(table), among=held)  # which have their copies
         unwritten = [name for name in self.fed.unwritten_by(self.delivery) if name not in (*self.version, self.end)]
         deleted += self.fed.discard(unwritten, *is_held, among=held)
 
@@ -278,7 +280,7 @@ class Timeline:
         is_lacking = due.c[_ACTION].is_(None), due.c._file_id.is_(None)
         if not self.database.count(due, *is_lacking):
             return 0
-        is_copy = self.same_key(side, due), self._same(side, due, self.start), side.c._file_id.is_(None), unmarked(side)
+        is_copy = self.same_key(side, due), self._same(side, due, self.start), is_starting(side), unmarked(side)
         with self.fed.target.scratch("returning", stored) as returning:
             whole = columns_of(side, stored) | {self.end: due.c[self.end]}
             insert_from(self.database, returning, whole, sa.select().where(*is_lacking, *is_copy))
