@@ -179,6 +179,19 @@ def test_a_rebuild_keeps_the_identities_of_versions(numbered):
     assert len(set(numbered.values("since"))) == 3
 
 
+@pytest.mark.parametrize("kind", ["postgres"])
+def test_reloading_many_files_takes_no_more_locks_for_each(each):
+    each.sql("create table locks (file_id integer, held integer)")
+    counting = "insert into locks select :file_id, count(*) from pg_locks where pid = pg_backend_pid()"
+    each.feed(DATED, mode="history", key="k", where="k <> ''", after_load=counting, after_backout="select 1")
+    for day in range(1, 6):
+        each.load(f"2024010{day}.csv", f"k,v\n1,{day}\n")
+    each.sql("delete from locks")
+    each.reload_all()
+    held = dict(each.rows("file_id, held", "locks"))
+    assert held[5] == held[3]
+
+
 def test_stamps_make_no_version(each):
     each.feed(DATED, mode="history", key="k", stamp={"source": "name"})
     each.load("20240101.csv", "k,v\n1,a\n")

@@ -7,8 +7,11 @@ from typing import Literal
 
 from file_etl.errors import ConfigError, NeedsForce, explained
 from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import in_order
+from file_etl.ledger.plan import Event, Plan
 from file_etl.ledger.records import Effect
 from file_etl.steps.feeds import LockedFeed
+from file_etl.warehouse.feed_table import Care
 from file_etl.warehouse.sql.statements import Statement, statements_in
 
 Key = Literal["before_load", "after_load", "after_backout"]
@@ -17,6 +20,12 @@ KEYS: tuple[Key, ...] = ("before_load", "after_load", "after_backout")
 
 class NoAfterBackout(NeedsForce):
     pass
+
+
+def takes_effect(plan: Plan, delivery: Delivery) -> bool:
+    """Of one that is put in: as against only coming back, after it had given way to a newer file."""
+    fact = plan.facts.get(delivery.id)
+    return delivery.details.effect == "none" or (fact is not None and fact.event is Event.READ)
 
 
 class Effects:
@@ -62,11 +71,28 @@ class Effects:
             delivery.details.effect == "plain" and not self.feed.after_load
         )
 
-    def refuse_to_leave(self, delivery: Delivery) -> None:
-        if delivery.details.effect == "after_load" and not self.feed.after_backout:
-            raise NoAfterBackout(
-                f"after_load has run for {delivery.key}, and {self.feed.name} has no after_backout to undo that."
-            )
+    def withdrawn(self, plan: Plan) -> list[Delivery]:
+        """Those that are backed out or corrected."""
+        out = [fact.delivery for fact in plan.facts.values() if fact.event is Event.BACKED_OUT]
+        corrected = [delivery for delivery, _ in plan.supersede if self.locked.mode.corrects]
+        return in_order([*out, *corrected])
+
+    def refuse_to_leave(self, plan: Plan, care: Care) -> None:
+        """Refuses a plan for which `after_backout` is due, if the feed has none."""
+        if self.feed.after_backout or not care.spares_effects:
+            return
+        reloaded = [delivery for delivery in plan.put_in if takes_effect(plan, delivery)]
+        for delivery in *self.withdrawn(plan), *reloaded:
+            if delivery.details.effect == "after_load":
+                raise NoAfterBackout(
+                    f"after_load has run for {delivery.key}, and {self.feed.name} has no after_backout to undo that."
+                )
+
+    def wants_rows_out(self, delivery: Delivery) -> bool:
+        """A reload updates rows with a key in place. But after_backout is to find them gone, if that loses nothing."""
+        if not (self.feed.after_backout and self.is_undone_by_statement(delivery)):
+            return False
+        return not any(table.unwritten_by(delivery) or table.target.references for table in self.locked.tables())
 
     def undo(self, delivery: Delivery) -> None:
         if self.is_undone_by_statement(delivery):

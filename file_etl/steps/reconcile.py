@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from file_etl.errors import BadFile, NeedsForce, Refused, counted, listed
 from file_etl.ledger.concerned import plan_for
 from file_etl.ledger.delivery import Delivery, now
-from file_etl.ledger.ledger import in_order
 from file_etl.ledger.plan import Event, Fact, Plan
 from file_etl.ledger.records import Details, Effect, Failure, Step
 from file_etl.ledger.states import State
 from file_etl.reading.containers import Member
 from file_etl.steps import inherited, load, passed_over, stage
-from file_etl.steps.effects import Effects
+from file_etl.steps.effects import Effects, takes_effect
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.outcome import Outcome
 from file_etl.warehouse import compare
@@ -167,7 +166,7 @@ class Reconciler:
 
     def foresee(self, plan: Plan, first: Callable[[Plan], None]) -> Counts:
         """Counts what a back-out would do. It reads the files that would come back, and changes nothing."""
-        self._refuse_to_leave_effects(plan)
+        self._effects.refuse_to_leave(plan, self.care)
         counts = self.locked.database.atomically(lambda: self._foresee_taking_out(plan, first))
         for delivery in plan.put_in:
             counts += Counts(inserted=self._read(plan, delivery, write=False).row_count or 0)
@@ -181,44 +180,27 @@ class Reconciler:
 
     def apply(self, plan: Plan) -> None:
         """Call it within `atomically`. Files that only come back go first, so that the statements see their rows."""
-        self._refuse_to_leave_effects(plan)
+        self._effects.refuse_to_leave(plan, self.care)
         self._clear_the_way(plan)
         for fact in plan.facts.values():
             self._record(fact)
-        taking_effect = [delivery for delivery in plan.put_in if self._takes_effect(plan, delivery)]
         for delivery in plan.put_in:
-            if delivery not in taking_effect:
+            if not takes_effect(plan, delivery):
                 self._put_in(plan, delivery)
-        for delivery in reversed(self._withdrawn(plan)):
+        for delivery in reversed(self._effects.withdrawn(plan)):
             self._effects.undo(delivery)
-        for delivery in taking_effect:
-            self._take_effect(plan, delivery)
+        for delivery in plan.put_in:
+            if takes_effect(plan, delivery):
+                self._take_effect(plan, delivery)
         for delivery, newer in plan.supersede:
             self._supersede(plan, delivery, newer)
         backed_out = [fact.delivery for fact in plan.facts.values() if fact.event is Event.BACKED_OUT]
         inherited.drop_columns_of(self.locked, backed_out)
 
-    # Statements
-
-    def _takes_effect(self, plan: Plan, delivery: Delivery) -> bool:
-        """As against only coming back, after it had given way to a newer file."""
-        return delivery.details.effect == "none" or delivery not in plan.returning
-
-    def _withdrawn(self, plan: Plan) -> list[Delivery]:
-        """Those that are backed out or corrected."""
-        out = [fact.delivery for fact in plan.facts.values() if fact.event is Event.BACKED_OUT]
-        corrected = [delivery for delivery, _ in plan.supersede if self.mode.corrects]
-        return in_order([*out, *corrected])
-
-    def _refuse_to_leave_effects(self, plan: Plan) -> None:
-        reloaded = [delivery for delivery in plan.put_in if self._takes_effect(plan, delivery)]
-        for delivery in (*self._withdrawn(plan), *reloaded) if self.care.spares_effects else ():
-            self._effects.refuse_to_leave(delivery)
-
     def _take_effect(self, plan: Plan, delivery: Delivery) -> None:
         """Puts a file in, with its statements. Those of an earlier load are undone first."""
         effects = self._effects
-        if delivery.in_effect and self._is_taken_out_to_reload(delivery):
+        if delivery.in_effect and (not self.mode.has_key or effects.wants_rows_out(delivery)):
             self.take_out(self.tables, [delivery])
         with self._blaming(delivery, "loaded"):
             effects.undo(delivery)
@@ -226,14 +208,6 @@ class Reconciler:
         reading = self._put_in(plan, delivery, effects.of_load)
         with self._blaming(delivery, "loaded"):
             effects.run("after_load", delivery, lambda: reading.row_count)
-
-    def _is_taken_out_to_reload(self, delivery: Delivery) -> bool:
-        """Rows that have a key are updated in place. But after_backout is to find them gone, if that loses nothing."""
-        if not self.mode.has_key:
-            return True
-        if not (self.locked.feed.after_backout and self._effects.is_undone_by_statement(delivery)):
-            return False
-        return not any(table.unwritten_by(delivery) or table.target.references for table in self.tables)
 
     # Rows
 

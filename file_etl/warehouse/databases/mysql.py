@@ -28,7 +28,7 @@ from file_etl.warehouse.databases.base import (
     no_rows,
     table_of,
 )
-from file_etl.warehouse.databases.expressions import Expressions, Value, number
+from file_etl.warehouse.databases.mysql_expressions import MySqlExpressions
 
 _PREFIX = 150  # characters of a long text column that an index holds
 _BITS: dict[type, int] = {mysql.TINYINT: 8, mysql.MEDIUMINT: 24}
@@ -36,7 +36,6 @@ _TEXT_BYTES = {mysql.TINYTEXT: 255, mysql.TEXT: 65_535, mysql.MEDIUMTEXT: 16_777
 # Too many columns, too long a row, a bad column name, a cut value, a bad date, no default, a SIGNAL, a CHECK,
 # too many rows from a subquery, a division by zero, a bad argument, an overflow.
 _DATA_ERRORS = {1117, 1118, 1166, 1060, 1265, 1292, 1364, 1644, 3819, 4025, 1242, 1365, 1411, 1690}
-_NUMBER = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
 _NOT_WITHIN_XA = 1399
 _COMMITTING = re.compile(
     r"(TRUNCATE|ALTER|RENAME|LOCK|UNLOCK|GRANT|REVOKE|ANALYZE TABLE|OPTIMIZE|REPAIR|CHECK|FLUSH|XA)\b"
@@ -52,41 +51,9 @@ def _prefix(column: sa.Column[Any]) -> int | None:
     return None if column.type.length and column.type.length <= _PREFIX else _PREFIX
 
 
-class _Expressions(Expressions):
-    def converted(self, value: Value, kind: ColumnType) -> Value:
-        """Strict mode does not always stop a cast from making 0 of a word, so a number is first tested as it is."""
-        return value if kind.kind in ("integer", "decimal") else super().converted(value, kind)
-
-    def exact_number(self, kind: ColumnType) -> TypeEngine[Any]:
-        return sa.Numeric(65, 25)
-
-    def loose_type(self, kind: ColumnType) -> TypeEngine[Any] | None:
-        types: dict[str, TypeEngine[Any]] = {"text": sa.Text(), "date": sa.Date()}
-        return types.get(kind.kind)
-
-    def misfit(self, value: Value, kind: ColumnType) -> Condition | None:
-        is_no_number = ~sa.cast(value, sa.Text).regexp_match(_NUMBER)
-        match kind.kind:
-            case "float":
-                return is_no_number
-            case "boolean":
-                return is_no_number | value.not_in([number(0), number(1)])
-            case "integer" | "decimal":
-                is_too_large = super().misfit(super().converted(value, kind), kind)
-                return is_no_number if is_too_large is None else is_no_number | is_too_large
-        return super().misfit(value, kind)
-
-    def finished(self, value: Value, kind: ColumnType) -> Value:
-        is_exact = kind.kind in ("integer", "decimal")
-        return super().finished(super().converted(value, kind) if is_exact else value, kind)
-
-    def collated(self, value: Value, collation: str | None) -> Value:
-        return super().collated(sa.cast(value, mysql.CHAR(charset="utf8mb4")), collation) if collation else value
-
-
 class MySql(Database):
     transactional_ddl = False
-    expressions = _Expressions()
+    expressions = MySqlExpressions()
     _is_within_xa = False
 
     def open(self) -> None:

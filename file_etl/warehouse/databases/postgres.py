@@ -12,7 +12,7 @@ from sqlalchemy.types import TypeEngine
 
 from file_etl.config.columns import ColumnType
 from file_etl.errors import shortened
-from file_etl.warehouse.databases.base import CONNECT_SECONDS, WAIT_SECONDS, Batches, Condition, Database
+from file_etl.warehouse.databases.base import CONNECT_SECONDS, WAIT_SECONDS, Batches, Condition, Database, no_rows
 from file_etl.warehouse.databases.expressions import Expressions, number
 
 # Too many rows from a subquery, bad data, a broken constraint, a limit passed, a RAISE, a system column's name,
@@ -81,6 +81,7 @@ class Postgres(Database):
     expressions = _Expressions()
 
     def open(self) -> None:
+        self._reused: set[str] = set()  # temporary tables
         self.url = self.url.update_query_dict({"connect_timeout": str(CONNECT_SECONDS), **self.url.query})
         # No prepared statements: tables change shape, and temporary ones come and go.
         self.connection = self.connect(client_encoding="utf8", connect_args={"prepare_threshold": None})
@@ -150,6 +151,23 @@ class Postgres(Database):
         """The planner would take a table that was last seen empty for an empty one, and read it once for each key."""
         if self.rows(_IS_MISJUDGED, {"schema": table.schema, "table": table.name}):
             self.run(f"ANALYZE {self.name_of(table)}")
+
+    def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:
+        """One of the same form is used again. Each new one takes locks, of which a long reload would run out."""
+        query = self.sql(no_rows(columns))
+        form = f"{query} {[column.type for column in columns]!r} {key}"
+        name = f"{name}_{hashlib.sha256(form.encode()).hexdigest()[:12]}"
+        self.run(f"CREATE TEMPORARY TABLE IF NOT EXISTS {self.quote(name)} AS {query}")
+        self._reused.add(name)
+        return name
+
+    def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
+        columns = ", ".join(map(self.quote, key))
+        self.run(f"CREATE INDEX IF NOT EXISTS {table.name}_key ON {self.name_of(table)} ({columns})")
+        self.run(f"ANALYZE {self.name_of(table)}")
+
+    def drop_temporary(self, table: sa.Table) -> None:
+        self.run(f"{'TRUNCATE' if table.name in self._reused else 'DROP TABLE'} {self.name_of(table)}")
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         is_text = self.column_type(column.type).kind in ("text", "other") or isinstance(column.type, postgresql.MONEY)
