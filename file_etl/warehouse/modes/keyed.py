@@ -12,7 +12,7 @@ from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.databases.expressions import number
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Incoming
-from file_etl.warehouse.marks import MARK, Mark, mark_column, says_what_key_is
+from file_etl.warehouse.marks import MARK, Mark, mark_column, says_what_key_is, without_marks
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, untyped
 
 Query = sa.Select[Any]
@@ -89,6 +89,11 @@ def record_snapshot(table: FeedTable, side: sa.Table, file_id: int, values: dict
     if table.database.rows(sa.select(number(1)).where(is_empty).limit(1)):
         raise Refused(f"{table.name} has rows with an empty key, which full could not bring back. Give them keys.")
     insert_from(table.database, side, {"_file_id": number(file_id), MARK: Mark.SNAPSHOT.sql, **values}, sa.select())
+
+
+def table_and_side(table: FeedTable) -> list[sa.FromClause]:
+    target = table.target
+    return [target.table] if target.side is None else [target.table, without_marks(target.side)]
 
 
 def default_or_null(table: FeedTable, name: str) -> sa.ColumnElement[Any]:

@@ -18,7 +18,7 @@ from file_etl.warehouse.databases.base import Condition, Overtaken
 from file_etl.warehouse.databases.expressions import number
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Incoming, Selected
-from file_etl.warehouse.marks import MARK, Mark, unmarked, without_marks
+from file_etl.warehouse.marks import MARK, Mark, unmarked
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts, Mode
 from file_etl.warehouse.modes.keyed import file_of
@@ -90,8 +90,7 @@ class Slices(Mode):
             table.database.execute(side.update().where(*affected).values({column: default}))
 
     def places(self, table: FeedTable) -> list[sa.FromClause]:
-        target = table.target
-        return [target.table] if target.side is None else [target.table, without_marks(target.side)]
+        return keyed.table_and_side(table)
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
         """Counts its rows that wait in the side table, although no newer file has their slice."""
