@@ -3,6 +3,7 @@
 import pytest
 
 from file_etl.errors import Refused
+from file_etl_tests.project import zipped
 
 DATED = "drop/{date:%Y%m%d}*.csv"
 CHANGES = {"mode": "merge", "key": "k", "delete_when": "op = 'D'", "columns": {"op": {"load": False}}}
@@ -47,6 +48,30 @@ def test_a_slice_comes_back_with_its_identities_and_what_people_put_in_it(number
     for name in "20240103.csv", "20240102.csv":
         numbered.back_out(name)
     assert numbered.rows("id, k, v, note") == before
+
+
+def test_an_orders_lines_go_and_come_with_their_order(each):
+    each.sql("create table o (id integer primary key, v varchar(9))")
+    each.sql("create table t (o_id integer, n integer check (n > 0), foreign key (o_id) references o (id))")
+    each.sql("insert into o values (1, 'start'), (2, 'start')")
+    each.sql("insert into t values (1, 1), (1, 2), (2, 3)")
+    tables = {"o": {"member": "o.csv", "per": "id"}, "t": {"member": "t.csv", "per": "o_id"}}
+    each.feed("drop/{date:%Y%m%d}.zip", mode="replace", tables=tables)
+
+    def order(version, lines):
+        return zipped({"o.csv": f"id,v\n1,{version}\n", "t.csv": f"o_id,n\n{lines}"})
+
+    each.load("20240101.zip", order("a", "1,4\n"))
+    assert "for the table t, in t.csv, line 3" in each.refuse("20240109.zip", order("bad", "1,5\n1,0\n"))
+    each.load("20240103.zip", order("c", ""))
+    each.load("20240102.zip", order("b", "1,6\n"))
+    assert each.values("n") == [3]
+    assert each.differences() == []
+    assert "2 rows would come back" in each.back_out("20240103.zip", dry_run=True).notes[0]
+    for day, version, lines in (3, "b", [3, 6]), (2, "a", [3, 4]), (1, "start", [1, 2, 3]):
+        each.back_out(f"2024010{day}.zip")
+        assert each.rows("id, v", "o") == [(1, version), (2, "start")]
+        assert each.values("n") == lines
 
 
 def test_a_row_whose_identity_was_handed_out_again_gets_another(project):

@@ -113,7 +113,9 @@ class Rows:
         return self._names[member.path]
 
     def set_aside(self, bad: list[Reject], member: Member) -> None:
-        self.rejects.add(bad, member.path, self.names_in(member))
+        """Sets aside rows that turned out to be bad later."""
+        with self._about(member):
+            self.rejects.add(bad, member.path, self.names_in(member))
 
     def spelling(self, name: str) -> Spelling:
         read, declared = self.spec.read, self.binding.declared.get(name)
@@ -248,7 +250,8 @@ class Rows:
                 columns = {name: self._column(batch, name) for name in self.binding.columns}
                 columns |= {name: pa.repeat(value, size) for name, value in stamps.items()}
                 rows = self._without_empty(pa.record_batch({**columns, "_line": pa.array(batch.lines)}), batch.bad)
-                self.set_aside([*batch.raw.bad, *map(batch.raw.made_whole, batch.bad)], member)
+                bad = [*batch.raw.bad, *map(batch.raw.made_whole, batch.bad)]
+                self.rejects.add(bad, member.path, self.names_in(member))
                 if len(rows):
                     self._show(rows)
                     self.count += len(rows)

@@ -175,8 +175,7 @@ class Reconciler:
     def _foresee_taking_out(self, plan: Plan, first: Callable[[Plan], None]) -> Counts:
         first(plan)
         tables = [table for table in self.tables if plan.take_out and table.target.has_lineage]
-        refilled = bool(plan.put_in)
-        return sum((self.mode.foresee_taking_out(table, plan.take_out, refilled) for table in tables), Counts())
+        return self.mode.foresee_taking_out(tables, plan.take_out, bool(plan.put_in)) if tables else Counts()
 
     def apply(self, plan: Plan) -> None:
         """Call it within `atomically`. Files that only come back go first, so that the statements see their rows."""
@@ -222,13 +221,12 @@ class Reconciler:
                     self._counts += self.mode.give_back(table)
 
     def take_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> None:
-        """Removes the deliveries' rows, last table first, since that one may refer to the others."""
         if not deliveries:
             return
-        for table in reversed(tables):
-            if table.target.has_lineage:
-                self._counts += self.mode.take_out(table, deliveries)
-                self._check_gone(table, deliveries)
+        tables = [table for table in tables if table.target.has_lineage]
+        self._counts += self.mode.take_out_of_all(tables, deliveries)
+        for table in tables:
+            self._check_gone(table, deliveries)
 
     def _check_gone(self, table: FeedTable, deliveries: Sequence[Delivery]) -> None:
         if not table.target.has_triggers:

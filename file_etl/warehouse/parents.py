@@ -1,12 +1,13 @@
 """The tables that feeds' tables refer to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import sqlalchemy as sa
 
 from file_etl.config.keys import Feed
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse.databases.base import Database
+from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.target import schema_of, spelled
 
 
@@ -27,3 +28,11 @@ def parent_tables(database: Database, feeds: Iterable[Feed]) -> list[tuple[str, 
     if not database.in_transaction:
         database.connection.commit()
     return found
+
+
+def parents_of(table: FeedTable) -> Iterator[tuple[TableName, dict[str, str]]]:
+    """For each foreign key, the table that it refers to, and that one's columns with its own."""
+    own = table.target.table
+    for key in sa.inspect(table.database.connection).get_foreign_keys(own.name, own.schema):
+        parent = table.catalog.name(".".join(filter(None, (key["referred_schema"], key["referred_table"]))))
+        yield parent, dict(zip(key["referred_columns"], key["constrained_columns"], strict=False))

@@ -113,6 +113,10 @@ class Mode:
 
     # How rows are taken out
 
+    def take_out_of_all(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
+        """Last table first, since that one may refer to the others."""
+        return sum((self.take_out(table, deliveries) for table in reversed(tables)), Counts())
+
     def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
         """Deletes their rows: the newest first, since those may refer to the others."""
         table.database.ready_indexes(table.target.table)
@@ -126,18 +130,21 @@ class Mode:
         """Which of the table's rows `take_out` would delete for a delivery, as one of some that leave together."""
         return table.target.table.c._file_id == delivery.id
 
-    def foresee_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery], refilled: bool) -> Counts:
-        """What `take_out` would do and, unless other rows are put in, `give_back`."""
+    def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+        """What `take_out_of_all` would do and, unless other rows are put in, `give_back`."""
+        return sum((self._count_going(table, deliveries) for table in tables), Counts())
+
+    def _count_going(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
         rows, ids = table.target.table, [delivery.id for delivery in deliveries]
         table.database.ready_indexes(rows)
         going = table.database.count(rows, rows.c._file_id.in_(ids))
         deleted = sum(table.database.count(rows, self.deleted_with(table, delivery, ids)) for delivery in deliveries)
         return Counts(updated=going - deleted, deleted=deleted)
 
-    def rehearse_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
+    def rehearse_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
         """Takes them out, and undoes that: for a mode in which only doing it tells what it would do."""
-        with table.database.savepoint() as undo:
-            counts = self.take_out(table, deliveries)
+        with tables[0].database.savepoint() as undo:
+            counts = self.take_out_of_all(tables, deliveries)
             undo()
         return counts
 

@@ -78,8 +78,8 @@ class History(Mode):
     def deleted_with(self, table: FeedTable, delivery: Delivery, leaving: Sequence[int]) -> Condition:
         return sa.false()  # the rehearsal finds them
 
-    def foresee_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery], refilled: bool) -> Counts:
-        return self.rehearse_taking_out(table, deliveries)
+    def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+        return self.rehearse_taking_out(tables, deliveries)
 
     def is_starting_row(self, table: FeedTable) -> Condition:
         rows, side, (start, _) = table.target.table, _side(table), period_of(table)

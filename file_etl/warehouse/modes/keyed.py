@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
 from file_etl.errors import BadFile, Refused
+from file_etl.ledger.delivery import digest
 from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.databases.expressions import number
 from file_etl.warehouse.feed_table import FeedTable
@@ -61,13 +62,18 @@ def refuse_doubled(table: FeedTable, keys: sa.Table, what: str, *conditions: Con
         )
 
 
+def own_purpose(purpose: str, table: FeedTable) -> str:
+    """For a scratch table that several of a feed's tables may have at once."""
+    return f"{purpose}_{digest(str(table.name))[:8]}"
+
+
 @contextlib.contextmanager
 def distinct(
     table: FeedTable, names: Sequence[str], sources: Sequence[Query], more: Sequence[sa.Column[Any]] = ()
 ) -> Iterator[sa.Table]:
     """A scratch table with each value that some queries give for these columns. `more` are left empty."""
     every = sa.union_all(*sources).subquery() if len(sources) > 1 else sources[0].subquery()
-    with table.target.scratch("distinct", [*names, *more], names) as values:
+    with table.target.scratch(own_purpose("distinct", table), [*names, *more], names) as values:
         groups = sa.select().group_by(*grouping(table.database, [every.c[name] for name in names]))
         insert_from(table.database, values, columns_of(every, names), groups)
         table.database.index_temporary(values, names)

@@ -83,10 +83,10 @@ class Merge(Mode):
         stays = sa.func.coalesce(versions.side.c._file_id, 0).not_in(leaving)
         return own & ~sa.exists().where(versions.same_key(versions.table, versions.side), stays)
 
-    def foresee_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery], refilled: bool) -> Counts:
-        if _has_deletions(table):
-            return self.rehearse_taking_out(table, deliveries)
-        return super().foresee_taking_out(table, deliveries, refilled)
+    def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+        if any(map(_has_deletions, tables)):
+            return self.rehearse_taking_out(tables, deliveries)
+        return super().foresee_taking_out(tables, deliveries, refilled)
 
     def is_starting_row(self, table: FeedTable) -> Condition:
         versions = Versions(table)

@@ -60,6 +60,7 @@ class Replace(Mode):
         table.database.insert_whole_rows(target.table, sa.select(*(target.side.c[c.name] for c in target.stored)))
         return Counts(inserted=table.database.write(target.side.delete()))
 
-    def foresee_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery], refilled: bool) -> Counts:
-        counts, side = super().foresee_taking_out(table, deliveries, refilled), table.target.side
-        return counts if refilled or side is None else counts + Counts(inserted=table.database.count(side))
+    def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+        sides = [(table.database, table.target.side) for table in tables if not refilled]
+        starting = sum(database.count(side) for database, side in sides if side is not None)
+        return super().foresee_taking_out(tables, deliveries, refilled) + Counts(inserted=starting)

@@ -2,9 +2,13 @@
 
 All other rows of a slice wait in the side table, whole. A mark there says which files have the slice, so that a row
 that someone deleted changes nothing for the others.
+
+A later table whose `per` is a foreign key to an earlier one's follows it: lines go and come with their order.
 """
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import sqlalchemy as sa
@@ -23,6 +27,7 @@ from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts, Mode
 from file_etl.warehouse.modes.keyed import file_of
 from file_etl.warehouse.modes.versions import is_newer
+from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.queries import columns_of, insert_from
 
 SameSlice = Callable[[sa.FromClause, sa.FromClause], Condition]
@@ -32,40 +37,76 @@ _HEIR = "_file_etl_heir"  # the newest other file that has a slice
 class Slices(Mode):
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[changes.Change]:
         target, per = table.target, _per(table)
-        return changes.for_table(target, columns, per) or changes.for_side_table(target, per, marked=True)
+        own = changes.for_table(target, columns, per) or changes.for_side_table(target, per, marked=True)
+        return own or [change for follower, _ in self._followers(table) for change in self.needs(follower, {})]
+
+    def _followers(self, table: FeedTable) -> Iterator[tuple[FeedTable, dict[str, str]]]:
+        """Each with this table's `per` columns, and its own for them."""
+        specs = list(self.feed.tables.values())
+        place = [table.catalog.name(spec.table) for spec in specs].index(table.name)
+        for later in (replace(table, spec=spec) for spec in specs[place + 1 :]):
+            for parent, columns in parents_of(later) if later.target.exists else ():
+                pairs = dict(zip(table.spelled(list(columns)), columns.values(), strict=True))
+                if parent == table.name and set(pairs) == set(_per(table)) and set(pairs.values()) == set(_per(later)):
+                    yield later, pairs
 
     def put(self, table: FeedTable, incoming: Incoming) -> Counts:
-        database, target, side, per = table.database, table.target, _side(table), _per(table)
-        names, deleted = [*incoming.names, *LINEAGE], 0
+        database, target, per = table.database, table.target, _per(table)
+        names = [*incoming.names, *LINEAGE]
         with target.scratch("incoming", names, per) as rows:
             incoming.write(rows)
             database.index_temporary(rows, per)
-            database.ready_indexes(target.table, side)
-            with keyed.distinct(table, per, [sa.select(*(rows.c[name] for name in per))]) as slices:
-                marks = columns_of(slices, per) | {"_file_id": number(incoming.delivery.id), MARK: Mark.SLICE.sql}
-                insert_from(database, side, marks, sa.select())
-                database.refresh_statistics(side)
-                for same in _comparisons(table, slices):
-                    _set_aside_late(table, incoming.delivery, rows, slices, same)
-                    deleted += _displace(table, slices, same)
+            deleted = self._claim(table, incoming.delivery, sa.select(*(rows.c[name] for name in per)), rows)
             inserted = insert_from(database, target.table, columns_of(rows, names), sa.select().order_by(rows.c._line))
         return Counts(inserted=inserted, deleted=deleted)
 
+    def _claim(self, table: FeedTable, delivery: Delivery, values: keyed.Query, rows: sa.Table | None = None) -> int:
+        """Records that a file has some slices, and clears them for its rows. Returns how many it displaced."""
+        database, side, per, deleted = table.database, _side(table), _per(table), 0
+        database.ready_indexes(table.target.table, side)
+        with keyed.distinct(table, per, [values]) as slices:
+            for follower, pairs in self._followers(table):
+                same_slices = sa.select(*(slices.c[own].label(theirs) for own, theirs in pairs.items()))
+                deleted += self._claim(follower, delivery, same_slices)
+            marks = columns_of(slices, per) | {"_file_id": number(delivery.id), MARK: Mark.SLICE.sql}
+            insert_from(database, side, marks, sa.select())
+            database.refresh_statistics(side)
+            for same in _comparisons(table, slices):
+                _set_aside_late(table, delivery, rows, slices, same)
+                deleted += _displace(table, slices, same)
+        return deleted
+
     def try_rows(self, table: FeedTable, some: Selected) -> None:
-        rows = table.target.table
-        for same in _comparisons(table, some.rows, some.is_good):
-            displaced = same(rows, some.rows), some.is_good, file_of(rows) != some.delivery.id
-            table.database.execute(table.database.delete_joined(rows, some.rows, *displaced))
-        some.write(rows)
+        self._clear_for_trying(table, some, {name: name for name in _per(table)})
+        some.write(table.target.table)
 
-    def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
-        """The oldest goes first, so that no rows come back only to be taken out next."""
-        table.catalog.prepared(table.name, lambda target: changes.for_side_table(target, _per(table), marked=True))
-        table.database.ready_indexes(table.target.table, _side(table))
-        return sum((_withdraw(table, delivery) for delivery in deliveries), Counts())
+    def _clear_for_trying(self, table: FeedTable, some: Selected, names: dict[str, str]) -> None:
+        """`names` gives the rows' column for each of this table's `per`."""
+        for follower, pairs in self._followers(table):
+            self._clear_for_trying(follower, some, {theirs: names[own] for own, theirs in pairs.items()})
+        rows, values = table.target.table, sa.select(*(some.rows.c[ours].label(own) for own, ours in names.items()))
+        with keyed.distinct(table, _per(table), [values.where(some.is_good)]) as slices:
+            for same in _comparisons(table, slices):
+                displaced = same(rows, slices), file_of(rows) != some.delivery.id
+                table.database.execute(table.database.delete_joined(rows, slices, *displaced))
 
-    def foresee_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery], refilled: bool) -> Counts:
-        return self.rehearse_taking_out(table, deliveries)
+    def take_out_of_all(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
+        """The oldest goes first, so that no rows come back only to be taken out next.
+
+        Its rows go from the last table first, and only then do the others come back, to the first table first.
+        """
+        for table in tables:
+            table.catalog.prepared(table.name, partial(changes.for_side_table, key=_per(table), marked=True))
+            table.database.ready_indexes(table.target.table, _side(table))
+        counts: list[Counts] = []
+        for delivery in deliveries:
+            with contextlib.ExitStack() as stack:
+                for table in reversed(tables):
+                    stack.enter_context(_withdrawing(table, delivery, counts.append))
+        return sum(counts, Counts())
+
+    def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+        return self.rehearse_taking_out(tables, deliveries)
 
     def needed_for_back_out(self, ledger: Ledger, tables: Sequence[FeedTable]) -> Iterator[tuple[int, str]]:
         for table in tables:
@@ -73,7 +114,7 @@ class Slices(Mode):
             if side is None or not {MARK, *_per(table)} <= set(side.c.keys()):
                 continue
             slices = [table.database.exact(side.c[name]) for name in _per(table)]
-            place = sa.func.row_number().over(partition_by=slices, order_by=NEWEST_FIRST).label("place")
+            place = sa.func.dense_rank().over(partition_by=slices, order_by=NEWEST_FIRST).label("place")
             ranked = sa.select(D.id, place).where(D.id == side.c._file_id, Mark.SLICE.on(side)).subquery()
             needed = sa.select(ranked.c.id, sa.func.min(ranked.c.place)).where(ranked.c.place <= 2)
             for file_id, best in table.database.rows(needed.group_by(ranked.c.id)):
@@ -132,16 +173,19 @@ def _comparisons(table: FeedTable, rows: sa.FromClause, *conditions: Condition) 
     return [partial(same, own) for own in table.database.rows(sa.select(*flags).where(*conditions).distinct())]
 
 
-def _set_aside_late(table: FeedTable, delivery: Delivery, rows: sa.Table, slices: sa.Table, same: SameSlice) -> None:
+def _set_aside_late(
+    table: FeedTable, delivery: Delivery, rows: sa.Table | None, slices: sa.Table, same: SameSlice
+) -> None:
     """The rows of a slice that a newer file has go straight to the side table, and the slice is concerned no more."""
     database, side = table.database, _side(table)
     if not table.catalog.ledger.newest(delivery.feed, [State.LOADED], newer_than(delivery)):
         return
     is_taken = Mark.SLICE.on(side), is_newer(side, delivery)
-    values = {c.name: rows.c.get(c.name, keyed.default_or_null(table, c.name)) for c in table.target.stored}
-    insert_from(database, side, values, sa.select().where(sa.exists().where(same(side, rows), *is_taken)))
-    for scratch in rows, slices:
-        database.execute(database.delete_joined(scratch, side, same(side, scratch), *is_taken))
+    if rows is not None:
+        values = {c.name: rows.c.get(c.name, keyed.default_or_null(table, c.name)) for c in table.target.stored}
+        insert_from(database, side, values, sa.select().where(sa.exists().where(same(side, rows), *is_taken)))
+        database.execute(database.delete_joined(rows, side, same(side, rows), *is_taken))
+    database.execute(database.delete_joined(slices, side, same(side, slices), *is_taken))
 
 
 def _displace(table: FeedTable, slices: sa.Table, same: SameSlice) -> int:
@@ -156,18 +200,20 @@ def _displace(table: FeedTable, slices: sa.Table, same: SameSlice) -> int:
     return deleted
 
 
-def _withdraw(table: FeedTable, delivery: Delivery) -> Counts:
-    """Each of the file's slices gets the rows of the newest other file that has it, or else its starting rows."""
+@contextlib.contextmanager
+def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts], None]) -> Iterator[None]:
+    """Deletes a file's rows. After the block, each slice gets those of its newest other file, or its starting rows."""
     database, side, per = table.database, _side(table), _per(table)
     stored = [column.name for column in table.target.stored]
     own = sa.select(*(side.c[name] for name in per)).where(side.c._file_id == delivery.id, Mark.SLICE.on(side))
     with (
         keyed.distinct(table, per, [own], [sa.Column(_HEIR, sa.BigInteger)]) as slices,
-        table.target.scratch("returning", stored) as returning,
+        table.target.scratch(keyed.own_purpose("returning", table), stored) as returning,
     ):
         database.execute(side.delete().where(side.c._file_id == delivery.id))
         database.refresh_statistics(side)
         deleted = table.delete_rows_of(delivery)
+        yield
         for same in _comparisons(table, slices):
             heirs = sa.select(D.id).where(D.id == side.c._file_id, same(side, slices), Mark.SLICE.on(side))
             heir = heirs.order_by(*NEWEST_FIRST).limit(1).correlate(slices).scalar_subquery()
@@ -175,4 +221,4 @@ def _withdraw(table: FeedTable, delivery: Delivery) -> Counts:
             returns = same(side, slices), unmarked(side), file_of(side) == sa.func.coalesce(slices.c[_HEIR], 0)
             insert_from(database, returning, columns_of(side, stored), sa.select().where(*returns))
             database.execute(database.delete_joined(side, slices, *returns))
-        return Counts(inserted=keyed.insert_whole(table, returning, list(table.writers())), deleted=deleted)
+        count(Counts(inserted=keyed.insert_whole(table, returning, list(table.writers())), deleted=deleted))

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from file_etl.config.columns import actual_name
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse.databases.base import Condition
-from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Selected
+from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.sql.computing import Fault, Wanted
 from file_etl.warehouse.sql.screening import ROW, Screen, refused_among
 
@@ -67,11 +67,3 @@ def _foreign_keys(screen: Screen) -> Iterator[tuple[TableName, Fault, Condition]
         is_orphan = sa.and_(*(screen.rows.c[own].is_not(None) for own in columns.values()), ~has_parent)
         fault = Fault(next(iter(columns.values())), f"{parent} has no row with", Wanted(str(parent), columns))
         yield parent, fault, is_orphan
-
-
-def parents_of(table: FeedTable) -> Iterator[tuple[TableName, dict[str, str]]]:
-    """For each foreign key, the table that it refers to, and that one's columns with its own."""
-    own = table.target.table
-    for key in sa.inspect(table.database.connection).get_foreign_keys(own.name, own.schema):
-        parent = table.catalog.name(".".join(filter(None, (key["referred_schema"], key["referred_table"]))))
-        yield parent, dict(zip(key["referred_columns"], key["constrained_columns"], strict=False))
