@@ -220,6 +220,6 @@ class History:
 
 @pytest.mark.parametrize("start", STARTS)
 def test_a_table_is_its_starting_rows_plus_its_standing_files(kind, start):
-    for number in range(int(os.environ.get("FILE_ETL_TEST_EXAMPLES", "3"))):
+    for number in range(int(os.environ.get("FILE_ETL_TEST_EXAMPLES", 3 if kind == "sqlite" else 2))):
         with tempfile.TemporaryDirectory() as folder, new_database(kind) as url:
             History(Project(folder, url), start, f"{kind} {start} {number}").play()

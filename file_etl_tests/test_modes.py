@@ -136,6 +136,17 @@ def test_a_deleted_key_comes_back_with_its_identity_and_what_people_put_in_it(nu
     assert numbered.rows("id, v, note") == [(1, "a", "seen"), (2, "a", "seen")]
 
 
+def test_a_back_out_that_hides_a_key_again_loses_nothing_and_is_not_refused(numbered):
+    numbered.sql("insert into t (k, v, note) values ('1', 'start', 'seen')")
+    numbered.feed(DATED, **CHANGES)
+    numbered.load("20240101.csv", "op,k,v\nD,1,\n")
+    numbered.load("20240102.csv", "op,k,v\nI,1,a\n")
+    numbered.sql("update t set note = 'edited'")
+    numbered.back_out("20240102.csv")
+    numbered.back_out("20240101.csv")
+    assert numbered.rows("id, v, note") == [(1, "start", "edited")]
+
+
 def test_a_row_that_someone_deleted_stays_deleted(each):
     each.feed(DATED, mode="merge", key="k", full=True)
     each.load("20240101.csv", "k,v\n1,a\n2,a\n")

@@ -218,7 +218,8 @@ class Deletions:
         if values:
             waiting = side.update().where(is_going, self.same_key(side, keys), unmarked(side))
             self.database.execute(waiting.values(values))
-        deleted = sum(self.fed.delete_rows_of(delivery, sa.exists().where(is_going)) for delivery in reversed(leaving))
+        is_last = sa.exists().where(is_going), ~sa.exists().where(self.same_key(side, table), unmarked(side))
+        deleted = sum(self.fed.delete_rows_of(delivery, *is_last) for delivery in reversed(leaving))
         return deleted + self.fed.delete(is_going, among=keys)
 
     def _update(self, winners: sa.Table) -> int:
