@@ -24,6 +24,12 @@ def named(ledger: Ledger, feed: str, text: str) -> list[Delivery]:
     raise Refused(f"{feed} has no file {quoted(text)}. To list its files: file-etl status {feed}")
 
 
+def last(candidates: list[Delivery]) -> Delivery:
+    """A duplicate counts only where there is nothing else."""
+    originals = [delivery for delivery in candidates if delivery.state is not State.DUPLICATE]
+    return (originals or candidates)[-1]
+
+
 def only(text: str, candidates: list[Delivery]) -> Delivery:
     """The last of the candidates, if they are all repeats of one file."""
     if len({(delivery.identity, delivery.sha256) for delivery in candidates}) > 1:

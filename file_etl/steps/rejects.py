@@ -31,8 +31,7 @@ def gather(config: Config, feed: str, file: str, on_bad_rows: OnBadRows) -> str 
 
 def _chosen(ledger: Ledger, feed: str, file: str) -> Delivery:
     """A name means the last file that came under it."""
-    found = lookup.named(ledger, feed, file)
-    delivery = ([other for other in found if other.state is not State.DUPLICATE] or found)[-1]
+    delivery = lookup.last(lookup.named(ledger, feed, file))
     if delivery.state is State.FOUND:
         raise Refused(f"{delivery.key} is not archived yet. Ask again after the next pass.")
     return delivery

@@ -22,7 +22,7 @@ def reload_file(locked: LockedFeed, file: str, force: bool = False) -> None:
     found = lookup.named(locked.ledger, locked.feed.name, file)
     if loaded := [delivery for delivery in found if delivery.state is State.LOADED]:
         lookup.only(file, loaded)
-    delivery = ([other for other in found if other.state is not State.DUPLICATE] or found)[-1]
+    delivery = lookup.last(found)
     if delivery.state in PENDING:
         passes.finish(locked)
         return

@@ -257,9 +257,14 @@ class Database(Session):
         """Whether a statement would end the transaction. `words` are its first ones, in capitals."""
         return bool(re.match(r"(COMMIT|END|ABORT|BEGIN|START TRANSACTION|VACUUM)\b|ROLLBACK\b(?!.* TO\b)", words))
 
+    @property
+    def marks_with_percent(self) -> bool:
+        """Whether the driver writes a parameter as %s, so that any other percent sign must be doubled."""
+        return self.connection.dialect.paramstyle != "qmark"
+
     def parameter(self, value: object) -> tuple[str, object]:
         """What stands for a value in a statement, and the value as the driver takes it."""
-        return "?" if self.connection.dialect.paramstyle == "qmark" else "%s", value
+        return "%s" if self.marks_with_percent else "?", value
 
     def run_users(self, statement: str, parameters: Sequence[object]) -> None:
         """Reads all its results, as an error that follows one is raised only then."""

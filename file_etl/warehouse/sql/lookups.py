@@ -88,8 +88,7 @@ class LookedUp:
                 f"{self.place} needs the table {name}. The feed waits until {self.feeds[0].name} has made it."
             )
         quoted = self.database.name_of(sa.Table(found or name.name, sa.MetaData(), schema=schema))
-        is_doubled = self.database.connection.dialect.paramstyle != "qmark"
-        return f"SELECT * FROM {quoted.replace('%%', '%') if is_doubled else quoted}"
+        return f"SELECT * FROM {quoted.replace('%%', '%') if self.database.marks_with_percent else quoted}"
 
     def _described(self, sql: str) -> dict[str, TypeEngine[Any]]:
         if sql not in self.catalog.queries:

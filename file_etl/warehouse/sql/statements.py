@@ -55,7 +55,6 @@ class Statement:
             ) from None
 
     def _bound(self, values: Mapping[str, object]) -> tuple[str, list[object]]:
-        doubles_percent = self.database.connection.dialect.paramstyle != "qmark"
         parts, parameters = [], []
         for token in self.tokens:
             if token.kind == "parameter" and token.text[1:].lower() in PARAMETERS:
@@ -63,7 +62,7 @@ class Statement:
                 parts.append(marker)
                 parameters.append(value)
             else:
-                parts.append(token.text.replace("%", "%%") if doubles_percent else token.text)
+                parts.append(token.text.replace("%", "%%") if self.database.marks_with_percent else token.text)
         return "".join(parts), parameters
 
 

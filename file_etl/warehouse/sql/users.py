@@ -30,7 +30,7 @@ def query(sql: str, *columns: sa.ColumnClause[Any]) -> sa.Subquery:
 @contextlib.contextmanager
 def as_written(database: Database) -> Iterator[None]:
     """Statements that hold an `expression` or a `query` must run within it."""
-    percent = "%" if database.connection.dialect.paramstyle == "qmark" else "%%"
+    percent = "%%" if database.marks_with_percent else "%"
     signs = str.maketrans({_STAND_INS["%"]: percent, _STAND_INS[":"]: ":"})
 
     def restored(connection: Any, cursor: Any, statement: str, parameters: Any, *_: Any) -> tuple[str, Any]:
