@@ -177,3 +177,15 @@ def test_a_sample_that_would_load_wrongly_adds_nothing(project, content, cause):
 )
 def test_a_pattern_is_guessed_from_the_name(name, pattern):
     assert guess_pattern(name, lambda *_: None).text == pattern
+
+
+def test_years_of_birth_are_left_as_text_with_a_word_on_first_year(project):
+    sample = project.drop("people.csv", "name,born\nal,25/03/67\nbo,21/01/80\n")
+    assert "first_year" in project.call("add", sample)
+    assert project.config.feeds["people"].tables["people"].columns["born"].type == "text"
+
+
+def test_a_title_that_would_read_as_a_row_gets_skip_rows(project):
+    sample = project.drop("people.csv", "Report of,January 2024\n\nname,zip\nal,00501\nbo,00502\n")
+    project.call("add", sample)
+    assert project.config.feeds["people"].tables["people"].read.skip_rows == 2

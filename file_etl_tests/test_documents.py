@@ -142,3 +142,18 @@ def test_any_json_is_read_or_refused(value, path):
         assert "unexpected fault" not in str(error)
     else:
         assert read.lines == sorted(set(read.lines))
+
+
+@pytest.mark.parametrize("block", [1, 5, 7, 11, 1 << 20])
+@pytest.mark.parametrize("half", [r"x\ud83dy", r"\ude00", r"\ud83d\u0041", r"\\\ud83d", r"\ud83d\ud83d\ude00"])
+def test_half_a_surrogate_pair_makes_a_bad_row(monkeypatch, block, half):
+    monkeypatch.setattr(text, "BLOCK_BYTES", block)
+    content = r'{"r": [{"v": "\ud83d\ude00"}, {"v": "HALF"}, {"v": "\\ud83d"}]}'.replace("HALF", half)
+    read = Read(content, "a.json", read={"records": "r"}, max_rejects=1)
+    assert read.rows == [("\U0001f600",), (r"\ud83d",)]
+    assert read.rejects == [(2, "line 2: it has half of a surrogate pair, which is no character.")]
+
+
+def test_half_a_surrogate_pair_in_a_parent_fails_the_file():
+    content = r'{"day": "\ud83d", "r": [{"v": 1}]}'
+    assert "surrogate" in refusal(content, "a.json", read={"records": "r"}, columns={"day": {"from": "../day"}})

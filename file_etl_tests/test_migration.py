@@ -108,7 +108,7 @@ def test_every_kind_of_history_goes_on(each, first_release):
             == deliveries
         )
         assert each.rows(EVENT, "file_etl_events") == events
-        old("run", "sent", answer="The ledger has format 2")
+        old("run", "sent", answer="The ledger has format 3")
 
     assert [each.run(feed).messages for feed in feeds] == [[]] * len(feeds)
     assert len(each.deliveries("moved")) == 1

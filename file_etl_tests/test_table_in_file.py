@@ -65,8 +65,15 @@ def test_an_ordinary_last_row_is_a_row(saved, content):
     assert Read(*saved(content)).lines[-1] == content.count("\n")
 
 
-def test_prose_is_skipped_where_the_types_make_it_certain(saved):
-    read = Read(*saved(HEAD + ROWS + "\nSource: the ledger\nFigures are provisional.\n"), columns=TYPED)
+@pytest.mark.parametrize("ending", ["ERROR:\nORA-03113: end-of-file on communication channel\n", "ID pending,,\n"])
+def test_an_error_below_the_rows_is_not_skipped(saved, ending):
+    assert "line 4" in refusal(*saved(HEAD + ROWS + ending), columns=TYPED)
+
+
+def test_prose_below_the_rows_is_left_out_only_by_a_key(saved):
+    file = saved(HEAD + ROWS + "\nSource: the ledger\nFigures are provisional.\n")
+    assert "an error that cut the export short" in refusal(*file, columns=TYPED)
+    read = advised(*file, columns=TYPED)
     assert (read.lines, len(read.notes)) == ([2, 3], 2)
     assert "read.until" in refusal(*saved("item,n\nbolt,1\nSource: the ledger\n"), columns={"n": "integer"})
     assert '"x" is not' in refusal(*saved(HEAD + ROWS + "x,,\n"), columns=TYPED)
@@ -161,8 +168,26 @@ def test_of_two_tables_neither_is_skipped_unless_the_other_is_declared(saved):
     assert len(Read(*file, columns=TYPED, read={"until": "fund"}).rows) == 4
 
 
+@pytest.mark.parametrize("top", ["al,London,\n", "Customers\n\nal,London,x\n\n"])
+def test_a_title_that_reads_as_a_row_is_refused(saved, top):
+    columns = {"name": "text", "city": "text", "note": "text"}
+    file = saved(top + "name,city,note\ncy,York,y\n")
+    assert "reads as a good row" in refusal(*file, columns=columns)
+    assert advised(*file, columns=columns).rows == [("cy", "York", "y")]
+
+
+@pytest.mark.parametrize("top", ["Customers,,\n", "Holder,Ann Lee,joint\n", "From,2024-01-01\n"])
+def test_a_title_that_is_no_row_is_skipped(saved, top):
+    assert Read(*saved(top + HEAD + ROWS), columns=TYPED).lines == [3, 4]
+
+
+def test_a_title_that_gives_a_column_its_value_is_no_row(saved):
+    columns = {"name": "text", "city": "text", "branch": {"from_line": "Branch,(.*)"}}
+    assert Read(*saved("Branch,North\nname,city\ncy,York\n"), columns=columns).rows == [("cy", "York", "North")]
+
+
 def test_a_sentence_is_no_header_of_one_column_and_dashes_are_no_row(saved):
-    assert Read(*saved("The customers as they were exported from the system\n\nname\nAnn\n")).rows == [("Ann",)]
+    assert advised(*saved("The customers as they were exported from the system\n\nname\nAnn\n")).rows == [("Ann",)]
     assert Read(*saved("id,name\n--,----\n1,a\n")).lines == [3]
 
 
@@ -172,15 +197,37 @@ def test_a_total_is_known_by_its_sum(saved, last):
 
 
 def test_a_replay_follows_what_the_load_recorded(project):
+    columns = {**TYPED, "to": {"from_line": "To (.*)"}}
     project.feed(
-        "drop/{shop}_*.csv", mode="replace", stamp={"shop": "shop"}, columns={**TYPED, "to": {"from_line": "To (.*)"}}
+        "drop/{shop}_*.csv", mode="replace", stamp={"shop": "shop"}, columns=columns, read={"until": "Figures"}
     )
     project.load("Leeds_1.csv", "To Ann\n\n" + HEAD + ROWS + "Figures are provisional.\n")
     rows = project.rows("shop, day, item")
     assert [row[0] for row in rows] == ["Leeds", "Leeds"]
     project.load("York_2.csv", "To Bo\n" + HEAD + ROWS)
-    project.feed(
-        "drop/L{shop}_*.csv", mode="replace", stamp={"shop": "shop"}, columns={**TYPED, "to": {"from_line": "To (.*)"}}
-    )
+    project.feed("drop/L{shop}_*.csv", mode="replace", stamp={"shop": "shop"}, columns=columns)
     project.back_out("York_2.csv")
     assert (project.rows("shop, day, item"), project.differences()) == (rows, [])
+
+
+@pytest.mark.parametrize("only", ["D", {"kind": "D"}])
+def test_a_file_of_which_only_takes_nothing_fails(project, only):
+    keys = {"read": {"only": only, "header": False}, "columns": {"kind": "text", "item": "text"}}
+    project.feed(**keys)
+    assert "min_rows to 0" in project.refuse("a.csv", "X,bolt\nX,nut\n")
+    project.feed(**keys, min_rows=0)
+    project.reload("a.csv")
+    assert project.states() == ["loaded"]
+
+
+def test_only_may_take_nothing_if_another_table_takes_some(project):
+    columns = {"item": {"at": "2-5"}}
+    project.feed(tables={kind: {"read": {"only": kind}, "columns": columns} for kind in "dr"})
+    project.load("a.txt", "dbolt\n")
+    assert "takes none" in project.refuse("b.txt", "Xbolt\n")
+
+
+def test_only_may_take_nothing_if_the_trailer_says_so(project):
+    project.feed(read={"only": "D", "trailer": r"T(?P<rows>\d+)"}, columns={"item": {"at": "2-5"}})
+    project.load("a.txt", "Hhead\nT0000\n")
+    assert project.states() == ["loaded"]

@@ -144,3 +144,16 @@ def test_every_value_survives_the_trip_through_text(data):
         column = ColumnType.parse(kind)
         array = pa.array([data.draw(strategy)], arrow_type(column))
         assert convert(as_text(array), column, Spelling()) == (array, {})
+
+
+@pytest.mark.parametrize("spelling", [{"date_order": "dmy"}, {"format": "%d/%m/%y"}])
+def test_a_two_digit_year_is_not_put_far_in_the_future(spelling):
+    assert one("05/03/36", "date", latest_year=2036, **spelling) == date(2036, 3, 5)
+    assert one("05/03/80", "date", latest_year=2036, **spelling) == date(1980, 3, 5)
+    assert "first_year" in one("05/03/37", "date", latest_year=2036, **spelling)
+
+
+@pytest.mark.parametrize("spelling", [{"date_order": "dmy"}, {"format": "%d/%m/%y"}])
+@pytest.mark.parametrize(("first_year", "year"), [(1925, 1955), (1955, 1955), (1956, 2055)])
+def test_first_year_starts_the_century(spelling, first_year, year):
+    assert one("05/03/55", "date", first_year=first_year, latest_year=2036, **spelling) == date(year, 3, 5)

@@ -1,7 +1,9 @@
 """Works out from a whole sample how to read it. What it cannot settle it asks, or leaves as text."""
 
+import contextlib
 import importlib
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, NamedTuple
 
 from file_etl.authoring import nesting
@@ -13,11 +15,13 @@ from file_etl.config.columns import column_names
 from file_etl.config.table_keys import Read, Table
 from file_etl.errors import BadFile, quoted
 from file_etl.reading import formats, text
+from file_etl.reading.binding import Destination
 from file_etl.reading.containers import Member
 from file_etl.reading.formats import content
 from file_etl.reading.formats.documents import steps_of
 from file_etl.reading.job import Job
 from file_etl.reading.raw import Doubt
+from file_etl.reading.rows import Rows
 from file_etl.storage.store import File
 
 _LONGEST_NAME = 40
@@ -151,9 +155,28 @@ def _guess(file: File, name: str, guess: Guess, ask: Ask, other_records: list[st
     read |= ({"decimal": point} if point == "," else {}) | ({"date_order": order} if order else {})
     guess.allow_missing = job.hints.some_are_optional or job.layout.format == "xml"
     guess.columns = {column.name: column.type(point, order) for column in columns}
+    for column in columns:
+        if order in column.unsure_of_century and (kind := guess.columns[column.name]) in _ORDER.kinds:
+            guess.columns[column.name] = "text"
+            guess.doubts.append(
+                f"{column.name}: left as text, as its years of two digits could be of either century. "
+                f"Write {{type: {kind}, first_year: {date.today().year - 99}}} if they are all past."
+            )
     if "records" in read:
         guess.paths = {column.name: column.header for column in columns}
+    if job.wide_titles:
+        _settle_wide_titles(file, name, guess)
     return guess
+
+
+def _settle_wide_titles(file: File, name: str, guess: Guess) -> None:
+    """Only with the columns' types is it known whether a load would take such a title for a row."""
+    spec = Table.model_validate({"table": "t", "read": guess.read, "columns": guess.columns})
+    try:
+        with Rows([Member(name, None, lambda: contextlib.nullcontext(file))], spec, Destination(), {}):
+            pass
+    except Doubt as doubt:
+        _apply(doubt, guess)
 
 
 def _apply(doubt: Doubt, guess: Guess) -> None:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from file_etl.config.columns import ColumnType
 from file_etl.reading.values.convert import Spelling, cleaned, convert
 from file_etl.reading.values.currencies import Currencies
+from file_etl.reading.values.dates import latest_short_year
 
 _CODE = re.compile(
     r"(^|_)(zip|zipcode|postal|postcode|plz|phone|tel|fax|mobile|fips|code|iban|account|acct|ssn|ein|sku|upc|ean|isbn"
@@ -31,6 +32,7 @@ class Profile:
         self.readings += [(kind, order) for kind in ("date", "timestamp", "timestamptz") for order in _ORDERS]
         self.digits: dict[str | None, tuple[int, int]] = {}  # by decimal mark: most before the point, and after
         self.marked = self.money = False
+        self.unsure_of_century: set[str | None] = set()  # the date orders by which a two-digit year lies far ahead
         self.is_string = self.is_float = False  # by the file's own types
 
     def see(self, array: pa.Array) -> None:
@@ -71,7 +73,11 @@ class Profile:
 
     def _fits(self, values: pa.Array, kind: str, how: str | None) -> bool:
         if kind != "number":
-            return not convert(values, ColumnType(kind), Spelling(date_order=how))[1]
+            if not convert(values, ColumnType(kind), Spelling(date_order=how, latest_year=latest_short_year()))[1]:
+                return True
+            if fits := not convert(values, ColumnType(kind), Spelling(date_order=how))[1]:
+                self.unsure_of_century.add(how)
+            return fits
         spelling = Spelling(decimal=how or ".")
         typed, problems = convert(values, _ANY_NUMBER, spelling)
         if problems:

@@ -68,6 +68,7 @@ class Column(Keys):
     from_: Texts = Field([], alias="from")
     from_line: Expression | None = None
     format: str | None = None
+    first_year: Annotated[int, Field(ge=1000, le=9900)] | None = None
     at: Annotated[str, Field(pattern=r"^[1-9]\d{0,6}(\s*-\s*([1-9]\d{0,6})?)?$")] | None = None
     stored: Literal["zoned", "leading", "packed", "binary", "unsigned"] | None = None
     depends_on: dict[str, PositiveInt] = Field(default={})  # columns that count, and how much each must be at least
@@ -101,7 +102,7 @@ class Column(Keys):
     def _has_one_source(self) -> Self:
         if self.sql and self.lookup:
             raise ValueError("a column has sql or lookup, not both")
-        if self.is_computed and (self.at or self.from_ or self.from_line or self.format):
+        if self.is_computed and (self.at or self.from_ or self.from_line or self.format or self.first_year):
             raise ValueError("to compute it from a field of the file, declare that as another column, with load: false")
         if self.lookup and not self.match:
             raise ValueError("lookup needs match: the reference's columns and the file's, such as {name: town}")
@@ -138,6 +139,8 @@ class Column(Keys):
 
     @model_validator(mode="after")
     def _format_works(self) -> Self:
+        if self.first_year and self.declared.kind not in ("date", "timestamp", "timestamptz"):
+            raise ValueError("first_year needs the type date, timestamp or timestamptz")
         if not self.format:
             return self
         if self.declared.kind not in ("date", "time", "timestamp", "timestamptz"):

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from file_etl.ledger import schema
-from file_etl.ledger.migrations import MIGRATIONS, has_table, stored_format
+from file_etl.ledger.migrations import has_table, migrate_rows, stored_format
 from file_etl.ledger.session import Session, chunks
 
 
@@ -22,8 +22,7 @@ class LedgerCopy(Session):
             for table in schema.metadata.sorted_tables:
                 if found and table is not schema.version and has_table(self._original, table):
                     self._copy(table)
-            for old in range(found or schema.FORMAT_VERSION, schema.FORMAT_VERSION):
-                MIGRATIONS[old].change_rows(self)
+            migrate_rows(self, found or schema.FORMAT_VERSION)
             self.execute(schema.version.insert().values(format=schema.FORMAT_VERSION))
         self.only_looks = True
 

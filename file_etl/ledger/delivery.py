@@ -81,6 +81,9 @@ class Delivery:
     updated_count: int | None = None
     deleted_count: int | None = None
     thinned: bool = False
+    content_sha256: str | None = None
+    effective_at: datetime | None = None
+    recheck: bool = False
 
     @property
     def key(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from file_etl.ledger import schema
+from file_etl.ledger import feed_records, schema
 from file_etl.ledger.audit import Cause, Happening, os_user
 from file_etl.ledger.delivery import Delivery, digest, now
 from file_etl.ledger.migrations import make_current
@@ -239,13 +239,7 @@ class Ledger:
     # What is remembered of a feed
 
     def recall(self, kind: type[R], feed: str) -> R:
-        records = schema.feed_records
-        text = self.session.value(sa.select(records.c.json).where(records.c.digest == digest(f"{kind.kind} {feed}")))
-        return kind.from_json(text) if text else kind()
+        return feed_records.read(self.session, kind, feed)
 
     def remember(self, record: FeedRecord, feed: str) -> None:
-        records, name = schema.feed_records, f"{record.kind} {feed}"
-        with self.session.transaction():
-            self.session.execute(records.delete().where(records.c.digest == digest(name)))
-            if record != type(record)():
-                self.session.execute(records.insert().values(digest=digest(name), name=name, json=record.to_json()))
+        feed_records.write(self.session, record, feed)

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from file_etl.errors import Refused
-from file_etl.ledger import schema
-from file_etl.ledger.delivery import digest
+from file_etl.ledger import feed_records, schema
 from file_etl.ledger.migrations import stored_format
 from file_etl.ledger.records import Home
 from file_etl.ledger.session import Session
 
-_IS_HOME = schema.feed_records.c.digest == digest(f"{Home.kind} ")
+_IS_HOME = feed_records.row_of(Home, "")
 
 
 def check_place(session: Session, feeds: Collection[str]) -> None:
@@ -59,8 +58,7 @@ def _refuse_shared(session: Session) -> None:
 
 
 def _home(session: Session) -> str:
-    text = session.value(sa.select(schema.feed_records.c.json).where(_IS_HOME))
-    return Home.from_json(text).default_schema if text else ""
+    return feed_records.read(session, Home, "").default_schema
 
 
 @contextmanager

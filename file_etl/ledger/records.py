@@ -72,6 +72,10 @@ class TableSettings(Record):
     spec: Table
     shape: Shape
     transform_checksum: str | None = None  # of its module
+    variables: dict[str, str] = {}  # each ${NAME} in its SQL, with a keyed digest of the value that it had
+    # It was loaded before format 3, and a replay follows the rules of then: two-digit years start in 1969, half a
+    # surrogate pair is a question mark, and the SQL is not checked.
+    is_lenient: bool = False
 
 
 class Settings(Record):
@@ -157,3 +161,17 @@ class Compared(FeedRecord):
 
     kind = "dagster"
     fingerprint: str = ""
+
+
+class DatabaseId(FeedRecord):
+    """Of no feed. It tells this database from any other, whatever its URL."""
+
+    kind = "id"
+    id: str = ""
+
+
+class ExpandedVariables(FeedRecord):
+    """Of no feed. Format 2 stored SQL with the values of its variables, and these feeds may still have such values."""
+
+    kind = "expanded"
+    feeds: list[str] = []

@@ -7,7 +7,7 @@ from sqlalchemy.dialects import mssql, mysql
 
 from file_etl.ledger.states import State
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 metadata = sa.MetaData()
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -67,11 +67,18 @@ deliveries = _table(
     sa.Column("deleted_count", sa.BigInteger),
     # The side table lacks some of its rows, which its archive copy gives back when they are needed.
     sa.Column("thinned", sa.Boolean, nullable=False, server_default=sa.false()),
+    # Of a packed or encrypted file that has rows: the checksum of the members that its tables take.
+    sa.Column("content_sha256", _DIGEST),
+    # Of a file with no date in its name: when its rows count from under `history`. No other such file has this time.
+    sa.Column("effective_at", _TIME),
+    # Its source could be written again with no change of its signature, so that is to be read once more.
+    sa.Column("recheck", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index("file_etl_deliveries_state", "feed", "state", "rank_at", "id"),
     sa.Index("file_etl_deliveries_found", "feed", "state", "found_at", "id"),
     sa.Index("file_etl_deliveries_settings", "feed", "state", "settings"),
     sa.Index("file_etl_deliveries_identity", "identity"),
     sa.Index("file_etl_deliveries_sha256", "sha256"),
+    sa.Index("file_etl_deliveries_content", "content_sha256"),
     sa.Index("file_etl_deliveries_in_drop", "feed", "in_drop"),
     sa.Index("file_etl_deliveries_shown", "feed", "reported", "id"),
 )

@@ -18,6 +18,7 @@ class Replay:
     layouts: list[Layout] | None  # a load of format 1 has none
     rows: int
     rejected: int  # for what the file itself has, as against by the database
+    is_lenient: bool = False  # it was loaded before format 3, whose rules for values are stricter
 
     def layout_of(self, member: str | None) -> Layout | None:
         return next((layout for layout in self.layouts or () if layout.member == member), None)

@@ -1,4 +1,4 @@
-"""Which of the last lines of a text or a sheet are footer: totals and notes."""
+"""Refuses totals and notes below the rows of a text or a sheet, unless a key leaves them out."""
 
 import functools
 import re
@@ -81,8 +81,6 @@ class _End:
             self._refuse_rows(job.footer, "until")
         if count is not None or not suspects:
             return self._cut(counted_off)
-        if all(self._is_prose(line) and self._is_bad_by_type(line) for line in suspects):
-            return self._cut(suspects)
         return self._doubt(suspects)
 
     def _tail(self, count: int) -> list[Line]:
@@ -252,7 +250,10 @@ class _End:
         remedy: Remedy = {"until": start} if start else {"skip_footer": len(footer)}
         what = "a total" if self._is_total(first) else "a note"
         advised = advice({"until": private(start)} if start else remedy)
-        problem = f"{quoted(private(first.text))} looks like {what} below the rows. To leave it out, set {advised}."
+        remedies = f"To leave it out, set {advised}."
+        if what == "a note":
+            remedies = f"If it is an error that cut the export short, have the file sent again. If not, set {advised}."
+        problem = f"{quoted(private(first.text))} looks like {what} below the rows. {remedies}"
         if not all(line.number in self.bad or self._is_bad_by_type(line) for line in footer):
             raise Doubt(f"line {first.number}: {problem} To load it, set read.skip_footer to 0.", remedy)
         if first.number in self.bad and what == "a note":

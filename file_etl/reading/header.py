@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from file_etl.config.columns import folded
 from file_etl.errors import BadFile, private, quoted
@@ -86,7 +86,16 @@ class _Top:
         if self._has_rows_above(at):
             raise self._unclear(at)
         self.job.hints.has_groups = self._has_groups(at)
+        titles = self.lines[: at - self.job.hints.has_groups]
+        wide = [line for line in titles if self._has_width_of(line, self.lines[at])]
+        self.job.wide_titles = [(line, self._below(at).misfits(line)) for line in wide]
         return at
+
+    def _has_width_of(self, title: Line, header: Line) -> bool:
+        """A spreadsheet pads every line to one width, so a lone value does not count, nor on a sheet do a few."""
+        if len(title.cells) != len(header.cells) or title.filled < min(header.filled, 2) or title.is_rule:
+            return False
+        return self.job.layout.delimiter is not None or 2 * title.filled > header.filled
 
     # Finding it
 
@@ -249,3 +258,20 @@ class _Top:
             "if not, to the number of lines above it.",
             {"skip_rows": number - 1},
         )
+
+
+def refuse_rows_above(job: Job, fits: Callable[[int, str, bool], bool]) -> None:
+    """Refuses a title that has the header's width, and whose cells all fit their columns.
+
+    `fits` is given a column's place, the cell, and whether that is a word where the rows have figures.
+    """
+    for title, words in job.wide_titles:
+        named = [at for at in range(min(len(title.cells), job.layout.width)) if at not in job.layout.unnamed]
+        is_row = all(fits(place, title.cells[at], at in words) for place, at in enumerate(named))
+        if is_row and not job.is_named_by_a_key((job.layout.delimiter or ",").join(title.cells)):
+            remedy: Remedy = {"skip_rows": (job.layout.header_line or 1) - 1}
+            raise Doubt(
+                f"line {title.number}, {quoted(private(title.text))}, stands above the header, but reads as a good "
+                f"row. If it is a title, set {advice(remedy)}.",
+                remedy,
+            )

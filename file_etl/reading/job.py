@@ -30,11 +30,14 @@ class Job:
     is_replay: bool = False  # the file has been loaded before, so nothing in it is doubted
     recorded: Layout | None = None  # what a replay follows, in place of finding it. A load of format 1 has none
     typed: frozenset[str] = frozenset()  # the known names whose columns cannot hold a word
+    is_lenient: bool = False  # as `Replay.is_lenient`
     hints: Hints = field(default_factory=Hints)
     layout: Layout = field(default_factory=Layout)  # as far as it has been found
     notes: list[str] = field(default_factory=list)
     trailers: list[tuple[int, Match]] = field(default_factory=list)
     footer: list[Line] = field(default_factory=list)  # the lines from `until` on
+    # The titles that have the header's width, each with the places where it has a word and the rows have figures.
+    wide_titles: list[tuple[Line, list[int]]] = field(default_factory=list)
     left_out: int = 0  # by `only`
 
     def __post_init__(self) -> None:
@@ -85,6 +88,11 @@ class Job:
         else:
             return True
         return False
+
+    def is_named_by_a_key(self, line: str) -> bool:
+        """Whether `only` leaves a line out, or `from_line` takes a value from it."""
+        is_left_out = self.only is not None and not self.only.match(line)
+        return is_left_out or any(_starts(pattern, line) for pattern in self.from_line.values())
 
     def leave_out(self, line: str, number: int) -> None:
         self.left_out += bool(line.strip())

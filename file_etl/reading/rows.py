@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from file_etl.errors import BadFile, FileEtlError, counted, printable, private, 
 from file_etl.reading import transform
 from file_etl.reading.binding import Binding, Destination
 from file_etl.reading.containers import Member
+from file_etl.reading.header import refuse_rows_above
 from file_etl.reading.job import Job
 from file_etl.reading.raw import Raw, Reject, Source
 from file_etl.reading.rejects import Rejects
@@ -26,6 +28,7 @@ from file_etl.reading.stamps import StampValues, typed_stamp
 from file_etl.reading.trailers import Totals
 from file_etl.reading.values.convert import Spelling, convert
 from file_etl.reading.values.currencies import Currencies
+from file_etl.reading.values.dates import latest_short_year
 
 PREVIEW_ROWS, PREVIEW_COLUMNS = 5, 20
 
@@ -50,6 +53,7 @@ class Rows:
         function: Callable[[Any], Any] | None = None,
         totals: Totals | None = None,
         unlimited: bool = False,
+        year_found: int | None = None,
     ) -> None:
         """`totals` are added to. If `unlimited`, no number of bad rows fails the file."""
         self.members = members
@@ -57,10 +61,14 @@ class Rows:
         self.stamps = stamps
         self.function = function
         self.replay = destination.replay
+        self.is_lenient = self.replay is not None and self.replay.is_lenient
+        self.latest_year = None if self.is_lenient else latest_short_year(year_found)
         self.binding = Binding(spec, destination)
         self.columns: dict[str, ColumnType] = {}
         self.count = 0
         self.left_out = 0  # by read.only, or by the transform
+        self.left_out_by_only = 0
+        self.has_stated_count = False  # a trailer has confirmed its number of records
         self.totals = totals or Totals(spec, ())
         self.rejects = Rejects(spec, unlimited)
         self.counts_so_far: list[int] = []  # of good rows, at the end of each member
@@ -104,7 +112,7 @@ class Rows:
         """Reads a member once more, as text, for the whole records of rows that turned out to be bad later."""
         layout = self.layouts[self.members.index(member)]
         with member.open() as file:
-            job = Job(self.spec, self.binding.known, True, layout, self.binding.typed)
+            job = Job(self.spec, self.binding.known, True, layout, self.binding.typed, self.is_lenient)
             yield from rows_in(open_source(file, member.name, job), job, layout.columns)
 
     def names_in(self, member: Member) -> list[str]:
@@ -118,10 +126,24 @@ class Rows:
 
     def spelling(self, name: str) -> Spelling:
         read, declared = self.spec.read, self.binding.declared.get(name)
-        form = declared.format if declared else None
         return Spelling(
-            read.decimal, read.date_order, form, self._is_typed, read.timezone, tuple(read.nulls), read.trim
+            decimal=read.decimal,
+            date_order=read.date_order,
+            format=declared.format if declared else None,
+            iso_too=self._is_typed,
+            timezone=read.timezone,
+            nulls=tuple(read.nulls),
+            trim=read.trim,
+            first_year=declared.first_year if declared else None,
+            latest_year=self.latest_year,
         )
+
+    def _fits(self, names: list[str], place: int, cell: str, is_unlike_rows: bool) -> bool:
+        """Whether a cell could be a row's. A column that is not declared is also judged by the rows' values."""
+        name = names[place]
+        if is_unlike_rows and name not in self.binding.declared:
+            return False
+        return not convert(pa.array([cell], pa.string()), self.binding.type_of(name), self.spelling(name))[1]
 
     def _check_replay(self) -> None:
         """A replay must read as many records as its load did, and find as many of them bad."""
@@ -157,12 +179,14 @@ class Rows:
         with member.open() as file:
             with self._about(member):
                 recorded = self.replay.layout_of(member.path) if self.replay else None
-                job = Job(self.spec, self.binding.known, self.replay is not None, recorded, self.binding.typed)
+                is_replay = self.replay is not None
+                job = Job(self.spec, self.binding.known, is_replay, recorded, self.binding.typed, self.is_lenient)
                 source = open_source(file, member.name, job)
                 headers = [*source.headers, *job.from_line]
                 names = self.binding.follow(recorded, headers) if recorded else self.binding.names(headers)
                 job.found(member=member.path, columns=names)
                 self._names[member.path], self._is_typed = names, source.typed
+                refuse_rows_above(job, partial(self._fits, names))
                 self.binding.is_sparse |= source.sparse
                 if source.sparse and not headers:  # it has no records, and so lacks nothing
                     names = self.binding.expected()
@@ -203,7 +227,9 @@ class Rows:
                         totals.add(groups[name], convert(wanted[name], *plan[name])[0])
             yield _converted(wanted, raw, plan, currencies)
         trailer.check_trailers(job)
+        self.has_stated_count |= "rows" in trailer.sums
         self.left_out += job.left_out
+        self.left_out_by_only += job.left_out
         self.notes += job.all_notes()
         self.layouts.append(job.layout)
 
@@ -225,10 +251,8 @@ class Rows:
                 self._suggested = dict(zip(names, suggested.values(), strict=True)) | self._suggested
             elif list(suggested) != headers:
                 raise BadFile("the transform must return the same columns for every batch.")
-            plan = {
-                name: (self.binding.type_of(name, self._suggested[name]), Spelling(timezone=self.spec.read.timezone))
-                for name in names
-            }
+            spelling = Spelling(timezone=self.spec.read.timezone, latest_year=self.latest_year)
+            plan = {name: (self.binding.type_of(name, self._suggested[name]), spelling) for name in names}
             dropped += len(np.setdiff1d(batch.lines, raw.lines))
             texts = dict(zip(names, raw.columns, strict=True))
             typed = _converted(texts, raw, plan, currencies)

@@ -92,7 +92,8 @@ def recorded_parts(locked: LockedFeed, delivery: Delivery) -> list[Part]:
     for own in settings.tables:
         report = delivery.report_on(own.table_id)
         assert report
-        replay = Replay(own.shape, report.layouts, report.rows, report.rejected - report.rejected_in_database)
+        rejected = report.rejected - report.rejected_in_database
+        replay = Replay(own.shape, report.layouts, report.rows, rejected, own.is_lenient)
         parts.append(Part(spec_today(locked.ledger, own), replay, report if report.was_written else None))
     return parts
 
@@ -110,7 +111,16 @@ def open_rows(
     words = delivery.details.words if part.replay else delivery.words(locked.feed.pattern)
     stamps = {**stamps_of(locked, delivery), **{word: printable(value) for word, value in words.items()}}
     destination = destination_of(locked, part, previous)
-    return Rows(matching(members, part.spec.member), part.spec, destination, stamps, function, totals, unlimited)
+    return Rows(
+        matching(members, part.spec.member),
+        part.spec,
+        destination,
+        stamps,
+        function,
+        totals,
+        unlimited,
+        delivery.found_at.year,
+    )
 
 
 def destination_of(locked: LockedFeed, part: Part, previous: Shape | None) -> Destination:
@@ -173,6 +183,7 @@ class Load:
         self.care = manner.care
         self.counts = Counts()
         self._control: Control | None = None
+        self._readers: list[Rows] = []
 
     def read(self, parts: list[Part]) -> Reading:
         locked, delivery = self.locked, self.delivery
@@ -185,6 +196,8 @@ class Load:
                 results.append(self._read_part(part, previous))
         if self._control:
             self._control.check()
+        if not any(part.replay for part in parts) and not self.manner.on_bad_rows:
+            self._check_some_taken()
         used = {member for part in parts for member in matching(self.members, part.spec.member)}
         skipped = [quoted(member.path) for member in self.members if parts and member.path and member not in used]
         if len(skipped) > _LISTED_MEMBERS:
@@ -203,6 +216,7 @@ class Load:
         totals = self._control.totals(spec) if self._control else None
         earlier, unlimited = shape_in(locked, previous, table), self.manner.on_bad_rows is not None
         rows = open_rows(locked, self.delivery, self.members, part, earlier, totals, unlimited)
+        self._readers.append(rows)
         with rows:
             taken = self._take(table, rows, part)
             report = self._report(table, rows, taken, part)
@@ -214,7 +228,14 @@ class Load:
         if not part.report and not self.manner.on_bad_rows and (spec.has_sql or not part.replay):
             self._check_min_rows(spec, report.rows, previous.rows_in(table.target.id) if previous else 0)
         checksum, shape = locked.transforms.of(spec).checksum, rows.binding.shape
-        return TableSettings(table_id=report.table_id, spec=spec, shape=shape, transform_checksum=checksum), report
+        used = TableSettings(
+            table_id=report.table_id,
+            spec=spec,
+            shape=shape,
+            transform_checksum=checksum,
+            is_lenient=rows.is_lenient,
+        )
+        return used, report
 
     def _take(self, table: FeedTable, rows: Rows, part: Part) -> Taken:
         unloaded, manner = unloaded_by(self.locked, self.delivery, part), self.manner
@@ -268,6 +289,21 @@ class Load:
         target = table.target
         unwritten = [name for name, held in target.columns.items() if name not in written and not held.computed]
         return list(table.hand_filled(target.table, unwritten, target.table.c._file_id == self.delivery.id))
+
+    def _check_some_taken(self) -> None:
+        """Fails a file that has records, if `only` takes none of them for any of the tables that read them."""
+        if self._control and "rows" in self._control.stated:
+            return
+        for member in {rows.spec.member for rows in self._readers}:
+            readers = [rows for rows in self._readers if rows.spec.member == member]
+            left_out = max(rows.left_out_by_only for rows in readers)
+            taken = sum(layout.records for rows in readers for layout in rows.layouts)
+            may_be_empty = all(rows.spec.min_rows == "0" for rows in readers)
+            if left_out and not (taken or may_be_empty or any(rows.has_stated_count for rows in readers)):
+                raise BadFile(
+                    f"read.only takes none of its {counted(left_out, 'record')}. "
+                    "Check read.only, or set min_rows to 0 if a file may have none to load."
+                )
 
     def _check_min_rows(self, spec: Table, count: int, before: int) -> None:
         least_rows = self.locked.mode.least_rows(spec)

@@ -7,19 +7,22 @@ import sqlalchemy as sa
 
 from file_etl.errors import Refused
 from file_etl.ledger import schema
-from file_etl.ledger.migrations import from_format_1
+from file_etl.ledger.migrations import from_format_1, from_format_2
 from file_etl.ledger.session import Change, Session
 
 
 class Migration(NamedTuple):
     """What an earlier format needs to reach the next, beside the tables, columns and indexes that it lacks."""
 
-    recover: Callable[[Session], None]  # finishes what a kill of that release cut short
-    changes: Callable[[Session], list[Change]]  # those still to be made, as DDL may commit by itself
     change_rows: Callable[[Session], None]  # in one transaction with the new number
+    recover: Callable[[Session], None] = lambda session: None  # finishes what a kill of that release cut short
+    changes: Callable[[Session], list[Change]] = lambda session: []  # still to be made, as DDL may commit by itself
 
 
-MIGRATIONS = {1: Migration(from_format_1.finish_swaps, from_format_1.side_table_moves, from_format_1.change_rows)}
+MIGRATIONS = {
+    1: Migration(from_format_1.change_rows, from_format_1.finish_swaps, from_format_1.side_table_moves),
+    2: Migration(from_format_2.change_rows),
+}
 
 
 def make_current(session: Session) -> None:
@@ -90,7 +93,13 @@ def _migrate(session: Session, old: int) -> None:
         MIGRATIONS[old].recover(session)
         session.make(ledger_changes(session))
     with session.transaction():
-        MIGRATIONS[old].change_rows(session)
-        session.execute(schema.version.update().values(format=old + 1))
+        migrate_rows(session, old)
+        session.execute(schema.version.update().values(format=schema.FORMAT_VERSION))
     for name in locks:
         session.unlock(name)
+
+
+def migrate_rows(session: Session, old: int) -> None:
+    """Takes the rows through each later format. The ledger must have today's tables."""
+    for number in range(old, schema.FORMAT_VERSION):
+        MIGRATIONS[number].change_rows(session)

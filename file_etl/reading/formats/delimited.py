@@ -53,6 +53,7 @@ class _Reader:
             raise Doubt(problem, {"encoding": "utf-16-le"})
         delimiter = recorded.delimiter if recorded else self.options.delimiter or hinted
         self.dialect = Dialect(delimiter or choose_delimiter(lines, job), self.options)
+        job.found(delimiter=self.dialect.delimiter)
         records, ends = self.dialect.sample(lines, self.line)
         headers = job.positional
         if self.options.header:
@@ -62,7 +63,6 @@ class _Reader:
             records = records[place.stop :]
         self.width = recorded.width if recorded else self._width(headers, records)
         check_width(self.width)
-        job.found(delimiter=self.dialect.delimiter)
         return Source([*headers, *[""] * self.width][: self.width], self._batches())
 
     def _pass_separator_line(self) -> str | None:

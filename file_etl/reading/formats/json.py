@@ -11,7 +11,9 @@ import ijson
 from file_etl.config.columns import folded
 from file_etl.errors import BadFile, private, shortened
 from file_etl.reading import text
+from file_etl.reading.formats import json_surrogates
 from file_etl.reading.formats.documents import Fields, Outline, Records, declared_paths, source_of, steps_of
+from file_etl.reading.formats.json_surrogates import LoneSurrogates
 from file_etl.reading.formats.json_values import Flattener, Number, Pairs, as_json
 from file_etl.reading.job import Job
 from file_etl.reading.raw import Source
@@ -29,8 +31,9 @@ def read(file: File, job: Job) -> Source:
     if options.records is None and is_an_object and (found := survey()).paths:
         raise found.doubt("it does not say which of its values are the rows")
     records = Records(job, steps_of(options.records or ""))
-    with _parsed(records.chunks(file, options.encoding)) as events:
-        walk = _Walk(events, records)
+    chunks, surrogates = records.chunks(file, options.encoding), LoneSurrogates()
+    with _parsed(chunks if job.is_lenient else surrogates.marked(chunks)) as events:
+        walk = _Walk(events, records, surrogates)
         for event, value in events:
             walk.step(event, value, 0)
     records.not_text = walk.flattener.not_text
@@ -39,7 +42,7 @@ def read(file: File, job: Job) -> Source:
 
 def outline(file: File, encoding: str) -> Outline:
     found, keys = Outline(), list[str | None]()  # None stands for a list
-    with _parsed(chunk for chunk, _ in text.chunks(file, encoding)) as events:
+    with _parsed(LoneSurrogates().marked(chunk for chunk, _ in text.chunks(file, encoding))) as events:
         for event, value in events:
             if event == "map_key":
                 keys[-1] = value
@@ -69,8 +72,9 @@ def _parsed(chunks: Iterator[bytes]) -> Iterator[Events]:
 
 
 class _Walk:
-    def __init__(self, events: Events, records: Records) -> None:
+    def __init__(self, events: Events, records: Records, surrogates: LoneSurrogates) -> None:
         self.events = events
+        self.surrogates = surrogates
         self.records = records
         self.steps = records.steps
         spec = records.job.spec
@@ -113,7 +117,7 @@ class _Walk:
                 self.step(*next(self.events), depth + 1)
             elif self.records.wants(depth, key):
                 try:
-                    self.of_parents.add(fields, key, self._value(*next(self.events)))
+                    self.of_parents.add(fields, key, self._whole(self._value(*next(self.events))))
                 except ValueError as error:
                     raise BadFile(f"in {shortened(private(key), 60)}, {private(error)}.") from None
             else:
@@ -127,9 +131,15 @@ class _Walk:
         if type(record) is not Pairs:
             record = Pairs([(self.steps[-1] if self.steps else "value", record)])
         try:
-            self.records.add(self.flattener.fields(record))
+            self.records.add(self.flattener.fields(self._whole(record)))
         except ValueError as error:
-            self.records.reject(as_json(record), f"{error}.")
+            self.records.reject(self.surrogates.as_written(as_json(record)), f"{error}.")
+
+    def _whole(self, value: Any) -> Any:
+        """Returns the value, or raises ValueError if it has half a character."""
+        if self.surrogates.any_seen and self.surrogates.are_in(as_json(value)):
+            raise ValueError(json_surrogates.PROBLEM)
+        return value
 
     def _value(self, event: str, value: Any, prefix: str | None = None) -> Any:
         """`prefix` is its path within a record, if it is within one."""

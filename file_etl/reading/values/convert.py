@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from file_etl.arrays import arrow_type, contents, numbers_of
 from file_etl.config.columns import ColumnType
-from file_etl.reading.values.dates import parse_moment, parse_time
+from file_etl.reading.values.dates import full_year, parse_moment, parse_time
 from file_etl.reading.values.numbers import BadValue, digits_of, parse_number
 
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
@@ -35,6 +35,11 @@ class Spelling:
     timezone: str | None = None
     nulls: tuple[str, ...] = ()
     trim: bool = False
+    first_year: int | None = None  # of the century for two-digit years
+    latest_year: int | None = None  # that two digits may stand for, if there is no `first_year`
+
+    def full_year(self, short: int) -> int:
+        return full_year(short, self.first_year, self.latest_year)
 
 
 def parse(text: str, column: ColumnType, spelling: Spelling) -> Any:
@@ -98,13 +103,20 @@ def _moment(text: str, column: ColumnType, spelling: Spelling, what: str) -> dat
                 written = value.strftime(spelling.format.replace("%z", ""))
                 if sum(map(str.isdigit, text)) < sum(map(str.isdigit, written)):
                     raise ValueError
-            value = value.timetz() if column.kind == "time" else value
+            if column.kind == "time":
+                value = value.timetz()
+            elif {"%y", "%x"} & set(re.findall("%.", spelling.format)):
+                value = value.replace(year=spelling.full_year(value.year % 100))
+        except BadValue:
+            raise
         except ValueError:
             value = None
             if not spelling.iso_too:
                 raise BadValue(f"is not {what} in the format {spelling.format}.") from None
-    if value is None:
-        value = parse_time(text) if column.kind == "time" else parse_moment(text, spelling.date_order, what)
+    if value is None and column.kind == "time":
+        value = parse_time(text)
+    elif value is None:
+        value = parse_moment(text, spelling.date_order, what, spelling.full_year)
     if column.kind == "date":
         assert isinstance(value, datetime)
         if value.time() != time():

@@ -1,12 +1,15 @@
 """One date or time as people write it. Day and month are never guessed."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, timezone
 
 from file_etl.reading.values.numbers import PLAIN_FORMS, BadValue
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {spelling: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for spelling in (name, name[:3])} | {"sept": 9}
+_USUAL_FIRST_YEAR = 1969  # as POSIX has it
+_YEARS_AHEAD = 10
 _CLOCK = (
     r"(?P<hour>\d\d?)(?:(?P<colon>[:.]?)(?P<minute>\d\d)(?:(?P=colon)(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
     r" ?(?:(?P<half>[ap])\.?m\.?)? ?(?P<zone>z|utc|gmt)?(?: ?(?P<offset>[+-]\d\d)(?::?(?P<minutes>[0-5]\d))?)?"
@@ -32,7 +35,24 @@ def _plain(text: str) -> str:
     return " ".join(text[:100].translate(PLAIN_FORMS).lower().split()) if len(text) <= 100 else ""
 
 
-def parse_moment(text: str, order: str | None, what: str) -> datetime:
+def latest_short_year(year_found: int | None = None) -> int:
+    """The latest year that two digits may stand for, in a file that was found in some year or else now."""
+    return (year_found or date.today().year) + _YEARS_AHEAD
+
+
+def full_year(short: int, first_year: int | None, latest_year: int | None) -> int:
+    """The year that two digits stand for. `latest_year` counts only where no `first_year` starts their century."""
+    first = first_year or _USUAL_FIRST_YEAR
+    year = first + (short - first) % 100
+    if not first_year and latest_year and year > latest_year:
+        raise BadValue(
+            f"has a year of two digits, which would lie after {latest_year}. Give the column a first_year, "
+            f"such as {latest_year - _YEARS_AHEAD - 99}, to say where its century starts."
+        )
+    return year
+
+
+def parse_moment(text: str, order: str | None, what: str, expand_year: Callable[[int], int]) -> datetime:
     """With a time zone if the text has one."""
     plain = _plain(text)
     found = next(filter(None, (form.fullmatch(plain) for form in _FORMS)), None)
@@ -55,7 +75,7 @@ def parse_moment(text: str, order: str | None, what: str) -> datetime:
     try:
         if len(parts["year"]) == 1 or len(parts["day"]) > 2:
             raise ValueError
-        year += 0 if len(parts["year"]) == 4 else 1900 if year >= 69 else 2000
+        year = year if len(parts["year"]) == 4 else expand_year(year)
         day = date(year, _MONTHS.get(parts["month"]) or int(parts["month"]), int(parts["day"]))
         return datetime.combine(day, _clock(parts) if parts["hour"] else time())
     except BadValue:

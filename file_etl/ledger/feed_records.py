@@ -1,0 +1,29 @@
+"""Reads and writes the small records that the ledger keeps for each feed. The feed "" stands for the whole ledger."""
+
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from file_etl.ledger.delivery import digest
+from file_etl.ledger.records import FeedRecord
+from file_etl.ledger.schema import feed_records
+from file_etl.ledger.session import Session
+
+R = TypeVar("R", bound=FeedRecord)
+
+
+def row_of(kind: type[FeedRecord], feed: str) -> sa.ColumnElement[bool]:
+    return feed_records.c.digest == digest(f"{kind.kind} {feed}")
+
+
+def read(session: Session, kind: type[R], feed: str) -> R:
+    text = session.value(sa.select(feed_records.c.json).where(row_of(kind, feed)))
+    return kind.from_json(text) if text else kind()
+
+
+def write(session: Session, record: FeedRecord, feed: str) -> None:
+    name = f"{record.kind} {feed}"
+    with session.transaction():
+        session.execute(feed_records.delete().where(row_of(type(record), feed)))
+        if record != type(record)():
+            session.execute(feed_records.insert().values(digest=digest(name), name=name, json=record.to_json()))

@@ -1,0 +1,50 @@
+"""Format 2 to format 3. Users' tables are not touched, and no delivery's state changes."""
+
+import itertools
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from file_etl.ledger import feed_records, schema
+from file_etl.ledger.delivery import digest
+from file_etl.ledger.records import DatabaseId, ExpandedVariables, Settings
+from file_etl.ledger.session import Session, chunks
+
+D = schema.deliveries.c
+
+
+def change_rows(session: Session) -> None:
+    settings = {row.digest: Settings.from_json(row.json) for row in session.rows(schema.settings.select())}
+    _mark_lenient(session, settings)
+    _separate_times(session, {key for key, own in settings.items() if own.mode == "history"})
+    _give_id(session)
+    feeds = [feed for (feed,) in session.rows(sa.select(D.feed).distinct())]
+    feed_records.write(session, ExpandedVariables(feeds=sorted(feeds)), "")
+
+
+def _mark_lenient(session: Session, settings: dict[str, Settings]) -> None:
+    for key, old in settings.items():
+        text = old.changed(tables=[table.changed(is_lenient=True) for table in old.tables]).to_json()
+        session.execute(schema.settings.update().where(schema.settings.c.digest == key).values(json=text))
+
+
+def _separate_times(session: Session, history_settings: set[str]) -> None:
+    """Gives the undated files of each pass times of their own, unless their feed's versions already have the times."""
+    undated = sa.select(D.id, D.feed, D.found_at, D.settings).where(D.file_date.is_(None))
+    rows = session.rows(undated.order_by(D.feed, D.found_at, D.id))
+    times = []
+    for _, group in itertools.groupby(rows, lambda row: (row.feed, row.found_at)):
+        one_pass = list(group)
+        if len(one_pass) > 1 and history_settings.isdisjoint(row.settings for row in one_pass):
+            times += [
+                {"which": row.id, "effective_at": row.found_at + timedelta(microseconds=place)}
+                for place, row in enumerate(one_pass)
+            ]
+    for chunk in chunks(times):
+        session.execute(schema.deliveries.update().where(D.id == sa.bindparam("which")), chunk)
+
+
+def _give_id(session: Session) -> None:
+    """The id follows from the first delivery, so that a backup from before the migration gets the same one."""
+    for first in session.rows(sa.select(D.id, D.identity, D.found_at).order_by(D.id).limit(1)):
+        feed_records.write(session, DatabaseId(id=digest(f"{first.id} {first.identity} {first.found_at}")[:32]), "")
