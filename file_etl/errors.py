@@ -11,7 +11,9 @@ from contextvars import ContextVar
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 WITHHELD = "(withheld)"
+_SHORTEST_SECRET, _SHORTEST_CUT_SECRET = 4, 6
 _secrets: set[str] = set()
+_variables: dict[str, str] = {}  # of SQL, by their values
 _is_withholding = ContextVar("is_withholding", default=False)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*):[^/\s]*@")
 # Control characters, lone surrogates and the marks that reverse the direction of text.
@@ -20,8 +22,31 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202
 
 def hide(secret: str | None) -> None:
     """Keep a secret out of every later message. A very short one would only blot out ordinary words."""
-    if secret and len(secret) > 3:
+    if secret and len(secret) >= _SHORTEST_SECRET:
         _secrets.add(secret)
+
+
+def show_unexpanded(value: str, variable: str) -> None:
+    """Has `unexpanded` give a variable for its value. A very short one would only blot out ordinary words."""
+    if len(value) >= _SHORTEST_SECRET:
+        _variables[value] = variable
+
+
+def unexpanded(text: str) -> str:
+    """SQL, or a database's words about it, with its variables for their values. A database may cut a value short."""
+    if not _variables:
+        return text
+    starts = {
+        spelling[:length]: variable
+        for value, variable in _variables.items()
+        for spelling in (value, value.replace("%", "%%"), value.replace("''", "'"))
+        for length in range(min(len(spelling), _SHORTEST_CUT_SECRET), len(spelling) + 1)
+        if spelling[:length] in text
+    }
+    if not starts:
+        return text
+    longest_first = "|".join(map(re.escape, sorted(starts, key=len, reverse=True)))
+    return re.sub(longest_first, lambda found: starts[found[0]], text)
 
 
 @contextlib.contextmanager
@@ -82,7 +107,11 @@ def explained(error: BaseException) -> str:
         )
     if isinstance(error, OSError):
         return redacted(f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error)
-    return shortened(" ".join(str(getattr(error, "orig", None) or error).split()), 500)
+    return database_words(str(getattr(error, "orig", None) or error))
+
+
+def database_words(message: str) -> str:
+    return shortened(" ".join(unexpanded(message).split()), 500)
 
 
 def raised_at(error: BaseException, path: str) -> str:

@@ -15,6 +15,7 @@ from file_etl_tests.project import Project, need  # noqa: E402
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("DAGSTER_HOME", None)
 os.environ.pop("FILE_ETL_CONFIG", None)
+os.environ.pop("FILE_ETL_UI_TOKEN", None)
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -2,6 +2,9 @@
 
 A row is (k, v, x). Only some files have the column x, whose default is "d". Under history it also has its period.
 Where the mode allows, a row whose v is D deletes its key, and one whose v is B is bad.
+
+Of the files that were accepted, one is a duplicate if sending it was needless: the last file before it that stands is
+its twin. Under append that is so after any earlier twin, unless it is a correction of another file of its name.
 """
 
 from dataclasses import dataclass
@@ -24,6 +27,7 @@ class File:
     fate: str = "failed"  # or stands, duplicate, out
     rule: str = "refuse"
     x: str | None = None  # "own", "null" or "left", once it has been read
+    is_broken: bool = False  # by something that can be mended
 
     @property
     def rank(self):
@@ -48,6 +52,7 @@ class Model:
         self.resent = resent
         self.same_content = same_content
         self.files = []
+        self.reached = set()  # the hard cases that have come up
         self.starting = {"a": ("start", "s")}
         self.beside = (
             set()
@@ -133,54 +138,91 @@ class Model:
 
     # Files
 
-    def judge(self, file, brought_back=False):
-        def is_repeat_of(twin):
-            low, high = sorted((twin.rank, file.rank))
-            return self.mode == "append" or not any(low < f.rank < high for f in self.standing())
+    def _needless(self, accepted):
+        """Goes through the files in order. Of twins that say the same, one that stands already keeps its place."""
+        needless, kept = [], []
+        for file in sorted(accepted, key=lambda f: f.rank):
+            twins = self.twins(file)
+            rivals = [f for f in kept if self.mode != "append" or f.name == file.name]
+            said = rivals[-1:] if self.mode != "append" or file.rule == "replace" else rivals
+            twin = next((f for f in reversed(said) if f in twins), None)
+            if any(t.fate == "out" for t in twins) and not any(t.fate in ("stands", "back") for t in twins):
+                needless.append(file)
+            elif twin and file.fate in ("stands", "back") and twin.fate not in ("stands", "back"):
+                kept[kept.index(twin)] = file
+                needless.append(twin)
+            elif twin:
+                needless.append(file)
+            else:
+                kept.append(file)
+        return needless
 
-        twins = [twin for twin in self.twins(file) if twin is not file]
-        if any((t.fate == "out" and not brought_back) or (t.fate == "stands" and is_repeat_of(t)) for t in twins):
-            return "duplicate"
-        if self.mode == "append":
-            loaded = self.in_effect()
-            if self.resent == file.rule == "refuse" and any(f.name == file.name for f in loaded):
-                return "failed"
-            if not self.same_content and any(f.rows == file.rows for f in loaded):
-                return "failed"
-        return "failed" if file.rows == "bad" else "stands"
+    def _accepted(self):
+        return [f for f in self.files if f.fate in ("stands", "duplicate", "new", "back")]
 
-    def take_in(self, file, brought_back=False, reads_superseded=True):
-        before = self.in_effect()
-        file.fate = self.judge(file, brought_back)
-        if file.fate != "stands":
-            return
-        if self.mode == "append" and file.rule == "refuse":
-            file.rule = self.resent
-        if file.rule == "replace":
-            for newer in before:
+    def _judge_repeats(self):
+        accepted = self._accepted()
+        needless = self._needless(accepted)
+        for file in accepted:
+            was, file.fate = file.fate, "duplicate" if file in needless else "stands"
+            if file.fate == "duplicate":
+                file.x = None
+            self.reached.add(f"{was} -> {file.fate}")
+
+    def _is_refused(self, file):
+        if file in self._needless(self._accepted()):
+            return False
+        loaded = self.in_effect() if self.mode == "append" else []
+        if file.rule == "refuse" and any(f.name == file.name for f in loaded):
+            return True
+        if not self.same_content and any(f.rows == file.rows and f.name != file.name for f in loaded):
+            return True
+        return file.rows == "bad" or file.is_broken
+
+    def take_in(self, *files, fate="new", reads_superseded=True):
+        """Says whether they were accepted."""
+        before, were = self.in_effect(), [(file.fate, file.rule) for file in files]
+        for file in files:
+            file.fate = fate
+            if self.mode == "append" and file.rule == "refuse":
+                file.rule = self.resent
+        if any(map(self._is_refused, files)):
+            for file, was in zip(files, were, strict=True):
+                file.fate, file.rule = was
+            return False
+        self._judge_repeats()
+        if any(file.fate == "stands" and file.rank < newer.rank for file in files for newer in before):
+            self.reached.add("late")
+        for file in (file for file in files if file.fate == "stands"):
+            for newer in before if file.rule == "replace" else ():
                 if newer.name == file.name and newer.rank > file.rank and newer.rule == "refuse":
                     newer.rule = "replace"
-        if file in self.in_effect() or (reads_superseded and self.mode != "keep_latest"):
-            self._read(file)
+        self._judge_repeats()
+        checked = [f for f in files if f.fate == "stands" and reads_superseded and self.mode != "keep_latest"]
+        for file in files:
+            file.x = None if file in self.in_effect() else file.x
+        for file in sorted(checked, key=lambda f: f.rank):
+            if file not in self.in_effect():
+                self._read(file)
         self._settle(before)
+        return True
 
     def back_out(self, file, force):
-        group = [twin for twin in self.twins(file) if twin.fate == "stands"]
-        if self.mode in MERGING and not force and any(f in group for f, _ in self._kept_edits()):
+        before, edited = self.in_effect(), {f for f, _ in self._kept_edits()}
+        for twin in self.twins(file):
+            twin.fate = "out" if twin.fate == "stands" else twin.fate
+        self._judge_repeats()
+        guarded = [f for f in before if f.fate == "duplicate" or (f.fate == "out" and self.mode in MERGING)]
+        if not force and edited & set(guarded):
             raise WouldBeRefused
-        before = self.in_effect()
-        for twin in group:
-            twin.fate = "out"
         self._settle(before)
         for heir in self.standing():
             if heir.x == "null" and not any(f.x == "own" and f.rank < heir.rank for f in self.standing()):
                 heir.x = "left"
+                self.reached.add("a column left with its file")
 
     def bring_back(self, file):
-        group = sorted((twin for twin in self.twins(file) if twin.fate == "out"), key=lambda f: f.rank)
-        if self.judge(group[0], brought_back=True) != "failed":
-            for twin in group:
-                self.take_in(twin, brought_back=True)
+        self.take_in(*(twin for twin in self.twins(file) if twin.fate == "out"), fate="back")
 
     def reload(self, file):
         if file in self.in_effect():
@@ -200,15 +242,19 @@ class Model:
         self._retry_failed()
 
     def change_mode(self, mode):
-        standing = self.standing()
+        standing, duplicates = self.standing(), [f for f in self.files if f.fate == "duplicate"]
         self.mode = mode
         self.beside, self.edited, self.deleted, self.under_deleted = set(), set(), set(), {}
-        for file in standing:
+        for file in *standing, *duplicates:
             file.fate, file.x = "pending", None
         for file in reversed(standing) if self.replaces else standing:
-            self.take_in(file, brought_back=True, reads_superseded=False)
-            if file.fate == "failed":
+            if not self.take_in(file, fate="back", reads_superseded=False):
                 raise WouldBeRefused
+        before = self.in_effect()
+        for file in duplicates:
+            file.fate = "duplicate"
+        self._judge_repeats()
+        self._settle(before)
         self._retry_failed()
 
     def _retry_failed(self):
@@ -231,6 +277,8 @@ class Model:
             if file not in before:
                 if not file.x:
                     self._read(file)
+                else:
+                    self.reached.add("replayed")
                 self._put(file, again=False)
 
     def _put(self, file, again):

@@ -22,13 +22,11 @@ from typer.testing import CliRunner
 from file_etl.cli.main import app
 from file_etl.config.file import load_config
 from file_etl.errors import FileEtlError
-from file_etl.ledger.audit import Cause
 from file_etl.ledger.ledger import D
 from file_etl.steps import backout, passes, reload, verify
-from file_etl.steps.feeds import lock_feed, open_ledger
+from file_etl.steps.feeds import lock_feed, look_at_feed, writing
 from file_etl.steps.sweep import sweep
 from file_etl.steps.thin import thin
-from file_etl.warehouse.databases import connect
 
 DAY = 86_400
 COMMAND = [sys.executable, "-m", "file_etl"]
@@ -103,8 +101,12 @@ class Project:
         assert "unexpected fault" not in reason
         return reason
 
-    def back_out(self, file, **options):
-        return self.do(backout.back_out, file, **options)
+    def back_out(self, file, dry_run=False, **options):
+        if not dry_run:
+            return self.do(backout.back_out, file, **options)
+        with look_at_feed(self.config, self.name) as locked:
+            backout.back_out(locked, file, **options)
+            return locked.outcome
 
     def reload(self, file, **options):
         return self.do(reload.reload_file, file, **options)
@@ -124,10 +126,8 @@ class Project:
 
     def deliveries(self, feed=None):
         feed = feed or self.name
-        with connect(self.config) as database:
-            return open_ledger(self.config, database, Cause()).select(
-                D.feed == feed, D.state != "withdrawn", order=[D.id]
-            )
+        with writing(self.config) as catalog:
+            return catalog.ledger.select(D.feed == feed, D.state != "withdrawn", order=[D.id])
 
     def states(self):
         return [delivery.state for delivery in self.deliveries()]
@@ -178,7 +178,8 @@ class Project:
         server = self.start(*(args or ["up"]), "--port", str(port))
         try:
             wait_for(lambda: f"http://127.0.0.1:{port}" in (self.root / "background.log").read_text())
-            yield Ui(server, f"http://127.0.0.1:{port}")
+            [token_file] = self.root.glob("**/.file_etl/ui_token")
+            yield Ui(server, f"http://127.0.0.1:{port}", token_file.read_text().strip())
         finally:
             kill_family(server)
 
@@ -253,13 +254,12 @@ class Project:
 
 
 class Ui:
-    def __init__(self, server, address):
-        self.server, self.address = server, address
+    def __init__(self, server, address, token):
+        self.server, self.address, self.token = server, address, token
 
     def ask(self, query):
-        request = urllib.request.Request(
-            f"{self.address}/graphql", json.dumps({"query": query}).encode(), {"Content-Type": "application/json"}
-        )
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self.token}"}
+        request = urllib.request.Request(f"{self.address}/graphql", json.dumps({"query": query}).encode(), headers)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as reply:
             return json.load(reply)["data"]
 

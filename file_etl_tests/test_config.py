@@ -284,3 +284,16 @@ def test_headers_become_distinct_snake_case_names():
 def test_keys_for_sql_and_modes_must_go_together(project, keys, said):
     project.feed(**keys)
     assert said in project.config.feed("t").mistake
+
+
+@pytest.mark.parametrize("stray", ["where: id > 0", "columns: {id: integer}", "delimiter: ';'", "needs: [u]"])
+@pytest.mark.parametrize("defaults", ["", "defaults: {files: 'drop/{feed}/*'}\n"])
+def test_a_key_that_is_indented_too_little_holds_up_the_feed_above_it(stray, defaults):
+    feeds = parse(f"{defaults}feeds:\n  t:\n    files: drop/t*\n  {stray}\n  u:\n    files: drop/u*\n").feeds
+    assert list(feeds) == ["t", "u"]
+    assert "If it belongs to t, indent it further." in feeds["t"].mistake
+    assert feeds["u"].mistake is None
+
+
+def test_a_feed_may_be_named_like_a_key():
+    assert parse("feeds:\n  t: {files: drop/t*}\n  stage: {files: drop/s*}\n").mistakes == []

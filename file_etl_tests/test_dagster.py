@@ -8,7 +8,7 @@ import pytest
 from file_etl import build_definitions
 from file_etl.defs import metadata, workarounds
 from file_etl.defs.launch import open_instance, run_feed, run_job
-from file_etl_tests.instance import ARCHIVED, LOADED, Dagster
+from file_etl_tests.instance import ARCHIVED, LOADED, Dagster, stretch
 
 GREEN, RED = "MATERIALIZED", "FAILED"
 
@@ -43,11 +43,33 @@ def test_the_run_that_a_red_partition_links_to_opens_with_the_reason(project, da
 def test_materializing_reprocesses_but_brings_no_backed_out_file_back(project, dagster):
     load(project, a=1, b=2)
     assert run_job(project.config, "backout", feed="t", file="b.csv", dry_run=False).problems == []
-    project.sql("update t set n = 99")
+    project.sql("delete from t")
     assert dagster.materialize("a.csv~1", "b.csv~2").success
     assert project.values("n") == [1]
     assert dagster.metadata("b.csv~2", ARCHIVED)["state"] == "backed out"
     assert "file_etl_reload" in dagster.metadata("b.csv~2")["bring back"]
+
+
+def logged(dagster, run):
+    return "\n".join(entry.user_message for entry in dagster.instance.all_logs(run.run_id))
+
+
+@pytest.mark.parametrize("tags", [stretch("a.csv~1", "b.csv~2"), stretch("a.csv~1", None) | {"dagster/backfill": "x"}])
+def test_a_backfill_keeps_corrections(project, dagster, tags):
+    load(project, a=1, b=2)
+    project.sql("update t set n = 99 where n = 1")
+    run = dagster.launch("t_load", tags=tags)
+    assert not run.success
+    assert "file-etl reload t a.csv~1 --force" in logged(dagster, run)
+    assert project.values("n") == [2, 99]
+
+
+def test_materializing_one_file_says_what_it_overwrote(project, dagster):
+    load(project, a=1)
+    project.sql("update t set n = 99")
+    run = dagster.materialize("a.csv~1")
+    assert "a.csv~1 overwrote changes made by hand in 1 row of t, the first from line 2." in logged(dagster, run)
+    assert project.values("n") == [1]
 
 
 @pytest.mark.parametrize("keys", [{}, {"mode": "merge", "key": "n"}])

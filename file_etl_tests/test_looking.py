@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from datetime import date, timedelta
 
 import pytest
 
@@ -206,3 +207,28 @@ def test_a_named_table_of_rules_must_exist(project):
     assert "file_sweper" in project.call("check", exits=1)
     assert "file_sweper" in project.call("sweep", exits=1)
     assert project.sql("select name from sqlite_master where name like 'file_sw%'") == []
+
+
+@pytest.mark.parametrize("command", [("sweep",), ("backout", "t", "a.csv")])
+def test_a_dry_run_makes_no_ledger(project, command):
+    project.feed()
+    project.call(*command, "--dry-run", exits=len(command) > 1)
+    assert not (project.root / "warehouse.db").exists()
+
+
+def test_a_dry_back_out_erases_no_rejects(project):
+    project.feed(columns={"n": "integer"}, max_rejects=1)
+    project.load("a.csv", "n\n1\nx\n")
+    project.feed(columns={"n": "integer"}, max_rejects=1, preview=False)
+    project.call("backout", "t", "a.csv", "--dry-run")
+    assert project.values("text", "file_etl_rejects") == ["x"]
+
+
+def test_a_dry_sweep_knows_a_moved_archive_as_the_sweep_does(project):
+    project.feed(archive="old/{name}", archive_days=0)
+    project.load("a.csv", "v\n1\n")
+    (project.root / "old").rename(project.root / "new")
+    project.feed(archive="new/{name}", archive_days=0)
+    [verdict] = project.sweep(dry_run=True, as_of=date.today() + timedelta(days=2))
+    assert (verdict.action, verdict.path) == ("delete", f"{project.root.as_posix()}/new/a.csv")
+    assert project.deliveries()[0].archive == "old/a.csv"

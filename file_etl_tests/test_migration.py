@@ -1,14 +1,10 @@
 """Ledgers that the first release really made open whole, whatever is killed on the way."""
 
 import contextlib
-import io
 import itertools
 import json
 import os
-import subprocess
 import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -18,45 +14,16 @@ from file_etl.steps.reload import reload_failed
 from file_etl_tests.conftest import SERVERS, new_database
 from file_etl_tests.crash import killed_at
 from file_etl_tests.logins import limited_login
-from file_etl_tests.project import Project, need, zipped
+from file_etl_tests.project import Project, zipped
+from file_etl_tests.releases import configure, release
 
-FORMAT_1 = "c036886"
-HERE = Path(__file__).parent
 EVENT = "id, file_id, happened_at, state, reason, run_id"
 DATED = "{date:%Y%m%d}.csv"
 
 
 @pytest.fixture(scope="module")
 def first_release(tmp_path_factory):
-    """A function that gives a project a function to act with, as the first release."""
-    packed = subprocess.run(["git", "archive", FORMAT_1, "file_etl"], cwd=HERE.parent, capture_output=True)
-    need("a clone with its history", packed.returncode == 0)
-    source = tmp_path_factory.mktemp("first_release")
-    with tarfile.open(fileobj=io.BytesIO(packed.stdout)) as tar:
-        tar.extractall(source, filter="data")
-
-    @contextlib.contextmanager
-    def start(project):
-        command = [sys.executable, HERE / "format_1.py"]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, cwd=project.root, env=os.environ | {"PYTHONPATH": str(source)}, **pipes) as old:
-
-            def act(*words, answer="done"):
-                print(json.dumps(words), file=old.stdin, flush=True)
-                assert answer in old.stdout.readline()
-
-            def load(feed, name, content):
-                project.drop(name, content, f"drop/{feed}")
-                act("run", feed)
-
-            act.load = load
-            yield act
-
-    return start
-
-
-def configure(project, **feeds):
-    project.configure(feeds={name: {"files": f"drop/{name}/*.*", **keys} for name, keys in feeds.items()})
+    return release(1, tmp_path_factory.mktemp("first_release"))
 
 
 def test_every_kind_of_history_goes_on(each, first_release):

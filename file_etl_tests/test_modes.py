@@ -295,3 +295,51 @@ def test_a_table_that_cannot_hold_a_history_holds_the_feed_up(each, columns, sai
     each.drop("a.csv", "k\n1\n")
     with pytest.raises(Refused, match=said):
         each.run()
+
+
+# Undated files under history, and empty files under per
+
+
+@pytest.mark.parametrize("digits", [None, 0])
+def test_each_undated_file_has_a_time_of_its_own(each, digits):
+    if digits is not None:
+        moment = {"sqlite": "timestamp", "postgresql": "timestamp(0)", "mysql": "datetime", "mssql": "datetime2(0)"}
+        own = moment[each.dialect]
+        each.sql(f"create table t (k varchar(9), v varchar(9), valid_from {own}, valid_to {own})")
+    each.feed(mode="history", key="k")
+    for one_pass in "123", "45":
+        for v in one_pass:
+            each.drop(f"{v}.csv", f"k,v\na,{v}\n")
+        each.run()
+    assert [v for (v,) in each.sql("select v from t order by valid_from")] == list("12345")
+    each.back_out("2.csv")
+    each.reload("2.csv")
+    assert [v for (v,) in each.sql("select v from t order by valid_from")] == list("12345")
+    assert each.differences() == []
+
+
+STORE_AND_DAY = {"mode": "replace", "per": ["store", "day"], "stamp": {"store": "store", "day": "date"}}
+
+
+@pytest.mark.parametrize("more", [{}, {"where": "item <> 'void'"}])
+def test_an_empty_file_empties_the_slice_of_its_stamps(each, more):
+    each.feed("drop/{store}_{date:%Y%m%d}.csv", **STORE_AND_DAY, **more)
+    each.drop("north_20240101.csv", "item\nbolt\n")
+    each.load("south_20240101.csv", "item\nnut\n")
+    voided = "item\nvoid\n" if more else "item\n"
+    assert "delete 1." in each.call("try", "t", each.drop("north_20240101.csv", voided, "elsewhere"))
+    each.load("north_20240101.csv", voided)
+    assert each.values("item") == ["nut"]
+    assert each.differences() == []
+    each.back_out("north_20240101.csv~3")
+    assert each.values("item") == ["bolt", "nut"]
+
+
+def test_an_empty_file_that_cannot_name_its_slices_fails_under_a_loaded_file_s_name(project):
+    project.feed(mode="replace", per="store")
+    project.load("a.csv", "store,item\nnorth,bolt\n")
+    project.load("b.csv", "store,item\n")
+    assert "file-etl backout t a.csv~1" in project.refuse("a.csv", "store,item\n")
+    project.feed(mode="replace", per="store", min_rows=0)
+    project.reload("a.csv~3")
+    assert project.states() == ["loaded"] * 3

@@ -7,12 +7,14 @@ import subprocess
 import tempfile
 import time
 import uuid
+from datetime import timedelta
 
 import fsspec
 import paramiko
 import psutil
 import pytest
 
+from file_etl.steps import sources
 from file_etl.storage.remote import S3Store
 from file_etl.storage.sftp import SftpStore
 from file_etl_tests import servers
@@ -107,6 +109,38 @@ def test_a_source_that_stays_is_taken_once_and_must_be_seen_to_settle(project, p
     for _ in range(2):
         project.run()
     assert (project.states(), place.names("in")) == (["loaded"], ["a.csv"])
+
+
+def test_a_source_that_is_written_again_with_its_size_and_time_is_taken_again(project, tmp_path):
+    with over_sftp(tmp_path) as place:
+        project.feed(f"{place.url}/in/*.csv", storage=place.storage, take="copy", resent="append")
+        for content in "v\n1\n", "v\n2\n":
+            place.put("in/a.csv", content)
+            os.utime(f"{place.path}/in/a.csv", (1e9, 1e9))
+            project.call("run")
+        assert project.values("v") == ["1", "2"]
+
+
+def test_a_source_that_stays_is_read_only_once_more(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_CLOCK_STEP", timedelta(0))
+    fetched, read = [], SftpStore.read
+    monkeypatch.setattr(SftpStore, "read", lambda store, location: fetched.append(location) or read(store, location))
+    with over_sftp(tmp_path) as place:
+        project.feed(f"{place.url}/in/*.csv", storage=place.storage, take="copy")
+        place.put("in/a.csv", "v\n1\n")
+        for _ in range(4):
+            project.run()
+    assert len(fetched) == 2
+    assert project.states() == ["loaded"]
+
+
+def test_copies_of_a_remote_file_are_private(project, tmp_path):
+    with over_sftp(tmp_path) as place:
+        project.feed(f"{place.url}/in/*.csv", storage=place.storage, stage=place.url + "/out/{name}")
+        place.put("in/a.csv", "v\n1\n")
+        project.run()
+    copies = project.root / project.deliveries()[0].archive, tmp_path / "far/out/a.csv"
+    assert [copy.stat().st_mode & 0o077 for copy in copies] == [0, 0]
 
 
 def test_a_kill_at_any_commit_loses_and_doubles_nothing(project, place):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.records import Details
 from file_etl.ledger.states import State
+from file_etl.steps.feeds import look_at_feed
 from file_etl.steps.keep_latest import keep_latest, plan_keep_latest
 from file_etl.steps.sweep_policy import Candidate, plan_sweep
 from file_etl.storage.local import LocalStore
@@ -80,11 +81,9 @@ def test_older_files_go_with_their_staged_copies_but_not_with_anothers_file(proj
         project.load(f"2024010{day}.txt", day)
     project.drop("20240102.txt", "not ours", "out")
     project.feed(**keys, keep_latest={"older": "delete"})
-    project.do(keep_latest, dry_run=True)
-    assert (len(project.names("archive")), [verdict.action for verdict in project.returned]) == (
-        3,
-        ["delete"] * 3 + ["keep"],
-    )
+    with look_at_feed(project.config, "t") as locked:
+        assert [verdict.action for verdict in keep_latest(locked)] == ["delete"] * 3 + ["keep"]
+    assert len(project.names("archive")) == 3
     project.run()
     assert (project.names("out"), len(project.names("archive"))) == (["20240102.txt", "20240103.txt"], 1)
     assert (len(project.values("path", "file_etl_deletions")), project.differences()) == (3, [])

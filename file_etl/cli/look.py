@@ -29,7 +29,7 @@ def print_check(config: Config, offline: bool) -> int:
 
 
 def print_ddl(config: Config, feed: str | None) -> int:
-    with looking(config) as catalog:
+    with looking(config, any_database=True) as catalog:
         statements, left_out = ddl.statements(config, catalog, feed)
     for error in left_out:
         line = f"Left out: {' '.join(str(error).split())}"
@@ -42,7 +42,7 @@ def print_ddl(config: Config, feed: str | None) -> int:
 
 def print_trial(config: Config, feed: str, file: str) -> int:
     location = file if is_url(file) else Path(file).absolute().as_posix()
-    with look_at_feed(config, feed) as locked, withholding(False):
+    with look_at_feed(config, feed, any_database=True) as locked, withholding(False):
         trial = try_file(locked, location)
         changes = [locked.database.as_script(change.statement) for change in trial.foresight.changes]
     for report in trial.reading.details.tables if trial.reading else ():

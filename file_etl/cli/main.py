@@ -86,6 +86,14 @@ def _job(config: "Config", name: str, **options: Any) -> "Result":
         return run_job(config, name, **options)
 
 
+def _serve(config: Path | None, port: int, shows_token: bool) -> None:
+    loaded = _load(config)
+    output.say("Starting Dagster...")
+    from file_etl.defs.server import serve
+
+    serve(loaded, port, output.say, output.warn, shows_token)
+
+
 def _summarize(results: "list[Result]", started: float) -> None:
     from file_etl.ledger.states import State
 
@@ -116,7 +124,7 @@ def demo(
 
     path = write_demo(folder or Path(DEFAULT_FOLDER))
     output.say(f"The demo is in {path.parent}. Its feeds are in {path.name}.")
-    up(port, path)
+    _serve(path, port, shows_token=True)
 
 
 @app.command()
@@ -179,20 +187,24 @@ def ddl(
 @app.command()
 def up(port: Port = 3000, config: ConfigOption = None) -> None:
     """Start Dagster's web UI and daemon, with the sensors on."""
-    loaded = _load(config)
-    output.say("Starting Dagster...")
-    from file_etl.defs.server import serve
-
-    serve(loaded, port, output.say, output.warn)
+    _serve(config, port, shows_token=sys.stdout.isatty())
 
 
 @app.command()
 def run(
     feeds: Annotated[list[str] | None, typer.Argument(metavar="[FEED]...", help="Default: every feed.")] = None,
+    new_database: Annotated[
+        bool, typer.Option("--new-database", help="Go on in another database than the one that this project has used.")
+    ] = False,
     config: ConfigOption = None,
 ) -> None:
     """Make one pass: archive, stage and load the files that are complete."""
     started, loaded = time.monotonic(), _load(config, *feeds or ())
+    if new_database:
+        from file_etl.steps.feeds import writing
+
+        with writing(loaded, is_new=True):
+            pass
     with output.showing_progress():
         from file_etl.defs.side_by_side import run_feeds
 
@@ -258,9 +270,10 @@ def reload(
         raise ConfigError("Give one of FILE, --failed and --all.")
     started, loaded = time.monotonic(), _load(config, feed)
     if dry_run:
-        from file_etl.steps import outcome, reload
+        from file_etl.steps import feeds, outcome, reload
 
-        reload.dry_run(loaded, feed, result := outcome.Result(), output.printable(file), failed, every, force)
+        asked, result = (output.printable(file), failed, every, force), outcome.Result()
+        feeds.dry_run_on(loaded, feed, result, lambda locked: reload.reload(locked, *asked))
         _finish([result])
     texts = {"file": output.printable(file), "reason": output.printable(reason)}
     results = [_job(loaded, "reload", feed=feed, failed=failed, all=every, force=force, **texts)]

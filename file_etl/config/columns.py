@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import timedelta
 
 LINEAGE = ("_file_id", "_file_name", "_line", "_loaded_at")
 NAME_BYTES = 63  # PostgreSQL's limit, the lowest of the databases
@@ -49,6 +50,12 @@ class ColumnType:
         """The least and the greatest integer."""
         bits = self.size or 64
         return (0, min(2**bits, 2**63) - 1) if self.unsigned else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+    @property
+    def time_step(self) -> timedelta:
+        """The least difference between two of its times. A scale of -1 is whole minutes."""
+        digits = 6 if self.scale is None else self.scale
+        return timedelta(minutes=1) if digits < 0 else timedelta(microseconds=10 ** max(6 - digits, 0))
 
     def within(self, held: "ColumnType") -> "ColumnType | None":
         """The type to read by if this one is declared for a column of the type `held`; None if they contradict."""

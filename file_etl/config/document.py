@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 import yaml
 
+from file_etl.config.variables import Expanded, value_of
 from file_etl.errors import ConfigError
 
 Place = tuple[str, ...]
@@ -78,7 +79,7 @@ class Document:
             return "null"  # which is not the same as no else
         if node.tag.endswith(":null") and (not node.value or "nulls" not in place):
             return None
-        return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", lambda found: self._variable(found, place), node.value)
+        return Expanded.of(node.value, lambda found: self._variable(found, place))
 
     def _pairs(self, node: yaml.MappingNode, place: Place) -> Mapping:
         inherited: Mapping = {}
@@ -127,10 +128,8 @@ class Document:
             pairs[key] = value
 
     def _variable(self, found: re.Match[str], place: Place) -> str:
-        if found[2] is not None and not os.environ.get(found[1]):
-            return found[2]
-        if found[1] not in os.environ:
+        if (value := value_of(found)) is None:
             raise self.error(place, f"the environment variable {found[1]} is not set.")
         before, after = found.string[: found.start()], found.string[found.end() :]
         is_url_password = re.search(r"://[^/@]*:$", before) and after.startswith("@")
-        return quote(os.environ[found[1]], safe="") if is_url_password else os.environ[found[1]]
+        return quote(value, safe="") if is_url_password and os.environ.get(found[1]) else value

@@ -15,6 +15,7 @@ from file_etl.config.locations import base_name, is_url, resolve, server_of
 from file_etl.config.patterns import OWN_PREFIX
 from file_etl.config.table_keys import Read, Table
 from file_etl.config.values import PERIOD, advice_on, nearest
+from file_etl.config.variables import as_written
 from file_etl.errors import ConfigError, hide, quoted
 
 DEFAULT_ARCHIVE = "archive/{feed}/{now:%Y/%m/%d}/{name}"
@@ -37,7 +38,24 @@ class FeedReader:
         own = document.mapping(document.keys.get("defaults"), ("defaults",))
         self.refuse_unknown(own, [*Feed.key_names(), *Table.key_names()], ("defaults",))
         self.defaults = _merged(inherited, own)
-        self.written = document.mapping(document.keys.get("feeds"), ("feeds",))
+        self.written: Mapping = {}
+        self.mistakes = {name: list(own) for name, own in document.mistakes.items()}
+        for name, keys in document.mapping(document.keys.get("feeds"), ("feeds",)).items():
+            if self.written and self._is_stray_key(name, keys):
+                above = next(reversed(self.written))
+                problem = f"this is a key of a feed, not a feed. If it belongs to {above}, indent it further."
+                self.mistakes.setdefault(above, []).append(str(document.error(("feeds", name), problem)))
+            else:
+                self.written[name] = keys
+
+    def _is_stray_key(self, name: str, value: object) -> bool:
+        """Whether an entry under `feeds` is named like a key, and could not be a feed."""
+        known = [*Feed.key_names(), *Table.key_names()]
+        if name not in (*known, *Read.key_names()):
+            return False
+        if not isinstance(value, dict):
+            return True
+        return "files" not in value and not ("files" in self.defaults and value.keys() <= set(known))
 
     def refuse_unknown(self, keys: Mapping, known: list[str], place: Place) -> None:
         for key in keys:
@@ -48,7 +66,7 @@ class FeedReader:
 
     def feed(self, name: str, taken: Iterable[str]) -> Feed:
         """A feed that has a mistake keeps the keys that claim its files and tables, as far as those are sound."""
-        keys, mistakes = dict(self.defaults), self.document.mistakes.get(name, [])
+        keys, mistakes = dict(self.defaults), self.mistakes.get(name, [])
         try:
             keys = _merged(self.defaults, self.document.mapping(self.written[name], ("feeds", name)))
             if name.lower() in map(str.lower, taken):
@@ -180,7 +198,7 @@ class FeedReader:
         if place[2:3] == ("tables",) and place[1] in self.implied:
             place = place[:2] + place[4:]
         if isinstance(given, str) and not {"password", "database", "notify", "storage"} & set(place):
-            message = f"{quoted(given)}: {message}"
+            message = f"{quoted(as_written(given))}: {message}"
         return str(self.document.error(place, message if message.endswith((".", "?")) else message + "."))
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
+from file_etl.config import state_folder
 from file_etl.config.locations import base_name, is_below, is_url, parent, resolve, without_file_scheme
 from file_etl.config.patterns import Pattern
 from file_etl.config.table_keys import Table
@@ -19,15 +20,16 @@ from file_etl.config.values import (
     Expression,
     Keys,
     Seconds,
+    Statements,
     TemplateText,
     Texts,
     Zone,
     checked_by,
     nearest,
 )
+from file_etl.config.variables import expanded_where_set
 from file_etl.errors import ConfigError
 
-STATE_FOLDER = ".file_etl"
 STAMPS = ("name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id")
 ModeName = Literal["append", "replace", "merge", "history"]
 CHECKSUMS = ("sha256", "md5")
@@ -74,9 +76,9 @@ class Feed(Keys):
     pgp_key: str | None = None
     expect: Expect | None = None
     notify: Texts = Field([], repr=False)
-    before_load: Texts = Field(default=[])
-    after_load: Texts = Field(default=[])
-    after_backout: Texts = Field(default=[])
+    before_load: Statements = Field(default=[])
+    after_load: Statements = Field(default=[])
+    after_backout: Statements = Field(default=[])
     needs: Texts = Field(default=[])
     on_failure: Literal["continue", "hold"] = "continue"
     control: Expression | None = None
@@ -238,8 +240,7 @@ class Config(Keys):
 
     @property
     def state_folder(self) -> Path:
-        """For what is not the ledger's to keep: Dagster's storage, and notes of outages."""
-        return self.path.parent / STATE_FOLDER
+        return state_folder.beside(self.path)
 
     def feed(self, name: str) -> Feed:
         if name not in self.feeds:
@@ -257,8 +258,8 @@ class Config(Keys):
 
     def sql_file(self, statement: str) -> str | None:
         """Where the statements are, if this is not one but the name of a file."""
-        is_name = re.fullmatch(r"[^\n;']+\.sql", statement.strip(), re.IGNORECASE)
-        return resolve(statement.strip(), self.root) if is_name else None
+        name = expanded_where_set(statement).strip()
+        return resolve(name, self.root) if re.fullmatch(r"[^\n;']+\.sql", name, re.IGNORECASE) else None
 
     def relative(self, location: str) -> str:
         """The form in which a location is stored and shown, so that the project's folder can be moved."""

@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from file_etl.config.variables import expanded_where_set
+
+SOURCE = "source"  # what the row of the file is called in SQL
 _TOKENS = r"""
     (?P<comment> --[^\n]* | /\*.*?\*/ {own_comment} )
   | (?P<text> [eE]'(?:[^'\\]|\\.|'')*' | {own_text} | (?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag) )
@@ -33,6 +36,7 @@ def tokens(sql: str, as_mysql: bool = False) -> Iterator[Token]:
 
 def mentioned(sql: str, names: Iterable[str]) -> list[str]:
     """Those of the names that it may refer to. A function or a keyword that is spelled like one counts too."""
+    sql = expanded_where_set(sql)
     words = {token.text.strip('"`').lower() for token in tokens(sql) if token.kind == "name"}
     words |= {name.lower() for name in re.findall(r"\[([^][]+)\]", sql)}
     return [name for name in names if name.lower() in words]

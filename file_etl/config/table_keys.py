@@ -31,6 +31,7 @@ from file_etl.config.values import (
     checked_by,
     written_as,
 )
+from file_etl.config.variables import as_written
 
 
 class Lookup(Keys):
@@ -54,7 +55,7 @@ def _lookup(value: object) -> object:
         table, _, column = value.rpartition(".")
         return {"table": table, "column": column}
     if isinstance(value, dict) and isinstance(value.get("query"), str):
-        return value | {"query": value["query"].rstrip("; \n")}
+        return value | {"query": as_written(value["query"]).rstrip("; \n")}
     return value
 
 
@@ -227,8 +228,22 @@ class Table(Keys):
         return {name: c.declared for name, c in self.columns.items() if c.load and not c.follows_table}
 
     @property
+    def conditions(self) -> list[str]:
+        return [sql for sql in (self.where, *self.reject_when.values(), self.delete_when) if sql]
+
+    @property
+    def sql_texts(self) -> list[str]:
+        """All its conditions, expressions and queries."""
+        computing = [column.lookup.query if column.lookup else column.sql for column in self.columns.values()]
+        return [*self.conditions, *filter(None, computing)]
+
+    @property
     def has_sql(self) -> bool:
         return bool(self.where or self.reject_when or self.delete_when or self.computed_columns)
+
+    @property
+    def is_sliced_by_stamps(self) -> bool:
+        return bool(self.per) and set(map(folded, self.per)) <= set(map(folded, self.stamp))
 
     @property
     def is_fixed(self) -> bool:

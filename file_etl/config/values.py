@@ -17,6 +17,7 @@ from pydantic_core import PydanticCustomError
 from file_etl.config import sql_text
 from file_etl.config.columns import LINEAGE, NAME_BYTES, folded
 from file_etl.config.templates import Template
+from file_etl.config.variables import VARIABLE, Expanded, as_written
 
 PERIOD = ["valid_from", "valid_to"]
 _NEAR = 0.75  # two letters swapped in a word of four
@@ -116,12 +117,23 @@ def _count_or_share(value: object) -> int | str:
     return str(value) if str(value).endswith("%") else int(str(value))
 
 
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _sql(value: object) -> object:
+    """It is checked with the values of its variables, and kept without them. The ledger has only the kept form."""
+    if isinstance(value, Expanded) or (isinstance(value, str) and not VARIABLE.search(value)):
+        sql_text.expression(value)
+    return as_written(value)
+
+
 def _reasons(value: object) -> object:
     """A condition without a reason is its own."""
-    conditions = [value] if isinstance(value, str) else value
+    conditions = _listed(value)
     if not isinstance(conditions, list):
         return value
-    return {f"reject_when is true: {' '.join(str(condition).split())}": condition for condition in conditions}
+    return {f"reject_when is true: {' '.join(str(as_written(own)).split())}": own for own in conditions}
 
 
 def _period(value: object) -> object:
@@ -147,7 +159,7 @@ def written_as(forms: object, convert: Callable[[Any], object]) -> BeforeValidat
     return BeforeValidator(convert, json_schema_input_type=forms)
 
 
-Texts = Annotated[list[str], written_as(str | list[str], lambda value: [value] if isinstance(value, str) else value)]
+Texts = Annotated[list[str], written_as(str | list[str], _listed)]
 ColumnName = Annotated[str, AfterValidator(_column_name)]
 Cron = Annotated[str, AfterValidator(_cron)]
 Zone = Annotated[str, AfterValidator(_zone)]
@@ -180,7 +192,8 @@ Separator = Annotated[str, AfterValidator(_separator)]
 HeaderRows = Annotated[bool | int, BeforeValidator(_header_rows)]
 RecordLength = Annotated[int | Literal["variable"], BeforeValidator(_record_length)]
 Only = Annotated[str | dict[str, list[str]], written_as(str | dict[str, Texts], _only)]
-Sql = Annotated[str, AfterValidator(sql_text.expression)]
+Sql = Annotated[str, BeforeValidator(_sql)]
+Statements = Annotated[list[Annotated[str, BeforeValidator(as_written)]], written_as(str | list[str], _listed)]
 Reasons = Annotated[dict[str, Sql], written_as(Texts | dict[str, str], _reasons)]
 CountOrShare = Annotated[int | str, BeforeValidator(_count_or_share)]
 Period = Annotated[list[ColumnName], written_as(list[str] | dict[Literal["from", "to"], str], _period)]

@@ -17,6 +17,7 @@ from file_etl.steps.outcome import Result
 from file_etl.steps.reload import reprocess
 
 _FILES_A_RUN = 1000
+_BACKFILL_TAG = "dagster/backfill"  # a run of a backfill may have just one partition
 
 
 def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefinition:
@@ -37,7 +38,8 @@ def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefini
         def act(locked: LockedFeed) -> None:
             passes.finish(locked)
             asked = [delivery for delivery in locked.ledger.by_ids(ids) if delivery.feed == feed.name]
-            reprocess(locked, [delivery for delivery in asked if delivery.id not in locked.outcome.touched], steps[-1])
+            untouched = [delivery for delivery in asked if delivery.id not in locked.outcome.touched]
+            reprocess(locked, untouched, steps[-1], overwrites=len(ids) == 1 and _BACKFILL_TAG not in context.run.tags)
 
         was_shown = False
         with result.catching():

@@ -17,7 +17,7 @@ from file_etl.errors import ConfigError, counted, printable
 from file_etl.ledger.audit import Cause
 from file_etl.steps import passes, reload
 from file_etl.steps.backout import back_out
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feeds import LockedFeed, dry_run_on
 from file_etl.steps.keep_latest import keep_latest
 from file_etl.steps.outcome import Outcome, Result, Verdict
 from file_etl.steps.rename import rename
@@ -88,6 +88,12 @@ class _Run:
     def on_feed(self, name: str, act: Callable[[LockedFeed], object], thorough: bool = False) -> None:
         on_feed(self.context, self.config, name, self.result, act, thorough=thorough, cause=self.cause)
 
+    def on_feed_or_dry(self, name: str, act: Callable[[LockedFeed], object], dry_run: bool) -> None:
+        if dry_run:
+            dry_run_on(self.config, name, self.result, act)
+        else:
+            self.on_feed(name, act)
+
 
 def job_of(name: str, config: Config, listener: Listener | None = None) -> dg.JobDefinition:
     body, options = JOBS[name]
@@ -132,16 +138,13 @@ def _finish(run: _Run, options: FinishOptions) -> None:
 
 def _back_out(run: _Run, options: BackoutOptions) -> None:
     """Takes a file's rows out, and brings back what they replaced."""
-    run.on_feed(options.feed, lambda locked: back_out(locked, options.file, options.dry_run, options.force))
+    run.on_feed_or_dry(options.feed, lambda locked: back_out(locked, options.file, options.force), options.dry_run)
 
 
 def _reload(run: _Run, options: ReloadOptions) -> None:
     """Reads files from the archive again, with today's config."""
     asked = options.file, options.failed, options.all, options.force
-    if options.dry_run:
-        reload.dry_run(run.config, options.feed, run.result, *asked)
-    else:
-        run.on_feed(options.feed, lambda locked: reload.reload(locked, *asked))
+    run.on_feed_or_dry(options.feed, lambda locked: reload.reload(locked, *asked), options.dry_run)
 
 
 def _rename(run: _Run, options: RenameOptions) -> None:
@@ -160,11 +163,11 @@ def _keep_latest(run: _Run, options: KeepLatestOptions) -> None:
 
     def act(locked: LockedFeed) -> None:
         passes.recover(locked)
-        run.result.plan += keep_latest(locked, options.dry_run, explain=True)
+        run.result.plan += keep_latest(locked, explain=True)
 
     keeping = [feed.name for feed in run.config.feeds.values() if feed.keep_latest]
     for name in [options.feed] if options.feed else keeping:
-        run.on_feed(name, act)
+        run.on_feed_or_dry(name, act, options.dry_run)
     _log_plan(run, options.dry_run)
 
 

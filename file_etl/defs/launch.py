@@ -12,6 +12,7 @@ import filelock
 import sqlalchemy as sa
 
 from file_etl.arrays import put_off_pandas
+from file_etl.config import state_folder
 from file_etl.config.keys import Config
 from file_etl.defs import jobs
 from file_etl.defs.specs import FEED_TAG
@@ -30,7 +31,9 @@ def open_instance(config: Config) -> Iterator[dg.DagsterInstance]:
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
     home = dagster_home(config)
     try:
-        home.mkdir(parents=True, exist_ok=True)
+        if home.parent == config.state_folder:
+            state_folder.make(config.path)
+        home.mkdir(0o770, parents=True, exist_ok=True)
         with filelock.FileLock(home / "file_etl.lock"):  # Dagster's first start is not safe to run twice at once
             if not (home / "dagster.yaml").exists():
                 (home / "dagster.new").write_bytes(

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -12,6 +13,7 @@ import threading
 import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from urllib.parse import urlencode
 
 import dagster as dg
 import filelock
@@ -19,23 +21,25 @@ import psutil
 
 from file_etl.config import last_good
 from file_etl.config.keys import Config
-from file_etl.defs import specs, workarounds
+from file_etl.defs import child, specs, workarounds
 from file_etl.defs.launch import dagster_home, open_instance
-from file_etl.errors import ConfigError, Outage, Refused, redacted
+from file_etl.defs.ui_token import token_of
+from file_etl.errors import ConfigError, Outage, Refused, hide, redacted
 
 HOST = "127.0.0.1"
 LOCATION = "file_etl"
 Say = Callable[[str], None]
 
 
-def serve(config: Config, port: int, say: Say, warn: Say) -> None:
+def serve(config: Config, port: int, say: Say, warn: Say, shows_token: bool) -> None:
     with _only_one(config), tempfile.TemporaryDirectory(prefix="file_etl_") as private:
         _check_port(port)
+        last_good.pin_database(config)
         last_good.keep(config.path)
         service = _Service(config, f"http://{HOST}:{port}", say, warn)
         try:
             service.start(port, Path(private))
-            service.watch()
+            service.watch(shows_token)
         finally:
             service.stop()
             last_good.forget(config.path)
@@ -64,6 +68,9 @@ class _Service:
         self.config = config
         self.home = dagster_home(config)
         self.address = address
+        self.token = token_of(config)
+        self.secret = secrets.token_hex()  # of the code server
+        hide(self.token.value)
         self.say = say
         self.warn = warn
         self.stopping = threading.Event()
@@ -87,16 +94,23 @@ class _Service:
         while not self.stopping.wait(0.1) and not _is_listening(where):
             self._check_children()
         common = ["--workspace", str(workspace), "--log-level", "warning"]
-        self._spawn("dagster_webserver", *common, "--dagster-log-level", "warning", "--host", HOST, "--port", str(port))
+        guard = {child.UI_VARIABLE: json.dumps({"token": self.token.value, "port": port, "place": self.token.place})}
+        own = ["--dagster-log-level", "warning", "--host", HOST, "--port", str(port)]
+        self._spawn("dagster_webserver", *common, *own, **guard)
         self._spawn("dagster._daemon", "run", *common)
 
-    def watch(self) -> None:
+    def watch(self, shows_token: bool) -> None:
         """Says when the UI answers, and then has Dagster load the config whenever it is edited."""
         loaded = self._edition()
-        while not self.stopping.wait(0.3) and not _ask(self.address, "{version}"):
+        while not self.stopping.wait(0.3) and not _ask(self.address, "{version}", self.token.value):
             self._check_children()
         if not self.stopping.is_set():
-            self.say(f"file_etl is up at {self.address}  (Ctrl-C stops it)")
+            if _ask(self.address, "{version}", ""):
+                raise Outage("This release of Dagster serves its UI without file_etl's token. Install an earlier one.")
+            login = f"/?{urlencode({'token': self.token.value})}" if shows_token else ""
+            self.say(f"file_etl is up at {self.address}{login}  (Ctrl-C stops it)")
+            if not shows_token:
+                self.say(f"The UI asks for its token, which is {self.token.place}")
             self.say(f"What needs a person: {self.address}/assets/{specs.ATTENTION.to_user_string()}?view=checks")
             self._tell_of_mistakes()
         while not self.stopping.wait(1):
@@ -107,6 +121,7 @@ class _Service:
                 _ask(
                     self.address,
                     f'mutation {{reloadRepositoryLocation(repositoryLocationName: "{LOCATION}") {{__typename}}}}',
+                    self.token.value,
                 )
                 loaded = edited
 
@@ -115,10 +130,11 @@ class _Service:
         self._note_family()
         _end(self.family)
 
-    def _spawn(self, module: str, *arguments: str) -> None:
+    def _spawn(self, module: str, *arguments: str, **variables: str) -> None:
         environment = os.environ | {"DAGSTER_HOME": str(self.home), "FILE_ETL_CONFIG": str(self.config.path)}
-        child = subprocess.Popen(
-            [sys.executable, "-m", module, *arguments],
+        environment |= {child.SECRET_VARIABLE: self.secret, **variables}
+        process = subprocess.Popen(
+            [sys.executable, "-m", child.__name__, module, *arguments],
             cwd=self.config.path.parent,  # as a service may start anywhere
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -127,18 +143,18 @@ class _Service:
             text=True,
             errors="replace",
         )
-        self.children.append(child)
-        threading.Thread(target=self._relay, args=[child], daemon=True).start()
+        self.children.append(process)
+        threading.Thread(target=self._relay, args=[process], daemon=True).start()
 
-    def _relay(self, child: subprocess.Popen[str]) -> None:
+    def _relay(self, process: subprocess.Popen[str]) -> None:
         """Passes a child's messages on. Once they are being stopped, all that they say is that they lost each other."""
-        for line in child.stdout or ():
+        for line in process.stdout or ():
             if not self.stopping.is_set():
                 self.warn(redacted(line.rstrip("\r\n")))
 
     def _check_children(self) -> None:
         self._note_family()
-        if any(child.poll() is not None for child in self.children) and not self.stopping.wait(1):
+        if any(process.poll() is not None for process in self.children) and not self.stopping.wait(1):
             raise Outage("Dagster stopped by itself. Its messages are above.")
 
     def _note_family(self) -> None:
@@ -181,10 +197,9 @@ def _check_port(port: int) -> None:
         raise Refused(f"Port {port} is in use. Choose another with --port.") from None
 
 
-def _ask(address: str, query: str) -> bool:
-    request = urllib.request.Request(
-        f"{address}/graphql", json.dumps({"query": query}).encode(), {"Content-Type": "application/json"}
-    )
+def _ask(address: str, query: str, token: str) -> bool:
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
+    request = urllib.request.Request(f"{address}/graphql", json.dumps({"query": query}).encode(), headers)
     try:
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60).close()
     except OSError:

@@ -18,6 +18,7 @@ from file_etl.steps import attention, passes, watch
 from file_etl.steps.feeds import LockedFeed, lock_feed
 from file_etl.steps.late import seconds_to_next_due
 from file_etl.steps.outcome import Result
+from file_etl.steps.sources import awaits_recheck
 
 _LISTED = 10
 _BACKLOG_A_TICK = 100
@@ -85,7 +86,7 @@ def _next_look(locked: LockedFeed, looked: Tick, survey: watch.Survey | None, fo
         return SLOW_SECONDS
     if looked.needs_run or looked.has_live_run or is_lively or is_settling or has_backlog(locked):
         return 0
-    if waiting or looked.newest_pending or found.get(attention.UNSENT):
+    if waiting or looked.newest_pending or found.get(attention.UNSENT) or awaits_recheck(locked):
         return SLOW_SECONDS
     return seconds_to_next_due(feed)
 

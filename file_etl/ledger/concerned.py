@@ -8,10 +8,11 @@ import sqlalchemy as sa
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import NEWEST_FIRST, Condition, D, Ledger, newer_than, older_than
 from file_etl.ledger.plan import Fact, Plan, Precedence, Slot, plan
+from file_etl.ledger.repeats import RepeatRules, repeat_facts
 from file_etl.ledger.states import State
 
 
-class StoredPrecedence(Precedence, Protocol):
+class StoredPrecedence(Precedence, RepeatRules, Protocol):
     @property
     def applied(self) -> State:
         """The state of a delivery that is in effect."""
@@ -23,7 +24,7 @@ class StoredPrecedence(Precedence, Protocol):
 
 def plan_for(ledger: Ledger, mode: StoredPrecedence, facts: Sequence[Fact], check: Sequence[Delivery] = ()) -> Plan:
     """The plan for some facts. `check` are further deliveries whose states are to be judged."""
-    facts = list({fact.delivery.id: fact for fact in facts}.values())  # the last word on each delivery
+    facts = list(with_repeats(ledger, mode, facts, check).values())
     facts_by_slot: dict[Slot | None, list[Fact]] = {mode.slot(delivery): [] for delivery in check}
     for fact in facts:
         facts_by_slot.setdefault(mode.slot(fact.delivery), []).append(fact)
@@ -33,6 +34,34 @@ def plan_for(ledger: Ledger, mode: StoredPrecedence, facts: Sequence[Fact], chec
         if slot and not has_no_other:
             concerned += _concerned_in(ledger, mode, slot, own_facts)
     return plan(concerned, facts, mode)
+
+
+def with_repeats(
+    ledger: Ledger, mode: RepeatRules, facts: Sequence[Fact], check: Sequence[Delivery] = ()
+) -> dict[int, Fact]:
+    """The last word on each delivery: the facts, and what follows from them for duplicates."""
+    by_id = {fact.delivery.id: fact for fact in facts}
+    duplicates = [delivery for delivery in check if delivery.state is State.DUPLICATE]
+    if around := _around_twins(ledger, mode, [*duplicates, *(fact.delivery for fact in by_id.values())]):
+        by_id |= {fact.delivery.id: fact for fact in repeat_facts(around, by_id, mode, {d.id for d in duplicates})}
+    return by_id
+
+
+def _around_twins(ledger: Ledger, mode: RepeatRules, changed: Sequence[Delivery]) -> list[Delivery]:
+    """The stretch of a feed's order that holds the twins of some deliveries, and all twins that they lie between."""
+    if not changed:
+        return []
+    first = changed[0]
+    twins = ledger.repeats(first) if len(changed) == 1 else []
+    if len(changed) == 1 and not twins and first.state is not State.DUPLICATE:
+        rivals = mode.rivals(first)
+        if (rivals.identity and ledger.is_known_alone(first)) or not ledger.has_later(in_slot(rivals), first):
+            return []
+    ranks = [delivery.rank_at for delivery in (*changed, *twins)]
+    span = ledger.span_of_repeated_names(first.feed, min(ranks), max(ranks))
+    if not span and not twins:
+        return []
+    return ledger.ranked_within(first.feed, *span or (min(ranks), max(ranks)))
 
 
 def in_slot(slot: Slot) -> Condition:

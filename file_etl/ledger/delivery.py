@@ -98,6 +98,11 @@ class Delivery:
         return self.rank_at, self.id
 
     @property
+    def time(self) -> datetime:
+        """From when its rows count, under `history`."""
+        return self.file_date or self.effective_at or self.found_at
+
+    @property
     def in_effect(self) -> bool:
         return self.state in IN_EFFECT
 

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -11,10 +13,10 @@ from file_etl.ledger import feed_records, schema
 from file_etl.ledger.audit import Cause, Happening, os_user
 from file_etl.ledger.delivery import Delivery, digest, now
 from file_etl.ledger.migrations import make_current
-from file_etl.ledger.records import Details, FeedRecord, Settings
+from file_etl.ledger.records import DatabaseId, Details, FeedRecord, Settings
 from file_etl.ledger.rejects import StoredRejects
 from file_etl.ledger.session import Session, chunks
-from file_etl.ledger.states import State
+from file_etl.ledger.states import STANDING, State
 from file_etl.ledger.tables import KnownTables
 
 R = TypeVar("R", bound=FeedRecord)
@@ -22,6 +24,7 @@ Condition = sa.ColumnElement[bool]
 D = schema.deliveries.c
 OLDEST_FIRST = (D.rank_at, D.id)
 NEWEST_FIRST = (D.rank_at.desc(), D.id.desc())
+_ADMITTED = (*STANDING, State.DUPLICATE)
 _BY_ID = schema.deliveries.select().where(D.id == sa.bindparam("which"))
 _UPDATE = schema.deliveries.update().where(D.id == sa.bindparam("which"))
 _EVENT = schema.events.insert().inline()
@@ -59,8 +62,12 @@ class Ledger:
         self.tables = KnownTables(session)
         self.rejects = StoredRejects(session)
         self._settings: dict[str, Settings] = {}
-        self._alone: set[int] = set()
+        self._alone: dict[str, int] = {}  # by checksum
         session.after_rollback.append(self._settings.clear)
+
+    @cached_property
+    def database_id(self) -> str:
+        return self.recall(DatabaseId, "").id
 
     # Finding deliveries
 
@@ -100,27 +107,53 @@ class Ledger:
         Within it, their feed is locked and gets no new delivery.
         """
         other = schema.deliveries.alias().c
-        has_twin = [sa.exists().where(other[name] == D[name], other.id != D.id) for name in ("identity", "sha256")]
+        pairs = ("identity", "identity"), ("sha256", "sha256"), ("content_sha256", "sha256")
+        is_alone = [~sa.exists().where(other[theirs] == D[own], other.id != D.id) for theirs, own in pairs]
         for ids in chunks(delivery.id for delivery in deliveries):
-            query = sa.select(D.id).where(D.id.in_(ids), ~has_twin[0], ~has_twin[1])
-            self._alone.update(file_id for (file_id,) in self.session.rows(query))
+            self._alone.update(self.session.rows(sa.select(D.sha256, D.id).where(D.id.in_(ids), *is_alone)))
         try:
             yield
         finally:
             self._alone.clear()
 
     def is_known_alone(self, delivery: Delivery) -> bool:
-        return delivery.id in self._alone
+        return not delivery.content_sha256 and self._alone.get(delivery.sha256 or "") == delivery.id
 
     def same_bytes(self, delivery: Delivery) -> list[Delivery]:
-        """The other deliveries with its checksum, of any feed, in the order in which they came."""
+        """The other deliveries, of any feed, with its bytes as it came or as it unpacks. In the order of their ids."""
         if self.is_known_alone(delivery):
             return []
-        return self.select(D.sha256 == delivery.sha256, D.id != delivery.id, order=[D.id])
+        checksums = [checksum for checksum in (delivery.sha256, delivery.content_sha256) if checksum]
+        is_same = D.sha256.in_(checksums) | D.content_sha256.in_(checksums)
+        return self.select(is_same, D.id != delivery.id, order=[D.id])
 
     def repeats(self, delivery: Delivery) -> list[Delivery]:
         """The other deliveries with its name and its bytes."""
         return [other for other in self.same_bytes(delivery) if other.identity == delivery.identity]
+
+    def has_later(self, among: Condition, delivery: Delivery) -> bool:
+        """Whether a later one stands, or is a duplicate."""
+        later = sa.select(D.id).where(among, D.state.in_(_ADMITTED), newer_than(delivery))
+        return bool(self.session.rows(later.limit(1)))
+
+    def span_of_repeated_names(self, feed: str, start: datetime, end: datetime) -> tuple[datetime, datetime] | None:
+        """A span of ranks, widened until it cuts through no name that came more than once. None if it touches none."""
+        other = schema.deliveries.alias().c
+        first, last = sa.func.min(other.rank_at), sa.func.max(other.rank_at)
+        while True:
+            later_names = sa.select(D.identity).where(D.feed == feed, D.state.in_(list(State)), D.rank_at >= start)
+            names = sa.select(first.label("lowest"), last.label("highest")).where(other.identity.in_(later_names))
+            touched = names.group_by(other.identity).having(sa.func.count() > 1, first <= end).subquery().c
+            ends = sa.select(sa.func.min(touched.lowest), sa.func.max(touched.highest))
+            [(lowest, highest)] = self.session.rows(ends)
+            if lowest is None:
+                return None
+            if start <= lowest and highest <= end:
+                return start, end
+            start, end = min(start, lowest), max(end, highest)
+
+    def ranked_within(self, feed: str, start: datetime, end: datetime) -> list[Delivery]:
+        return self.in_states(feed, list(State), D.rank_at.between(start, end))
 
     def signatures(self, feed: str) -> set[tuple[str, str]]:
         """The identity and signature of each source that is already a delivery."""
@@ -164,6 +197,7 @@ class Ledger:
     def update(self, delivery: Delivery, details: Details | None = None, **values: Any) -> Delivery:
         if details:
             values["details_json"] = details.to_json()
+        self._alone.pop(values.get("content_sha256") or "", None)
         with self.session.transaction():
             self.session.execute(_UPDATE, {**values, "which": delivery.id})
         return replace(delivery, **values)
@@ -227,6 +261,13 @@ class Ledger:
             text = self.session.value(sa.select(schema.settings.c.json).where(schema.settings.c.digest == key))
             self._settings[key] = Settings.from_json(text)
         return self._settings[key]
+
+    def replace_settings(self, key: str, settings: Settings) -> None:
+        """Gives other settings to all deliveries that have some, and deletes those."""
+        if (new_key := self.store_settings(settings)) != key:
+            self.session.execute(schema.deliveries.update().where(D.settings == key).values(settings=new_key))
+            self.session.execute(schema.settings.delete().where(schema.settings.c.digest == key))
+            del self._settings[key]
 
     def settings_of(self, delivery: Delivery) -> Settings | None:
         """None if it has not been read."""

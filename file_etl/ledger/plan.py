@@ -33,7 +33,8 @@ class Event(Enum):
     READ = auto()  # it stands, and today's config is to read it: it is new, reloaded or brought back
     REINSTATED = auto()  # it stands, as it was read before
     PASSED_OVER = auto()  # it would stand, but its archive copy is gone
-    REPEATED = auto()
+    REPEATED = auto()  # it is a duplicate
+    PROMOTED = auto()  # it was a duplicate, and now stands, as another file has come between it and its twin
     REFUSED = auto()
     BACKED_OUT = auto()
 
@@ -46,10 +47,11 @@ class Fact:
     delivery: Delivery
     reason: str | None = None
     failure: Failure | None = None
+    brings_back: bool = False  # so it stands although it, or a twin, was backed out
 
     @property
     def stands(self) -> bool:
-        return self.event in (Event.READ, Event.REINSTATED)
+        return self.event in (Event.READ, Event.REINSTATED, Event.PROMOTED)
 
 
 @dataclass
@@ -64,7 +66,15 @@ class Plan:
     def reads_afresh(self, delivery: Delivery) -> bool:
         """Whether today's config reads it. Otherwise it is a replay of its last load."""
         fact = self.facts.get(delivery.id)
-        return delivery.settings is None or (fact is not None and fact.event is Event.READ)
+        return delivery.settings is None or (fact is not None and fact.event in (Event.READ, Event.PROMOTED))
+
+    def concerned_by(self, event: Event) -> list[Delivery]:
+        return [fact.delivery for fact in self.facts.values() if fact.event is event]
+
+    @property
+    def demoted(self) -> list[Delivery]:
+        """Those that stood, and become duplicates."""
+        return [delivery for delivery in self.concerned_by(Event.REPEATED) if delivery.state in STANDING]
 
     @property
     def returning(self) -> list[Delivery]:

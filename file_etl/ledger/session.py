@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from file_etl.errors import Outage, Refused, counted, explained, printable
+from file_etl.errors import Outage, Refused, counted, explained, printable, unexpanded
 from file_etl.ledger import schema
 
 T = TypeVar("T")
@@ -211,7 +211,9 @@ class Session(ABC):
         """A driver's error as a message. If a right is missing, it gives the statement that needs it."""
         statement = getattr(error, "statement", None)
         if statement and self.denies(driver_error(error)):
-            return f"{explained(error).rstrip('.')}. Its login lacks a right for:\n{self.as_script(statement)}"
+            return (
+                f"{explained(error).rstrip('.')}. Its login lacks a right for:\n{self.as_script(unexpanded(statement))}"
+            )
         return explained(error)
 
     # Changes

@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import stream_unzip
 
@@ -32,6 +32,7 @@ class Member:
     name: str  # which says the format
     path: str | None  # within a zip
     open: Callable[[], contextlib.AbstractContextManager[File]]
+    was_encrypted: bool = False
 
 
 @contextlib.contextmanager
@@ -39,7 +40,7 @@ def unpacked(file: File, name: str, secrets: Secrets) -> Iterator[list[Member]]:
     with contextlib.ExitStack() as stack:
         stem, extension = split_name(name)
         is_named_pgp = extension.lower() in (".pgp", ".gpg") or (extension.lower() == ".asc" and secrets.pgp_key)
-        if secrets.pgp_key and (is_named_pgp or pgp.is_encrypted(file)):
+        if is_pgp := bool(secrets.pgp_key and (is_named_pgp or pgp.is_encrypted(file))):
             plain = stack.enter_context(tempfile.TemporaryFile())
             _fill(plain, pgp.decrypt(file, secrets), _size(file))
             file, name = plain, stem if is_named_pgp else name
@@ -53,9 +54,15 @@ def unpacked(file: File, name: str, secrets: Secrets) -> Iterator[list[Member]]:
             _fill(plain, _gunzip(file), _size(file))
             file, name = plain, stem
         if name.lower().endswith(".zip"):
-            yield _zip_members(file, secrets.password)
+            members = _zip_members(file, secrets.password)
+            yield [replace(member, was_encrypted=True) for member in members] if is_pgp else members
         else:
-            yield [Member(name, None, lambda: contextlib.nullcontext(_rewound(file)))]
+            yield [Member(name, None, lambda: contextlib.nullcontext(_rewound(file)), is_pgp)]
+
+
+def is_packed(name: str, pgp_key: str | None) -> bool:
+    """Whether `unpacked` may give other bytes than the file's own."""
+    return bool(pgp_key) or name.lower().endswith((".zip", ".gz", ".gzip"))
 
 
 def matching(members: list[Member], pattern: str | None) -> list[Member]:
@@ -152,7 +159,7 @@ def _member(archive: zipfile.ZipFile, file: File, entry: zipfile.ZipInfo, path: 
                 raise BadFile(f"the zip is corrupt: {quoted(path)} has the wrong size.")
             yield target
 
-    return Member(path.rpartition("/")[2], path, extract)
+    return Member(path.rpartition("/")[2], path, extract, bool(entry.flag_bits & 1))
 
 
 def _unzip(archive: zipfile.ZipFile, file: File, entry: zipfile.ZipInfo, password: str | None) -> Iterator[bytes]:

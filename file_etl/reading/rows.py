@@ -263,12 +263,7 @@ class Rows:
 
     def _finished(self, member: Member, batches: Iterator[_Typed]) -> Iterator[pa.RecordBatch]:
         """Adds the missing columns, the stamps and `_line`, and sets the bad rows aside."""
-        values = {**self.stamps, "member": member.path}
-        if lacking := [stamp for stamp in self.binding.stamps.values() if stamp not in values]:
-            raise BadFile(f"its name does not fit the pattern in files, so it has no {{{lacking[0]}}}.")
-        stamps = {
-            name: typed_stamp(name, values[stamp], self.columns[name]) for name, stamp in self.binding.stamps.items()
-        }
+        stamps = self._stamps_of(member)
         with self._about(member):
             for batch in batches:
                 size = len(batch.lines)
@@ -282,6 +277,19 @@ class Rows:
                     self.count += len(rows)
                     yield rows
         self.counts_so_far.append(self.count)
+
+    def _stamps_of(self, member: Member) -> dict[str, pa.Scalar]:
+        values = {**self.stamps, "member": member.path}
+        if lacking := [stamp for stamp in self.binding.stamps.values() if stamp not in values]:
+            raise BadFile(f"its name does not fit the pattern in files, so it has no {{{lacking[0]}}}.")
+        return {
+            name: typed_stamp(name, values[stamp], self.columns[name]) for name, stamp in self.binding.stamps.items()
+        }
+
+    def stamped_slices(self) -> Iterator[pa.RecordBatch]:
+        """If `per` is all stamps, the slice of each member. A file has those even if it has no rows."""
+        for stamps in map(self._stamps_of, self.members) if self.spec.is_sliced_by_stamps else ():
+            yield pa.record_batch({name: pa.repeat(stamps[name], 1) for name in self.binding.per})
 
     def _column(self, batch: _Typed, name: str) -> pa.Array:
         if name in batch.columns:

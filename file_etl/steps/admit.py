@@ -1,16 +1,18 @@
-"""Decides whether a delivery stands, from the names and bytes of the feed's other deliveries."""
+"""Admits a delivery: finds its content's checksum, and refuses it if it clashes with another of the feed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from file_etl.errors import BadFile
-from file_etl.ledger.concerned import in_slot
-from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import D, in_order, newer_than, older_than
+from file_etl.ledger.concerned import plan_for, with_repeats
+from file_etl.ledger.delivery import Delivery, digest
+from file_etl.ledger.ledger import D, newer_than
 from file_etl.ledger.plan import Event, Fact
-from file_etl.ledger.states import STANDING, State
-from file_etl.steps import former_feeds
+from file_etl.ledger.states import State
+from file_etl.reading.containers import is_packed, matching
+from file_etl.steps import former_feeds, load
 from file_etl.steps.feeds import LockedFeed
+from file_etl.storage.store import copy
 
 
 class Clash(BadFile):
@@ -18,45 +20,59 @@ class Clash(BadFile):
 
 
 def admit(locked: LockedFeed, deliveries: Sequence[Delivery], brought_back: bool = False) -> list[Fact]:
-    """The facts about one delivery, or about the repeats of one file. Raises Clash where only the user can say."""
-    facts: list[Fact] = []
-    admitted: dict[int, Delivery] = {}
-    for delivery in deliveries:
-        of_any_feed = [admitted.get(other.id, other) for other in locked.ledger.same_bytes(delivery)]
-        same_bytes = [other for other in of_any_feed if other.feed == delivery.feed]
-        if why := _why_duplicate(locked, delivery, same_bytes, brought_back):
-            facts.append(Fact(Event.REPEATED, delivery, why))
+    """The facts about one delivery, or about the twins of one file. Raises Clash where only the user can say.
+
+    The plan then says which of them are duplicates.
+    """
+    ledger, mode = locked.ledger, locked.mode
+    ruled = [replace(delivery, resent=mode.resent_rule(delivery)) for delivery in deliveries]
+    facts = _with_contents(locked, [Fact(Event.READ, delivery, brings_back=brought_back) for delivery in ruled])
+    for delivery in [fact.delivery for fact in facts]:
+        same_bytes = ledger.same_bytes(delivery)
+        if same_bytes and not with_repeats(ledger, mode, facts)[delivery.id].stands:
             continue
-        if clash := locked.mode.clash(locked.ledger, delivery, same_bytes):
+        if clash := mode.clash(ledger, delivery, [other for other in same_bytes if other.feed == delivery.feed]):
             raise Clash(clash)
-        former_feeds.refuse_same_bytes(locked, delivery, of_any_feed)
-        ruled = replace(delivery, resent=locked.mode.resent_rule(delivery))
-        facts += [Fact(Event.READ, ruled), *_corrections_of(locked, ruled)]
-        admitted[delivery.id] = replace(delivery, state=locked.mode.applied)
+        former_feeds.refuse_same_bytes(locked, delivery, same_bytes)
+        facts += _corrections_of(locked, delivery)
     return facts
 
 
-def _why_duplicate(
-    locked: LockedFeed, delivery: Delivery, same_bytes: list[Delivery], brought_back: bool
-) -> str | None:
-    twins = [other for other in same_bytes if other.identity == delivery.identity]
-    out = next((twin for twin in twins if twin.state is State.BACKED_OUT), None)
-    if out and not brought_back:
-        return f"It repeats {out.key}, which was backed out. To bring that back: {out.command('reload')}"
-    for twin in reversed(twins):
-        if locked.mode.makes_repeat_needless(twin) and not _is_overwritten_between(locked, twin, delivery):
-            return f"It repeats {twin.key}."
-    return None
+def reading_again(locked: LockedFeed, delivery: Delivery) -> Fact:
+    """The fact for the reload of a delivery that stands. Its tables may take other members by now."""
+    if delivery.content_sha256 and locked.feed.tables:
+        delivery = replace(delivery, content_sha256=_content_checksum(locked, delivery))
+    return Fact(Event.READ, delivery)
 
 
-def _is_overwritten_between(locked: LockedFeed, one: Delivery, other: Delivery) -> bool:
-    """Whether a file has come between two repeats that the later one would have to undo."""
-    rivals = locked.mode.overwritten_by(one)
-    if rivals is None:
-        return False
-    first, last = in_order([one, other])
-    between = in_slot(rivals), newer_than(first), older_than(last)
-    return locked.ledger.newest(one.feed, (State.ARCHIVED, *STANDING), *between) is not None
+def _with_contents(locked: LockedFeed, facts: list[Fact]) -> list[Fact]:
+    """Only a file that is to be read anyway is unpacked. Any other has the content of one with the same bytes."""
+    feed, ledger = locked.feed, locked.ledger
+    if not feed.tables or not is_packed(facts[0].delivery.exact_name, feed.pgp_key):
+        return facts
+    plan = plan_for(ledger, locked.mode, facts)
+    read = plan.put_in if feed.keep_latest else plan.concerned_by(Event.READ)
+
+    def content(delivery: Delivery) -> str | None:
+        if delivery in read:
+            return _content_checksum(locked, delivery)
+        same = [other for other in ledger.same_bytes(delivery) if other.feed == feed.name]
+        return next((other.content_sha256 for other in same if other.content_sha256), None)
+
+    return [replace(fact, delivery=replace(fact.delivery, content_sha256=content(fact.delivery))) for fact in facts]
+
+
+def _content_checksum(locked: LockedFeed, delivery: Delivery) -> str:
+    """Of the members that the tables take, whatever their names. For just one, it is that of the bare file."""
+    with load.members_of(locked, delivery) as members:
+        taken = {spec.table: matching(members, spec.member) for spec in locked.feed.tables.values()}
+        checksums = {}
+        for member in {member for own in taken.values() for member in own}:
+            with member.open() as file:
+                checksums[member] = copy(file)[0]
+    if len(checksums) == 1:
+        return checksums.popitem()[1]
+    return digest(repr([sorted(checksums[member] for member in own) for own in taken.values()]))
 
 
 def _corrections_of(locked: LockedFeed, late: Delivery) -> list[Fact]:

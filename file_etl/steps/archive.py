@@ -103,7 +103,7 @@ class _Archiver:
         store = self.stores.at(part)
         with self.stores.at(source).read(source) as file:
             at_hand = self.locked.copies.keep_at_hand(delivery, file) if is_url(part) else file
-            with store.write(part) as written:
+            with store.write(part, self.stores.readers_of(source, part)) as written:
                 sha256, size = copy(at_hand, written)
         if not self._is_unchanged(delivery, source):
             return None
@@ -185,7 +185,8 @@ class _Archiver:
             return delivery
         folder = parent(self._wanted(delivery))
         store, part = self.stores.at(folder), hidden_name(delivery, folder, "marker")
-        with self.stores.at(source).read(source) as file, store.write(part) as written:
+        readers = self.stores.readers_of(source, part)
+        with self.stores.at(source).read(source) as file, store.write(part, readers) as written:
             sha256, _ = copy(file, written)
         names = itertools.islice(_names_like(f"{folder}/{printable(entry.name)}", delivery), 1, None)
         target = next(name for name in names if not store.taken(name) or store.checksum(name) == sha256)

@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Iterator
 
 from file_etl.errors import BadFile, NeedsForce, Refused, counted
+from file_etl.ledger.concerned import with_repeats
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import D, in_order
+from file_etl.ledger.ledger import in_order
 from file_etl.ledger.plan import Event, Fact, Plan
 from file_etl.ledger.states import IN_EFFECT, STANDING, State
 from file_etl.steps import hand_work, lookup, passed_over, settings
-from file_etl.steps.admit import Clash, admit
+from file_etl.steps.admit import admit
+from file_etl.steps.copies import ArchiveGone
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.passes import recover
 from file_etl.steps.reconcile import Done, reconcile
@@ -20,7 +22,8 @@ _LISTED = 10
 _MEANT = [IN_EFFECT, (State.SUPERSEDED, State.FAILED, State.ARCHIVED), (State.BACKED_OUT, State.DUPLICATE)]
 
 
-def back_out(locked: LockedFeed, file: str, dry_run: bool = False, force: bool = False) -> None:
+def back_out(locked: LockedFeed, file: str, force: bool = False) -> None:
+    dry_run = locked.database.only_looks
     recover(locked)
     locked = settings.as_filled(locked)
     withdrawn = _withdrawn(locked, _chosen(locked, file))
@@ -33,13 +36,17 @@ def back_out(locked: LockedFeed, file: str, dry_run: bool = False, force: bool =
             hand_work.refuse_to_discard(locked, plan.take_out)
         if guards_hand_work and dry_run:  # a real back-out finds these as it deletes
             hand_work.foresee_deleting(locked, plan.take_out)
+        if not force and not locked.mode.has_key:  # nobody has asked for the rows of these to go
+            demoted = [delivery for delivery in plan.demoted if delivery.in_effect]
+            hand_work.refuse_to_discard(locked, demoted)
+            hand_work.foresee_deleting(locked, demoted)
 
     obstacles = _obstacles(locked, withdrawn)
     try:
         if obstacles and not force:
             raise NeedsForce(" ".join(obstacles))
         care = Care.unless(force, spares_hand_work=guards_hand_work)
-        done = reconcile(locked, facts, care=care, first=refuse_losses, needs_every_file=not force, dry_run=dry_run)
+        done = reconcile(locked, facts, care=care, first=refuse_losses, needs_every_file=not force)
     except NeedsForce as error:
         raise Refused(f"{error} Nothing was changed. To back out all the same, use --force.") from None
     except BadFile as error:
@@ -94,16 +101,14 @@ def _described(withdrawn: list[Delivery], done: Done, dry_run: bool) -> list[str
     lines += [f"{passes} over {fact.delivery.key}. {fact.reason}" for fact in skipped[:_LISTED]]
     if len(skipped) > _LISTED:
         lines.append(f"{passes} over {counted(len(skipped) - _LISTED, 'more file')}.")
+    lines += [f"{twin.key} {comes} a duplicate. {done.plan.facts[twin.id].reason}" for twin in done.plan.demoted]
     return lines + [f"{delivery.key} {comes} in effect again." for delivery in done.plan.put_in]
 
 
 def _freed(locked: LockedFeed, withdrawn: list[Delivery]) -> Iterator[Delivery]:
     """The files that failed only for clashing with what is now backed out."""
-    gone = withdrawn[-1]
-    same_name = locked.ledger.select(D.identity == gone.identity, D.state == State.FAILED)
-    for other in dict.fromkeys([*same_name, *locked.ledger.same_bytes(gone)]):
-        clashed = other.state is State.FAILED and any(delivery.key in (other.reason or "") for delivery in withdrawn)
-        if clashed and other.feed == gone.feed:
-            with contextlib.suppress(Clash):
-                if admit(locked, [other])[0].stands:
+    for other in locked.ledger.in_states(locked.feed.name, [State.FAILED]):
+        if any(delivery.key in (other.reason or "") for delivery in withdrawn):
+            with contextlib.suppress(BadFile, ArchiveGone):
+                if with_repeats(locked.ledger, locked.mode, admit(locked, [other]))[other.id].stands:
                     yield other

@@ -13,11 +13,12 @@ from file_etl.config import sql_text
 from file_etl.config.columns import TEXT
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import is_url, parent
+from file_etl.config.variables import expanded
 from file_etl.errors import ConfigError, FileEtlError, Outage, Refused, counted, explained
 from file_etl.ledger import schema
-from file_etl.ledger.migrations import has_table, ledger_changes
+from file_etl.ledger.migrations import has_table, ledger_changes, stored_id
 from file_etl.ledger.session import Change
-from file_etl.steps import ddl, former_feeds, notify, settings, watch
+from file_etl.steps import ddl, former_feeds, known_database, notify, settings, watch
 from file_etl.steps.effects import Effects, read_statements
 from file_etl.steps.feeds import LockedFeed, as_locked, looking
 from file_etl.steps.transforms import Transforms
@@ -58,7 +59,7 @@ def check(config: Config, offline: bool) -> tuple[Report, dict[str, Report]]:
         return shared, reports
     for report in reports.values():
         report.is_cut_short = True
-    with shared.catching(), looking(config) as catalog:
+    with shared.catching(), looking(config, any_database=True) as catalog:
         _check_shared(config, catalog.database, shared)
         needs = ddl.Needs(catalog)
         for feed in ddl.in_order(config, list(config.feeds)):
@@ -92,6 +93,8 @@ def _check_own_files(config: Config, feed: Feed, report: Report) -> None:
 
 
 def _check_shared(config: Config, database: Database, report: Report) -> None:
+    with report.catching():
+        known_database.refuse_other(config, stored_id(database))
     with report.catching():
         if database.ledger_schema:
             database.refuse_missing_schema(database.ledger_schema, "ledger_schema")
@@ -150,10 +153,11 @@ def _check_may_create(table: FeedTable, report: Report) -> None:
 def _with_any_name(table: FeedTable, columns: Columns) -> Columns:
     """Where nothing says which columns the files have, each name in the SQL may be one."""
     spec = table.spec
-    texts = [spec.where, spec.delete_when, *spec.reject_when.values(), *(c.sql for c in spec.columns.values())]
-    names = {t.text.strip('"`').lower() for text in texts for t in sql_text.tokens(text or "") if t.kind == "name"}
+    texts = [expanded(sql) for sql in (*spec.conditions, *(c.sql for c in spec.columns.values())) if sql]
+    names = {t.text.strip('"`').lower() for text in texts for t in sql_text.tokens(text) if t.kind == "name"}
     more = sorted(name for name in names - {*map(str.lower, [*columns.read, *spec.columns])} if not name[0].isdigit())
-    return replace(columns, read=columns.read | dict.fromkeys(more, TEXT), unstored=[*columns.unstored, *more])
+    read = columns.read | dict.fromkeys(more, TEXT)
+    return replace(columns, read=read, unstored=[*columns.unstored, *more], assumed=more)
 
 
 def _check_sql(locked: LockedFeed, table: FeedTable, columns: Columns) -> None:

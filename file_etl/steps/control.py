@@ -82,7 +82,7 @@ def _checksum(locked: LockedFeed, delivery: Delivery, name: str) -> str | None:
     if name == "sha256":
         return delivery.sha256
     digest = hashlib.md5(usedforsecurity=False)
-    with locked.copies.open(delivery) as file:
+    with locked.copies.open_any(delivery) as file:
         while block := file.read(_LONGEST_BYTES):
             digest.update(block)
     return digest.hexdigest()

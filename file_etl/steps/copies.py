@@ -11,6 +11,7 @@ from file_etl.config.patterns import OWN_PREFIX
 from file_etl.errors import Refused
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
+from file_etl.reading.containers import Member, Secrets, unpacked
 from file_etl.steps.folders import Folders, claims
 from file_etl.storage.store import File, copy
 from file_etl.storage.stores import Stores
@@ -33,11 +34,36 @@ class ArchiveCopies:
         self._stores = stores
         self._downloads: dict[int, File] = {}
         self._moved: dict[int, str] = {}
+        self._kept_open: dict[int, contextlib.ExitStack] = {}
+        self._members: dict[int, list[Member]] = {}
         self._checksum = functools.cache(lambda location: stores.at(location).checksum(location))
 
     def close(self) -> None:
         for file in self._downloads.values():
             file.close()
+
+    @contextlib.contextmanager
+    def unpacking_once(self, delivery: Delivery) -> Iterator[None]:
+        """Once the delivery has been unpacked, it stays so until the block ends."""
+        if delivery.id in self._kept_open:
+            yield
+            return
+        try:
+            with contextlib.ExitStack() as self._kept_open[delivery.id]:
+                yield
+        finally:
+            del self._kept_open[delivery.id]
+            self._members.pop(delivery.id, None)
+
+    @contextlib.contextmanager
+    def members(self, delivery: Delivery, secrets: Secrets) -> Iterator[list[Member]]:
+        """The delivery, decrypted and unpacked. Raises ArchiveGone."""
+        with self.unpacking_once(delivery):
+            if delivery.id not in self._members:
+                stack = self._kept_open[delivery.id]
+                file = stack.enter_context(self.open_any(delivery))
+                self._members[delivery.id] = stack.enter_context(unpacked(file, delivery.exact_name, secrets))
+            yield self._members[delivery.id]
 
     def keep_at_hand(self, delivery: Delivery, source: File) -> File:
         """Keeps a local twin of a file that is bound for a remote archive, which spares fetching it back to load it."""
@@ -71,10 +97,23 @@ class ArchiveCopies:
             file.seek(0)
             yield file
 
-    def fault(self, delivery: Delivery) -> str | None:
+    @contextlib.contextmanager
+    def open_any(self, delivery: Delivery) -> Iterator[File]:
+        """As `open`. But if its own copy is gone, that of a twin with the very same bytes will do."""
+        with contextlib.ExitStack() as stack:
+            try:
+                file = stack.enter_context(self.open(delivery))
+            except ArchiveGone:
+                twins = (twin for twin in self._ledger.repeats(delivery) if twin.sha256 == delivery.sha256)
+                if (twin := next((twin for twin in twins if twin.archived_at and not self.fault(twin)), None)) is None:
+                    raise
+                file = stack.enter_context(self.open(twin))
+            yield file
+
+    def fault(self, delivery: Delivery, or_twin: bool = False) -> str | None:
         """Why its copy cannot be used."""
         try:
-            with self.open(delivery):
+            with self.open_any(delivery) if or_twin else self.open(delivery):
                 return None
         except ArchiveGone as error:
             return str(error)

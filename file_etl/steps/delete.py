@@ -1,6 +1,7 @@
 """Carries out a plan that deletes files, and records each deletion."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import sqlalchemy as sa
 
@@ -18,7 +19,9 @@ from file_etl.storage.stores import Stores
 def with_marker_copies(config: Config, ledger: Ledger, plan: list[Verdict]) -> list[Verdict]:
     """A marker's content goes with its file's archive copy, and just before it."""
     doomed = ledger.by_ids(verdict.file_id for verdict in plan if verdict.deletes and verdict.file_id)
-    markers = {delivery.id: config.locate(delivery.marker_copy) for delivery in doomed if delivery.marker_copy}
+    places = {verdict.file_id: verdict.path for verdict in plan}
+    found = [replace(delivery, archive=places[delivery.id]) for delivery in doomed]
+    markers = {delivery.id: config.locate(delivery.marker_copy) for delivery in found if delivery.marker_copy}
     if not markers:
         return plan
     whole, paths = [], set(markers.values())

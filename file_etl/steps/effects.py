@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from file_etl.config.keys import Config, Feed
+from file_etl.config.variables import expanded
 from file_etl.errors import ConfigError, NeedsForce, explained
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import in_order
@@ -44,7 +45,7 @@ def read_statements(config: Config, feed: Feed, database: Database) -> dict[Key,
 
 def _script(config: Config, place: str, item: str) -> str:
     if (path := config.sql_file(item)) is None:
-        return item
+        return expanded(item)
     try:
         return Path(path).read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -78,8 +79,8 @@ class Effects:
         )
 
     def withdrawn(self, plan: Plan) -> list[Delivery]:
-        """Those that are backed out or corrected."""
-        out = [fact.delivery for fact in plan.facts.values() if fact.event is Event.BACKED_OUT]
+        """Those that are backed out or corrected, or have become duplicates."""
+        out = [*plan.concerned_by(Event.BACKED_OUT), *plan.demoted]
         corrected = [delivery for delivery, _ in plan.supersede if self.locked.mode.corrects]
         return in_order([*out, *corrected])
 

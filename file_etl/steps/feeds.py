@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,17 +14,19 @@ from file_etl.ledger import schema
 from file_etl.ledger.audit import Cause
 from file_etl.ledger.copy import LedgerCopy
 from file_etl.ledger.ledger import Ledger
-from file_etl.ledger.migrations import stored_format
+from file_etl.ledger.migrations import stored_format, stored_id
 from file_etl.ledger.place import check_place
-from file_etl.ledger.records import Home
+from file_etl.ledger.records import DatabaseId, FeedRecord, Home
 from file_etl.ledger.tables import TableName
+from file_etl.steps import known_database
 from file_etl.steps.copies import ArchiveCopies
 from file_etl.steps.folders import Folders
-from file_etl.steps.outcome import Outcome, progress
+from file_etl.steps.outcome import Outcome, Result, progress
 from file_etl.steps.transforms import Transforms
+from file_etl.steps.unexpand import unexpand_variables
 from file_etl.storage.stores import Stores
 from file_etl.warehouse.catalog import Catalog
-from file_etl.warehouse.databases import connect
+from file_etl.warehouse.databases import connect, unopened
 from file_etl.warehouse.databases.base import Database
 from file_etl.warehouse.feed_table import Care, FeedTable
 from file_etl.warehouse.modes import mode_of
@@ -67,25 +70,47 @@ class LockedFeed(OpenFeed):
         return [self.table(spec, care) for spec in self.feed.tables.values()]
 
 
-def open_ledger(config: Config, database: Database, cause: Cause) -> Ledger:
-    """Makes or migrates it, if need be."""
-    check_place(database, config.feeds)
-    if not database.ledger_schema:
-        return Ledger(database, cause)
-    database.refuse_missing_schema(database.ledger_schema, "ledger_schema")
+@contextlib.contextmanager
+def writing(config: Config, cause: Cause = Cause(), wait: bool = True, is_new: bool = False) -> Iterator[Catalog]:
+    """The database, with its ledger made or migrated if need be. Unless it `is_new`, it must be the project's own."""
+    if not is_new and unopened(config).is_absent:
+        known_database.refuse_other(config, "")
+    with connect(config, wait) as database:
+        check_place(database, config.feeds)
+        if not is_new:
+            known_database.refuse_other(config, stored_id(database))
+        ledger = _open_ledger(database, cause)
+        known_database.remember(config, ledger, always=is_new)
+        unexpand_variables(config, ledger)
+        yield Catalog(database, ledger)
+
+
+def _open_ledger(database: Database, cause: Cause) -> Ledger:
+    if database.ledger_schema:
+        database.refuse_missing_schema(database.ledger_schema, "ledger_schema")
     ledger = Ledger(database, cause)
-    if not ledger.recall(Home, "").default_schema:
-        database.lock("the ledger", wait=True)
-        ledger.remember(Home(default_schema=database.default_schema), "")
-        database.unlock("the ledger")
+    _remember_once(ledger, DatabaseId(id=uuid.uuid4().hex))
+    if database.ledger_schema:
+        _remember_once(ledger, Home(default_schema=database.default_schema))
     return ledger
 
 
+def _remember_once(ledger: Ledger, record: FeedRecord) -> None:
+    kind = type(record)
+    if ledger.recall(kind, "") == kind():
+        ledger.session.lock("the ledger", wait=True)
+        if ledger.recall(kind, "") == kind():
+            ledger.remember(record, "")
+        ledger.session.unlock("the ledger")
+
+
 @contextlib.contextmanager
-def looking(config: Config) -> Iterator[Catalog]:
+def looking(config: Config, any_database: bool = False) -> Iterator[Catalog]:
     """The database, for a command that writes nothing. The ledger need not exist, or have today's format."""
     with connect(config, only_looks=True) as database:
         check_place(database, config.feeds)
+        if not any_database:
+            known_database.refuse_other(config, stored_id(database))
         if stored_format(database) == schema.FORMAT_VERSION:
             yield Catalog(database, Ledger(database))
             return
@@ -95,10 +120,18 @@ def looking(config: Config) -> Iterator[Catalog]:
 
 
 @contextlib.contextmanager
-def look_at_feed(config: Config, name: str) -> Iterator[LockedFeed]:
+def look_at_feed(config: Config, name: str, any_database: bool = False) -> Iterator[LockedFeed]:
     """It takes no lock, so that looking holds no load up."""
-    with looking(config) as catalog, as_locked(config, config.feed(name), catalog) as locked:
+    with looking(config, any_database) as catalog, as_locked(config, config.feed(name), catalog) as locked:
         yield locked
+
+
+def dry_run_on(config: Config, name: str, result: Result, act: Callable[[LockedFeed], object]) -> None:
+    """Has a step say what it would do. On a database that only looks, each step is its own dry run."""
+    with result.catching(), look_at_feed(config, name) as locked:
+        with result.catching():
+            act(locked)
+        result.add(locked.outcome, locked.ledger)
 
 
 @contextlib.contextmanager
@@ -107,8 +140,8 @@ def lock_feed(
 ) -> Iterator[LockedFeed]:
     """Raises Busy if it is not to wait. A pass waits only so long, as a scheduler would go on starting more."""
     feed = config.feed(name)
-    with connect(config, wait) as database:
-        ledger = open_ledger(config, database, cause)
+    with writing(config, cause, wait) as catalog:
+        database = catalog.database
         progress.info("%s: waiting for its turn", name)
         queue = f"the queue for {name}"
         is_first = is_pass and wait and database.try_lock(queue)
@@ -116,7 +149,7 @@ def lock_feed(
         take_locks(database, [feed], patience if is_pass else math.inf)
         if is_first:
             database.unlock(queue)
-        with as_locked(config, feed, Catalog(database, ledger)) as locked:
+        with as_locked(config, feed, catalog) as locked:
             yield locked
 
 

@@ -2,10 +2,24 @@
 
 from collections.abc import Sequence
 
-from file_etl.errors import BadFile, ConfigError, NeedsForce, counted
+from file_etl.errors import BadFile, ConfigError, NeedsForce, counted, listed
 from file_etl.ledger.delivery import Delivery
 from file_etl.steps import verify
 from file_etl.steps.feeds import LockedFeed
+from file_etl.warehouse.compare import Difference
+from file_etl.warehouse.feed_table import FeedTable
+
+
+class Corrected(NeedsForce):
+    """Some of a file's rows have been changed by hand. `tables` has each table with such rows, and its difference."""
+
+    def __init__(self, delivery: Delivery, tables: list[tuple[FeedTable, Difference]]) -> None:
+        table, difference = tables[0]
+        super().__init__(
+            f"{table.name} has {counted(difference.changed_rows, 'row')} of {delivery.key} with other values than "
+            f"the file gives, the first from line {difference.first_changed_line}. Changes made by hand would be lost."
+        )
+        self.tables = tables
 
 
 def refuse_to_discard(locked: LockedFeed, deliveries: Sequence[Delivery]) -> None:
@@ -35,6 +49,26 @@ def refuse_to_overwrite(locked: LockedFeed, deliveries: Sequence[Delivery]) -> l
     return unchecked
 
 
+def before_reloading(locked: LockedFeed, delivery: Delivery, overwrites: bool) -> list[str]:
+    """Returns what is to be said once a loaded file is reloaded. Unless it `overwrites`, a changed row refuses that."""
+    try:
+        unchecked = refuse_to_overwrite(locked, [delivery])
+    except Corrected as corrected:
+        if not overwrites:
+            raise
+        return [
+            f"{delivery.key} overwrote changes made by hand in {counted(difference.changed_rows, 'row')} of "
+            f"{table.name}, the first from line {difference.first_changed_line}."
+            for table, difference in corrected.tables
+        ]
+    return [about_unchecked(unchecked)] if unchecked else []
+
+
+def about_unchecked(deliveries: Sequence[Delivery]) -> str:
+    keys = listed([delivery.key for delivery in deliveries])
+    return f"Not checked for changes made by hand, as their transform or their reading has changed: {keys}"
+
+
 def foresee_deleting(locked: LockedFeed, deliveries: Sequence[Delivery]) -> None:
     for table in (table for table in locked.tables() if table.target.has_lineage):
         for delivery in deliveries:
@@ -47,13 +81,8 @@ def _refuse_corrections(locked: LockedFeed, delivery: Delivery) -> None:
         if locked.mode.has_key and table.target.has_lineage and not locked.database.only_looks:
             rows = table.target.table
             locked.database.lock_rows(rows, rows, rows.c._file_id == delivery.id)
-    for table, difference in verify.compared(locked, delivery):
-        if difference.changed_rows:
-            raise NeedsForce(
-                f"{table.name} has {counted(difference.changed_rows, 'row')} of {delivery.key} with other values than "
-                f"the file gives, the first from line {difference.first_changed_line}. "
-                "Changes made by hand would be lost."
-            )
+    if changed := [(table, found) for table, found in verify.compared(locked, delivery) if found.changed_rows]:
+        raise Corrected(delivery, changed)
 
 
 def _transform_has_changed(locked: LockedFeed, delivery: Delivery) -> bool:

@@ -23,7 +23,7 @@ from file_etl.steps.outcome import progress
 from file_etl.warehouse.databases.base import RowsRefused
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.foresight import Foresight
-from file_etl.warehouse.incoming import Streamed
+from file_etl.warehouse.incoming import Selected, Streamed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.sql import constraints
@@ -108,9 +108,10 @@ class Intake:
             columns = self.table.target.columns
             defaulted = [name for name in types if columns[name].fills_empty]
             batches = (_without_empty(batch.select([*types, "_line"]), defaulted) for batch in self._batches())
-            counts = self.locked.mode.put(
-                self.table, Streamed(self.table.database, self.delivery, list(types), batches)
+            incoming = Streamed(
+                self.table.database, self.delivery, list(types), batches, stamped_slices=rows.stamped_slices
             )
+            counts = self.locked.mode.put(self.table, incoming)
         else:
             collections.deque(self._batches(), 0)
         shown = [at for at, name in enumerate(list(rows.columns)[:PREVIEW_COLUMNS]) if name in types]
@@ -122,7 +123,7 @@ class Intake:
 
     def _screened(self) -> Taken:
         rows, binding = self.rows, self.rows.binding
-        columns = Columns(rows.columns, binding.unstored, binding.why_needed)
+        columns = Columns(rows.columns, binding.unstored, binding.why_needed, rows.is_lenient)
         screen = Screen(self.table, columns, self.locked.config.feeds.values())
         self._prepare_table(screen.types)
         room = self._room if self.is_careful else None
@@ -137,8 +138,7 @@ class Intake:
                 taken = self._put(screen, taken)
                 self._put_rest(screen, taken)
             elif self.foresight and self.foresight.is_put_in:
-                incoming = screen.incoming(self.delivery)
-                taken.counts = self.locked.mode.foresee_putting(self.table, incoming, self.foresight)
+                taken.counts = self.locked.mode.foresee_putting(self.table, self._incoming(screen), self.foresight)
             set_aside(self.locked, screen, rows, taken.rejected)
             taken.unloaded = screen.unloaded() if taken.stored < self._passed else b""
             taken.preview = _preview(screen, taken.unloaded)
@@ -189,8 +189,11 @@ class Intake:
                     raise unknown_key(as_reject(bad).reason)
         return Taken(screen.types, [], tally.good, tally.good - tally.deleting, tally.left_out, tally.bad)
 
+    def _incoming(self, screen: Screen) -> Selected:
+        return replace(screen.incoming(self.delivery), stamped_slices=self.rows.stamped_slices)
+
     def _put(self, screen: Screen, taken: Taken) -> Taken:
-        table, mode, incoming = self.table, self.locked.mode, screen.incoming(self.delivery)
+        table, mode, incoming = self.table, self.locked.mode, self._incoming(screen)
         if table.spec.full and not self.rows.rejects.unlimited:
             incoming = replace(incoming, more_kept=partial(keys_of_bad_rows, self.rows))
 

@@ -43,7 +43,7 @@ def _judge(delivery: Delivery, latest: Delivery | None, delete_older: bool) -> V
     return Verdict(delivery.archive or "", "delete", f"{latest.key} outranks it, and is {latest.state}", delivery.id)
 
 
-def keep_latest(locked: LockedFeed, dry_run: bool = False, explain: bool = False) -> list[Verdict]:
+def keep_latest(locked: LockedFeed, explain: bool = False) -> list[Verdict]:
     """`explain` asks for the verdicts even where nothing is ever deleted."""
     feed, config = locked.feed, locked.config
     if feed.keep_latest is None:
@@ -61,7 +61,9 @@ def keep_latest(locked: LockedFeed, dry_run: bool = False, explain: bool = False
         elif _is_our_staged_copy(locked, verdict.path, staged):
             plan.append(verdict._replace(path=config.locate(verdict.path)))
     plan = with_marker_copies(config, locked.ledger, plan)
-    return plan if dry_run else delete(config, locked.ledger, locked.stores, plan, locked.outcome.problems, feed.name)
+    if locked.database.only_looks:
+        return plan
+    return delete(config, locked.ledger, locked.stores, plan, locked.outcome.problems, feed.name)
 
 
 def _on_archive_copy(locked: LockedFeed, delivery: Delivery, verdict: Verdict) -> Verdict:

@@ -15,10 +15,11 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.records import Details, Settings, TableReport, TableSettings
 from file_etl.ledger.rejects import StoredReject
 from file_etl.reading.binding import Destination, Replay
-from file_etl.reading.containers import Member, Secrets, matching, unpacked
+from file_etl.reading.containers import Member, Secrets, matching
 from file_etl.reading.rows import Rows
 from file_etl.reading.stamps import StampValues
 from file_etl.reading.trailers import Totals
+from file_etl.steps import variables
 from file_etl.steps.control import Control
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.intake import Intake, Taken
@@ -66,15 +67,15 @@ class Reading:
 def members_of(locked: LockedFeed, delivery: Delivery) -> Iterator[list[Member]]:
     """Opens its archive copy, decrypted and unpacked. A feed that only archives has no need to look inside."""
     feed = locked.feed
-    with locked.copies.open(delivery) as file:
-        if not feed.tables and not feed.stage:
+    if not feed.tables and not feed.stage:
+        with locked.copies.open_any(delivery):
             yield []
-            return
-        # One who only looks holds no lock. A file that has been accepted stays so when its signer's key lapses.
-        owner = f"{locked.config.path} {feed.name} {os.getpid() if locked.database.only_looks else ''}"
-        secrets = Secrets(feed.password, feed.pgp_key, owner, checks_signature=_is_new(delivery))
-        with unpacked(file, delivery.exact_name, secrets) as members:
-            yield members
+        return
+    # One who only looks holds no lock. A file that has been accepted stays so when its signer's key lapses.
+    owner = f"{locked.config.path} {feed.name} {os.getpid() if locked.database.only_looks else ''}"
+    secrets = Secrets(feed.password, feed.pgp_key, owner, checks_signature=_is_new(delivery))
+    with locked.copies.members(delivery, secrets) as members:
+        yield members
 
 
 def _is_new(delivery: Delivery) -> bool:
@@ -198,6 +199,8 @@ class Load:
             self._control.check()
         if not any(part.replay for part in parts) and not self.manner.on_bad_rows:
             self._check_some_taken()
+            if results and not any(report.rows for _, report in results):
+                locked.mode.refuse_empty(locked.ledger, delivery)
         used = {member for part in parts for member in matching(self.members, part.spec.member)}
         skipped = [quoted(member.path) for member in self.members if parts and member.path and member not in used]
         if len(skipped) > _LISTED_MEMBERS:
@@ -233,6 +236,7 @@ class Load:
             spec=spec,
             shape=shape,
             transform_checksum=checksum,
+            variables=variables.digests(locked.ledger, spec),
             is_lenient=rows.is_lenient,
         )
         return used, report

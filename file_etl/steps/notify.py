@@ -11,6 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from file_etl.config import state_folder
 from file_etl.config.keys import Config, Feed
 from file_etl.config.layout import Record
 from file_etl.ledger.delivery import digest
@@ -67,7 +68,8 @@ def notify(config: Config, feed: Feed, ledger: Ledger | None, held_up: list[str]
             sender.notices = sender.notices.changed(unsent=None, tries=0, next_try=0)
     if sender.notices != before:
         with contextlib.suppress(OSError):
-            _path(config, feed).parent.mkdir(parents=True, exist_ok=True)
+            state_folder.make(config.path)
+            _path(config, feed).parent.mkdir(exist_ok=True)
             _path(config, feed).write_text(sender.notices.to_json())
 
 

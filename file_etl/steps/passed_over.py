@@ -9,6 +9,7 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import NEWEST_FIRST, D, older_than
 from file_etl.ledger.plan import Event, Fact, Plan
 from file_etl.ledger.states import State
+from file_etl.steps import variables
 from file_etl.steps.feeds import LockedFeed
 
 _PAGE = 200
@@ -27,7 +28,7 @@ def _missing_copies(locked: LockedFeed, plan: Plan) -> list[Fact]:
     """A fact for each file that the plan brings back and whose copy is gone, and for the like next in line."""
     facts = []
     for delivery in reversed(plan.returning):
-        if fault := locked.copies.fault(delivery):
+        if fault := locked.copies.fault(delivery, or_twin=True):
             facts.append(Fact(Event.PASSED_OVER, delivery, fault))
     if facts:
         facts += [fact for fact in _missing_below(locked, facts[-1].delivery) if fact.delivery.id not in plan.facts]
@@ -42,7 +43,7 @@ def _missing_below(locked: LockedFeed, delivery: Delivery) -> list[Fact]:
     in_line = in_slot(slot), D.state == State.SUPERSEDED, D.passed_over == sa.false()
     while page := locked.ledger.select(*in_line, older_than(delivery), order=NEWEST_FIRST, limit=_PAGE):
         for delivery in page:
-            if not (fault := locked.copies.fault(delivery)):
+            if not (fault := locked.copies.fault(delivery, or_twin=True)):
                 return facts
             facts.append(Fact(Event.PASSED_OVER, delivery, fault))
     return facts
@@ -53,4 +54,5 @@ def found_again(locked: LockedFeed) -> list[Fact]:
     waiting = locked.ledger.in_states(
         locked.feed.name, [State.SUPERSEDED], D.passed_over == sa.true(), D.swept_at.is_(None)
     )
-    return [Fact(Event.REINSTATED, delivery) for delivery in waiting if not locked.copies.fault(delivery)]
+    unchanged = [delivery for delivery in waiting if not variables.why_changed(locked.ledger, delivery)]
+    return [Fact(Event.REINSTATED, delivery) for delivery in unchanged if not locked.copies.fault(delivery)]

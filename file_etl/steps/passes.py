@@ -16,7 +16,7 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import in_order
 from file_etl.ledger.records import Trouble
 from file_etl.ledger.states import PENDING, State
-from file_etl.steps import former_feeds, passed_over, privacy, settings, stage, watch
+from file_etl.steps import former_feeds, known_database, passed_over, privacy, settings, stage, watch
 from file_etl.steps.admit import admit
 from file_etl.steps.archive import archive
 from file_etl.steps.copies import ArchiveGone
@@ -26,7 +26,7 @@ from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.keep_latest import keep_latest
 from file_etl.steps.outcome import progress
 from file_etl.steps.reconcile import reconcile, refusal
-from file_etl.steps.sources import remove_sources
+from file_etl.steps.sources import due_for_recheck, recheck_sources, remove_sources
 from file_etl.steps.waiting import Turn
 from file_etl.warehouse.retyping import StandIns
 
@@ -42,12 +42,16 @@ def look(locked: LockedFeed, patient: bool = False) -> watch.Survey:
         return watch.Survey()
     refuse_mistake(locked.feed)
     privacy.follow_preview(locked.ledger, locked.feed)
+    if patient:  # a sensor's tick has no time for it, and leaves it to a run
+        recheck_sources(locked)
     feed, survey = locked.feed, watch.survey(locked)
     if patient or survey.ready or locked.ledger.newest(feed.name, PENDING):
         _settle_tables(locked)
         settings.check_settings(locked)
     former_feeds.refuse_same_sources(locked, survey.ready)
     watch.enter(locked, survey)
+    if survey.ready:
+        known_database.remember(locked.config, locked.ledger)
     if patient and survey.sightings and is_url(feed.folder) and 0 < feed.settle <= _LONGEST_WATCH_SECONDS:
         # A remote file settles only while it is watched, and the next pass may be a day away.
         progress.info("%s: waiting for files to settle", feed.name)
@@ -93,7 +97,7 @@ def has_work(locked: LockedFeed) -> bool:
         if any(delivery.state is State.FOUND or not turn.why_held(delivery) for delivery in pending):
             return True
         _say_why(locked, pending, turn.why_held(pending[0]))
-    return has_retries(locked) or bool(ledger.recall(Trouble, name).problems)
+    return has_retries(locked) or bool(due_for_recheck(locked) or ledger.recall(Trouble, name).problems)
 
 
 def has_retries(locked: LockedFeed) -> bool:
@@ -121,6 +125,7 @@ def refuse_mistake(feed: Feed) -> None:
 def _finish(locked: LockedFeed, before: Before) -> None:
     recover(locked)
     settings.check_settings(locked)
+    recheck_sources(locked)
     archive(locked)
     remove_sources(locked)
     if found_again := passed_over.found_again(locked):
@@ -188,7 +193,8 @@ def take_in(locked: LockedFeed, delivery: Delivery, before: Before) -> None:
     """Admits and loads a delivery that does not stand yet. If it is bad, it fails alone."""
     try:
         before(delivery)
-        reconcile(locked, admit(locked, [delivery]))
+        with locked.copies.unpacking_once(delivery):
+            reconcile(locked, admit(locked, [delivery]))
     except BadFile as error:
         reconcile(locked, [refusal(delivery, error)])
     except ArchiveGone as error:

@@ -13,7 +13,7 @@ from file_etl.ledger.plan import Event, Fact, Plan, plan
 from file_etl.ledger.states import STANDING, State
 from file_etl.ledger.tables import TableName
 from file_etl.steps import foresee, hand_work, passed_over, settings
-from file_etl.steps.admit import admit
+from file_etl.steps.admit import admit, reading_again
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.reconcile import FileFailed, Reconciler
 from file_etl.warehouse import carrying, retyping
@@ -32,10 +32,7 @@ def read_all_again(filled: LockedFeed, today: LockedFeed, force: bool) -> None:
     else:
         job.rebuild()
     if job.unchecked:
-        today.outcome.notes.append(
-            "Not checked for changes made by hand, as their transform or their reading has changed: "
-            + listed([delivery.key for delivery in job.unchecked])
-        )
+        today.outcome.notes.append(hand_work.about_unchecked(job.unchecked))
 
 
 def _retypes(locked: LockedFeed) -> dict[TableName, retyping.NewTypes]:
@@ -187,8 +184,11 @@ class _Rereading:
 
     def _plan(self, loaded: list[Delivery]) -> Plan:
         superseded = self.ledger.by_ids(d.id for d in self.standing if d.state is State.SUPERSEDED)
-        facts = [*passed_over.found_again(self.today), *(Fact(Event.READ, delivery) for delivery in loaded)]
-        return passed_over.plan_around_missing(self.today, facts, superseded)
+        facts = [*passed_over.found_again(self.today), *(reading_again(self.today, delivery) for delivery in loaded)]
+        return passed_over.plan_around_missing(self.today, facts, [*superseded, *self._duplicates()])
+
+    def _duplicates(self) -> list[Delivery]:
+        return self.ledger.in_states(self.today.feed.name, [State.DUPLICATE])
 
     def _admit_again(self) -> None:
         """Under another mode, other files are in effect, and a repeat may be a duplicate."""
@@ -202,3 +202,4 @@ class _Rereading:
             except BadFile as error:
                 raise FileFailed(delivery, "staged", error) from None
             self.reconciler.apply(plan_for(self.ledger, self.today.mode, facts))
+        self.reconciler.apply(passed_over.plan_around_missing(self.today, [], self._duplicates()))

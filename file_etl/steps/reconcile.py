@@ -13,8 +13,7 @@ from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.plan import Event, Fact, Plan
 from file_etl.ledger.records import Effect, Failure, Step
 from file_etl.ledger.states import State
-from file_etl.reading.containers import Member
-from file_etl.steps import inherited, load, passed_over, restore, stage
+from file_etl.steps import inherited, load, passed_over, restore, stage, variables
 from file_etl.steps.effects import Effects, takes_effect
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.recorder import Recorder
@@ -53,7 +52,6 @@ def reconcile(
     care: Care = Care(),
     first: Callable[[Plan], None] = lambda plan: None,
     needs_every_file: bool = False,
-    dry_run: bool = False,
 ) -> Done:
     """Plans, and applies the plan in one transaction, in which `first` may still refuse it.
 
@@ -67,7 +65,8 @@ def reconcile(
             raise NeedsForce(f"{missing[0].reason} So it cannot come back.")
         try:
             reconciler = Reconciler(locked, care)
-            return Done(plan, reconciler.foresee(plan, first) if dry_run else reconciler.carry_out(plan, first))
+            apply = reconciler.foresee if locked.database.only_looks else reconciler.carry_out
+            return Done(plan, apply(plan, first))
         except FileFailed as error:
             failed = next((delivery for delivery in plan.returning if delivery.id == error.delivery.id), None)
             if failed is None:
@@ -109,7 +108,6 @@ class Reconciler:
         self.recorder = Recorder(locked)
         self._effects = Effects(locked)
         self._manner = load.Manner(care)
-        self._members: dict[int, list[Member]] = {}  # of the deliveries that are already open
 
     def atomically(self, work: Callable[[], None]) -> Counts:
         """It goes the quick way. If the database refuses a row, it starts again, and finds out which."""
@@ -148,12 +146,14 @@ class Reconciler:
             first(plan)
             self.apply(plan)
 
+        newer = {superseded.id: by for superseded, by in plan.supersede}
         with contextlib.ExitStack() as stack:
-            if delivery := stage.due(self.locked.feed, plan, self._to_read(plan)):
-                with self._blaming(delivery, "staged"):
-                    members = self._members[delivery.id] = stack.enter_context(load.members_of(self.locked, delivery))
-                    newer = next((by for superseded, by in plan.supersede if superseded == delivery), None)
-                    self.recorder.staged = stack.enter_context(stage.staging(self.locked, delivery, members, newer))
+            if due := stage.due(self.locked.feed, plan, self._to_read(plan)):
+                stager = self.recorder.stager = stack.enter_context(stage.staging(self.locked))
+                for delivery in due:
+                    with self._blaming(delivery, "staged"):
+                        members = stack.enter_context(load.members_of(self.locked, delivery))
+                        stager.write(delivery, members, newer.get(delivery.id))
             return self.atomically(work)
 
     def foresee(self, plan: Plan, first: Callable[[Plan], None]) -> Counts:
@@ -175,6 +175,9 @@ class Reconciler:
         self._clear_the_way(plan)
         for fact in plan.facts.values():
             self.recorder.record(fact)
+        late = [(delivery, newer) for delivery, newer in plan.supersede if delivery.id in plan.facts]
+        for delivery, newer in late:  # first, as the columns of a file that is put in depend on the file before it
+            self._supersede(plan, delivery, newer)
         for delivery in plan.put_in:
             if not takes_effect(plan, delivery):
                 self._put_in(plan, delivery)
@@ -184,9 +187,9 @@ class Reconciler:
             if takes_effect(plan, delivery):
                 self._take_effect(plan, delivery)
         for delivery, newer in plan.supersede:
-            self._supersede(plan, delivery, newer)
-        backed_out = [fact.delivery for fact in plan.facts.values() if fact.event is Event.BACKED_OUT]
-        inherited.drop_columns_of(self.locked, backed_out)
+            if delivery.id not in plan.facts:
+                self._supersede(plan, delivery, newer)
+        inherited.drop_columns_of(self.locked, plan.concerned_by(Event.BACKED_OUT))
 
     def _take_effect(self, plan: Plan, delivery: Delivery) -> None:
         """Puts a file in, with its statements. Those of an earlier load are undone first."""
@@ -257,10 +260,13 @@ class Reconciler:
 
     def _read(self, plan: Plan, delivery: Delivery, write: bool) -> load.Reading:
         locked, manner = self.locked, self._manner if write else replace(self._manner, care=None)
-        parts = load.todays_parts(locked) if plan.reads_afresh(delivery) else load.recorded_parts(locked, delivery)
+        is_replay = not plan.reads_afresh(delivery)
+        if is_replay and self.care.spares_computed_values and (why := variables.why_changed(self.ledger, delivery)):
+            raise NeedsForce(why)
+        parts = load.recorded_parts(locked, delivery) if is_replay else load.todays_parts(locked)
         with contextlib.ExitStack() as stack:
             with self._blaming(delivery, "staged"):
-                members = self._members.get(delivery.id) or stack.enter_context(load.members_of(locked, delivery))
+                members = stack.enter_context(load.members_of(locked, delivery))
             # A file that fails leaves no staged copy.
             with self._blaming(delivery, "staged" if locked.feed.stage else "loaded"):
                 return load.Load(locked, delivery, members, manner).read(parts)

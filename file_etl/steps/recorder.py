@@ -13,12 +13,17 @@ from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.outcome import Outcome
 from file_etl.warehouse.modes.base import Counts
 
+# What the ledger has of a delivery that has no reading.
+_UNREAD: dict[str, Any] = dict.fromkeys(
+    ("settings", "row_count", "reject_count", "left_out_count", "inserted_count", "updated_count", "deleted_count")
+)
+
 
 class Recorder:
     def __init__(self, locked: LockedFeed) -> None:
         self.locked = locked
         self.ledger = locked.ledger
-        self.staged: stage.Staged | None = None
+        self.stager: stage.Stager | None = None
         targets = [table.target for table in locked.tables()]
         self._columns_before = {target.name: set(target.columns) for target in targets if target.exists}
         self.start_afresh()
@@ -72,7 +77,12 @@ class Recorder:
             case Event.PASSED_OVER:
                 self._set_state(delivery, State.SUPERSEDED, fact.reason, passed_over=True)
             case Event.REPEATED:
-                self._set_state(delivery, State.DUPLICATE, fact.reason, details=delivery.details.changed(failure=None))
+                self._set_duplicate(fact)
+            case Event.PROMOTED:
+                self.ledger.update(delivery, **_UNREAD)
+                self.outcome.notes.append(
+                    f"{delivery.feed}: {delivery.key} is no longer a duplicate, as another file now comes before it."
+                )
             case Event.BACKED_OUT:
                 self.ledger.rejects.remove(delivery)
                 details = delivery.details.changed(effect="none")
@@ -81,6 +91,20 @@ class Recorder:
                 self._set_state(delivery, State.BACKED_OUT, None, **values)
             case Event.REFUSED:
                 self._fail(fact)
+
+    def _set_duplicate(self, fact: Fact) -> None:
+        delivery = fact.delivery
+        self.ledger.rejects.remove(delivery)
+        self._set_state(
+            delivery,
+            State.DUPLICATE,
+            fact.reason,
+            details=delivery.details.changed(failure=None, tables=[], effect="none"),
+            **_UNREAD,
+            resent=delivery.resent,
+            content_sha256=delivery.content_sha256,
+            passed_over=False,
+        )
 
     def _fail(self, fact: Fact) -> None:
         delivery = fact.delivery
@@ -91,13 +115,7 @@ class Recorder:
             State.FAILED,
             fact.reason,
             details=delivery.details.changed(failure=fact.failure, tables=[]),
-            settings=None,
-            row_count=None,
-            reject_count=None,
-            left_out_count=None,
-            inserted_count=None,
-            updated_count=None,
-            deleted_count=None,
+            **_UNREAD,
             passed_over=False,
             notified=delivery.state is State.FAILED and delivery.notified,
         )
@@ -106,9 +124,10 @@ class Recorder:
         self, delivery: Delivery, state: State, reason: str | None, reading: load.Reading | None, **values: object
     ) -> None:
         details = reading.details if reading else delivery.details.changed(failure=None)
-        if self.staged and self.staged.file_id == delivery.id:
-            details = stage.commit(self.locked, self.staged, details)
+        if self.stager:
+            details = self.stager.commit(delivery, details)
         if reading:
+            values["content_sha256"] = delivery.content_sha256 if reading.row_count else None
             values["settings"] = self.ledger.store_settings(reading.settings)
             values["row_count"] = reading.row_count
             values["reject_count"] = reading.reject_count

@@ -3,19 +3,17 @@
 With a database that only looks, each of these is a dry run.
 """
 
-from file_etl.config.keys import Config
 from file_etl.errors import BadFile, ConfigError, NeedsForce, Refused
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import in_order
-from file_etl.ledger.plan import Event, Fact
+from file_etl.ledger.plan import Plan
 from file_etl.ledger.records import Step
 from file_etl.ledger.states import IN_EFFECT, PENDING, STANDING, State
-from file_etl.steps import foresee, load, lookup, passed_over, passes, rebuild, settings, stage
-from file_etl.steps.admit import admit
+from file_etl.steps import foresee, hand_work, load, lookup, passed_over, passes, rebuild, settings, stage
+from file_etl.steps.admit import admit, reading_again
 from file_etl.steps.copies import ArchiveGone
-from file_etl.steps.feeds import LockedFeed, look_at_feed
+from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.keep_latest import keep_latest
-from file_etl.steps.outcome import Result
 from file_etl.steps.reconcile import FileFailed, failure_reason, reconcile, refusal
 from file_etl.warehouse.feed_table import Care
 
@@ -29,13 +27,6 @@ def reload(locked: LockedFeed, file: str, failed: bool, every: bool, force: bool
         reload_failed(locked)
     else:
         reload_file(locked, file, force)
-
-
-def dry_run(config: Config, feed: str, result: Result, file: str, failed: bool, every: bool, force: bool) -> None:
-    with result.catching(), look_at_feed(config, feed) as locked:
-        with result.catching():
-            reload(locked, file, failed, every, force)
-        result.add(locked.outcome, locked.ledger)
 
 
 def reload_file(locked: LockedFeed, file: str, force: bool = False) -> None:
@@ -53,10 +44,10 @@ def reload_file(locked: LockedFeed, file: str, force: bool = False) -> None:
         return
     backed_out = _backed_out_with(locked, delivery)
     try:
-        _reload(locked, backed_out or [delivery], force, brought_back=bool(backed_out))
+        _reload(locked, backed_out or [delivery], force, overwrites=True, brought_back=bool(backed_out))
     except NeedsForce as error:
         raise Refused(f"{error} Nothing was changed. To reload all the same, use --force.") from None
-    keep_latest(locked, dry_run=locked.database.only_looks)
+    keep_latest(locked)
 
 
 def _backed_out_with(locked: LockedFeed, delivery: Delivery) -> list[Delivery]:
@@ -100,10 +91,11 @@ def reload_all(locked: LockedFeed, force: bool = False) -> None:
     reprocess(locked, locked.ledger.in_states(locked.feed.name, [State.FAILED]))
 
 
-def reprocess(locked: LockedFeed, deliveries: list[Delivery], until: Step = "loaded") -> None:
+def reprocess(locked: LockedFeed, deliveries: list[Delivery], until: Step = "loaded", overwrites: bool = False) -> None:
     """Reloads each by itself. What was backed out stays out, so that no backfill brings a wrong file back.
 
     `until` is the last step to repeat. A file is archived only once, so repeating that checks its checksum.
+    Unless it `overwrites`, a file whose rows have been changed by hand is refused.
     """
     last_step = "loaded" if locked.feed.tables else "staged"
     for stale in passes.in_turn(locked, deliveries):
@@ -115,35 +107,44 @@ def reprocess(locked: LockedFeed, deliveries: list[Delivery], until: Step = "loa
         elif delivery.state in (*PENDING, State.WITHDRAWN):
             continue
         elif until in ("loaded", last_step):
-            _reload_or_say_why_not(locked, delivery)
+            _reload_or_say_why_not(locked, delivery, overwrites)
         elif fault := locked.copies.fault(delivery):
             locked.outcome.failures[delivery.id] = fault
         elif until == "staged" and delivery.state in IN_EFFECT and locked.feed.stage:
             _restage(locked, delivery)
-    keep_latest(locked, dry_run=locked.database.only_looks)
+    keep_latest(locked)
 
 
-def _reload_or_say_why_not(locked: LockedFeed, delivery: Delivery) -> None:
+def _reload_or_say_why_not(locked: LockedFeed, delivery: Delivery, overwrites: bool) -> None:
     try:
-        _reload(locked, [delivery], force=False)
+        _reload(locked, [delivery], force=False, overwrites=overwrites)
     except NeedsForce as error:
         remedy = f"To reload it all the same: {delivery.command('reload')} --force"
         locked.outcome.failures[delivery.id] = f"{error} Nothing was changed. {remedy}"
 
 
-def _reload(locked: LockedFeed, group: list[Delivery], force: bool, brought_back: bool = False) -> None:
+def _reload(
+    locked: LockedFeed, group: list[Delivery], force: bool, overwrites: bool, brought_back: bool = False
+) -> None:
     """The group is one delivery, or the repeats of one file."""
     last = group[-1]
     stands = last.state in STANDING
     care = Care.unless(force, spares_hand_work=last.in_effect)
+    notes: list[str] = []
+
+    def guard_corrections(plan: Plan) -> None:
+        if last.state is State.LOADED:
+            notes[:] = hand_work.before_reloading(locked, last, overwrites)
+
     try:
-        facts = [Fact(Event.READ, last)] if stands else admit(locked, group, brought_back)
+        facts = [reading_again(locked, last)] if stands else admit(locked, group, brought_back)
         if locked.database.only_looks:
             plan = passed_over.plan_around_missing(locked, facts, ())
             foresee.refuse_losses(locked, plan, care)
             foresee.reloading(locked, plan, care)
         else:
-            reconcile(locked, facts, care=care)
+            reconcile(locked, facts, care=care, first=guard_corrections)
+            locked.outcome.notes += notes
     except ArchiveGone as error:
         locked.outcome.failures[last.id] = f"{error} Nothing was changed."
     except BadFile as error:
@@ -155,11 +156,9 @@ def _reload(locked: LockedFeed, group: list[Delivery], force: bool, brought_back
 
 def _restage(locked: LockedFeed, delivery: Delivery) -> None:
     try:
-        with (
-            load.members_of(locked, delivery) as members,
-            stage.staging(locked, delivery, members) as staged,
-            locked.database.transaction(),
-        ):
-            locked.ledger.update(delivery, stage.commit(locked, staged, delivery.details))
+        with load.members_of(locked, delivery) as members, stage.staging(locked) as stager:
+            stager.write(delivery, members)
+            with locked.database.transaction():
+                locked.ledger.update(delivery, stager.commit(delivery, delivery.details))
     except BadFile as error:
         locked.outcome.failures[delivery.id] = f"{delivery.name}: {error}"

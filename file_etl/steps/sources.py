@@ -1,15 +1,16 @@
-"""Removes archived files, and their markers, from the drop folder.
+"""Removes archived files and their markers from the drop folder, or under `take: copy` reads them once more.
 
 A source is claimed by a rename, checked to be what was copied, and only then removed. So a new file that takes its name
 at any moment is not lost.
 """
 
 import contextlib
+from datetime import timedelta
 
 import sqlalchemy as sa
 
-from file_etl.config.locations import parent
-from file_etl.ledger.delivery import Delivery
+from file_etl.config.locations import is_url, parent
+from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.ledger import D
 from file_etl.ledger.states import State
 from file_etl.steps import watch
@@ -18,7 +19,34 @@ from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.folders import hidden_name
 from file_etl.storage.store import Store
 
+_CLOCK_STEP = timedelta(seconds=2)  # the coarsest that a server's file system has
 _STILL_THERE = "is archived, but could not be removed from the drop folder. To leave files there, set take: copy."
+
+
+def due_for_recheck(locked: LockedFeed) -> list[Delivery]:
+    if locked.feed.take != "copy" or not is_url(locked.feed.folder):
+        return []
+    waiting = D.feed == locked.feed.name, D.in_drop == sa.true(), D.recheck == sa.true()
+    return locked.ledger.select(*waiting, D.archived_at <= now() - timedelta(seconds=locked.feed.settle), order=[D.id])
+
+
+def awaits_recheck(locked: LockedFeed) -> bool:
+    waiting = D.feed == locked.feed.name, D.in_drop == sa.true(), D.recheck == sa.true()
+    return locked.feed.take == "copy" and bool(locked.ledger.select(*waiting, order=[D.id], limit=1))
+
+
+def recheck_sources(locked: LockedFeed) -> None:
+    """Reads sources with coarse signatures once more. One whose bytes have changed is then found as a new file."""
+    for delivery in due_for_recheck(locked):
+        assert delivery.archived_at
+        source, is_final = locked.config.locate(delivery.exact_source), now() - delivery.archived_at > _CLOCK_STEP
+        with reporting(locked.outcome, delivery, "could not be read once more, to see that it has not changed."):
+            if not locked.folders.in_drop(source):
+                locked.ledger.update(delivery, recheck=False)
+            elif locked.stores.at(source).checksum(source) not in (delivery.sha256, None):
+                locked.ledger.update(delivery, recheck=False, in_drop=False)
+            elif is_final:
+                locked.ledger.update(delivery, recheck=False)
 
 
 def remove_sources(locked: LockedFeed) -> None:

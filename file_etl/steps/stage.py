@@ -7,70 +7,86 @@ finishes the renames or removes the hidden files, so a copy appears whole, and o
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from file_etl.config.keys import Feed
-from file_etl.config.locations import parent
+from file_etl.config.locations import is_url, parent
 from file_etl.config.templates import Template
 from file_etl.errors import BadFile, FileEtlError, printable, quoted
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.plan import Plan
+from file_etl.ledger.ledger import in_order
+from file_etl.ledger.plan import Event, Plan
 from file_etl.ledger.records import Details, Staging
 from file_etl.ledger.states import State
 from file_etl.reading.containers import Member, matching
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.folders import claims, hidden_name, own_files
+from file_etl.storage.rights import NOBODY, Readers
 from file_etl.storage.store import copy
 
 
-class Staged(NamedTuple):
-    file_id: int
-    copies: dict[str, str]  # each one's path, and its checksum
-
-
-def due(feed: Feed, plan: Plan, read: Sequence[Delivery]) -> Delivery | None:
-    """Which of the deliveries that a plan reads is to be staged."""
+def due(feed: Feed, plan: Plan, read: Sequence[Delivery]) -> list[Delivery]:
+    """Which of the deliveries that a plan reads are to be staged. Of two with one name, the first gets it."""
     if not feed.stage or not read:
-        return None
+        return []
+    promoted = [delivery for delivery in plan.concerned_by(Event.PROMOTED) if delivery in read]
+    others = [delivery for delivery in read if delivery not in promoted]
+    oldest_first = in_order([*promoted, *_due_of(feed, plan, others)])
+    return oldest_first[::-1] if feed.overwrite else oldest_first
+
+
+def _due_of(feed: Feed, plan: Plan, read: Sequence[Delivery]) -> list[Delivery]:
     asked_for = [delivery for delivery in read if delivery not in plan.returning]
-    delivery = max(asked_for or read, key=lambda delivery: delivery.rank)
-    had = delivery.details.staged.keys()
+    newest = in_order(asked_for or read)[-1:]
+    had = {path for delivery in newest for path in delivery.details.staged}
     if asked_for:
-        return None if had and delivery.state is State.ARCHIVED else delivery  # format 1 staged before it loaded
+        return [] if had and newest[0].state is State.ARCHIVED else newest  # format 1 staged before it loaded
     # Other programs are not sent a copy again, unless that is all that the feed does, or it was overwritten.
     was_overwritten = any(had & leaving.details.staged.keys() for leaving in plan.take_out)
-    return delivery if not feed.tables or not had or was_overwritten else None
+    return newest if not feed.tables or not had or was_overwritten else []
+
+
+class Stager:
+    """Writes copies under hidden names."""
+
+    def __init__(self, locked: LockedFeed) -> None:
+        self.locked = locked
+        self._hidden: dict[str, str] = {}
+        self._copies: dict[int, dict[str, str]] = {}  # for each delivery, its copies' paths and their checksums
+
+    def write(self, delivery: Delivery, members: list[Member], superseded_by: Delivery | None = None) -> None:
+        locked, relative = self.locked, self.locked.config.relative
+        targets = _targets(locked, delivery, members)
+        if locked.feed.overwrite:  # an old file leaves a newer one's copy alone
+            newer = {*map(relative, self._hidden), *(superseded_by.details.staged if superseded_by else ())}
+            targets = {target: member for target, member in targets.items() if relative(target) not in newer}
+        elif taken := [target for target in targets if target in self._hidden]:
+            raise BadFile(_name_taken(locked, taken[0]))
+        self._hidden |= {target: hidden_name(delivery, parent(target), f"{n}.part") for n, target in enumerate(targets)}
+        locked.ledger.remember(Staging(file_id=delivery.id, hidden=self._hidden), delivery.feed)
+        self._copies[delivery.id] = {
+            relative(target): _write(locked, delivery, member, self._hidden[target], target)
+            for target, member in targets.items()
+        }
+
+    def commit(self, delivery: Delivery, details: Details) -> Details:
+        """Has the copies appear if the caller's transaction commits. Returns a delivery's details with its own."""
+        if delivery.id not in self._copies:
+            return details
+        ledger, feed = self.locked.ledger, self.locked.feed.name
+        ledger.remember(ledger.recall(Staging, feed).changed(committed=True), feed)
+        return details.changed(staged=self._copies[delivery.id] or details.staged)
 
 
 @contextlib.contextmanager
-def staging(
-    locked: LockedFeed, delivery: Delivery, members: list[Member], superseded_by: Delivery | None = None
-) -> Iterator[Staged]:
-    """Writes the copies under hidden names. They appear when the block ends, if it has committed a call of `commit`."""
-    targets = _targets(locked, delivery, members)
-    if superseded_by and locked.feed.overwrite:  # a late old file leaves the current one's copy alone
-        current = superseded_by.details.staged
-        targets = {target: m for target, m in targets.items() if locked.config.relative(target) not in current}
-    hidden = {target: hidden_name(delivery, parent(target), f"{n}.part") for n, target in enumerate(targets)}
-    locked.ledger.remember(Staging(file_id=delivery.id, hidden=hidden), delivery.feed)
+def staging(locked: LockedFeed) -> Iterator[Stager]:
+    """The copies appear when the block ends, if it has committed a call of `commit`."""
     try:
-        copies = {
-            locked.config.relative(target): _write(locked, member, hidden[target], target)
-            for target, member in targets.items()
-        }
-        yield Staged(delivery.id, copies)
+        yield Stager(locked)
     except (FileEtlError, OSError):  # after any other, such as the database's own, the ledger cannot be asked
         with contextlib.suppress(OSError):
             finish_staging(locked)
         raise
     finish_staging(locked)
-
-
-def commit(locked: LockedFeed, staged: Staged, details: Details) -> Details:
-    """Has the copies appear if the caller's transaction commits. Returns the details with them."""
-    pending = locked.ledger.recall(Staging, locked.feed.name)
-    locked.ledger.remember(pending.changed(committed=True), locked.feed.name)
-    return details.changed(staged=staged.copies) if staged.copies else details
 
 
 def finish_staging(locked: LockedFeed) -> None:
@@ -87,14 +103,22 @@ def finish_staging(locked: LockedFeed) -> None:
     locked.ledger.remember(Staging(), locked.feed.name)
 
 
-def _write(locked: LockedFeed, member: Member, part: str, target: str) -> str:
+def _write(locked: LockedFeed, delivery: Delivery, member: Member, part: str, target: str) -> str:
     """Returns the copy's checksum."""
     store = locked.stores.at(target)
-    with member.open() as file, store.write(part) as written:
+    with member.open() as file, store.write(part, _readers(locked, delivery, member, part).outgoing) as written:
         sha256, _ = copy(file, written)
     store.sync(parent(target))
     _refuse_taken(locked, target, sha256)
     return sha256
+
+
+def _readers(locked: LockedFeed, delivery: Delivery, member: Member, part: str) -> Readers:
+    """The archive copy has kept the rights of the source, but not those of the source's folder."""
+    archived, source = locked.copies.find(delivery), locked.config.locate(delivery.exact_source)
+    if member.was_encrypted or archived is None or is_url(source):
+        return NOBODY
+    return locked.stores.at(archived).readers(archived) & locked.stores.at(source).readers_in(parent(source), part)
 
 
 def _refuse_taken(locked: LockedFeed, target: str, sha256: str) -> None:

@@ -5,6 +5,7 @@ import functools
 import os
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from file_etl.ledger.states import PENDING, State
 from file_etl.steps import thin
 from file_etl.steps.copies import ArchiveCopies
 from file_etl.steps.delete import delete, settle_deletions, with_marker_copies
-from file_etl.steps.feeds import as_locked, open_ledger, take_locks
+from file_etl.steps.feeds import as_locked, looking, take_locks, writing
 from file_etl.steps.folders import ELSEWHERE, Folders, is_marker, own_files, watches
 from file_etl.steps.outcome import Verdict, progress
 from file_etl.steps.sweep_policy import Candidate, Rule, plan_sweep
@@ -28,7 +29,6 @@ from file_etl.steps.watch import path_below
 from file_etl.storage.store import Entry
 from file_etl.storage.stores import Stores
 from file_etl.warehouse.catalog import Catalog
-from file_etl.warehouse.databases import connect
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.modes import mode_of
 from file_etl.warehouse.rules import read_rules, rules_changes
@@ -48,16 +48,19 @@ def sweep(
     if config.mistakes:  # then it is not known which files must be spared
         raise ConfigError("\n".join([*config.mistakes, "No sweep runs until the config is mended."]))
     moment = datetime.combine(as_of, datetime.now().time()).timestamp() if as_of else time.time()
-    with connect(config) as database, contextlib.closing(Stores(config, config.feeds.values())) as stores:
-        ledger = open_ledger(config, database, Cause("sweep", run_id=run_id))
-        # With every feed held, no file can come to be needed between the plan and its application.
-        take_locks(database, config.feeds.values())
-        database.lock("the sweep")
-        settle_deletions(config, ledger, stores, ["", *config.feeds])
+    with (
+        looking(config) if dry_run else writing(config, Cause("sweep", run_id=run_id)) as catalog,
+        contextlib.closing(Stores(config, config.feeds.values())) as stores,
+    ):
+        database, ledger = catalog.database, catalog.ledger
         if not dry_run:
+            # With every feed held, no file can come to be needed between the plan and its application.
+            take_locks(database, config.feeds.values())
+            database.lock("the sweep")
+            settle_deletions(config, ledger, stores, ["", *config.feeds])
             with database.schema_change():
                 database.make(rules_changes(database, config.sweep.table))
-        files = _Files(config, Catalog(database, ledger), stores, problems, dagster_folders)
+        files = _Files(config, catalog, stores, problems, dagster_folders)
         candidates = list(files.under_archive_days())
         for row in read_rules(database, config.sweep.table):
             try:
@@ -124,6 +127,7 @@ class _Files:
         self.own = [self._real(path) for path in (*own_files(config), *homes)]
         self.taken = {feed.name: ledger.signatures(feed.name) for feed in feeds if feed.take == "copy"}
         needed = dict(self._needed())
+        self.moved: dict[int, str] = {}  # where copies are now, which in a dry run the ledger does not say
         self._follow_moved_copies(needed.keys())
         self.copies = {self._key(copy.location): copy for copy in self._archive_copies()}
         self.spared = {os.path.normcase(path): _OWN for path in self.own}
@@ -144,6 +148,7 @@ class _Files:
             yield from mode_of(feed).needed_for_back_out(ledger, tables)
 
     def _locations_of(self, delivery: Delivery) -> list[str]:
+        delivery = replace(delivery, archive=self.moved.get(delivery.id, delivery.archive))
         paths = [delivery.archive, delivery.marker_copy, *delivery.details.staged]
         if delivery.in_drop:
             paths.append(delivery.exact_source)
@@ -154,7 +159,8 @@ class _Files:
             D.archived_at.is_not(None), D.swept_at.is_(None)
         )
         for file_id, feed, path, archived_at in self.ledger.session.rows(query):
-            yield _Copy(file_id, feed, self.config.locate(path), archived_at.replace(tzinfo=UTC).timestamp())
+            location = self.moved.get(file_id) or self.config.locate(path)
+            yield _Copy(file_id, feed, location, archived_at.replace(tzinfo=UTC).timestamp())
 
     def _follow_moved_copies(self, needed: Iterable[int]) -> None:
         """Has the ledger say where they are now, so that they are judged as archive copies and not as any old file."""
@@ -166,7 +172,8 @@ class _Files:
         for delivery in self.ledger.by_ids(ids):
             if delivery.feed in copies and delivery.archived_at and not delivery.swept_at:
                 with contextlib.suppress(OSError, Outage):  # which the rule that reaches the folder reports
-                    copies[delivery.feed].find_in_archive(delivery)
+                    if location := copies[delivery.feed].find_in_archive(delivery):
+                        self.moved[delivery.id] = location
 
     def under_archive_days(self) -> Iterator[Candidate]:
         for key, copy in self.copies.items():

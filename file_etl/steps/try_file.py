@@ -9,7 +9,7 @@ from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.plan import Event, Plan
 from file_etl.ledger.records import Marker
 from file_etl.steps import foresee, passes, settings, watch
-from file_etl.steps.admit import Clash, admit
+from file_etl.steps.admit import admit
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.load import Reading
 from file_etl.storage.store import Entry
@@ -68,12 +68,13 @@ def _plan(locked: LockedFeed, trial: Trial) -> Plan:
     """For a file that would not be put in, it is an empty one."""
     try:
         facts = admit(locked, [trial.delivery])
-    except Clash as clash:
-        trial.failure = clash
+    except BadFile as error:
+        trial.failure = error
         return Plan({})
-    trial.notes += [f"It would be a duplicate. {fact.reason}" for fact in facts if fact.event is Event.REPEATED]
     trial.delivery = facts[0].delivery
     plan = plan_for(locked.ledger, locked.mode, facts)
+    if (fact := plan.facts[trial.delivery.id]).event is Event.REPEATED:
+        trial.notes.append(f"It would be a duplicate. {fact.reason}")
     for older, newer in plan.supersede:
         if older.id == trial.delivery.id:
             trial.notes.append(f"It would be superseded at once, as {newer.key} is newer.")

@@ -1,16 +1,19 @@
 """Checks that the right files are in effect, the archive against its checksums, and each table against its files."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 
-from file_etl.errors import BadFile, counted
+from file_etl.config.columns import ColumnType, actual_name
+from file_etl.errors import BadFile, Refused, counted
 from file_etl.ledger.concerned import plan_for
 from file_etl.ledger.delivery import Delivery, partition_key
 from file_etl.ledger.ledger import D
 from file_etl.ledger.plan import Plan
+from file_etl.ledger.records import TableReport
 from file_etl.ledger.session import chunks
 from file_etl.ledger.states import STANDING, State
 from file_etl.steps import load, passed_over, settings
@@ -21,6 +24,8 @@ from file_etl.steps.passes import recover
 from file_etl.steps.reconcile import no_longer_reads
 from file_etl.warehouse import compare
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.sql import users
+from file_etl.warehouse.sql.expressions import UserExpressions
 
 
 @dataclass
@@ -39,8 +44,8 @@ def verify(locked: LockedFeed) -> Report:
     ids = locked.database.rows(sa.select(D.id).where(D.feed == name, D.archived_at.is_not(None)).order_by(D.id))
     for chunk in chunks(file_id for (file_id,) in ids):
         deliveries = locked.ledger.by_ids(chunk)
-        standing = [delivery for delivery in deliveries if delivery.state in STANDING]
-        report.differences += _out_of_line(plan_for(locked.ledger, locked.mode, found_again, check=standing))
+        admitted = [delivery for delivery in deliveries if delivery.state in (*STANDING, State.DUPLICATE)]
+        report.differences += _out_of_line(plan_for(locked.ledger, locked.mode, found_again, check=admitted))
         for delivery in deliveries:
             _verify_file(locked, delivery, report)
     for table, rows_by_file in counts:
@@ -91,23 +96,47 @@ def _verify_file(locked: LockedFeed, delivery: Delivery, report: Report) -> None
 
 
 def _differences(locked: LockedFeed, delivery: Delivery) -> Iterator[str]:
+    reload = delivery.command("reload")
     for part in load.recorded_parts(locked, delivery):
         target = locked.table(part.spec).target
         assert part.replay
         if not target.has_lineage or set(part.replay.shape.written) - target.columns.keys():
             yield f"{delivery.key}: the table {target.name}, or a column that the file filled, is gone."
+        elif (
+            part.replay.is_lenient and part.report and (problem := _fault_in_sql(locked.table(part.spec), part.report))
+        ):
+            yield f"{delivery.key} was loaded by SQL that may have given wrong rows: {problem}. Then: {reload}"
     try:
         for table, difference in compared(locked, delivery):
             if difference.lines:
                 yield (
                     f"{delivery.key}: {table.name} differs on {counted(difference.lines, 'line')}, first on line "
-                    f"{difference.first_line}. "
-                    f"To give it the file's values: {delivery.command('reload')}"
+                    f"{difference.first_line}. To give it the file's values: {reload}"
                 )
             if hidden := locked.mode.misplaced(table, delivery):
                 yield f"{delivery.key}: {table.name} lacks {counted(hidden, 'row')} that no newer row stands in for."
+            if locked.mode.lacks_slice(table, delivery):
+                yield f"{delivery.key} has no rows, but left its slice as it was. To empty it: {reload}"
     except BadFile as error:
         yield no_longer_reads(delivery, error)
+
+
+def _fault_in_sql(table: FeedTable, report: TableReport) -> str | None:
+    """What today's check finds in the SQL of a load that had none."""
+    spec = table.spec
+    if not spec.has_sql:
+        return None
+    types = {name: column.declared for name, column in spec.columns.items()}
+    types |= {name: ColumnType(kind.partition("(")[0]) for name, kind in report.types.items()}
+    computed = {name: types[actual_name(name, report.types)] for name in spec.computed_columns}
+    with (
+        contextlib.suppress(Refused),
+        table.database.transaction(),
+        users.as_written(table.database),
+        users.blaming_the_sql(table.database, table.feed),  # as a table that it read may be gone
+    ):
+        return next(UserExpressions(table, types, computed).problems(with_tables=True), None)
+    return None
 
 
 def compared(locked: LockedFeed, delivery: Delivery) -> list[tuple[FeedTable, compare.Difference]]:

@@ -1,7 +1,9 @@
 """Looks at a drop folder, and enters the files that are complete in the ledger. It reads and moves nothing."""
 
+import itertools
 import time
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -180,9 +182,26 @@ def enter(locked: LockedFeed, found: Survey) -> None:
     ready = sorted(
         found.ready, key=lambda a: (a.date or undated, a.entry.created or a.entry.modified, a.entry.location)
     )
-    common = {"feed": feed.name, "state": State.FOUND, "found_at": now()}
+    moment = now()
+    common = {"feed": feed.name, "state": State.FOUND, "found_at": moment}
     found_by = ledger.run_id or str(uuid.uuid4())
-    ledger.add([common | _row(locked.config, arrival, found_by, arrival.date or undated) for arrival in ready])
+    times = _effective_times(locked, moment)
+    rows = [
+        _row(locked.config, arrival, found_by, arrival.date or undated)
+        | {"effective_at": None if arrival.date else next(times)}
+        | {"recheck": feed.take == "copy" and arrival.entry.has_coarse_signature}
+        for arrival in ready
+    ]
+    ledger.add([common | row for row in rows])
+
+
+def _effective_times(locked: LockedFeed, moment: datetime) -> Iterator[datetime]:
+    """Rising times for undated files that are found at some moment, each a step after that of the file before it."""
+    step = locked.mode.time_step(locked.tables())
+    latest = sa.select(sa.func.max(sa.func.coalesce(D.effective_at, D.found_at))).where(D.feed == locked.feed.name)
+    if (last := locked.ledger.session.value(latest)) is not None:
+        moment = max(moment, last + step)
+    yield from (moment + place * step for place in itertools.count())
 
 
 def _rank_of_undated(opened: OpenFeed) -> datetime:

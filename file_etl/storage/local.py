@@ -10,6 +10,7 @@ import psutil
 
 from file_etl.config.locations import is_url, parent
 from file_etl.errors import NO_ROOM
+from file_etl.storage import rights
 from file_etl.storage.store import Entry, File, Store
 
 if sys.platform == "win32":
@@ -74,12 +75,20 @@ class LocalStore(Store):
         return open(location, "rb")
 
     @contextlib.contextmanager
-    def write(self, location: str) -> Iterator[File]:
+    def write(self, location: str, readers: rights.Readers) -> Iterator[File]:
         self._make_folder(parent(location))
-        with _naming(location), open(location, "wb") as file:
+        if os.path.lexists(location):  # left by a kill
+            self.remove(location)
+        with _naming(location), open(rights.create(location, readers), "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+
+    def readers(self, location: str) -> rights.Readers:
+        return rights.readers_of_file(location)
+
+    def readers_in(self, folder: str, copy: str) -> rights.Readers:
+        return rights.readers_in_folder(folder, "/" if is_url(copy) else copy)
 
     def _make_folder(self, folder: str) -> None:
         if not os.path.isdir(folder + "/") and parent(folder) != folder:

@@ -7,6 +7,7 @@ from typing import Any
 
 import fsspec
 
+from file_etl.storage.rights import Readers
 from file_etl.storage.store import Entry, File, Store, as_os_errors
 
 
@@ -66,7 +67,8 @@ class FsspecStore(Store):
             yield file
 
     @contextlib.contextmanager
-    def write(self, location: str) -> Iterator[File]:
+    def write(self, location: str, readers: Readers) -> Iterator[File]:
+        """Who may read is up to the bucket's policy."""
         with as_os_errors(location), self.fs.open(self._path(location), "wb") as file:
             yield file
 

@@ -13,9 +13,18 @@ from urllib.parse import unquote, urlsplit
 
 import paramiko
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
-from paramiko.sftp import CMD_CLOSE, CMD_OPENDIR, CMD_READDIR
+from paramiko.sftp import (
+    CMD_CLOSE,
+    CMD_OPEN,
+    CMD_OPENDIR,
+    CMD_READDIR,
+    SFTP_FLAG_CREATE,
+    SFTP_FLAG_TRUNC,
+    SFTP_FLAG_WRITE,
+)
 
 from file_etl.config.locations import parent
+from file_etl.storage.rights import Readers
 from file_etl.storage.store import Entry, File, Store, as_os_errors
 
 _TIMEOUT_SECONDS = 20
@@ -30,7 +39,7 @@ def _quiet_paramiko() -> None:
 
 
 class _Client(paramiko.SFTPClient):
-    """Two requests that paramiko has no public way to make as they must be."""
+    """The requests that paramiko has no public way to make as they must be."""
 
     _request: Callable[..., Any]
 
@@ -46,6 +55,13 @@ class _Client(paramiko.SFTPClient):
                     found.append((name.decode(errors="surrogateescape"), attributes))
         self._request(CMD_CLOSE, handle)
         return found
+
+    def create(self, path: bytes, mode: int | None) -> paramiko.SFTPFile:
+        """Paramiko's own gives no mode, so that others could open the file before it was closed to them."""
+        attributes = paramiko.SFTPAttributes()
+        attributes.st_mode = mode
+        flags = SFTP_FLAG_WRITE | SFTP_FLAG_CREATE | SFTP_FLAG_TRUNC
+        return paramiko.SFTPFile(self, self._request(CMD_OPEN, path, flags, attributes)[1].get_binary(), "wb")
 
     def close_written(self, file: paramiko.SFTPFile) -> None:
         """Paramiko's own hides a failure, and many servers store the bytes only now."""
@@ -137,20 +153,23 @@ class SftpStore(Store):
             yield file  # type: ignore[misc]
 
     @contextlib.contextmanager
-    def write(self, location: str) -> Iterator[File]:
+    def write(self, location: str, readers: Readers) -> Iterator[File]:
         with as_os_errors(location):
-            self._make_folder(parent(location))
+            is_shared = self._make_folder(parent(location)) & stat.S_ISGID and readers.recipients
+            mode = None if readers.everyone else 0o640 if is_shared else 0o600
             # Not pipelined: paramiko would then drop the server's answer to a write that failed.
-            with self._client.open(self._path(location), "wb") as file:
+            with self._client.create(self._path(location), mode) as file:
                 yield file  # type: ignore[misc]
                 self._client.close_written(file)
 
-    def _make_folder(self, folder: str) -> None:
+    def _make_folder(self, folder: str) -> int:
+        """Returns its mode."""
         try:
-            self._client.stat(self._path(folder))
+            return self._client.stat(self._path(folder)).st_mode or 0
         except FileNotFoundError:
             self._make_folder(parent(folder))
             self._client.mkdir(self._path(folder))
+            return self._client.stat(self._path(folder)).st_mode or 0
 
     def rename(self, source: str, target: str, overwrite: bool = False) -> None:
         paths = self._path(source), self._path(target)

@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 
 from file_etl.config.locations import base_name
 from file_etl.errors import NO_ROOM
+from file_etl.storage.rights import NOBODY, Readers
 
 BLOCK = 1 << 20
 File = IO[bytes]
@@ -32,6 +33,11 @@ class Entry(NamedTuple):
     def signature(self) -> str:
         """Stays the same while nothing touches the file."""
         return f"{self.size}:{self.version}@{self.changed}"
+
+    @property
+    def has_coarse_signature(self) -> bool:
+        """Whether a write that keeps the size, within the second of the last one, leaves the signature as it is."""
+        return self.changed is None and not self.etag
 
 
 def copy(source: File, target: File | None = None) -> tuple[str, int]:
@@ -78,7 +84,7 @@ class Store(ABC):
     def read(self, location: str) -> contextlib.AbstractContextManager[File]: ...
 
     @abstractmethod
-    def write(self, location: str) -> contextlib.AbstractContextManager[File]:
+    def write(self, location: str, readers: Readers) -> contextlib.AbstractContextManager[File]:
         """Makes the folders needed. The bytes are durable when the block ends."""
 
     @abstractmethod
@@ -88,6 +94,14 @@ class Store(ABC):
     @abstractmethod
     def remove(self, location: str) -> None:
         """A file that is already gone is no error."""
+
+    def readers(self, location: str) -> Readers:
+        """Those who may read a file. A server's users are not this machine's."""
+        return NOBODY
+
+    def readers_in(self, folder: str, copy: str) -> Readers:
+        """Those who can reach the files in a folder, as far as that limits the readers of a copy at some location."""
+        return NOBODY
 
     def remove_unchanged(self, entry: Entry) -> None:
         """Where the store can be given that condition, a file that has taken its name since is left alone."""

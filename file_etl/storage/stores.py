@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from file_etl.config.keys import Config, Feed
-from file_etl.config.locations import server_of
+from file_etl.config.locations import parent, server_of
 from file_etl.errors import Outage
 from file_etl.storage.local import LocalStore
+from file_etl.storage.rights import Readers
 from file_etl.storage.store import Store
 
 # A URL's protocol: the class that serves it, and the extra that installs its library.
@@ -32,6 +33,11 @@ class Stores:
         if server not in self._open:
             self._open[server] = self._connect(server)
         return self._open[server]
+
+    def readers_of(self, source: str, copy: str) -> Readers:
+        """Those who may read a file, and so may read its copy at some location."""
+        store = self.at(source)
+        return store.readers(source) & store.readers_in(parent(source), copy)
 
     def is_connected(self, location: str) -> bool:
         return server_of(location) in self._open

@@ -27,10 +27,11 @@ class Care:
     spares_hand_work: bool = False  # values that someone put in columns that the row's file does not write
     spares_effects: bool = True  # of after_load, where no after_backout would undo them
     spares_versions: bool = True  # that were thinned out, and whose archive copy is gone
+    spares_computed_values: bool = True  # of a file that comes back, whose SQL has a variable that has changed
 
     @classmethod
     def unless(cls, force: bool, spares_hand_work: bool) -> "Care":
-        return cls(False, False, False, False) if force else cls(spares_hand_work=spares_hand_work)
+        return cls(False, False, False, False, False) if force else cls(spares_hand_work=spares_hand_work)
 
 
 class Saved(NamedTuple):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
@@ -25,6 +25,8 @@ class Incoming(ABC):
     database: Database
     delivery: Delivery
     names: list[str]
+    # The slices that the file has whatever its rows are.
+    stamped_slices: Callable[[], Batches] = field(default=tuple, kw_only=True)
 
     @abstractmethod
     def write(self, table: sa.Table) -> int:

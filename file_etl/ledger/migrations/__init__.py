@@ -6,8 +6,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from file_etl.errors import Refused
-from file_etl.ledger import schema
+from file_etl.ledger import feed_records, schema
 from file_etl.ledger.migrations import from_format_1, from_format_2
+from file_etl.ledger.records import DatabaseId
 from file_etl.ledger.session import Change, Session
 
 
@@ -49,6 +50,13 @@ def stored_format(session: Session) -> int | None:
             f"The ledger has format {found}, and this file_etl reads format {schema.FORMAT_VERSION}. Upgrade file_etl."
         )
     return found and abs(found)
+
+
+def stored_id(session: Session) -> str:
+    """The database's id, or the one that its migration will give it. Empty if it has none."""
+    if (found := stored_format(session)) == schema.FORMAT_VERSION:
+        return feed_records.read(session, DatabaseId, "").id
+    return from_format_2.database_id(session) if found else ""
 
 
 def has_table(session: Session, table: sa.Table) -> bool:

@@ -14,10 +14,12 @@ D = schema.deliveries.c
 
 
 def change_rows(session: Session) -> None:
+    in_use = sa.select(D.settings).where(D.settings.is_not(None))
+    session.execute(schema.settings.delete().where(schema.settings.c.digest.not_in(in_use)))  # they may hold secrets
     settings = {row.digest: Settings.from_json(row.json) for row in session.rows(schema.settings.select())}
     _mark_lenient(session, settings)
     _separate_times(session, {key for key, own in settings.items() if own.mode == "history"})
-    _give_id(session)
+    feed_records.write(session, DatabaseId(id=database_id(session)), "")
     feeds = [feed for (feed,) in session.rows(sa.select(D.feed).distinct())]
     feed_records.write(session, ExpandedVariables(feeds=sorted(feeds)), "")
 
@@ -44,7 +46,8 @@ def _separate_times(session: Session, history_settings: set[str]) -> None:
         session.execute(schema.deliveries.update().where(D.id == sa.bindparam("which")), chunk)
 
 
-def _give_id(session: Session) -> None:
-    """The id follows from the first delivery, so that a backup from before the migration gets the same one."""
+def database_id(session: Session) -> str:
+    """It follows from the first delivery, so that a backup from before the migration gets the same one."""
     for first in session.rows(sa.select(D.id, D.identity, D.found_at).order_by(D.id).limit(1)):
-        feed_records.write(session, DatabaseId(id=digest(f"{first.id} {first.identity} {first.found_at}")[:32]), "")
+        return digest(f"{first.id} {first.identity} {first.found_at}")[:32]
+    return ""

@@ -6,7 +6,7 @@
 import math
 import re
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -145,8 +145,8 @@ def _moment(text: str, column: ColumnType, spelling: Spelling, what: str) -> dat
 
 
 def _step(column: ColumnType) -> int:
-    """In microseconds. A scale of -1 is whole minutes."""
-    return 1 if column.scale is None else 60_000_000 if column.scale < 0 else 10 ** max(6 - column.scale, 0)
+    """In microseconds."""
+    return column.time_step // timedelta(microseconds=1)
 
 
 def cleaned(array: pa.Array, spelling: Spelling) -> pa.Array:

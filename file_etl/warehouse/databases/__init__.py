@@ -52,6 +52,12 @@ def database_url(config: Config) -> sa.URL:
     return url.set(drivername=DATABASES[backend].driver)
 
 
+def shown_url(config: Config) -> str:
+    """Without its password and options."""
+    url = database_url(config)
+    return str(url.database) if url.get_backend_name() == "sqlite" else url.set(query={}).render_as_string()
+
+
 def unopened(config: Config, wait: bool = True, only_looks: bool = False) -> Database:
     url = database_url(config)
     module, class_name, _ = DATABASES[url.get_backend_name()]
@@ -69,8 +75,7 @@ def _no_driver(url: sa.URL, error: ImportError) -> ConfigError:
 @contextlib.contextmanager
 def connect(config: Config, wait: bool = True, only_looks: bool = False) -> Iterator[Database]:
     database = unopened(config, wait, only_looks)
-    url = database.url
-    shown = url.set(query={}).render_as_string() if url.get_backend_name() != "sqlite" else url.database
+    url, shown = database.url, shown_url(config)
     try:
         database.open()
     except ImportError as error:

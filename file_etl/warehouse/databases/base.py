@@ -54,9 +54,15 @@ class _SchemaChange(Exception):
 class Database(Session):
     """Its `insert` imports Arrow only when it is called, which would otherwise add a third to the time of `status`."""
 
+    sql_dialect: str  # as sqlglot calls it
     enforces_types = True  # False where any column takes any value
     expressions = Expressions()
     is_sealed = False  # users' statements run in its transactions, and must not commit them
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether opening it would make it."""
+        return False
 
     # Rows
 
@@ -304,6 +310,10 @@ class Database(Session):
 
     def tokens(self, sql: str) -> Iterator[sql_text.Token]:
         return sql_text.tokens(sql)
+
+    def guarded(self, sql: str) -> str:
+        """A user's expression, made to raise an error for a division by zero or a cast of a word to a number."""
+        return sql
 
     def ends_statement(self, before: Sequence[sql_text.Token], token: sql_text.Token) -> bool:
         return token == ("sign", ";")

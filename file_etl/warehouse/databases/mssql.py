@@ -68,6 +68,7 @@ class _Expressions(Expressions):
 
 
 class SqlServer(Database):
+    sql_dialect = "tsql"
     expressions = _Expressions()
     statement_end = "\nGO"
     current_user = sa.func.original_login()

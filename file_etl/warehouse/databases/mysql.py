@@ -14,7 +14,7 @@ from sqlalchemy.types import TypeEngine
 
 from file_etl.config import sql_text
 from file_etl.config.columns import ColumnType
-from file_etl.errors import Refused, private, shortened
+from file_etl.errors import Refused, database_words, private
 from file_etl.ledger.session import WAIT_SECONDS, InUse, Right, driver_error
 from file_etl.warehouse.databases import mysql_grants
 from file_etl.warehouse.databases.base import (
@@ -65,6 +65,7 @@ class MySql(Server):
     transactional_ddl = False
     schemas_are_databases = True
     current_user = sa.literal_column("USER()")
+    sql_dialect = "mysql"
     expressions = MySqlExpressions()
     _is_within_xa = False
 
@@ -149,6 +150,11 @@ class MySql(Server):
 
     def tokens(self, sql: str) -> Iterator[sql_text.Token]:
         return sql_text.tokens(sql, as_mysql=True)
+
+    def guarded(self, sql: str) -> str:
+        from file_etl.warehouse.databases import mysql_guards  # here, as its parser takes 0.1 s to import
+
+        return mysql_guards.guarded(sql)
 
     def ends_statement(self, before: Sequence[sql_text.Token], token: sql_text.Token) -> bool:
         """A compound statement holds others, so it takes the rest of its text."""
@@ -390,4 +396,4 @@ class MySql(Server):
 
 
 def _without_row(message: str) -> str:
-    return shortened(re.sub(r" at row \d+$", "", message), 500)
+    return database_words(re.sub(r" at row \d+$", "", message))

@@ -13,7 +13,7 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.types import TypeEngine
 
 from file_etl.config.columns import ColumnType
-from file_etl.errors import shortened
+from file_etl.errors import database_words
 from file_etl.ledger.audit import this_command
 from file_etl.ledger.session import WAIT_SECONDS, InUse, Right
 from file_etl.warehouse.databases.base import CONNECT_SECONDS, IS_OURS, Batches, Condition, no_rows
@@ -119,6 +119,7 @@ class _Expressions(Expressions):
 
 
 class Postgres(Server):
+    sql_dialect = "postgres"
     expressions = _Expressions()
 
     def open(self) -> None:
@@ -209,7 +210,7 @@ class Postgres(Server):
     def reason(self, error: BaseException) -> str:
         if not isinstance(error, psycopg.Error) or not error.diag.message_primary:
             return super().reason(error)
-        return shortened(" ".join(f"{error.diag.message_primary}. {error.diag.message_detail or ''}".split()), 500)
+        return database_words(f"{error.diag.message_primary}. {error.diag.message_detail or ''}")
 
     def parameter(self, value: object) -> tuple[str, object]:
         """The server cannot always tell a parameter's type from its place."""

@@ -26,6 +26,7 @@ from file_etl.warehouse.databases.base import Batches, Condition, Database, Refe
 from file_etl.warehouse.databases.sqlite_expressions import EXACT_DIGITS, SqliteExpressions
 
 _ONE_SCHEMA = "A SQLite database has only one schema."
+_FUNCTION_FAILED = "user-defined function raised exception"
 _PARAMETERS = 8000  # a statement; long enough that the next batch is prepared meanwhile
 _REFERENCES = sa.text(
     'SELECT m.name, k.id, k.seq, k."from", k."to", k.on_delete FROM sqlite_master m, pragma_foreign_key_list(m.name) k '
@@ -34,13 +35,21 @@ _REFERENCES = sa.text(
 
 
 class Sqlite(Database):
+    sql_dialect = "sqlite"
     enforces_types = False
     expressions = SqliteExpressions()
     current_user = sa.null()
 
+    @property
+    def is_absent(self) -> bool:
+        return not os.path.exists(str(self.url.database))
+
     def open(self) -> None:
         self._path = path = str(self.url.database)
-        is_new = not os.path.exists(path)
+        is_new = self.is_absent
+        if is_new and not self.only_looks:  # closed to other users, as are the files that SQLite then makes beside it
+            with contextlib.suppress(OSError):  # which connecting reports
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o660))
         if is_new and self.only_looks:  # connecting would make the file
             self.url = self.url.set(database=":memory:")
         self._locks: dict[str, filelock.BaseFileLock] = {}
@@ -55,10 +64,11 @@ class Sqlite(Database):
             "unicode_lower": str.lower,
         }.items():  # its own know only ASCII
             driver.create_function(name, 1, partial(_of_text, function), deterministic=True)
+        self._fault = ""  # what a guard last refused
+        self._has_guards = False
         self._lock_folder = os.path.realpath(path) + ".locks"
-        if (
-            is_new and not self.only_looks
-        ):  # so that readers don't wait for a load. An existing database keeps its owner's choice.
+        # So that readers don't wait for a load. An existing database keeps its owner's choice.
+        if is_new and not self.only_looks:
             self.lock("the database", wait=True)
             self.run("PRAGMA journal_mode = WAL")
             self.unlock("the database")
@@ -183,8 +193,20 @@ class Sqlite(Database):
     def is_identity(self, column: sa.Column[Any]) -> bool:
         return column is column.table.autoincrement_column
 
+    def guarded(self, sql: str) -> str:
+        from file_etl.warehouse.databases import sqlite_guards  # here, as its parser takes 0.1 s to import
+
+        if not self._has_guards:
+            for name, function in sqlite_guards.functions(partial(setattr, self, "_fault")).items():
+                self._driver.create_function(name, 1, function, deterministic=True)
+            self._has_guards = True
+        return sqlite_guards.guarded(sql)
+
+    def reason(self, error: BaseException) -> str:
+        return self._fault if _FUNCTION_FAILED in str(error) else super().reason(error)
+
     def blames_data(self, error: BaseException) -> bool:
-        is_of_values = re.search("too many columns|integer overflow|malformed JSON", str(error))
+        is_of_values = re.search(f"too many columns|integer overflow|malformed JSON|{_FUNCTION_FAILED}", str(error))
         return isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) or bool(is_of_values)
 
     def parameter(self, value: object) -> tuple[str, object]:

@@ -25,9 +25,12 @@ class Append(Mode):
     def displacing(self) -> Condition:
         return D.resent == "replace"
 
-    def overwritten_by(self, delivery: Delivery) -> Slot | None:
-        """Rows are never overwritten, but a staged copy is, by a file of its name."""
-        return None if self.feed.tables else Slot(delivery.feed, delivery.identity)
+    def rivals(self, delivery: Delivery) -> Slot:
+        return Slot(delivery.feed, delivery.identity)
+
+    def overwrites(self, delivery: Delivery) -> bool:
+        """A correction does, and so does a staged copy."""
+        return self.displaces(delivery) or not self.feed.tables
 
     def resent_rule(self, delivery: Delivery) -> Resent:
         """It keeps the rule that it came under. `refuse` settles nothing, so then today's rule counts."""
@@ -43,7 +46,8 @@ class Append(Mode):
                     f"{others[0].key} has the same name and other content. "
                     "Set resent to replace if a re-sent file is a correction, or to append if it is the next export."
                 )
-        copies = [other for other in same_bytes if other.state is State.LOADED and other.row_count]
+        renamed = [other for other in same_bytes if other.identity != delivery.identity]
+        copies = [other for other in renamed if other.state is State.LOADED and other.row_count]
         if copies and not self.feed.allow_same_content:
             return f"it has the same content as {copies[0].key}. To load its rows again, set allow_same_content: true."
         return None

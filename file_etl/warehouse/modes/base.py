@@ -6,6 +6,7 @@ file's id. A mode overrides what it does otherwise. Every call that writes is pa
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 import sqlalchemy as sa
 
@@ -16,7 +17,7 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.plan import Slot
 from file_etl.ledger.session import Change
-from file_etl.ledger.states import STANDING, State, state_in_effect
+from file_etl.ledger.states import State, state_in_effect
 from file_etl.warehouse import changes
 from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.feed_table import FeedTable
@@ -75,12 +76,17 @@ class Mode:
 
     # Which deliveries are admitted
 
-    def overwritten_by(self, delivery: Delivery) -> Slot | None:
-        """The deliveries that can undo its work, so that sending it again after one of them means something."""
+    def rivals(self, delivery: Delivery) -> Slot:
+        """The deliveries that can come between it and its twin."""
         return Slot(delivery.feed)
 
-    def makes_repeat_needless(self, earlier: Delivery) -> bool:
-        return earlier.state in STANDING
+    def overwrites(self, delivery: Delivery) -> bool:
+        """Whether it undoes the work of earlier rivals, so that sending it again after one of them means something."""
+        return True
+
+    def is_lost(self, delivery: Delivery) -> bool:
+        """Whether it could no longer take effect, and so leaves its place to a twin."""
+        return False
 
     def resent_rule(self, delivery: Delivery) -> Resent:
         """The rule that it comes under."""
@@ -94,11 +100,18 @@ class Mode:
         """The deliveries whose archive copies the sweep must spare, each with the reason."""
         return iter(())
 
+    def time_step(self, tables: Sequence[FeedTable]) -> timedelta:
+        """How far apart the times of two undated files must be, for the tables to tell them apart."""
+        return timedelta(microseconds=1)
+
     # How rows are put in
 
     def least_rows(self, spec: Table) -> int:
         """Unless `min_rows` says otherwise. An empty file must not empty a table."""
         return 1 if self.holds_one_file or spec.full else 0
+
+    def refuse_empty(self, ledger: Ledger, delivery: Delivery) -> None:
+        """Called for a file that gives no table a row. Raises BadFile if it is not clear what that means."""
 
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
         """The schema changes that a file with these columns needs."""
@@ -159,13 +172,6 @@ class Mode:
         deleted = sum(table.database.count(rows, self.deleted_with(table, delivery, ids)) for delivery in deliveries)
         return Counts(updated=going - deleted, deleted=deleted)
 
-    def rehearse_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
-        """Takes them out, and undoes that: for a mode in which only doing it tells what it would do."""
-        with tables[0].database.savepoint() as undo:
-            counts = self.take_out_of_all(tables, deliveries)
-            undo()
-        return counts
-
     def is_starting_row(self, table: FeedTable) -> Condition:
         """The condition that a row of the table is a starting row that a file has updated in place."""
         return sa.false()
@@ -186,3 +192,7 @@ class Mode:
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
         """How many of its rows are out of the table without cause."""
         return 0
+
+    def lacks_slice(self, table: FeedTable, delivery: Delivery) -> bool:
+        """Whether it has no rows, and was loaded before format 3, when such a file emptied no slice."""
+        return False

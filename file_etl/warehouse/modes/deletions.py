@@ -74,6 +74,29 @@ class Deletions:
             with self._contenders(keys, leaving) as contenders:
                 return self._settle(keys, contenders, leaving)
 
+    def count_taking_out(self, leaving: Sequence[Delivery]) -> Counts:
+        """What `take_out` would do. It writes only to scratch tables."""
+        count, table, side = self.database.count, self.table, self.side
+        remains = ~_is_among(file_of(side), leaving)
+        with (
+            self._concerned(self._keys_of(leaving)) as keys,
+            self.versions.target.scratch("contenders", [*self.stored, mark_column()], self.key) as contenders,
+        ):
+            self._pass_over_deleted(keys)
+            self._add_best_waiting(contenders, keys, leaving, remains, ~self._is_stale(keys))
+            self._add_staying(contenders, keys, leaving)
+            with self._winners(contenders, leaving) as winners:
+                stays = sa.exists().where(self.same_key(side, table), unmarked(side), remains)
+                for delivery in leaving if self.fed.care.spares_hand_work else ():
+                    is_last = table.c._file_id == delivery.id, ~stays
+                    self.fed.refuse_to_lose(self.fed.hand_filled(table, self.fed.unwritten_by(delivery), *is_last))
+                won, has_row = keys.join(winners, self.same_key(keys, winners)), keys.c[_HOLDER].is_not(None)
+                return Counts(
+                    inserted=count(won, ~has_row),
+                    updated=count(won, has_row, keys.c[_HOLDER] != file_of(winners)),
+                    deleted=count(keys, has_row) - count(won, has_row),
+                )
+
     # Which keys are concerned
 
     def _keys_of(self, leaving: Sequence[Delivery]) -> list[Query]:
@@ -101,11 +124,13 @@ class Deletions:
         """The keys, locked, each with what the table has of it."""
         database, table, side = self.database, self.table, self.side
         self.versions.ready_indexes()
-        database.lock_rows(table, table, sa.false())
-        database.refresh_statistics(side)
+        if not database.only_looks:
+            database.lock_rows(table, table, sa.false())
+            database.refresh_statistics(side)
         facts = [sa.Column(_HOLDER, sa.BigInteger), sa.Column(_IS_HIDDEN, sa.BigInteger)]
         with keyed.distinct(self.fed, self.key, sources, facts) as keys:
-            database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
+            if not database.only_looks:
+                database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
             if not self.versions.target.is_unique(self.key):
                 keyed.refuse_doubled(self.fed, keys, "rows")
             database.execute(keys.update().where(self.same_key(table, keys)).values({_HOLDER: file_of(table)}))
@@ -119,13 +144,16 @@ class Deletions:
 
     def _forget_deleted(self, keys: sa.Table, arriving: Delivery | None = None) -> None:
         """Someone who deleted a key's row deleted its versions with it. A reload puts it back on the older ones."""
+        stale = self.same_key(self.side, keys), self._is_stale(keys, arriving)
+        self.database.execute(self.database.delete_joined(self.side, keys, *stale))
+
+    def _is_stale(self, keys: sa.Table, arriving: Delivery | None = None) -> Condition:
         side, is_hidden = self.side, keys.c[_IS_HIDDEN].is_not(None)
         is_lost = ~is_hidden & _lacks_files_row(keys)
         if arriving and arriving.in_effect:
             is_lost &= keys.c[_HOLDER].is_not(None) | is_newer(side, arriving)
         has_new_start = is_hidden & keys.c[_HOLDER].is_not(None) & keyed.is_starting(side)
-        stale = self.same_key(side, keys), _lacks_files_row(keys), unmarked(side), is_lost | has_new_start
-        self.database.execute(self.database.delete_joined(side, keys, *stale))
+        return sa.and_(_lacks_files_row(keys), unmarked(side), is_lost | has_new_start)
 
     # Which version of each is to be in the table
 
@@ -134,22 +162,30 @@ class Deletions:
         self, keys: sa.Table, leaving: Sequence[Delivery], rows: sa.Table | None = None
     ) -> Iterator[sa.Table]:
         """Takes, for each key, what may be its best: a file's new row, the table's row, and the best in waiting."""
-        database, table, side = self.database, self.table, self.side
+        database, side = self.database, self.side
         with self.versions.target.scratch("contenders", [*self.stored, mark_column()], self.key) as contenders:
             if rows is not None:
                 self._add_arriving(contenders, keys, rows)
             database.execute(side.delete().where(_is_of(side, leaving)))
-            is_open = _lacks_files_row(keys) | _is_among(keys.c[_HOLDER], leaving)
-            best = self.versions.best_below(keys, [*self.stored, MARK], is_open, says_what_key_is(side))
-            database.execute(contenders.insert().from_select([*self.stored, MARK], best))
-            database.index_temporary(contenders, self.key)
+            self._add_best_waiting(contenders, keys, leaving)
             taken = [self.same_key(side, contenders), file_of(side) == file_of(contenders), says_what_key_is(side)]
             if self.incoming:  # which has none there
                 taken.append(file_of(contenders) != self.incoming.delivery.id)
             database.execute(database.delete_joined(side, contenders, *taken))
-            staying = sa.select().where(self.same_key(table, keys), ~_is_among(keys.c[_HOLDER], leaving))
-            insert_from(database, contenders, columns_of(table, self.stored), staying)
+            self._add_staying(contenders, keys, leaving)
             yield contenders
+
+    def _add_best_waiting(
+        self, contenders: sa.Table, keys: sa.Table, leaving: Sequence[Delivery], *among: Condition
+    ) -> None:
+        is_open = _lacks_files_row(keys) | _is_among(keys.c[_HOLDER], leaving)
+        best = self.versions.best_below(keys, [*self.stored, MARK], is_open, says_what_key_is(self.side), *among)
+        self.database.execute(contenders.insert().from_select([*self.stored, MARK], best))
+        self.database.index_temporary(contenders, self.key)
+
+    def _add_staying(self, contenders: sa.Table, keys: sa.Table, leaving: Sequence[Delivery]) -> None:
+        staying = sa.select().where(self.same_key(self.table, keys), ~_is_among(keys.c[_HOLDER], leaving))
+        insert_from(self.database, contenders, columns_of(self.table, self.stored), staying)
 
     def _add_arriving(self, contenders: sa.Table, keys: sa.Table, rows: sa.Table) -> None:
         """In the columns that no file writes, a new version has the values of its key's row, wherever that is."""
@@ -166,7 +202,7 @@ class Deletions:
         insert_from(self.database, contenders, values, sa.select().select_from(source).where(says_what_key_is(rows)))
 
     @contextlib.contextmanager
-    def _winners(self, contenders: sa.Table) -> Iterator[sa.Table]:
+    def _winners(self, contenders: sa.Table, ignored: Sequence[Delivery] = ()) -> Iterator[sa.Table]:
         database, side = self.database, self.side
         keys = [database.exact(contenders.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST).label("_file_etl_place")
@@ -176,7 +212,8 @@ class Deletions:
             best = sa.select().where(ranked.c[place.name] == 1, unmarked(ranked))
             insert_from(database, winners, columns_of(ranked, self.stored), best)
             database.index_temporary(winners, self.key)
-            for snapshot in map(self.fed.catalog.ledger.get, self._snapshots()):
+            snapshots = [file_id for file_id in self._snapshots() if file_id not in {own.id for own in ignored}]
+            for snapshot in map(self.fed.catalog.ledger.get, snapshots):
                 is_older = ~is_newer(winners, snapshot), file_of(winners) != snapshot.id
                 is_kept = sa.exists().where(self.same_key(side, winners), file_of(side) == snapshot.id)
                 database.execute(winners.delete().where(*is_older, ~is_kept.where(Mark.KEPT.on(side))))

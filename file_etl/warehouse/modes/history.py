@@ -4,6 +4,7 @@ The side table holds what every file said of every key, changed or not, and `tim
 """
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 import sqlalchemy as sa
 
@@ -26,6 +27,11 @@ from file_etl.warehouse.queries import columns_of, insert_from
 
 class History(Mode):
     has_key = True
+
+    def time_step(self, tables: Sequence[FeedTable]) -> timedelta:
+        starts = [table.target.columns.get(period_of(table)[0]) for table in tables]
+        steps = [held.type.time_step for held in starts if held and held.type.kind.startswith("timestamp")]
+        return max(steps, default=super().time_step(tables))
 
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
         _check_table(table)
@@ -106,10 +112,16 @@ class History(Mode):
         return counts
 
     def deleted_with(self, table: FeedTable, delivery: Delivery, leaving: Sequence[int]) -> Condition:
-        return sa.false()  # the rehearsal finds them
+        return sa.false()  # the timeline finds them
 
     def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
-        return self.rehearse_taking_out(tables, deliveries)
+        counts = Counts()
+        for table in (table for table in tables if table.target.side is not None):
+            for delivery in deliveries:
+                timeline = Timeline(table, delivery, keyed.Writers(table))
+                with keyed.distinct(table, table.key, timeline.keys_of_file(), [timeline.horizon_column()]) as keys:
+                    counts += timeline.count_without(deliveries, keys)
+        return counts
 
     def is_starting_row(self, table: FeedTable) -> Condition:
         rows, side, (start, _) = table.target.table, table.side, period_of(table)

@@ -92,15 +92,15 @@ class Merge(Mode):
         if table.target.side is None:
             return own
         if _has_deletions(table):
-            return sa.false()  # the rehearsal finds them
+            return sa.false()  # `Deletions` finds them
         versions = Versions(table)
         stays = sa.func.coalesce(versions.side.c._file_id, 0).not_in(leaving)
         return own & ~sa.exists().where(versions.same_key(versions.table, versions.side), stays)
 
     def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
-        if any(map(_has_deletions, tables)):
-            return self.rehearse_taking_out(tables, deliveries)
-        return super().foresee_taking_out(tables, deliveries, refilled)
+        plain = super().foresee_taking_out([own for own in tables if not _has_deletions(own)], deliveries, refilled)
+        deleting = filter(_has_deletions, tables)
+        return sum((Deletions(Versions(table)).count_taking_out(deliveries) for table in deleting), plain)
 
     def is_starting_row(self, table: FeedTable) -> Condition:
         versions = Versions(table)

@@ -24,10 +24,9 @@ class Replace(Mode):
     def slot(self, delivery: Delivery) -> Slot:
         return Slot(delivery.feed)
 
-    def makes_repeat_needless(self, earlier: Delivery) -> bool:
-        """One that cannot come back from the archive leaves its place to a repeat."""
-        is_lost = not earlier.in_effect and (earlier.swept_at is not None or earlier.passed_over)
-        return super().makes_repeat_needless(earlier) and not is_lost
+    def is_lost(self, delivery: Delivery) -> bool:
+        """It would have to come back from the archive."""
+        return not delivery.in_effect and delivery.swept_at is not None
 
     def needed_for_back_out(self, ledger: Ledger, tables: Sequence[FeedTable]) -> Iterator[tuple[int, str]]:
         name = self.feed.name

@@ -14,9 +14,11 @@ from functools import partial
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
+from file_etl.errors import BadFile
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import NEWEST_FIRST, D, Ledger
+from file_etl.ledger.ledger import NEWEST_FIRST, D, Ledger, older_than
 from file_etl.ledger.session import Change
+from file_etl.ledger.states import State
 from file_etl.warehouse import changes
 from file_etl.warehouse.databases.base import Condition, Overtaken
 from file_etl.warehouse.databases.expressions import number
@@ -38,6 +40,17 @@ _HEIR = "_file_etl_heir"  # the newest other file that has a slice
 class Slices(Mode):
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
         return changes.for_table(table.target, columns, _per(table), changes.Side(_per(table), marked=True))
+
+    def refuse_empty(self, ledger: Ledger, delivery: Delivery) -> None:
+        """It may void what the earlier file said, but only stamps could tell which slices those are."""
+        if all(spec.is_sliced_by_stamps or spec.min_rows for spec in self.feed.tables.values()):
+            return
+        same_name = D.identity == delivery.identity, D.row_count > 0, older_than(delivery)
+        if earlier := ledger.newest(delivery.feed, [State.LOADED], *same_name):
+            raise BadFile(
+                f"it has no rows, so it cannot say which slices of {earlier.key} it empties. If it voids that file, "
+                f"run: {earlier.command('backout')}. If it only has nothing to add, set min_rows to 0."
+            )
 
     def make_room(self, table: FeedTable) -> Counts:
         """Its followers lose rows before their own turn comes, so they must be ready by then."""
@@ -64,7 +77,10 @@ class Slices(Mode):
         with target.scratch("incoming", names, per) as rows:
             incoming.write(rows)
             database.index_temporary(rows, per)
-            deleted = self._claim(table, incoming.delivery, sa.select(*(rows.c[name] for name in per)), rows)
+            slices = _stamped_slices(table, incoming) if table.spec.is_sliced_by_stamps else rows
+            deleted = self._claim(table, incoming.delivery, sa.select(*(slices.c[name] for name in per)), rows)
+            if slices is not rows:
+                database.drop_temporary(slices)
             inserted = insert_from(database, target.table, columns_of(rows, names), sa.select().order_by(rows.c._line))
         return Counts(inserted=inserted, deleted=deleted)
 
@@ -90,10 +106,11 @@ class Slices(Mode):
         if not table.has_columns(per):
             return Counts(inserted=database.count(rows))
         held, deleted = table.target.table, 0
-        sources = [sa.select(*(rows.c[name] for name in per))]
+        own_slices = _stamped_slices(table, incoming) if table.spec.is_sliced_by_stamps else rows
+        sources = [sa.select(*(own_slices.c[name] for name in per))]
         for follower, pairs in self._followers(table):
             theirs = {name: own for own, name in pairs.items()}
-            claimed = sa.select(*(rows.c[theirs[name]].label(name) for name in _per(follower)))
+            claimed = sa.select(*(own_slices.c[theirs[name]].label(name) for name in _per(follower)))
             foresight.claimed[follower.name] = claimed
         if table.name in foresight.claimed:
             sources.append(foresight.claimed[table.name])
@@ -135,7 +152,9 @@ class Slices(Mode):
         return sum(counts, Counts())
 
     def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
-        return self.rehearse_taking_out(tables, deliveries)
+        ids = [delivery.id for delivery in deliveries]
+        returning = sum(_count_returning(table, ids) for table in tables if table.target.side is not None)
+        return super().foresee_taking_out(tables, deliveries, refilled) + Counts(inserted=returning)
 
     def needed_for_back_out(self, ledger: Ledger, tables: Sequence[FeedTable]) -> Iterator[tuple[int, str]]:
         for table in tables:
@@ -162,6 +181,12 @@ class Slices(Mode):
     def places(self, table: FeedTable) -> list[sa.FromClause]:
         return keyed.table_and_side(table)
 
+    def lacks_slice(self, table: FeedTable, delivery: Delivery) -> bool:
+        side = table.target.side
+        if side is None or not table.spec.is_sliced_by_stamps or delivery.rows_in(table.target.id):
+            return False
+        return not table.database.count(side, side.c._file_id == delivery.id, Mark.SLICE.on(side))
+
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
         """Counts its rows that wait in the side table, although no newer file has their slice."""
         if table.target.side is None:
@@ -177,6 +202,13 @@ class Slices(Mode):
 
 def _per(table: FeedTable) -> list[str]:
     return table.spelled(table.spec.per)
+
+
+def _stamped_slices(table: FeedTable, incoming: Incoming) -> sa.Table:
+    """A temporary table with the slices that a file's stamps give."""
+    slices = table.target.temporary(keyed.own_purpose("stamped", table), _per(table))
+    table.database.insert(slices, incoming.stamped_slices(), {})
+    return slices
 
 
 def _comparisons(table: FeedTable, rows: sa.FromClause, *conditions: Condition) -> list[SameSlice]:
@@ -245,10 +277,26 @@ def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts],
         deleted = table.delete_rows_of(delivery)
         yield
         for same in _comparisons(table, slices):
-            heirs = sa.select(D.id).where(D.id == side.c._file_id, same(side, slices), Mark.SLICE.on(side))
-            heir = heirs.order_by(*NEWEST_FIRST).limit(1).correlate(slices).scalar_subquery()
-            database.execute(slices.update().where(same(slices, slices)).values({_HEIR: heir}))
-            returns = same(side, slices), unmarked(side), file_of(side) == sa.func.coalesce(slices.c[_HEIR], 0)
+            returns = _find_heirs(table, slices, same)
             insert_from(database, returning, columns_of(side, stored), sa.select().where(*returns))
             database.execute(database.delete_joined(side, slices, *returns))
         count(Counts(inserted=keyed.insert_whole(table, returning, list(table.writers())), deleted=deleted))
+
+
+def _find_heirs(table: FeedTable, slices: sa.Table, same: SameSlice, *among: Condition) -> tuple[Condition, ...]:
+    """Gives each slice the newest file that has it. Returns the conditions for the side table's rows that come back."""
+    side = table.side
+    heirs = sa.select(D.id).where(D.id == side.c._file_id, same(side, slices), Mark.SLICE.on(side), *among)
+    heir = heirs.order_by(*NEWEST_FIRST).limit(1).correlate(slices).scalar_subquery()
+    table.database.execute(slices.update().where(same(slices, slices)).values({_HEIR: heir}))
+    return same(side, slices), unmarked(side), file_of(side) == sa.func.coalesce(slices.c[_HEIR], 0)
+
+
+def _count_returning(table: FeedTable, leaving: Sequence[int]) -> int:
+    side, per, count = table.side, _per(table), 0
+    own = sa.select(*(side.c[name] for name in per)).where(side.c._file_id.in_(leaving), Mark.SLICE.on(side))
+    with keyed.distinct(table, per, [own], [sa.Column(_HEIR, sa.BigInteger)]) as slices:
+        for same in _comparisons(table, slices):
+            is_same, *returns = _find_heirs(table, slices, same, D.id.not_in(leaving))
+            count += table.database.count(side.join(slices, is_same), *returns)
+    return count

@@ -45,12 +45,9 @@ def period_of(table: FeedTable) -> tuple[str, str]:
 
 def time_of(delivery: Delivery, column: ColumnType) -> date:
     """A file's time, as far as a column can hold it."""
-    moment = delivery.file_date or delivery.found_at
     if column.kind == "date":
-        return moment.date()
-    digits = 6 if column.scale is None else column.scale
-    step = timedelta(minutes=1) if digits < 0 else timedelta(microseconds=10 ** max(6 - digits, 0))
-    moment -= (moment - datetime.min) % step
+        return delivery.time.date()
+    moment = delivery.time - (delivery.time - datetime.min) % column.time_step
     return moment.replace(tzinfo=UTC) if column.kind == "timestamptz" else moment
 
 
@@ -114,11 +111,14 @@ class Timeline:
         database.ready_indexes(table, self.side, deliveries)
         database.lock_rows(table, table, sa.false())
         database.refresh_statistics(table)
-        with keyed.distinct(self.fed, self.key, sources, [self._time_column(_HORIZON)]) as keys:
+        with keyed.distinct(self.fed, self.key, sources, [self.horizon_column()]) as keys:
             database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
             keyed.refuse_doubled(self.fed, keys, "current rows", table.c[self.end].is_(None))
             keyed.refuse_doubled(self.fed, keys, "rows for one time", is_valid_at(self.fed, table, self.now))
             yield keys
+
+    def horizon_column(self) -> sa.Column[Any]:
+        return self._time_column(_HORIZON)
 
     def _time_column(self, name: str) -> sa.Column[Any]:
         return sa.Column(name, self.table.c[self.start].type)
@@ -126,9 +126,28 @@ class Timeline:
     # What is due
 
     def mend(self, keys: sa.Table) -> Counts:
-        side, scratch = self.side, self.fed.target.scratch
-        self.database.refresh_statistics(side)
+        self.database.refresh_statistics(self.side)
         self._record_starting_rows(keys)
+        with self._matched(keys, self.side) as (held, due):
+            return self._apply(held, due)
+
+    def count_without(self, leaving: Sequence[Delivery], keys: sa.Table) -> Counts:
+        """What `mend` would do once some files are forgotten. It writes only to scratch tables."""
+        count, table = self.database.count, self.table
+        others = self.side.select().where(file_of(self.side).not_in([delivery.id for delivery in leaving])).subquery()
+        with self._matched(keys, others) as (held, due):
+            if self.fed.care.spares_hand_work:
+                going = *self._is_held(held), ~is_starting(table)
+                self.fed.refuse_to_lose(self.fed.hand_filled(table, self._unwritten, sa.exists().where(*going)))
+            is_matched = sa.and_(*self._is_matched(table, due), self._lasts_till_now(table))
+            changes = (due.c[_ACTION] == _REWRITE) | ~self._same(table, due, self.end)
+            updated = count(table.join(due, is_matched), changes)
+            return Counts(count(due, due.c[_ACTION].is_(None)), updated, count(held))
+
+    @contextlib.contextmanager
+    def _matched(self, keys: sa.Table, side: sa.FromClause) -> Iterator[tuple[sa.Table, sa.Table]]:
+        """The versions that are to go, and those that are due by what `side` says."""
+        scratch = self.fed.target.scratch
         later = self.same_key(side, keys), side.c[self.start] > self.now, says_what_key_is(side)
         horizon = sa.select(sa.func.min(side.c[self.start])).where(*later).scalar_subquery()
         self.database.execute(keys.update().values({_HORIZON: horizon}))
@@ -141,10 +160,10 @@ class Timeline:
             in_span = self.same_key(self.table, keys), self._lasts_till_now(self.table), self._is_near(self.table, keys)
             insert_from(self.database, held, columns_of(self.table, held.c.keys()), sa.select().where(*in_span))
             self.database.index_temporary(held, self.key)
-            self._gather(events, keys, held)
+            self._gather(events, keys, held, side)
             self._make_versions(events, due)
             self._match(held, due)
-            return self._apply(held, due)
+            yield held, due
 
     def _is_near(self, rows: sa.FromClause, keys: sa.Table) -> Condition:
         start, horizon = rows.c[self.start], keys.c[_HORIZON]
@@ -156,7 +175,7 @@ class Timeline:
         stored = [column.name for column in self.fed.target.stored]
         is_touched = self.same_key(table, keys), is_starting(table), self._lasts_till_now(table)
         is_copy = self.same_key(side, table), self._same(side, table, self.start), is_starting(side)
-        new = sa.select().where(*is_touched, ~sa.exists().where(*is_copy, unmarked(side)).correlate(table))
+        new = sa.select().where(*is_touched, self._is_unrecorded(table))
         ending = columns_of(table, self.key) | {self.start: table.c[self.end], MARK: Mark.DELETION.sql}
         insert_from(database, side, ending, new.where(table.c[self.end].is_not(None)))
         insert_from(database, side, columns_of(table, stored), new)
@@ -165,8 +184,8 @@ class Timeline:
         may_go = *is_touched, *is_copy, unmarked(side), table.c[self.start] == self.now
         database.execute(side.update().where(*may_go).values(edited))
 
-    def _gather(self, events: sa.Table, keys: sa.Table, held: sa.Table) -> None:
-        side, start = self.side, self.start
+    def _gather(self, events: sa.Table, keys: sa.Table, held: sa.Table, side: sa.FromClause) -> None:
+        start = self.start
 
         def add(values: dict[str, Any], turn: Value, *conditions: Condition) -> None:
             insert_from(self.database, events, values | {_TURN: turn}, sa.select().where(*conditions))
@@ -174,7 +193,7 @@ class Timeline:
         def closing(rows: sa.Table, moment: Value) -> dict[str, Any]:
             return columns_of(rows, self.key) | {start: moment, MARK: Mark.DELETION.sql}
 
-        add(columns_of(held, self.version), _STARTING_ROW, self.starts_before(held))
+        add(columns_of(held, self.version), _STARTING_ROW, self.starts_before(held) | self._is_unrecorded(held))
         add(closing(held, held.c[self.end]), _ENDING, held.c[self.end] > self.now)
 
         in_span = side.c[start] >= self.now, self._is_near(side, keys)
@@ -190,6 +209,12 @@ class Timeline:
         horizon = keys.c[_HORIZON]
         has_version = sa.exists().where(self.same_key(held, keys), is_valid_at(self.fed, held, horizon))
         add(closing(keys, horizon), _DELETED_BY_HAND, horizon.is_not(None), ~has_version)
+
+    def _is_unrecorded(self, rows: sa.Table) -> Condition:
+        """The condition that a row is a starting row of which the side table has no copy."""
+        side = self.side
+        is_copy = self.same_key(side, rows), self._same(side, rows, self.start), is_starting(side), unmarked(side)
+        return is_starting(rows) & ~sa.exists().where(*is_copy).correlate(rows)
 
     def _says(self, rows: sa.FromClause, name: str) -> Condition:
         if name in self.writers.of_all:
@@ -258,12 +283,19 @@ class Timeline:
         same_start = rows.c[self.start].is_not_distinct_from(due.c[_WAS])
         return self.same_key(rows, due), due.c[_ACTION].is_not(None), same_start
 
+    def _is_held(self, held: sa.Table) -> tuple[Condition, ...]:
+        table = self.table
+        return self.same_key(table, held), self._same(table, held, self.start), self._same(table, held, self.end)
+
+    @property
+    def _unwritten(self) -> list[str]:
+        return [name for name in self.fed.unwritten_by(self.delivery) if name not in (*self.version, self.end)]
+
     def _apply(self, held: sa.Table, due: sa.Table) -> Counts:
         database, table = self.database, self.table
-        is_held = self.same_key(table, held), self._same(table, held, self.start), self._same(table, held, self.end)
+        is_held = self._is_held(held)
         deleted = self.fed.delete(*is_held, is_starting(table), among=held)  # which have their copies
-        unwritten = [name for name in self.fed.unwritten_by(self.delivery) if name not in (*self.version, self.end)]
-        deleted += self.fed.discard(unwritten, *is_held, among=held)
+        deleted += self.fed.discard(self._unwritten, *is_held, among=held)
 
         matched = strictly(table.update()).where(*self._is_matched(table, due), self._lasts_till_now(table))
         ends = matched.where(due.c[_ACTION] == _SET_END, ~self._same(table, due, self.end))

@@ -14,8 +14,8 @@ from file_etl.errors import Refused, quoted
 from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.databases.expressions import Value, Verbatim, number
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.sql import users
 from file_etl.warehouse.sql.answers import Answers, GatheredAnswers
+from file_etl.warehouse.sql.expressions import UserExpressions
 from file_etl.warehouse.sql.layers import Layers
 from file_etl.warehouse.sql.lookups import LookedUp
 
@@ -56,6 +56,7 @@ class Computation:
         computed: dict[str, Computed],
         judges: bool,
         span: Condition,
+        user_sql: UserExpressions,
     ) -> None:
         """Unless it `judges`, the rows are those that a load has kept before, and the conditions are not asked.
 
@@ -64,6 +65,7 @@ class Computation:
         self.table = table
         self.database = table.database
         self.expressions = table.database.expressions
+        self.user_sql = user_sql
         self.staged = staged
         self.inputs = inputs
         self.computed = computed
@@ -156,7 +158,7 @@ class Computation:
 
     def _flag(self, condition: str, guards: Sequence[tuple[str, Value]]) -> str:
         self._need(sql_text.mentioned(condition, [*self.inputs, *self.computed]))
-        flag = sa.case((users.expression(condition), _YES), else_=_NO)
+        flag = sa.case((self.user_sql.value(condition), _YES), else_=_NO)
         return self._layers.add(sa.case((self._passes(guards), flag), else_=_NO) if guards else flag)
 
     def _compute(self, name: str) -> None:
@@ -169,7 +171,7 @@ class Computation:
         if computed.looked_up:
             self._look_up(name, computed.looked_up, passes)
         else:
-            value = users.expression(computed.column.sql or "")
+            value = self.user_sql.value(computed.column.sql or "")
             converted = self.expressions.converted(sa.case((passes, value)) if guards else value, computed.type)
             self._fit(name, layers.add(converted))
         if name in self._unusable:

@@ -1,6 +1,6 @@
 """A query as a chain of layers, each of which has the columns of the one before and some more.
 
-Users' SQL names no table, so it sees just those: the file's columns, and the computed ones above it.
+Users' SQL sees just those: the file's columns, and the computed ones above it. It knows the layer as `source`.
 """
 
 from collections.abc import Callable, Iterable
@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from file_etl.config.sql_text import SOURCE
 from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.databases.expressions import Value
 from file_etl.warehouse.feed_table import FeedTable
@@ -16,7 +17,7 @@ from file_etl.warehouse.feed_table import FeedTable
 class Layers:
     def __init__(self, table: FeedTable, first: sa.Select[Any]) -> None:
         self.expressions = table.database.expressions
-        self.rows: sa.FromClause = first.cte("file_etl_layer")
+        self.rows: sa.FromClause = _as_source(first.cte("file_etl_layer"))
         self._count = 0
         self._new: dict[str, Value] = {}
         self._joins: list[tuple[sa.FromClause, Condition]] = []
@@ -55,4 +56,8 @@ class Layers:
 
     def _push(self, query: sa.Select[Any]) -> None:
         self._count += 1
-        self.rows = query.cte(f"file_etl_layer_{self._count}")
+        self.rows = _as_source(query.cte(f"file_etl_layer_{self._count}"))
+
+
+def _as_source(layer: sa.CTE) -> sa.FromClause:
+    return layer.select().subquery(SOURCE)

@@ -3,16 +3,15 @@
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.types import TypeEngine
 
 from file_etl.config import order
 from file_etl.config.columns import ColumnType, actual_name
 from file_etl.config.keys import Feed
 from file_etl.config.table_keys import Column
 from file_etl.config.values import nearest
+from file_etl.config.variables import expanded
 from file_etl.errors import Refused
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse.databases.base import Condition, unique_keys
@@ -33,8 +32,9 @@ class LookedUp:
         self.table = column.lookup.table
         self.name = self.table or "its query"
         self.feeds = order.looked_up(feeds, column.lookup)
-        sql = column.lookup.query or self._whole_table(self.catalog.name(self.name))
-        types = self._described(sql)
+        sql = expanded(column.lookup.query or "").rstrip("; \n") or self._whole_table(self.catalog.name(self.name))
+        with users.blaming_the_sql(self.database, self.place):
+            types = users.columns_of_query(self.catalog, sql)
         self.rows = users.query(sql, *(sa.column(own, kind) for own, kind in types.items()))
         self.value = self._column(column.lookup.column)
         self.match = {self._column(theirs): ours for theirs, ours in column.match.items()}
@@ -94,13 +94,6 @@ class LookedUp:
             )
         quoted = self.database.name_of(sa.Table(found or name.name, sa.MetaData(), schema=schema))
         return f"SELECT * FROM {quoted.replace('%%', '%') if self.database.marks_with_percent else quoted}"
-
-    def _described(self, sql: str) -> dict[str, TypeEngine[Any]]:
-        if sql not in self.catalog.queries:
-            nothing = sa.select(sa.text("*")).select_from(users.query(sql)).where(sa.text("1 = 0"))
-            with users.blaming_the_sql(self.database, self.place):
-                self.catalog.queries[sql] = self.database.describe(nothing)
-        return self.catalog.queries[sql]
 
     def _column(self, name: str) -> Value:
         names = self.rows.c.keys()

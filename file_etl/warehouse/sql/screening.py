@@ -25,6 +25,7 @@ from file_etl.warehouse.incoming import Selected
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
 from file_etl.warehouse.sql import users
 from file_etl.warehouse.sql.computing import Computation, Computed, Fault
+from file_etl.warehouse.sql.expressions import UserExpressions
 from file_etl.warehouse.sql.lookups import LookedUp
 
 ROW, _VERDICT = "_file_etl_row", "_file_etl_verdict"
@@ -60,6 +61,8 @@ class Columns:
     read: dict[str, ColumnType]
     unstored: Sequence[str]
     why_needed: Callable[[str], str | None]
+    is_lenient: bool = False  # the file was loaded before format 3, and its SQL is to run as it did then
+    assumed: Sequence[str] = ()  # those that it may not have, where no file is at hand
 
 
 class Screen:
@@ -74,6 +77,9 @@ class Screen:
             self._looked_up = {n: LookedUp(table, n, c, feeds) for n, c in self._computed.items() if c.lookup}
         self.types = {name: kind for name, kind in columns.read.items() if name not in columns.unstored}
         self.types |= {name: self._type_of(name) for name, column in self._computed.items() if column.load}
+        computed = {name: self._type_of(name) for name in self._computed}
+        self._sql = UserExpressions(table, columns.read, computed, columns.is_lenient, columns.assumed)
+        self._sql.check(with_tables=False)  # before the table is made with types that are still to be declared
         self._faults: list[Fault] = []
         self._span = 0, _ALL  # of the staged rows that statements see
 
@@ -109,10 +115,12 @@ class Screen:
         span = (staged.c[ROW] >= start) & (staged.c[ROW] < stop) if first else sa.true()
         with users.as_written(database):
             with self._blaming_the_sql():
-                computation = Computation(self.table, staged, read, self._computed_columns(), asks_conditions, span)
+                computed = self._computed_columns()
+                computation = Computation(self.table, staged, read, computed, asks_conditions, span, self._sql)
                 self._prepare(computation)
                 # With no rows, an error is known for the SQL's own, and before the file is read.
                 self._judge(computation, has_rows=False)
+                self._sql.check(with_tables=True)
             refused = self._stage(staged, batches, room)
             try:
                 with self._blaming_the_sql(), database.blaming_the_file("its rows make the feed's SQL fail"):

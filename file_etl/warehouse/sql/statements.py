@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from file_etl.config.sql_text import Token
-from file_etl.errors import ConfigError, Refused, quoted
+from file_etl.errors import ConfigError, Refused, quoted, unexpanded
 from file_etl.ledger.session import BrokenTransaction
 from file_etl.warehouse.databases.base import Database
 from file_etl.warehouse.sql.users import blaming_the_sql
@@ -27,7 +27,8 @@ class Statement:
 
     @property
     def text(self) -> str:
-        return quoted(" ".join("".join(token.text for token in self.tokens if token.kind != "comment").split()))
+        sql = "".join(token.text for token in self.tokens if token.kind != "comment")
+        return quoted(" ".join(unexpanded(sql).split()))
 
     @property
     def words(self) -> list[str]:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
 
 from file_etl.errors import Refused
 from file_etl.ledger.session import driver_error
+from file_etl.warehouse.catalog import Catalog
 from file_etl.warehouse.databases.base import Database
 from file_etl.warehouse.databases.expressions import Value
 
@@ -26,6 +28,13 @@ def expression(sql: str) -> Value:
 
 def query(sql: str, *columns: sa.ColumnClause[Any]) -> sa.Subquery:
     return sa.text(_hidden(sql)).columns(*columns).subquery()
+
+
+def columns_of_query(catalog: Catalog, sql: str) -> dict[str, TypeEngine[Any]]:
+    if sql not in catalog.queries:
+        nothing = sa.select(sa.text("*")).select_from(query(sql)).where(sa.text("1 = 0"))
+        catalog.queries[sql] = catalog.database.describe(nothing)
+    return catalog.queries[sql]
 
 
 @contextlib.contextmanager

@@ -1,0 +1,77 @@
+"""Readies a table's expressions and conditions for the database: with their variables' values, checked and guarded."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from file_etl.config.columns import ColumnType
+from file_etl.config.variables import expanded
+from file_etl.errors import Refused, quoted
+from file_etl.warehouse.databases.expressions import Value
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.sql import users
+
+Types = Mapping[str, ColumnType]
+_UNREADABLE = "file_etl cannot read this SQL to check its types. Write it another way, or put it in a function"
+
+
+class UserExpressions:
+    def __init__(
+        self, table: FeedTable, read: Types, computed: Types, is_lenient: bool = False, assumed: Collection[str] = ()
+    ) -> None:
+        """If it `is_lenient`, the SQL runs as it did before format 3. The file may not have the `assumed` columns."""
+        self._table = table
+        self._read = read
+        self._computed = computed
+        self._is_lenient = is_lenient
+        self._assumed = assumed
+
+    def value(self, written: str) -> Value:
+        if self._is_lenient:
+            return users.expression(expanded(written))
+        try:
+            return users.expression(self._table.database.guarded(expanded(written)))
+        except Refused as error:
+            raise self._refusal(f"{_place(written)}, {error}") from None
+
+    def check(self, with_tables: bool) -> None:
+        """Raises Refused. See `problems`."""
+        if not self._is_lenient:
+            for problem in self.problems(with_tables):
+                raise self._refusal(problem)
+
+    def problems(self, with_tables: bool) -> Iterator[str]:
+        """What would give a wrong result. Call it within `users.as_written`.
+
+        Only `with_tables` does it look at the tables of subqueries, and mind SQL that it cannot read. That is for
+        when the database has taken the SQL, as the database says better what is wrong with a mistyped one.
+        """
+        for written, visible, is_condition in self._expressions():
+            from file_etl.warehouse.sql.typecheck import Typecheck, Unreadable  # here, as that takes 0.1 s
+
+            columns_of = self._columns_of if with_tables else lambda table: {}
+            check = Typecheck(self._table.database.sql_dialect, visible, columns_of, self._assumed)
+            try:
+                problem = check.problem(expanded(written), is_condition)
+            except Unreadable:
+                problem = _UNREADABLE if with_tables else None
+            if problem:
+                yield f"{_place(written)}, {problem}"
+
+    def _expressions(self) -> Iterator[tuple[str, Types, bool]]:
+        """Each with the columns that it sees, and whether it is a condition."""
+        spec, visible = self._table.spec, self._read
+        for column, (name, kind) in zip(spec.computed_columns.values(), self._computed.items(), strict=True):
+            if column.sql:
+                yield column.sql, visible, False
+            visible = {**visible, name: kind}
+        yield from ((condition, visible, True) for condition in spec.conditions)
+
+    def _columns_of(self, table: str) -> Types:
+        types = users.columns_of_query(self._table.catalog, f"SELECT * FROM {table}")
+        return {name: self._table.database.column_type(kind) for name, kind in types.items()}
+
+    def _refusal(self, problem: str) -> Refused:
+        return Refused(f"{self._table.feed}: {problem}. The feed waits until that is mended.")
+
+
+def _place(written: str) -> str:
+    return f"in {quoted(' '.join(written.split()))}"
