@@ -32,21 +32,28 @@ def show_unexpanded(value: str, variable: str) -> None:
         _variables[value] = variable
 
 
-def unexpanded(text: str) -> str:
-    """SQL, or a database's words about it, with its variables for their values. A database may cut a value short."""
-    if not _variables:
-        return text
-    starts = {
-        spelling[:length]: variable
+def unexpanded(text: str, only_whole: bool = False) -> str:
+    """SQL, or a database's words about it, with its variables for their values.
+
+    A database may cut either end off a value, or change its case. With `only_whole`, no such part counts.
+    """
+    parts = {
+        part: variable
         for value, variable in _variables.items()
-        for spelling in (value, value.replace("%", "%%"), value.replace("''", "'"))
-        for length in range(min(len(spelling), _SHORTEST_CUT_SECRET), len(spelling) + 1)
-        if spelling[:length] in text
+        for part in ([value] if only_whole else _parts_of(value))
+        if part.lower() in text.lower()
     }
-    if not starts:
+    if not parts:
         return text
-    longest_first = "|".join(map(re.escape, sorted(starts, key=len, reverse=True)))
-    return re.sub(longest_first, lambda found: starts[found[0]], text)
+    longest_first = sorted(parts, key=len, reverse=True)
+    pattern = re.compile("|".join(f"({re.escape(part)})" for part in longest_first), 0 if only_whole else re.IGNORECASE)
+    return pattern.sub(lambda found: parts[longest_first[(found.lastindex or 1) - 1]], text)
+
+
+def _parts_of(value: str) -> Iterator[str]:
+    for spelling in {value, value.replace("%", "%%"), value.replace("''", "'"), value.replace("\\", "")} - {""}:
+        for length in range(min(len(spelling), _SHORTEST_CUT_SECRET), len(spelling) + 1):
+            yield from (spelling[:length], spelling[-length:])
 
 
 @contextlib.contextmanager

@@ -286,7 +286,10 @@ def test_keys_for_sql_and_modes_must_go_together(project, keys, said):
     assert said in project.config.feed("t").mistake
 
 
-@pytest.mark.parametrize("stray", ["where: id > 0", "columns: {id: integer}", "delimiter: ';'", "needs: [u]"])
+@pytest.mark.parametrize(
+    "stray",
+    ["where: id > 0", "wehre: id > 0", "columns: {id: integer}", "stamp: {key: name}", "delimiter: ';'", "needs: [u]"],
+)
 @pytest.mark.parametrize("defaults", ["", "defaults: {files: 'drop/{feed}/*'}\n"])
 def test_a_key_that_is_indented_too_little_holds_up_the_feed_above_it(stray, defaults):
     feeds = parse(f"{defaults}feeds:\n  t:\n    files: drop/t*\n  {stray}\n  u:\n    files: drop/u*\n").feeds

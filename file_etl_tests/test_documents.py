@@ -157,3 +157,8 @@ def test_half_a_surrogate_pair_makes_a_bad_row(monkeypatch, block, half):
 def test_half_a_surrogate_pair_in_a_parent_fails_the_file():
     content = r'{"day": "\ud83d", "r": [{"v": 1}]}'
     assert "surrogate" in refusal(content, "a.json", read={"records": "r"}, columns={"day": {"from": "../day"}})
+
+
+def test_half_a_surrogate_pair_in_a_key_makes_no_column():
+    read = Read('{"a": "1"}\n{"a": "2", "b\\ud83d": "3"}\n', "a.jsonl", max_rejects=1)
+    assert read.rows == [("1",)]

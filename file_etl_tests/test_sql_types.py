@@ -1,5 +1,7 @@
 """SQL never takes text for a number or a date, makes no value of nonsense, and keeps its variables to itself."""
 
+import re
+
 import pytest
 
 from file_etl.config.columns import ColumnType
@@ -7,15 +9,16 @@ from file_etl.errors import FileEtlError, Refused
 from file_etl.warehouse.databases import sqlite_guards
 from file_etl.warehouse.sql.typecheck import Typecheck
 
-KINDS = {"t": "text", "u": "text", "n": "integer", "d": "date", "sku": "text"}
+KINDS = {"t": "text", "u": "text", "n": "integer", "d": "date", "ts": "timestamp", "sku": "text"}
 TABLES = {"prices": {"sku": "text", "id": "integer", "since": "date"}}
 
 
-def problem(sql, dialect="sqlite"):
+def problem(sql, dialect="sqlite", undeclared=()):
     def typed(kinds):
         return {name: ColumnType(kind) for name, kind in kinds.items()}
 
-    return Typecheck(dialect, typed(KINDS), lambda table: typed(TABLES[table])).problem(sql, is_condition=True)
+    check = Typecheck(dialect, typed(KINDS), lambda table: typed(TABLES[table]), undeclared=undeclared)
+    return check.problem(sql, is_condition=True)
 
 
 @pytest.mark.parametrize("dialect", ["sqlite", "postgres", "mysql", "tsql"])
@@ -61,6 +64,44 @@ def test_a_function_of_text_has_its_own_type(sql, dialect):
     assert problem(sql, dialect) is None
 
 
+@pytest.mark.parametrize("sql", ["t > u", "max(t, u) = 'a'", "t >= (select max(p.sku) from prices p)"])
+def test_an_undeclared_column_is_not_put_in_order_with_another(sql):
+    assert "letter by letter" in problem(sql, undeclared=["t"])
+    assert problem(sql) is None
+
+
+@pytest.mark.parametrize("sql", ["n in (select p.sku from prices p)", "(select max(p.sku) from prices p) * 2 > 1"])
+def test_another_table_s_text_is_not_taken_for_a_number(sql):
+    assert problem(sql, "mysql").endswith("Cast it")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "ts >= '2024-01-05T09:00:00'", "ts = '2024-01-05 10:00'", "ts <= '2024-01-05'", "'2024-01-05' >= ts",
+        "ts between '2024-01-01' and '2024-01-31'", "d >= 20240101", "d >= '01/31/2024'", "d >= '2024-1-31'",
+        "d = '2024-01-31 00:00:00'", "abs(n) > '100'",
+    ],
+)  # fmt: skip
+def test_sqlite_gets_no_literal_that_it_would_compare_wrongly(sql):
+    assert problem(sql).startswith("SQLite")
+    assert problem(sql, "postgres") is None
+
+
+@pytest.mark.parametrize(
+    "sql", ["ts >= '2024-01-05'", "'2024-01-05' > ts", "ts = '2024-01-05 10:00:00'", "d in ('2024-01-05')", "n > '1'"]
+)
+def test_sqlite_gets_a_literal_in_the_form_that_it_stores(sql):
+    assert problem(sql) is None
+
+
+def test_a_date_is_not_taken_for_a_number():
+    assert problem("d + 30 > d").startswith("d is a date")
+    assert problem("d + 30 > d", "mysql").startswith("d is a date")
+    assert problem("d + interval 30 day > d", "mysql") is None
+    assert problem("d + 30 > d", "postgres") is None
+
+
 @pytest.mark.parametrize(
     "subquery",
     ["select 1 from prices p where p.sku = sku", "select 1 from (select * from prices) p where p.id > 0 and sku = 'a'"],
@@ -103,6 +144,21 @@ def test_nonsense_fails_the_file(each, value, place):
     columns = {"n": "integer", "result": {"type": "decimal(8,2)", "sql": value if place == "column" else "1"}}
     each.feed(columns=columns, where=f"{value} > 0" if place == "where" else None)
     assert "SQL fail" in each.refuse("a.csv", 'n,word,amount\n0,many,"1,200.50"\n')
+
+
+def test_a_fraction_in_text_is_not_cast_to_an_integer(each):
+    each.feed(where="cast(v as integer) > 0")
+    assert "SQL fail" in each.refuse("a.csv", "v\n1.5\n")
+
+
+def test_two_undeclared_columns_are_compared_once_they_have_types(project):
+    project.feed(where="shipped <= ordered")
+    project.drop("a.csv", "shipped,ordered\n9,10\n100,99\n")
+    with pytest.raises(Refused, match="shipped is text"):
+        project.run()
+    project.feed(where="shipped <= ordered", columns={"shipped": "integer", "ordered": "integer"})
+    project.run()
+    assert project.values("shipped") == [9]
 
 
 def test_a_condition_keeps_a_division_by_zero_off(each):
@@ -167,6 +223,18 @@ def test_a_variable_s_value_is_not_shown(each, monkeypatch, keys):
         said = str(error)
     assert "${SALT}" in said
     assert "pepper" not in said + repr(each.snapshot())
+
+
+@pytest.mark.parametrize(
+    ("value", "sql"), [("Zq9SecretKey77", "select ${SALT}"), ("Zq9o'brien-Tail55", "select '${SALT}'")]
+)
+def test_a_variable_s_value_is_not_shown_as_the_database_has_altered_it(each, monkeypatch, value, sql):
+    monkeypatch.setenv("SALT", value)
+    each.feed(after_load=sql)
+    each.drop("a.csv", "v\n1\n")
+    with pytest.raises(Refused) as refusal:
+        each.run()
+    assert not re.search("(?i)secret|tail55", str(refusal.value))
 
 
 def test_a_replay_with_a_changed_variable_needs_force(project, monkeypatch):

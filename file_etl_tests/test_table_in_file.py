@@ -231,3 +231,23 @@ def test_only_may_take_nothing_if_the_trailer_says_so(project):
     project.feed(read={"only": "D", "trailer": r"T(?P<rows>\d+)"}, columns={"item": {"at": "2-5"}})
     project.load("a.txt", "Hhead\nT0000\n")
     assert project.states() == ["loaded"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,name,amount\nERROR: timeout,,\n",
+        "id\n1001\n1002\nORA-03113: end-of-file on communication channel\n",
+        "id\n1001\n1002\n\n(2 rows affected)\n",
+    ],
+)
+def test_an_error_message_is_no_row_even_where_no_row_differs_from_it(saved, content):
+    assert "looks like a" in refusal(*saved(content))
+
+
+def test_an_error_message_is_no_header(saved):
+    assert "is an error message" in refusal(*saved("ERROR: connection refused\n"))
+
+
+def test_a_row_above_the_header_is_no_title_for_ending_in_a_separator():
+    assert "stands above the header" in refusal("2024-01-14,pin,1.00,\n" + HEAD + ROWS, columns=TYPED)

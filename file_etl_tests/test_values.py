@@ -157,3 +157,13 @@ def test_a_two_digit_year_is_not_put_far_in_the_future(spelling):
 @pytest.mark.parametrize(("first_year", "year"), [(1925, 1955), (1955, 1955), (1956, 2055)])
 def test_first_year_starts_the_century(spelling, first_year, year):
     assert one("05/03/55", "date", first_year=first_year, latest_year=2036, **spelling) == date(year, 3, 5)
+
+
+@pytest.mark.parametrize(("text", "format"), [("2023366", "%Y%j"), ("23366", "%y%j"), ("00366", "%y%j")])
+def test_a_common_year_has_no_day_366(text, format):
+    assert "is not a date" in one(text, "date", format=format, first_year=1900)
+
+
+@pytest.mark.parametrize(("text", "day"), [("00060", date(1900, 3, 1)), ("04366", date(1904, 12, 31))])
+def test_a_day_of_the_year_is_counted_in_its_own_century(text, day):
+    assert one(text, "date", format="%y%j", first_year=1900) == day

@@ -1,6 +1,7 @@
 """Turns the feeds of one document into Feeds. A mistake within one is kept on that feed, with its place."""
 
 import contextlib
+import difflib
 import re
 from collections.abc import Iterable
 from urllib.parse import unquote
@@ -26,6 +27,7 @@ _CLAIMS = [
 ]  # fmt: skip
 _SECRET = re.compile("pass|secret|token|credential|^key$", re.IGNORECASE)
 _TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off")
+_OF_USERS_WORDS = ("columns", "stamp", "reject_when", "tables")  # mappings whose keys may be any words
 
 
 class FeedReader:
@@ -49,13 +51,13 @@ class FeedReader:
                 self.written[name] = keys
 
     def _is_stray_key(self, name: str, value: object) -> bool:
-        """Whether an entry under `feeds` is named like a key, and could not be a feed."""
+        """Whether an entry under `feeds` is named like a key, and is more likely a key of the feed above it."""
         known = [*Feed.key_names(), *Table.key_names()]
-        if name not in (*known, *Read.key_names()):
-            return False
+        keys = [*known, *Read.key_names()]
         if not isinstance(value, dict):
-            return True
-        return "files" not in value and not ("files" in self.defaults and value.keys() <= set(known))
+            return bool(difflib.get_close_matches(name.lower(), keys, cutoff=0.8)) if value else name in keys
+        is_feed = "files" in self.defaults and value.keys() <= set(known) and name not in _OF_USERS_WORDS
+        return name in keys and "files" not in value and not is_feed
 
     def refuse_unknown(self, keys: Mapping, known: list[str], place: Place) -> None:
         for key in keys:

@@ -61,6 +61,7 @@ class _End:
         self.bad = {reject.line: reject for reject in raw.bad}
         self.has_gaps = False
         self.has_lone_values = any(row.filled == 1 for row in head)
+        self.has_messages = any(row.is_message for row in head)  # as a log has
         self.most_words = 0  # in a row's first value
         self._running = functools.cache(self._running_totals)
 
@@ -127,11 +128,14 @@ class _End:
             self.rows.add(row)
         self.has_gaps |= row.after_gap
         self.has_lone_values |= row.filled == 1
+        self.has_messages |= row.is_message
         self.most_words = max(self.most_words, len(row.label.split()))
 
     def _starts_footer(self, line: Line) -> bool:
         if line.number in self.bad and not self.bad[line.number].cells:  # it has a bad value
             return False
+        if line.is_message and not self.has_messages:
+            return True
         return self._is_total(line) or (self.width > 1 and (self._is_note(line) or self._is_unlike(line)))
 
     def _is_irregular(self, line: Line) -> bool:

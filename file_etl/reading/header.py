@@ -77,6 +77,8 @@ class _Top:
             at = self._top_of(self._by_shape())
         if self.job.is_replay:
             return at
+        if not named and (line := self.lines[at]).is_message:
+            raise BadFile(f"line {line.number}, {quoted(private(line.text))}, is an error message, and no header.")
         if self.read.header is True:  # a number says that there is a header, and how high it is
             if not named and self._is_a_row(at):
                 raise self._no_header(at)
@@ -93,7 +95,8 @@ class _Top:
 
     def _has_width_of(self, title: Line, header: Line) -> bool:
         """A spreadsheet pads every line to one width, so a lone value does not count, nor on a sheet do a few."""
-        if len(title.cells) != len(header.cells) or title.filled < min(header.filled, 2) or title.is_rule:
+        is_as_wide = len(title.cells) >= len(header.cells) and not filled(title.cells[len(header.cells) :])
+        if not is_as_wide or title.filled < min(header.filled, 2) or title.is_rule:
             return False
         return self.job.layout.delimiter is not None or 2 * title.filled > header.filled
 

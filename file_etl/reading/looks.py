@@ -27,6 +27,12 @@ _LOOKS = re.compile(
     re.IGNORECASE,
 )
 _LONGEST_FIGURE = 60
+# How databases and their tools start an error or a closing remark.
+_MESSAGE = re.compile(
+    r"(?-i:(?:ORA|SP2|TNS|PLS)-\d{4})|(?:error|fatal|exception)(?: \d+(?: \(\w+\))?)?(?: at line \d+)?:"
+    r"|(?:psql|sqlcmd):|Msg \d+ ?,? Level|SQLSTATE\b|Traceback \(|\(?\d+ rows?(?: affected| selected|\))",
+    re.IGNORECASE,
+)
 
 
 def look_of(cell: str) -> Look:
@@ -62,6 +68,11 @@ class Line:
     def is_rule(self) -> bool:
         """Such as the dashes with which SQL tools underline a header."""
         return bool(re.fullmatch(r"[-=_+ ]*[-=_]{3}[-=_+ ]*", self.text[:1000]))
+
+    @property
+    def is_message(self) -> bool:
+        """Whether it is one value that reads like a database's error, or its count of rows."""
+        return self.filled == 1 and bool(_MESSAGE.match(self.cells[0].strip()))
 
     @property
     def label(self) -> str:

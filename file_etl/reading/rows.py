@@ -136,6 +136,7 @@ class Rows:
             trim=read.trim,
             first_year=declared.first_year if declared else None,
             latest_year=self.latest_year,
+            is_lenient=self.is_lenient,
         )
 
     def _fits(self, names: list[str], place: int, cell: str, is_unlike_rows: bool) -> bool:

@@ -88,6 +88,8 @@ def reload_all(locked: LockedFeed, force: bool = False) -> None:
         raise Refused(f"{error.delivery.key}: {error} Nothing was changed.") from None
     except (BadFile, ArchiveGone) as error:
         raise Refused(f"{error} Nothing was changed.") from None
+    if not locked.ledger.count_by_state(locked.feed.name):
+        locked.outcome.notes.append(f"{locked.feed.name} has no files yet.")
     reprocess(locked, locked.ledger.in_states(locked.feed.name, [State.FAILED]))
 
 

@@ -66,7 +66,7 @@ def _unexpand_reasons(ledger: Ledger, table: sa.Table, *conditions: sa.ColumnEle
 
 def _table_settings(ledger: Ledger, old: TableSettings, written: dict[str, str]) -> TableSettings:
     def sql(text: str | None) -> str | None:
-        return text and (written.get(text) or unexpanded(text))
+        return text and (written.get(text) or unexpanded(text, only_whole=True))
 
     keys: dict[str, Any] = old.spec.model_dump()
     keys |= {name: sql(keys[name]) for name in ("where", "delete_when")}

@@ -22,7 +22,7 @@ def read(file: File, job: Job) -> Source:
     spellings: dict[str, int] = {}
     sizes = set[int]()
     flattener = Flattener(declared_paths(job.spec), job.spec.read.decimal, opens=lambda path: False)
-    for records in _records(file, Job(job.spec), flattener):
+    for records in _records(file, Job(job.spec, is_lenient=job.is_lenient), flattener):
         for _, _, record in records:
             keys = record if isinstance(record, dict) else {}
             sizes.add(len(keys))
@@ -56,14 +56,18 @@ def _records(file: File, job: Job, flattener: Flattener) -> Iterator[list[Record
                 if not seen and (line == "{" or line.startswith("[")):
                     raise Doubt("it is one document, not JSON Lines. Set read.format to json.", {"format": "json"})
                 seen = True
-                records.append((number, line, _fields(line, flattener)))
+                records.append((number, line, _fields(line, flattener, job.is_lenient)))
         yield records
 
 
-def _fields(line: str, flattener: Flattener) -> Fields | Exception:
+def _fields(line: str, flattener: Flattener, is_lenient: bool) -> Fields | Exception:
     try:
-        record = _DECODER.decode(line)
-        return flattener.fields(record) if isinstance(record, Pairs) else ValueError("it has no keys")
+        if not isinstance(record := _DECODER.decode(line), Pairs):
+            return ValueError("it has no keys")
+        fields = flattener.fields(record)
+        if "\\u" in line and not is_lenient:
+            "".join(fields).encode()  # half of a surrogate pair is valid JSON, but no name
+        return fields
     except (ValueError, RecursionError) as error:
         return error
 

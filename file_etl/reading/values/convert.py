@@ -3,11 +3,13 @@
 `parse` says what one value means. `convert` does a whole column, by Arrow's casts where those agree with it.
 """
 
+import calendar
 import math
 import re
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from time import strptime
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -37,6 +39,7 @@ class Spelling:
     trim: bool = False
     first_year: int | None = None  # of the century for two-digit years
     latest_year: int | None = None  # that two digits may stand for, if there is no `first_year`
+    is_lenient: bool = False  # as `Replay.is_lenient`
 
     def full_year(self, short: int) -> int:
         return full_year(short, self.first_year, self.latest_year)
@@ -103,10 +106,7 @@ def _moment(text: str, column: ColumnType, spelling: Spelling, what: str) -> dat
                 written = value.strftime(spelling.format.replace("%z", ""))
                 if sum(map(str.isdigit, text)) < sum(map(str.isdigit, written)):
                     raise ValueError
-            if column.kind == "time":
-                value = value.timetz()
-            elif {"%y", "%x"} & set(re.findall("%.", spelling.format)):
-                value = value.replace(year=spelling.full_year(value.year % 100))
+            value = value.timetz() if column.kind == "time" else _with_full_year(value, text, spelling)
         except BadValue:
             raise
         except ValueError:
@@ -142,6 +142,20 @@ def _moment(text: str, column: ColumnType, spelling: Spelling, what: str) -> dat
         return value.astimezone(UTC)
     except OverflowError:
         raise BadValue(f"is out of range for {what}.") from None
+
+
+def _with_full_year(value: datetime, text: str, spelling: Spelling) -> datetime:
+    """Mends what strptime guesses: a century, and the next year for day 366. Raises ValueError for no such day."""
+    fields = set(re.findall("%.", spelling.format or ""))
+    day_of_year = strptime(text, spelling.format or "").tm_yday if "%j" in fields and not spelling.is_lenient else None
+    year = value.year - (day_of_year is not None and day_of_year != value.timetuple().tm_yday)
+    if {"%y", "%x"} & fields:
+        year = spelling.full_year(year % 100)
+    if day_of_year is None:
+        return value.replace(year=year)
+    if day_of_year > 365 + calendar.isleap(year):
+        raise ValueError
+    return value.replace(year=year, month=1, day=1) + timedelta(day_of_year - 1)
 
 
 def _step(column: ColumnType) -> int:

@@ -29,13 +29,19 @@ def functions(on_fault: Callable[[str], None]) -> dict[str, Callable[[Any], Any]
             raise ValueError
         return float(value) if "e" in value.lower() else value
 
+    def integer(value: Any) -> Any:
+        if isinstance(value, str) and float(number(value)) % 1:
+            on_fault(f"{quoted(unexpanded(value))} is cast to an integer, and is none")
+            raise ValueError
+        return number(value)
+
     def divisor(value: Any) -> Any:
         if value is not None and float(number(value)) == 0:
             on_fault("division by zero")
             raise ValueError
         return value
 
-    return {"file_etl_number": number, "file_etl_divisor": divisor}
+    return {"file_etl_number": number, "file_etl_integer": integer, "file_etl_divisor": divisor}
 
 
 def guarded(sql: str) -> str:
@@ -58,7 +64,9 @@ def _guards(sql: str, tokens: Sequence[Token]) -> Iterator[Guard]:
                 raise Refused(
                     f"SQLite has no cast to {kind}, and would make a number of the value. Declare the column's type"
                 )
-            if "INT" in kind.upper() or not re.search("(?i)char|clob|text|blob", kind):
+            if "INT" in kind.upper():
+                yield tokens[at + 1].end + 1, tokens[as_].start, "file_etl_integer({}) "
+            elif not re.search("(?i)char|clob|text|blob", kind):
                 yield tokens[at + 1].end + 1, tokens[as_].start, "file_etl_number({}) "
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from file_etl.config.columns import ColumnType
+from file_etl.config.columns import ColumnType, actual_name
 from file_etl.config.variables import expanded
 from file_etl.errors import Refused, quoted
 from file_etl.warehouse.databases.expressions import Value
@@ -48,13 +48,21 @@ class UserExpressions:
             from file_etl.warehouse.sql.typecheck import Typecheck, Unreadable  # here, as that takes 0.1 s
 
             columns_of = self._columns_of if with_tables else lambda table: {}
-            check = Typecheck(self._table.database.sql_dialect, visible, columns_of, self._assumed)
+            check = Typecheck(self._table.database.sql_dialect, visible, columns_of, self._assumed, self._undeclared)
             try:
                 problem = check.problem(expanded(written), is_condition)
             except Unreadable:
                 problem = _UNREADABLE if with_tables else None
             if problem:
                 yield f"{_place(written)}, {problem}"
+
+    @property
+    def _undeclared(self) -> set[str]:
+        """The file's columns that get no type from the config, or from a table that the user made."""
+        table = self._table
+        declared = [name for name, column in table.spec.columns.items() if column.type]
+        typed = [actual_name(name, self._read) for name in (*declared, *table.spec.stamp)]
+        return self._read.keys() - {*typed, *(() if table.target.made else table.target.columns)}
 
     def _expressions(self) -> Iterator[tuple[str, Types, bool]]:
         """Each with the columns that it sees, and whether it is a condition."""

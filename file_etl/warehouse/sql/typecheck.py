@@ -1,6 +1,7 @@
 """Refuses SQL that a database would run with a wrong result: text taken for a number or a date, or a captured name."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 
@@ -11,6 +12,7 @@ from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from file_etl.config.columns import ColumnType
 from file_etl.config.sql_text import SOURCE
+from file_etl.warehouse.sql.operands import Comparison, comparisons_in, conditions_in, values_of
 
 ColumnsOf = Callable[[str], Mapping[str, ColumnType]]  # of a table, by its name as SQL has it
 
@@ -24,16 +26,17 @@ _ARITHMETIC = (
     exp.Ceil, exp.Trunc, exp.Sqrt, exp.Sign, exp.Exp, exp.Ln, exp.Log, exp.Sum, exp.Avg,
 )  # fmt: skip
 _NUMERIC_ARGUMENTS = {exp.Substring: ("start", "length"), exp.Left: ("expression",), exp.Right: ("expression",)}
-_BY_ORDER = exp.GT, exp.GTE, exp.LT, exp.LTE
-_BY_EQUALITY = exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Nullif
-_PASSING_ON = exp.Paren, exp.Alias, exp.Collate, exp.Nullif, exp.Max, exp.Min, exp.Any, exp.All, exp.Subquery
-_CHOOSING = exp.Coalesce, exp.Greatest, exp.Least
 _TEXT_FUNCTIONS = exp.Replace, exp.Pad, exp.Left, exp.Right, exp.Reverse, exp.RegexpReplace, exp.SplitPart
 _READS_AS_NUMBER_OR_DATE = re.compile(
     r"\s*(?:[-+]?[\d,]*\.?\d+(?:e[-+]?\d+)?|\d{1,4}[-/. ]+(?:\d\d?|[a-z]{3,9})(?:[-/. ]+\d{1,4})?(?:[ T].*)?"
     r"|[a-z]{3,9}\.? \d\d?,? \d{4}|\d\d?:\d\d.*)\s*",
     re.IGNORECASE,
 )
+
+# SQLite stores a date or a time as text of this form, and compares it as text.
+_SQLITE_FORMS = {
+    "date": "2024-01-31", "time": "13:05:00", "timestamp": "2024-01-31 13:05:00", "timestamptz": "2024-01-31 13:05:00"
+}  # fmt: skip
 
 
 class Unreadable(Exception):
@@ -42,9 +45,15 @@ class Unreadable(Exception):
 
 class Typecheck:
     def __init__(
-        self, dialect: str, columns: Mapping[str, ColumnType], columns_of: ColumnsOf, assumed: Collection[str] = ()
+        self,
+        dialect: str,
+        columns: Mapping[str, ColumnType],
+        columns_of: ColumnsOf,
+        assumed: Collection[str] = (),
+        undeclared: Collection[str] = (),
     ) -> None:
-        """`columns` are the file's. Of those, the `assumed` ones may not exist."""
+        """`columns` are the file's. The `assumed` ones may not exist, and the `undeclared` ones are text by default."""
+        self._undeclared = {name.lower() for name in undeclared}
         self._dialect = dialect
         self._columns = {name.lower(): kind for name, kind in columns.items()}
         self._columns_of = columns_of
@@ -61,9 +70,11 @@ class Typecheck:
                     f"both the file and {table} have a column {column.name}. In the subquery, write "
                     f"{SOURCE}.{column.name} for the file's, and {table}.{column.name} for the other"
                 )
-        for name, use in self._misuses(tree, is_condition):
-            return f"{name} is text, but is {use}. Declare its type under columns, or cast it"
-        return None
+        for text, use in self._misused_texts(tree, is_condition):
+            if own := self._own_texts(text):
+                return f"{own[0]} is text, but is {use}. Declare its type under columns, or cast it"
+            return f"{text.sql(self._dialect)} is text, but is {use}. Cast it"
+        return next(self._misused_dates(tree), None) or next(self._sqlite_mismatches(tree), None)
 
     # Names
 
@@ -107,17 +118,40 @@ class Typecheck:
 
     # Types
 
-    def _misuses(self, tree: exp.Expr, is_condition: bool) -> Iterator[tuple[str, str]]:
-        """Each of the file's columns from which a text is made that is used as something else, and that use."""
+    def _misused_texts(self, tree: exp.Expr, is_condition: bool) -> Iterator[tuple[exp.Expr, str]]:
+        """Each text that comes from a column and is used as something else, with that use."""
         for operand in self._numbers_in(tree):
-            yield from ((name, "used as a number") for _, name in self._texts(operand))
-        for operand in _conditions_in(tree, is_condition):
-            yield from ((name, "used as true or false") for _, name in self._texts(operand))
-        for one, other, is_by_order in _comparisons_in(tree):
-            for text, name in self._texts(one):
-                for value in _values_of(other):
-                    if what := self._unlike(text, value, is_by_order):
-                        yield name, f"compared with {what}"
+            yield from ((text, "used as a number") for text in self._texts(operand))
+        for operand in conditions_in(tree, is_condition):
+            yield from ((text, "used as true or false") for text in self._texts(operand))
+        for comparison in comparisons_in(tree):
+            for text in self._texts(comparison.left):
+                for value in values_of(comparison.right):
+                    if what := self._unlike(text, value, comparison.is_by_order):
+                        yield text, f"compared with {what}"
+
+    def _misused_dates(self, tree: exp.Expr) -> Iterator[str]:
+        """SQLite and MariaDB take a date in arithmetic for the number that it starts with, or that its digits make."""
+        for node in tree.find_all(*_ARITHMETIC) if self._dialect in ("sqlite", "mysql") else ():
+            operands = [value for operand in node.iter_expressions() for value in values_of(operand)]
+            if not any(isinstance(operand, exp.Interval) for operand in operands):
+                for date in (operand for operand in operands if self._stored_form(operand)):
+                    yield f"{date.name} is a date or a time, but is used as a number. Use a date function"
+
+    def _sqlite_mismatches(self, tree: exp.Expr) -> Iterator[str]:
+        """SQLite converts neither side of these comparisons, where the other databases read the literal by its type."""
+        for comparison in comparisons_in(tree) if self._dialect == "sqlite" else ():
+            for left, right in itertools.product(values_of(comparison.left), values_of(comparison.right)):
+                form = self._stored_form(left)
+                if form and (right.is_number or (right.is_string and not _has_form(right.name, form, comparison))):
+                    yield f"SQLite compares {left.name} as text. Write {right.sql()} in the form '{form}'"
+                if right.is_string and self._kind(left) == "number" and not isinstance(left, exp.Column | exp.Cast):
+                    yield f"SQLite takes {right.sql()} for text, which no number equals. Leave the quotes out"
+
+    def _stored_form(self, value: exp.Expr) -> str | None:
+        """An example of its values, if it is a column of the file that holds dates or times."""
+        is_own, held = self._resolved(value) if isinstance(value, exp.Column) else (False, None)
+        return _SQLITE_FORMS.get(held.kind) if is_own and held else None
 
     def _numbers_in(self, tree: exp.Expr) -> Iterator[exp.Expr]:
         for node in tree.find_all(*_ARITHMETIC):
@@ -130,23 +164,27 @@ class Typecheck:
     def _unlike(self, text: exp.Expr, value: exp.Expr, is_by_order: bool) -> str | None:
         """What a value is, if comparing it with that text may go wrong."""
         kind = self._kind(value)
-        is_as_read = not isinstance(text, exp.Cast) and any(
-            self._resolved(column)[0] and self._kind(column) == "text" for column in text.find_all(exp.Column)
-        )
+        is_as_read = not isinstance(text, exp.Cast) and bool(self._own_texts(text))
         if kind == "number" or (kind == "date" and is_as_read):
             return f"a {kind}"
         if not (is_by_order and is_as_read):
             return None
         if value.is_string and _READS_AS_NUMBER_OR_DATE.fullmatch(value.name):
             return "a literal that reads as a number or a date, which would go letter by letter"
+        is_undeclared = not self._undeclared.isdisjoint(map(str.lower, self._own_texts(text)))
+        if is_undeclared and kind == "text" and value.find(exp.Column):
+            return "another text, which would go letter by letter"
         return "a value that may be a number or a date" if kind is None and not isinstance(value, exp.Null) else None
 
-    def _texts(self, node: exp.Expr) -> Iterator[tuple[exp.Expr, str]]:
-        """Those of its values that are text and come from the file, each with a column that it is made from."""
-        for value in _values_of(node):
-            own = [column for column in value.find_all(exp.Column) if self._resolved(column)[0]]
-            if own and self._kind(value) == "text":
-                yield value, max(own, key=lambda column: self._kind(column) == "text").name
+    def _texts(self, node: exp.Expr) -> Iterator[exp.Expr]:
+        """Those of its values that are text, and are made from a column of a known type."""
+        for value in values_of(node):
+            if any(self._resolved(column)[1] for column in value.find_all(exp.Column)) and self._kind(value) == "text":
+                yield value
+
+    def _own_texts(self, node: exp.Expr) -> list[str]:
+        """The names of the file's text columns in it."""
+        return [c.name for c in node.find_all(exp.Column) if self._resolved(c)[0] and self._kind(c) == "text"]
 
     def _kind(self, value: exp.Expr) -> str | None:
         """text, number or date; or None if that is not known."""
@@ -154,7 +192,7 @@ class Typecheck:
         if is_own_function or isinstance(value, _TEXT_FUNCTIONS):
             return "text"
         if isinstance(value, exp.Add) and self._dialect == "tsql":
-            kinds = {self._kind(own) for side in value.iter_expressions() for own in _values_of(side)}
+            kinds = {self._kind(own) for side in value.iter_expressions() for own in values_of(side)}
             if "text" in kinds and kinds <= {"text", None}:
                 return "text"
         if isinstance(value, _ARITHMETIC):
@@ -179,50 +217,7 @@ def _parsed(sql: str, dialect: str) -> exp.Expr:
         raise Unreadable from None
 
 
-def _values_of(node: exp.Expr) -> Iterator[exp.Expr]:
-    """The values that it may give unchanged, as the branches of a CASE."""
-    if isinstance(node, _PASSING_ON):
-        branches = [node.this]
-    elif isinstance(node, _CHOOSING):
-        branches = [node.this, *node.expressions]
-    elif isinstance(node, exp.Case):
-        branches = [*(branch.args["true"] for branch in node.args["ifs"]), node.args.get("default")]
-    elif isinstance(node, exp.If):
-        branches = [node.args["true"], node.args.get("false")]
-    elif isinstance(node, exp.Select | exp.Array):
-        branches = node.expressions
-    else:
-        yield node
-        return
-    for branch in filter(None, branches):
-        yield from _values_of(branch)
-
-
-def _conditions_in(tree: exp.Expr, is_condition: bool) -> Iterator[exp.Expr]:
-    if is_condition:
-        yield tree
-    for node in tree.find_all(exp.Connector, exp.Not, exp.Where):
-        yield from node.iter_expressions()
-    for branch in tree.find_all(exp.If):
-        if not (isinstance(branch.parent, exp.Case) and branch.parent.this):
-            yield branch.this
-    yield from (test.this for test in tree.find_all(exp.Is) if isinstance(test.expression, exp.Boolean))
-
-
-def _comparisons_in(tree: exp.Expr) -> Iterator[tuple[exp.Expr, exp.Expr, bool]]:
-    """Each pair that is compared, both ways round, and whether that is by order."""
-    for node in tree.walk():
-        if isinstance(node, (*_BY_ORDER, *_BY_EQUALITY)):
-            others = [node.expression]
-        elif isinstance(node, exp.Between):
-            others = [node.args["low"], node.args["high"]]
-        elif isinstance(node, exp.In | exp.Greatest | exp.Least):
-            others = [*node.expressions, *filter(None, [node.args.get("query")])]
-        elif isinstance(node, exp.Case) and node.this:
-            others = [branch.this for branch in node.args["ifs"]]
-        else:
-            continue
-        is_by_order = isinstance(node, (*_BY_ORDER, exp.Between, exp.Greatest, exp.Least))
-        for other in others:
-            yield node.this, other, is_by_order
-            yield other, node.this, is_by_order
+def _has_form(literal: str, form: str, comparison: Comparison) -> bool:
+    """The start of the form will do for a lower limit, which sorts before all values that start with it."""
+    shape, wanted = (re.sub(r"\d", "0", text) for text in (re.sub(r"\.\d{6}$", "", literal), form))
+    return shape == wanted or (comparison.is_lower_limit and wanted.startswith(shape))
