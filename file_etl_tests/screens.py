@@ -49,7 +49,7 @@ def web_server(project):
     command = [sys.executable, "-m", "dagster_webserver", "--module-name", "file_etl.definitions"]
     server = project.start("--host", "127.0.0.1", "--port", str(port), command=command)
     try:
-        screens = Screens(server, f"http://127.0.0.1:{port}")
+        screens = Screens(server, f"http://127.0.0.1:{port}", token="")
         wait_for(lambda: screens.ask("{assetNodes {id}}")["assetNodes"])
         yield screens
     finally:

@@ -1,5 +1,7 @@
 """`add --copybook`: the sample settles what the copybook leaves open, and nothing is skipped in silence."""
 
+import shutil
+
 import pytest
 
 from file_etl.cli import add
@@ -157,6 +159,7 @@ def test_a_field_below_a_varying_occurs_is_loaded_only_if_it_stays_in_place(proj
     copybook = "01 R.\n 05 N PIC 9.\n 05 ITEM PIC X OCCURS 3 DEPENDING N.\n 05 LAST PIC X(5)."
     assert "LAST, at 5-9, is not loaded: its place moves with N" in added(project, copybook, "1aMARY\n3abcz\n")
     (project.root / "warehouse.db").unlink()
+    shutil.rmtree(project.root / ".file_etl")
     added(project, copybook, "1a  MARY\n3abcy\n")
     assert project.rows("n, last") == [(1, "MARY"), (3, "y")]
 

@@ -301,12 +301,14 @@ class History:
 def test_a_table_is_its_starting_rows_plus_its_standing_files(kind, start, monkeypatch):
     monkeypatch.setattr(thinning, "_TIMES_THE_TABLE", 0)
     least, reached = int(os.environ.get("FILE_ETL_TEST_EXAMPLES", 3 if kind == "sqlite" else 2)), set()
+    # Which paths a history takes does not depend on the database, so only the quickest goes on until it has met all.
+    wanted = hard_cases(start) if kind == "sqlite" else set()
     for number in range(least + MOST_EXTRA_HISTORIES):
-        if number >= least and reached >= hard_cases(start):
+        if number >= least and reached >= wanted:
             break
         with tempfile.TemporaryDirectory() as folder, new_database(kind) as url:
             reached |= History(Project(folder, url), start, f"{kind} {start} {number}").play()
-    assert hard_cases(start) - reached == set()
+    assert wanted - reached == set()
 
 
 @pytest.mark.parametrize("start", ["corrections", "replace", "merge", "slices", "history"])

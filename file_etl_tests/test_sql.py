@@ -160,7 +160,7 @@ def test_an_error_that_the_rows_cause_fails_that_file_alone(each):
 def test_a_file_that_comes_back_keeps_the_lines_that_its_load_kept(each):
     each.sql("create table wanted (v varchar(9))")
     each.sql("insert into wanted values ('a'), ('c')")
-    keys = {"where": "v in (select v from wanted)", "reject_when": "v = 'c'", "max_rejects": 1}
+    keys = {"where": "v in (select wanted.v from wanted)", "reject_when": "v = 'c'", "max_rejects": 1}
     each.feed("drop/{date:%Y%m%d}.zip", mode="replace", **keys)
     each.load("20240101.zip", zipped({"1.csv": "v\na\nc\n", "2.csv": "v\nb\na\n"}))
     each.sql("update wanted set v = 'b'")
