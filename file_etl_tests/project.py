@@ -22,7 +22,8 @@ from typer.testing import CliRunner
 from file_etl.cli.main import app
 from file_etl.config.file import load_config
 from file_etl.errors import FileEtlError
-from file_etl.ledger.ledger import D
+from file_etl.ledger import where
+from file_etl.ledger.ledger import AS_FOUND
 from file_etl.steps import backout, passes, reload, verify
 from file_etl.steps.feeds import lock_feed, look_at_feed, writing
 from file_etl.steps.sweep import sweep
@@ -127,7 +128,7 @@ class Project:
     def deliveries(self, feed=None):
         feed = feed or self.name
         with writing(self.config) as catalog:
-            return catalog.ledger.select(D.feed == feed, D.state != "withdrawn", order=[D.id])
+            return catalog.ledger.select(where.of_feed(feed), ~where.in_state("withdrawn"), order=AS_FOUND)
 
     def states(self):
         return [delivery.state for delivery in self.deliveries()]

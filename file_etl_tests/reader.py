@@ -7,7 +7,8 @@ import pytest
 from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile
 from file_etl.reading.binding import Destination
-from file_etl.reading.containers import Secrets, matching, unpacked
+from file_etl.reading.containers import matching, unpacked
+from file_etl.reading.pgp import Secrets
 from file_etl.reading.raw import Doubt
 from file_etl.reading.rows import Rows
 

@@ -5,14 +5,13 @@ import itertools
 import json
 from typing import TypedDict
 
-import sqlalchemy as sa
-
 from file_etl.cli import output
 from file_etl.config.keys import Config, Feed
 from file_etl.errors import ConfigError, Outage, Refused, counted, printable
+from file_etl.ledger import summaries
 from file_etl.ledger.audit import HEADINGS
-from file_etl.ledger.delivery import Delivery, local_time, partition_key
-from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.delivery import Delivery, local_time
+from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.states import State
 from file_etl.steps import attention, lookup, watch
 from file_etl.steps.attention import Findings
@@ -55,7 +54,11 @@ def show_status(config: Config, name: str | None, file: str | None, as_json: boo
             if not is_told and (why := _why_held(feeds[0], found[name])):
                 output.say(f"{why[0].upper()}{why[1:]}")
         elif as_json:
-            print(json.dumps([*_entries(ledger, name), *(entry for own in waiting.values() for entry in own)]))
+            print(
+                json.dumps(
+                    [*summaries.status_rows(ledger, name), *(entry for own in waiting.values() for entry in own)]
+                )
+            )
         else:
             _show_attention(found)
             for feed in feeds:
@@ -123,21 +126,6 @@ def _waiting(feed: Feed, survey: watch.Survey, found: Findings) -> list[Entry]:
     ]  # fmt: skip
 
 
-def _entries(ledger: Ledger, feed: str | None) -> list[Entry]:
-    archive = sa.case((sa.and_(D.swept_at.is_(None), D.state != State.FOUND), D.archive))
-    state = sa.type_coerce(D.state, sa.String)
-    query = sa.select(D.id, D.feed, D.name, state, D.row_count, D.reject_count, D.reason, archive)
-    query = query.where(D.state != State.WITHDRAWN).order_by(D.id)
-    found = ledger.session.rows(query.where(D.feed == feed) if feed else query)
-    return [
-        {
-            "id": file_id, "feed": of, "name": name, "key": partition_key(name, file_id), "state": state,
-            "rows": rows, "rejected": rejected, "reason": reason, "archive": path,
-        }
-        for file_id, of, name, state, rows, rejected, reason, path in found
-    ]  # fmt: skip
-
-
 def _show_named(ledger: Ledger, feed: str, file: str, waiting: list[Entry], as_json: bool) -> None:
     try:
         chosen = lookup.named(ledger, feed, file)
@@ -147,7 +135,7 @@ def _show_named(ledger: Ledger, feed: str, file: str, waiting: list[Entry], as_j
         chosen = []
     if as_json:
         ids = {delivery.id for delivery in chosen}
-        print(json.dumps([*(entry for entry in _entries(ledger, feed) if entry["id"] in ids), *waiting]))
+        print(json.dumps([*(entry for entry in summaries.status_rows(ledger, feed) if entry["id"] in ids), *waiting]))
         return
     for delivery in chosen[-_RECENT_OF_ALL:]:
         _show_file(ledger, delivery)

@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 import dagster as dg
-import sqlalchemy as sa
 
 from file_etl.defs import metadata, specs, workarounds
-from file_etl.ledger.delivery import Delivery, now, partition_key
-from file_etl.ledger.ledger import Condition, D, chunks, in_order
+from file_etl.ledger import where
+from file_etl.ledger.delivery import Delivery, now
+from file_etl.ledger.ledger import in_order
 from file_etl.ledger.records import Compared, Step
-from file_etl.ledger.states import IN_EFFECT, PENDING, State
+from file_etl.ledger.session import chunks
+from file_etl.ledger.states import IN_EFFECT, State
+from file_etl.ledger.where import Condition
 from file_etl.steps.feeds import LockedFeed
 
 SWEPT_FOR = timedelta(days=90)  # after that its partition goes, as Dagster is not made for more than 100,000
@@ -40,17 +42,11 @@ def reached(locked: LockedFeed, delivery: Delivery) -> list[Step]:
 
 
 def _has_partition(locked: LockedFeed) -> Condition:
-    return sa.and_(
-        D.feed == locked.feed.name,
-        D.state.not_in((*PENDING, State.WITHDRAWN)),
-        D.swept_at.is_(None) | (D.swept_at > now() - SWEPT_FOR),
-    )
+    return where.has_partition(locked.feed.name, swept_since=now() - SWEPT_FOR)
 
 
 def has_backlog(locked: LockedFeed) -> bool:
-    return not locked.feed.mistake and bool(
-        locked.ledger.select(_has_partition(locked), D.reported == sa.false(), order=[D.id], limit=1)
-    )
+    return not locked.feed.mistake and locked.ledger.any(_has_partition(locked), where.NOT_SHOWN)
 
 
 class Partitions:
@@ -71,15 +67,14 @@ class Partitions:
         is_as_compared = self.ledger.recall(Compared, self.feed.name).fingerprint == fingerprint
         if (thorough or not is_as_compared) and self._mark_differences(backlog):
             self.ledger.remember(Compared(fingerprint=fingerprint), self.feed.name)
-        query = sa.select(D.id, D.name).where(self.has_partition, D.reported == sa.false()).order_by(D.id)
-        unreported = {file_id: partition_key(name, file_id) for file_id, name in self.ledger.session.rows(query)}
+        unreported = self.ledger.keys(self.has_partition, where.NOT_SHOWN)
         ids = {*list(unreported)[-backlog:], *(unreported.keys() & self.locked.outcome.touched)}
         ids.update(self.run.planned if self.run else ())
         if ids:
             known = set(self.instance.get_dynamic_partitions(self.name))
             for chunk in chunks(key for key in unreported.values() if key not in known):
                 self.instance.add_dynamic_partitions(self.name, chunk)
-            settled = [d for chunk in chunks(ids) for d in self.ledger.select(D.id.in_(chunk), self.has_partition)]
+            settled = [d for chunk in chunks(ids) for d in self.ledger.select(where.id_in(chunk), self.has_partition)]
             self._show(in_order(settled), known)
 
     # Comparing all
@@ -87,10 +82,9 @@ class Partitions:
     def _mark_differences(self, limit: int) -> bool:
         """Marks each file whose colour is wrong, and removes keys that have no file. Says whether it got to all."""
         self.ledger.purge_withdrawn(self.feed.name)
-        rows = self.ledger.session.rows(sa.select(D.id, D.name).where(self.has_partition))
-        ids = {partition_key(name, file_id): file_id for file_id, name in rows}
+        ids = {key: file_id for file_id, key in self.ledger.keys(self.has_partition).items()}
         known = self.instance.get_dynamic_partitions(self.name)
-        failed = {d.key: d for d in self.ledger.select(self.has_partition, D.state == State.FAILED)}
+        failed = {d.key: d for d in self.ledger.select(self.has_partition, where.in_state(State.FAILED))}
         wrong, is_busy = ids.keys() - set(known), False
         for step, asset in self.assets.items():
             statuses = self.instance.get_status_by_partition(asset, known, specs.partitions_of(self.feed)) or {}

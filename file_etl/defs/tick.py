@@ -10,8 +10,8 @@ from file_etl.defs import workarounds
 from file_etl.defs.partitions import has_backlog
 from file_etl.defs.show import BACKLOG, show, show_busy, show_outage
 from file_etl.errors import FileEtlError, printable
+from file_etl.ledger import where
 from file_etl.ledger.delivery import now
-from file_etl.ledger.ledger import D
 from file_etl.ledger.session import Busy
 from file_etl.ledger.states import PENDING
 from file_etl.steps import attention, passes, watch
@@ -80,7 +80,7 @@ def _look(locked: LockedFeed, instance: dg.DagsterInstance, patient: bool, looke
 def _next_look(locked: LockedFeed, looked: Tick, survey: watch.Survey | None, found: attention.Findings) -> float:
     feed, ledger = locked.feed, locked.ledger
     waiting = survey.waiting if survey else []
-    is_lively = ledger.newest(feed.name, PENDING, D.found_at > now() - timedelta(seconds=_LIVELY_SECONDS))
+    is_lively = ledger.newest(feed.name, PENDING, where.found_since(now() - timedelta(seconds=_LIVELY_SECONDS)))
     is_settling = any(feed.settle - SLOW_SECONDS < file.seconds < feed.settle + _LIVELY_SECONDS for file in waiting)
     if found[attention.HELD_UP]:
         return SLOW_SECONDS

@@ -21,6 +21,7 @@ from file_etl.defs import specs, workarounds
 from file_etl.defs.show import show_busy, show_outage
 from file_etl.defs.tick import SLOW_SECONDS, Tick, tick
 from file_etl.errors import FileEtlError
+from file_etl.ledger import summaries
 from file_etl.patience import is_done_within, started
 from file_etl.steps.feeds import looking
 from file_etl.steps.watch import glance
@@ -107,7 +108,7 @@ class Watcher:
         was_out, self._outage = self._outage, None
         try:
             with looking(config) as catalog:
-                self._last_event, stirrings = catalog.ledger.stirrings(self._last_event)
+                self._last_event, stirrings = summaries.changes_since(catalog.ledger, self._last_event)
         except FileEtlError as error:
             self._outage, stirrings = str(error), {}
         self._wake([name for name, marks in stirrings.items() if self._stirrings.get(name) != marks])

@@ -5,11 +5,15 @@ from typing import Protocol
 
 import sqlalchemy as sa
 
+from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import NEWEST_FIRST, Condition, D, Ledger, newer_than, older_than
+from file_etl.ledger.joins import NEWEST_FIRST
+from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.plan import Fact, Plan, Precedence, Slot, plan
 from file_etl.ledger.repeats import RepeatRules, repeat_facts
-from file_etl.ledger.states import State
+from file_etl.ledger.schema import D
+from file_etl.ledger.states import STANDING, State
+from file_etl.ledger.where import Condition, in_slot, newer_than, older_than
 
 
 class StoredPrecedence(Precedence, RepeatRules, Protocol):
@@ -55,18 +59,14 @@ def _around_twins(ledger: Ledger, mode: RepeatRules, changed: Sequence[Delivery]
     twins = ledger.repeats(first) if len(changed) == 1 else []
     if len(changed) == 1 and not twins and first.state is not State.DUPLICATE:
         rivals = mode.rivals(first)
-        if (rivals.identity and ledger.is_known_alone(first)) or not ledger.has_later(in_slot(rivals), first):
+        is_later = in_slot(rivals), where.in_state(*STANDING, State.DUPLICATE), newer_than(first)
+        if (rivals.identity and ledger.is_known_alone(first)) or not ledger.any(*is_later):
             return []
     ranks = [delivery.rank_at for delivery in (*changed, *twins)]
     span = ledger.span_of_repeated_names(first.feed, min(ranks), max(ranks))
     if not span and not twins:
         return []
     return ledger.ranked_within(first.feed, *span or (min(ranks), max(ranks)))
-
-
-def in_slot(slot: Slot) -> Condition:
-    """An identity belongs to one feed. Naming the feed too would lead the database to a worse index."""
-    return D.identity == slot.identity if slot.identity else D.feed == slot.feed
 
 
 def _concerned_in(ledger: Ledger, mode: StoredPrecedence, slot: Slot, facts: list[Fact]) -> list[Delivery]:

@@ -11,20 +11,20 @@ import sqlalchemy as sa
 
 from file_etl.ledger import feed_records, schema
 from file_etl.ledger.audit import Cause, Happening, os_user
-from file_etl.ledger.delivery import Delivery, digest, now
+from file_etl.ledger.delivery import Delivery, digest, now, partition_key
+from file_etl.ledger.joins import NEWEST_FIRST, OLDEST_FIRST
 from file_etl.ledger.migrations import make_current
 from file_etl.ledger.records import DatabaseId, Details, FeedRecord, Settings
 from file_etl.ledger.rejects import StoredRejects
+from file_etl.ledger.schema import D
 from file_etl.ledger.session import Session, chunks
-from file_etl.ledger.states import STANDING, State
+from file_etl.ledger.states import State
 from file_etl.ledger.tables import KnownTables
+from file_etl.ledger.where import Condition
 
 R = TypeVar("R", bound=FeedRecord)
-Condition = sa.ColumnElement[bool]
-D = schema.deliveries.c
-OLDEST_FIRST = (D.rank_at, D.id)
-NEWEST_FIRST = (D.rank_at.desc(), D.id.desc())
-_ADMITTED = (*STANDING, State.DUPLICATE)
+AS_FOUND = (D.id,)
+LAST_FOUND_FIRST = (D.found_at.desc(), D.id.desc())
 _BY_ID = schema.deliveries.select().where(D.id == sa.bindparam("which"))
 _UPDATE = schema.deliveries.update().where(D.id == sa.bindparam("which"))
 _EVENT = schema.events.insert().inline()
@@ -39,14 +39,6 @@ _READ_BEFORE = [
     for state in (State.LOADED, State.SUPERSEDED)
 ]
 _PREVIOUS = sa.union_all(*(query.select() for query in _READ_BEFORE))
-
-
-def newer_than(delivery: Delivery) -> Condition:
-    return sa.and_(D.rank_at >= delivery.rank_at, sa.or_(D.rank_at > delivery.rank_at, D.id > delivery.id))
-
-
-def older_than(delivery: Delivery) -> Condition:
-    return sa.and_(D.rank_at <= delivery.rank_at, sa.or_(D.rank_at < delivery.rank_at, D.id < delivery.id))
 
 
 def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
@@ -83,6 +75,14 @@ class Ledger:
     def by_ids(self, ids: Iterable[int]) -> list[Delivery]:
         return in_order(delivery for chunk in chunks(ids) for delivery in self.select(D.id.in_(chunk)))
 
+    def any(self, *conditions: Condition) -> bool:
+        return bool(self.session.rows(sa.select(D.id).where(*conditions).limit(1)))
+
+    def keys(self, *conditions: Condition) -> dict[int, str]:
+        """The partition key of each delivery by its id, in the order found. This is much quicker than `select`."""
+        rows = self.session.rows(sa.select(D.id, D.name).where(*conditions).order_by(D.id))
+        return {file_id: partition_key(name, file_id) for file_id, name in rows}
+
     def in_states(self, feed: str, states: Iterable[State], *conditions: Condition) -> list[Delivery]:
         return self.select(D.feed == feed, D.state.in_(states), *conditions)
 
@@ -93,7 +93,7 @@ class Ledger:
         return max(found, key=lambda delivery: delivery.rank, default=None)
 
     def last_found(self, feed: str, state: State, limit: int = 1) -> list[Delivery]:
-        return self.select(D.feed == feed, D.state == state, order=(D.found_at.desc(), D.id.desc()), limit=limit)
+        return self.select(D.feed == feed, D.state == state, order=LAST_FOUND_FIRST, limit=limit)
 
     def previous(self, delivery: Delivery) -> Delivery | None:
         """The newest older one that stands, and has been read."""
@@ -131,11 +131,6 @@ class Ledger:
         """The other deliveries with its name and its bytes."""
         return [other for other in self.same_bytes(delivery) if other.identity == delivery.identity]
 
-    def has_later(self, among: Condition, delivery: Delivery) -> bool:
-        """Whether a later one stands, or is a duplicate."""
-        later = sa.select(D.id).where(among, D.state.in_(_ADMITTED), newer_than(delivery))
-        return bool(self.session.rows(later.limit(1)))
-
     def span_of_repeated_names(self, feed: str, start: datetime, end: datetime) -> tuple[datetime, datetime] | None:
         """A span of ranks, widened until it cuts through no name that came more than once. None if it touches none."""
         other = schema.deliveries.alias().c
@@ -167,18 +162,6 @@ class Ledger:
     def feeds(self) -> list[str]:
         """All that have deliveries."""
         return self._distinct(D.feed)
-
-    def stirrings(self, last_event: int | None) -> tuple[int, dict[str, object]]:
-        """The id of the last event; and for each feed that has later ones or files to show, what then differs."""
-        events, rows = schema.events.c, self.session.rows
-        last = self.session.value(sa.select(sa.func.max(events.id))) or 0
-        unreported = sa.select(D.feed, sa.func.count(), sa.func.max(D.id)).where(D.reported == sa.false())
-        found: dict[str, object] = {feed: marks for feed, *marks in rows(unreported.group_by(D.feed))}
-        if last_event is not None and last != last_event:
-            changed = sa.select(D.feed).where(D.id == events.file_id, events.id > last_event)
-            may_retry = sa.select(D.feed).where(D.state == State.FAILED)
-            found |= {feed: last for (feed,) in rows(changed.union(may_retry))}
-        return last, found
 
     def _distinct(self, column: sa.Column[str], *conditions: Condition) -> list[str]:
         """Finds each value by one look into an index, where DISTINCT would read all of it."""

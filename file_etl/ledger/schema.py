@@ -82,6 +82,7 @@ deliveries = _table(
     sa.Index("file_etl_deliveries_in_drop", "feed", "in_drop"),
     sa.Index("file_etl_deliveries_shown", "feed", "reported", "id"),
 )
+D = deliveries.c
 events = _table(
     "events",
     _id(),

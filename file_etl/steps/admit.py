@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from file_etl.errors import BadFile
+from file_etl.ledger import where
 from file_etl.ledger.concerned import plan_for, with_repeats
 from file_etl.ledger.delivery import Delivery, digest
-from file_etl.ledger.ledger import D, newer_than
 from file_etl.ledger.plan import Event, Fact
 from file_etl.ledger.states import State
+from file_etl.ledger.where import newer_than
 from file_etl.reading.containers import is_packed, matching
 from file_etl.steps import former_feeds, load
 from file_etl.steps.feeds import LockedFeed
@@ -79,5 +80,5 @@ def _corrections_of(locked: LockedFeed, late: Delivery) -> list[Fact]:
     """A later file of its name may have been loaded while this one had failed, and so have needed no rule till now."""
     if late.resent != "replace":
         return []
-    undecided = D.identity == late.identity, D.resent == "refuse", D.state == State.LOADED, newer_than(late)
+    undecided = where.named_like(late), where.under_rule("refuse"), where.in_state(State.LOADED), newer_than(late)
     return [Fact(Event.REINSTATED, replace(newer, resent="replace")) for newer in locked.ledger.select(*undecided)]

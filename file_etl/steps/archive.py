@@ -11,13 +11,12 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-import sqlalchemy as sa
-
 from file_etl.config.locations import base_name, is_url, parent
 from file_etl.config.templates import Template, fitted
 from file_etl.errors import explained, printable
+from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery, now
-from file_etl.ledger.ledger import D
+from file_etl.ledger.ledger import AS_FOUND
 from file_etl.ledger.session import chunks
 from file_etl.ledger.states import State
 from file_etl.steps.feeds import LockedFeed
@@ -120,9 +119,9 @@ class _Archiver:
         """Under `take: copy`, the deliveries that the same source has been before."""
         if self.locked.feed.take == "move":
             return []
-        earlier = D.identity == delivery.identity, D.in_drop == sa.true(), D.id < delivery.id
-        same_name = self.ledger.select(*earlier, order=[D.id])
-        return [other for other in same_name if other.source == delivery.source and other.state is not State.FOUND]
+        same_name = self.ledger.select(where.named_like(delivery), where.IN_DROP, order=AS_FOUND)
+        earlier = [other for other in same_name if other.id < delivery.id]
+        return [other for other in earlier if other.source == delivery.source and other.state is not State.FOUND]
 
     def _only_touched(self, delivery: Delivery, sha256: str) -> bool:
         """A source whose times have moved, but whose bytes have not, is no new delivery."""

@@ -7,8 +7,9 @@ from datetime import timedelta
 
 from file_etl.config.keys import Config, Feed
 from file_etl.errors import FileEtlError, counted, listed, printable
+from file_etl.ledger import where
 from file_etl.ledger.delivery import local_time, now
-from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.ledger import LAST_FOUND_FIRST, Ledger
 from file_etl.ledger.records import Trouble
 from file_etl.ledger.states import PENDING, State
 from file_etl.steps import former_feeds, notify, settings
@@ -147,7 +148,7 @@ def _failed(ledger: Ledger, feed: Feed) -> list[str]:
 def _stuck(ledger: Ledger, feed: Feed, survey: Survey) -> list[str]:
     longest = TOO_LONG.total_seconds() + feed.settle
     lines = [printable(f"{file.entry.name} waits: {file.why}.") for file in survey.waiting if file.seconds > longest]
-    for delivery in ledger.in_states(feed.name, PENDING, D.found_at < now() - TOO_LONG):
+    for delivery in ledger.in_states(feed.name, PENDING, where.found_before(now() - TOO_LONG)):
         found = f"{local_time(delivery.found_at):%Y-%m-%d at %H:%M}"
         lines.append(f"{delivery.key} was found on {found}, and is still not loaded.")
     return lines[:_LISTED] + _rest(len(lines), feed)
@@ -166,8 +167,8 @@ def _bad_rows(ledger: Ledger, feed: Feed) -> list[str]:
     latest = ledger.last_found(feed.name, State.LOADED)
     if not latest:
         return []
-    same_pass = D.feed == feed.name, D.state == State.LOADED, D.found_at == latest[0].found_at
-    with_rejects = ledger.select(*same_pass, D.reject_count > 0, order=[D.found_at, D.id])
+    same_pass = where.of_feed(feed.name), where.in_state(State.LOADED), where.found_since(latest[0].found_at)
+    with_rejects = ledger.select(*same_pass, where.HAS_BAD_ROWS, order=LAST_FOUND_FIRST)[::-1]
     lines = [
         f"{delivery.key}: {counted(delivery.reject_count or 0, 'bad row')}, the first on {reject.reason}"
         for delivery in with_rejects[:_LISTED]

@@ -11,7 +11,8 @@ from file_etl.config.patterns import OWN_PREFIX
 from file_etl.errors import Refused
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
-from file_etl.reading.containers import Member, Secrets, unpacked
+from file_etl.reading.containers import Member, unpacked
+from file_etl.reading.pgp import Secrets
 from file_etl.steps.folders import Folders, claims
 from file_etl.storage.store import File, copy
 from file_etl.storage.stores import Stores

@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-import sqlalchemy as sa
-
 from file_etl.config.keys import Config
 from file_etl.errors import explained, printable
-from file_etl.ledger.delivery import now
-from file_etl.ledger.ledger import D, Ledger, chunks
-from file_etl.ledger.schema import deletions
-from file_etl.steps import privacy
+from file_etl.ledger import deletions
+from file_etl.ledger.deletions import Intent
+from file_etl.ledger.ledger import Ledger
+from file_etl.ledger.session import chunks
 from file_etl.steps.outcome import Verdict, progress
 from file_etl.storage.store import Entry
 from file_etl.storage.stores import Stores
@@ -68,31 +66,15 @@ def delete(
 
 
 def _record_intents(config: Config, ledger: Ledger, sizes: dict[Verdict, int], feed: str) -> None:
-    intents = [
-        {"path": printable(config.relative(v.path)), "size": size, "reason": v.reason, "file_id": v.file_id}
-        for v, size in sizes.items()
-    ]
-    if intents:
-        with ledger.session.transaction():
-            ledger.session.execute(deletions.insert().values(feed=feed, run_id=ledger.run_id), intents)
+    intents = [Intent(printable(config.relative(v.path)), size, v.reason, v.file_id) for v, size in sizes.items()]
+    deletions.add_intents(ledger, intents, feed)
 
 
 def settle_deletions(config: Config, ledger: Ledger, stores: Stores, feeds: Iterable[str]) -> None:
     """An intent becomes a record if its file is gone, and is dropped if not. The caller holds these feeds' locks."""
-    session, feeds = ledger.session, list(feeds)
-    under_way = deletions.c.deleted_at.is_(None)
-    of_feeds = deletions.c.feed.in_(feeds) | sa.exists().where(D.id == deletions.c.file_id, D.feed.in_(feeds))
-    for chunk in chunks(session.rows(deletions.select().where(under_way, of_feeds))):
-        gone = [intent for intent in chunk if _is_gone(stores, config.locate(intent.path))]
-        copies = [intent for intent in gone if intent.file_id]
-        with session.transaction():
-            is_gone = deletions.c.id.in_([intent.id for intent in gone])
-            session.execute(deletions.update().where(is_gone).values(deleted_at=now()))
-            session.execute(deletions.delete().where(deletions.c.id.in_([intent.id for intent in chunk]), under_way))
-            ledger.update_all([intent.file_id for intent in copies], swept_at=now(), reported=False)
-            for intent in copies:
-                ledger.add_events([intent.file_id], "swept", intent.reason)
-            privacy.forget_first_rows(ledger, [intent.file_id for intent in copies])
+    for chunk in chunks(deletions.open_intents(ledger, feeds).items()):
+        gone = {key: intent for key, intent in chunk if _is_gone(stores, config.locate(intent.path))}
+        deletions.close_intents(ledger, gone, [key for key, _ in chunk if key not in gone])
 
 
 def _is_gone(stores: Stores, location: str) -> bool:

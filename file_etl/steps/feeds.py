@@ -18,12 +18,12 @@ from file_etl.ledger.migrations import stored_format, stored_id
 from file_etl.ledger.place import check_place
 from file_etl.ledger.records import DatabaseId, FeedRecord, Home
 from file_etl.ledger.tables import TableName
+from file_etl.ledger.unexpand import unexpand_variables
 from file_etl.steps import known_database
 from file_etl.steps.copies import ArchiveCopies
 from file_etl.steps.folders import Folders
 from file_etl.steps.outcome import Outcome, Result, progress
 from file_etl.steps.transforms import Transforms
-from file_etl.steps.unexpand import unexpand_variables
 from file_etl.storage.stores import Stores
 from file_etl.warehouse.catalog import Catalog
 from file_etl.warehouse.databases import connect, unopened

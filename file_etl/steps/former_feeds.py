@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from file_etl.errors import Refused, printable
+from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery, identity_of
-from file_etl.ledger.ledger import D
 from file_etl.ledger.states import IN_EFFECT
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.watch import Arrival, path_below
@@ -18,7 +18,7 @@ def refuse_same_sources(locked: LockedFeed, arrivals: Sequence[Arrival]) -> None
             continue
         for arrival in arrivals:
             location = arrival.entry.location
-            same_name = locked.ledger.select(D.identity == identity_of(former, path_below(locked.feed, location)))
+            same_name = locked.ledger.select(where.has_identity(identity_of(former, path_below(locked.feed, location))))
             if any(locked.config.locate(other.exact_source) == location for other in same_name):
                 raise held_up(locked, former, f"{printable(arrival.entry.name)} was taken")
 

@@ -7,10 +7,11 @@ file that stands has that column, the NULL gives way to what would have been the
 from collections.abc import Sequence
 
 from file_etl.config.layout import Shape
+from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import D, older_than
 from file_etl.ledger.records import Settings
 from file_etl.ledger.states import State
+from file_etl.ledger.where import older_than
 from file_etl.steps import restore
 from file_etl.steps.feeds import LockedFeed
 from file_etl.warehouse.feed_table import FeedTable
@@ -34,10 +35,10 @@ def _shapes(locked: LockedFeed, table: FeedTable) -> dict[str, Shape]:
 
 def _drop_column(locked: LockedFeed, table: FeedTable, name: str) -> None:
     ledger, shapes = locked.ledger, _shapes(locked, table)
-    standing = (D.feed == table.feed) & D.state.in_(_READ)
+    standing = where.of_feed(table.feed) & where.in_state(*_READ)
     bringing = [key for key, shape in shapes.items() if shape.brings(name)]
-    orphaned = standing & D.settings.in_([key for key, shape in shapes.items() if name in shape.inherited])
-    if first := ledger.select(standing, D.settings.in_(bringing), limit=1):
+    orphaned = standing & where.with_settings(*(key for key, shape in shapes.items() if name in shape.inherited))
+    if first := ledger.select(standing, where.with_settings(*bringing), limit=1):
         orphaned &= older_than(first[0])
     heirs = ledger.select(orphaned)
     for heir in restore.thinned(locked, orphaned):

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import D
 from file_etl.ledger.states import IN_EFFECT, State
 from file_etl.steps.delete import delete, with_marker_copies
 from file_etl.steps.feeds import LockedFeed
@@ -51,7 +51,7 @@ def keep_latest(locked: LockedFeed, explain: bool = False) -> list[Verdict]:
     delete_older = feed.keep_latest.older == "delete"
     if not delete_older and not explain:
         return []
-    deliveries = locked.ledger.select(D.feed == feed.name, D.swept_at.is_(None) | D.state.in_(IN_EFFECT))
+    deliveries = locked.ledger.select(where.of_feed(feed.name), where.NOT_SWEPT | where.in_state(*IN_EFFECT))
     by_id = {delivery.id: delivery for delivery in deliveries}
     staged = {copy for delivery in deliveries for copy in delivery.details.staged.items()}
     plan = []

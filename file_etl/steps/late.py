@@ -11,8 +11,9 @@ import tzlocal
 from cronsim import CronSim
 
 from file_etl.config.keys import Expect, Feed
+from file_etl.ledger import where
 from file_etl.ledger.delivery import now
-from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.states import STANDING, state_in_effect
 
 
@@ -68,7 +69,7 @@ def lateness(ledger: Ledger, feed: Feed) -> Lateness | None:
 
 def dated_far_ahead(ledger: Ledger, feed: Feed) -> str | None:
     """A sentence about a standing file whose date may be mistyped, for as long as that date has not come."""
-    newest = ledger.newest(feed.name, STANDING, D.rank_at > now())
+    newest = ledger.newest(feed.name, STANDING, where.dated_after(now()))
     if not newest or not newest.is_dated_far_ahead:
         return None
     return (

@@ -11,15 +11,16 @@ from typing import NamedTuple
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile, counted, is_withholding, printable, quoted
+from file_etl.ledger import variables
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.records import Details, Settings, TableReport, TableSettings
 from file_etl.ledger.rejects import StoredReject
 from file_etl.reading.binding import Destination, Replay
-from file_etl.reading.containers import Member, Secrets, matching
+from file_etl.reading.containers import Member, matching
+from file_etl.reading.pgp import Secrets
 from file_etl.reading.rows import Rows
 from file_etl.reading.stamps import StampValues
 from file_etl.reading.trailers import Totals
-from file_etl.steps import variables
 from file_etl.steps.control import Control
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.intake import Intake, Taken

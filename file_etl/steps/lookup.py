@@ -2,13 +2,12 @@
 
 import re
 
-import sqlalchemy as sa
-
 from file_etl.config.columns import folded
 from file_etl.config.patterns import plain
 from file_etl.errors import Refused, printable, quoted
+from file_etl.ledger import summaries
 from file_etl.ledger.delivery import Delivery, id_in, local_time
-from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.states import State
 
 _LISTED = 50
@@ -16,11 +15,10 @@ _LISTED = 50
 
 def named(ledger: Ledger, feed: str, text: str) -> list[Delivery]:
     """The deliveries that fit, oldest first. A key fits one; a name or a path may fit several."""
-    of_feed = D.feed == feed, D.state != State.WITHDRAWN
-    if by_key := [d for d in ledger.select(D.id == (id_in(text) or 0), *of_feed) if folded(d.key) == folded(text)]:
-        return by_key
-    wanted = _comparable(printable(text))
-    rows = ledger.session.rows(sa.select(D.id, D.source).where(*of_feed))
+    for delivery in ledger.by_ids([id_in(text) or 0]):
+        if delivery.feed == feed and delivery.state is not State.WITHDRAWN and folded(delivery.key) == folded(text):
+            return [delivery]
+    wanted, rows = _comparable(printable(text)), summaries.source_paths(ledger, feed).items()
     if found := ledger.by_ids(file_id for file_id, source in rows if _comparable(source).endswith(wanted)):
         return found
     raise Refused(f"{feed} has no file {quoted(text)}. To list its files: file-etl status {feed}")

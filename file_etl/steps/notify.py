@@ -9,13 +9,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-import sqlalchemy as sa
-
 from file_etl.config import state_folder
 from file_etl.config.keys import Config, Feed
 from file_etl.config.layout import Record
+from file_etl.ledger import where
 from file_etl.ledger.delivery import digest
-from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.records import LateNotice
 from file_etl.ledger.states import State
 from file_etl.steps.late import lateness
@@ -92,7 +91,7 @@ class _Sender:
             self.notices = self.notices.changed(held_up_notified=True)
 
     def tell_of_failures(self, ledger: Ledger) -> None:
-        unnotified = D.feed == self.feed.name, D.state == State.FAILED, D.notified == sa.false()
+        unnotified = where.of_feed(self.feed.name), where.in_state(State.FAILED), where.NOT_NOTIFIED
         while failed := ledger.select(*unnotified, limit=_LISTED):
             subject = failed[0].name if len(failed) == 1 else f"{len(failed)} files"
             reasons = "\n".join(delivery.reason or "" for delivery in failed)

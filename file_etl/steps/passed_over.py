@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-import sqlalchemy as sa
-
-from file_etl.ledger.concerned import in_slot, plan_for
+from file_etl.ledger import variables, where
+from file_etl.ledger.concerned import plan_for
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import NEWEST_FIRST, D, older_than
+from file_etl.ledger.joins import NEWEST_FIRST
 from file_etl.ledger.plan import Event, Fact, Plan
 from file_etl.ledger.states import State
-from file_etl.steps import variables
+from file_etl.ledger.where import in_slot, older_than
 from file_etl.steps.feeds import LockedFeed
 
 _PAGE = 200
@@ -40,7 +39,7 @@ def _missing_below(locked: LockedFeed, delivery: Delivery) -> list[Fact]:
     facts: list[Fact] = []
     if (slot := locked.mode.slot(delivery)) is None:
         return facts
-    in_line = in_slot(slot), D.state == State.SUPERSEDED, D.passed_over == sa.false()
+    in_line = in_slot(slot), where.in_state(State.SUPERSEDED), where.NOT_PASSED_OVER
     while page := locked.ledger.select(*in_line, older_than(delivery), order=NEWEST_FIRST, limit=_PAGE):
         for delivery in page:
             if not (fault := locked.copies.fault(delivery, or_twin=True)):
@@ -51,8 +50,6 @@ def _missing_below(locked: LockedFeed, delivery: Delivery) -> list[Fact]:
 
 def found_again(locked: LockedFeed) -> list[Fact]:
     """A fact for each file that was passed over, and whose copy is there again."""
-    waiting = locked.ledger.in_states(
-        locked.feed.name, [State.SUPERSEDED], D.passed_over == sa.true(), D.swept_at.is_(None)
-    )
+    waiting = locked.ledger.in_states(locked.feed.name, [State.SUPERSEDED], where.PASSED_OVER, where.NOT_SWEPT)
     unchanged = [delivery for delivery in waiting if not variables.why_changed(locked.ledger, delivery)]
     return [Fact(Event.REINSTATED, delivery) for delivery in unchanged if not locked.copies.fault(delivery)]

@@ -12,11 +12,12 @@ import sqlalchemy as sa
 from file_etl.config.keys import Feed
 from file_etl.config.locations import is_url
 from file_etl.errors import BadFile, ConfigError, FileEtlError, Refused, explained, redacted
+from file_etl.ledger import privacy
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import in_order
 from file_etl.ledger.records import Trouble
 from file_etl.ledger.states import PENDING, State
-from file_etl.steps import former_feeds, known_database, passed_over, privacy, settings, stage, watch
+from file_etl.steps import former_feeds, known_database, passed_over, settings, stage, watch
 from file_etl.steps.admit import admit
 from file_etl.steps.archive import archive
 from file_etl.steps.copies import ArchiveGone

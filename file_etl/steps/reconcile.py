@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from file_etl.errors import BadFile, NeedsForce, Refused, counted
+from file_etl.ledger import variables
 from file_etl.ledger.concerned import plan_for
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.plan import Event, Fact, Plan
 from file_etl.ledger.records import Effect, Failure, Step
 from file_etl.ledger.states import State
-from file_etl.steps import inherited, load, passed_over, restore, stage, variables
+from file_etl.steps import inherited, load, passed_over, restore, stage
 from file_etl.steps.effects import Effects, takes_effect
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.recorder import Recorder

@@ -3,12 +3,11 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-import sqlalchemy as sa
-
 from file_etl.errors import BadFile, NeedsForce
+from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import Condition, D, newer_than, older_than
 from file_etl.ledger.states import State
+from file_etl.ledger.where import Condition, newer_than, older_than
 from file_etl.steps import load
 from file_etl.steps.copies import ArchiveGone
 from file_etl.steps.feeds import LockedFeed
@@ -22,7 +21,7 @@ from file_etl.warehouse.feed_table import Care
 def thinned(locked: LockedFeed, *conditions: Condition) -> list[Delivery]:
     if not locked.mode.keeps_versions:
         return []
-    return locked.ledger.in_states(locked.feed.name, [State.LOADED], D.thinned == sa.true(), *conditions)
+    return locked.ledger.in_states(locked.feed.name, [State.LOADED], where.THINNED, *conditions)
 
 
 def before_taking_out(locked: LockedFeed, leaving: Sequence[Delivery], care: Care) -> None:

@@ -9,7 +9,8 @@ from file_etl.config.columns import actual_name, folded
 from file_etl.config.keys import ownership_conflicts
 from file_etl.config.table_keys import Table
 from file_etl.errors import ConfigError, Refused
-from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger import joins, where
+from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.records import Settings, Swaps, TableSettings
 from file_etl.ledger.states import IN_EFFECT, State
 from file_etl.ledger.tables import KnownTable, TableName
@@ -56,7 +57,7 @@ def spec_today(ledger: Ledger, recorded: TableSettings) -> Table:
 def _latest(locked: LockedFeed, *groups: tuple[State, ...]) -> Settings | None:
     """Those of the newest delivery that has been read, in the first group of states that has one."""
     for states in groups:
-        if latest := locked.ledger.newest(locked.feed.name, states, D.settings.is_not(None)):
+        if latest := locked.ledger.newest(locked.feed.name, states, where.WAS_READ):
             return locked.ledger.settings_of(latest)
     return None
 
@@ -104,7 +105,7 @@ def _has_our_rows(locked: LockedFeed, name: TableName) -> bool:
     target = locked.catalog.target(name)
     if not target.has_lineage:
         return False
-    ours = target.table.c._file_id.in_(sa.select(D.id).where(D.feed == locked.feed.name))
+    ours = target.table.c._file_id.in_(joins.file_ids(where.of_feed(locked.feed.name)))
     return bool(locked.database.rows(sa.select(target.table.c._file_id).where(ours).limit(1)))
 
 
@@ -184,9 +185,9 @@ def _check_unclaimed(locked: LockedFeed, table: FeedTable) -> None:
     if not table.target.has_lineage:
         return
     file_id = table.target.table.c._file_id
-    allowed = sa.select(D.id).where(D.state == State.LOADED)
+    allowed = joins.file_ids(where.in_state(State.LOADED))
     if not locked.mode.shares_tables:
-        allowed = allowed.where(D.feed == table.feed)
+        allowed = allowed.where(where.of_feed(table.feed))
     query = sa.select(sa.func.min(file_id)).where(file_id.is_not(None))
     stray = locked.database.value(query.where(file_id.not_in(allowed)) if locked.ledger.feeds() else query)
     if not stray:

@@ -7,11 +7,10 @@ at any moment is not lost.
 import contextlib
 from datetime import timedelta
 
-import sqlalchemy as sa
-
 from file_etl.config.locations import is_url, parent
+from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery, now
-from file_etl.ledger.ledger import D
+from file_etl.ledger.ledger import AS_FOUND
 from file_etl.ledger.states import State
 from file_etl.steps import watch
 from file_etl.steps.archive import reporting
@@ -26,13 +25,13 @@ _STILL_THERE = "is archived, but could not be removed from the drop folder. To l
 def due_for_recheck(locked: LockedFeed) -> list[Delivery]:
     if locked.feed.take != "copy" or not is_url(locked.feed.folder):
         return []
-    waiting = D.feed == locked.feed.name, D.in_drop == sa.true(), D.recheck == sa.true()
-    return locked.ledger.select(*waiting, D.archived_at <= now() - timedelta(seconds=locked.feed.settle), order=[D.id])
+    is_due = where.NEEDS_RECHECK, where.archived_before(now() - timedelta(seconds=locked.feed.settle))
+    return locked.ledger.select(where.of_feed(locked.feed.name), where.IN_DROP, *is_due, order=AS_FOUND)
 
 
 def awaits_recheck(locked: LockedFeed) -> bool:
-    waiting = D.feed == locked.feed.name, D.in_drop == sa.true(), D.recheck == sa.true()
-    return locked.feed.take == "copy" and bool(locked.ledger.select(*waiting, order=[D.id], limit=1))
+    waiting = where.of_feed(locked.feed.name), where.IN_DROP, where.NEEDS_RECHECK
+    return locked.feed.take == "copy" and locked.ledger.any(*waiting)
 
 
 def recheck_sources(locked: LockedFeed) -> None:
@@ -52,7 +51,7 @@ def recheck_sources(locked: LockedFeed) -> None:
 def remove_sources(locked: LockedFeed) -> None:
     if locked.feed.take == "copy":
         return
-    in_drop = locked.ledger.select(D.feed == locked.feed.name, D.in_drop == sa.true(), order=[D.id])
+    in_drop = locked.ledger.select(where.of_feed(locked.feed.name), where.IN_DROP, order=AS_FOUND)
     removed, elsewhere = [], []
     for delivery in in_drop:
         if delivery.state is State.FOUND:

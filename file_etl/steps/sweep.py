@@ -6,17 +6,15 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from typing import NamedTuple
-
-import sqlalchemy as sa
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import base_name, is_below, is_url, parent, real_folder, resolve
 from file_etl.errors import ConfigError, FileEtlError, Outage, explained, printable, redacted
+from file_etl.ledger import summaries, where
 from file_etl.ledger.audit import Cause
 from file_etl.ledger.delivery import Delivery, identity_of
-from file_etl.ledger.ledger import D
 from file_etl.ledger.states import PENDING, State
 from file_etl.steps import thin
 from file_etl.steps.copies import ArchiveCopies
@@ -92,15 +90,6 @@ def _once_restored(config: Config, catalog: Catalog, plan: list[Verdict], proble
     return [verdict.kept(why) if verdict.file_id in needed else verdict for verdict in plan]
 
 
-class _Copy(NamedTuple):
-    """A delivery's archive copy."""
-
-    file_id: int
-    feed: str
-    location: str
-    since: float
-
-
 class _Folder(NamedTuple):
     is_own: bool  # the project's
     watchers: list[tuple[Feed, str]]  # each feed that watches it, with its own name for it
@@ -129,7 +118,7 @@ class _Files:
         needed = dict(self._needed())
         self.moved: dict[int, str] = {}  # where copies are now, which in a dry run the ledger does not say
         self._follow_moved_copies(needed.keys())
-        self.copies = {self._key(copy.location): copy for copy in self._archive_copies()}
+        self.copies = {self._key(copy.path): copy for copy in self._archive_copies()}
         self.spared = {os.path.normcase(path): _OWN for path in self.own}
         for delivery in ledger.by_ids(needed):
             self.spared |= dict.fromkeys(map(self._key, self._locations_of(delivery)), needed[delivery.id])
@@ -141,7 +130,7 @@ class _Files:
     def _needed(self) -> Iterator[tuple[int, str]]:
         """The deliveries whose files no rule may delete, each with the reason."""
         ledger = self.ledger
-        for delivery in ledger.select(D.state.in_((*PENDING, State.FAILED))):
+        for delivery in ledger.select(where.in_state(*PENDING, State.FAILED)):
             yield delivery.id, "it failed" if delivery.state is State.FAILED else "it is under way"
         for feed in self.config.feeds.values():
             tables = [FeedTable(self.catalog, feed.name, spec) for spec in feed.tables.values()]
@@ -154,19 +143,15 @@ class _Files:
             paths.append(delivery.exact_source)
         return [self.config.locate(path) for path in paths if path]
 
-    def _archive_copies(self) -> Iterator[_Copy]:
-        query = sa.select(D.id, D.feed, D.archive, D.archived_at).where(
-            D.archived_at.is_not(None), D.swept_at.is_(None)
-        )
-        for file_id, feed, path, archived_at in self.ledger.session.rows(query):
-            location = self.moved.get(file_id) or self.config.locate(path)
-            yield _Copy(file_id, feed, location, archived_at.replace(tzinfo=UTC).timestamp())
+    def _archive_copies(self) -> Iterator[summaries.ArchiveCopy]:
+        for copy in summaries.archive_copies(self.ledger):
+            yield copy._replace(path=self.moved.get(copy.file_id) or self.config.locate(copy.path))
 
     def _follow_moved_copies(self, needed: Iterable[int]) -> None:
         """Has the ledger say where they are now, so that they are judged as archive copies and not as any old file."""
         ids = set(needed)
         for copy in self._archive_copies():
-            if copy.feed in self.folders and not self.folders[copy.feed].in_archive(copy.location):
+            if copy.feed in self.folders and not self.folders[copy.feed].in_archive(copy.path):
                 ids.add(copy.file_id)
         copies = {name: ArchiveCopies(folders, self.ledger, self.stores) for name, folders in self.folders.items()}
         for delivery in self.ledger.by_ids(ids):
@@ -180,11 +165,11 @@ class _Files:
             folders = self.folders.get(copy.feed)
             if folders is None or (days := folders.feed.archive_days) is None:
                 continue
-            if folders.in_archive(copy.location):
+            if folders.in_archive(copy.path):
                 rule, spared = f"archive_days of {copy.feed}", self.spared.get(key)
-                yield Candidate(copy.location, copy.since, days, rule, spared, copy.file_id)
+                yield Candidate(copy.path, copy.archived_at, days, rule, spared, copy.file_id)
             else:
-                yield Candidate(copy.location, copy.since, days, "", ELSEWHERE, copy.file_id)
+                yield Candidate(copy.path, copy.archived_at, days, "", ELSEWHERE, copy.file_id)
 
     def under(self, rule: Rule) -> list[Candidate]:
         folder = resolve(rule.folder, self.config.root).rstrip("/")
@@ -225,7 +210,7 @@ class _Files:
         key = self._key(entry.location)
         spared = _OWN if folder.is_own else self.spared.get(key) or self._waiting_for(entry, folder)
         if copy := self.copies.get(key):
-            return Candidate(copy.location, copy.since, days, rule, spared, copy.file_id)
+            return Candidate(copy.path, copy.archived_at, days, rule, spared, copy.file_id)
         since = entry.modified
         if self.config.sweep.age_by == "created":
             # Where the system has no creation time, the time of the last change is never earlier than it.

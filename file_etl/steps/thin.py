@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from file_etl.errors import BadFile, ConfigError, counted
+from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import D, older_than
 from file_etl.ledger.states import State
+from file_etl.ledger.where import older_than
 from file_etl.steps import load, passes, restore, settings, verify
 from file_etl.steps.copies import ArchiveGone
 from file_etl.steps.feeds import LockedFeed
@@ -51,22 +52,24 @@ def thin(locked: LockedFeed) -> None:
 
 
 def _last_swept(locked: LockedFeed) -> Delivery | None:
-    return locked.ledger.newest(locked.feed.name, [State.LOADED], D.swept_at.is_not(None))
+    return locked.ledger.newest(locked.feed.name, [State.LOADED], where.SWEPT)
 
 
 def _drop_for_good(locked: LockedFeed, table: FeedTable) -> int:
     last = _last_swept(locked)
-    if last is None or restore.thinned(locked, older_than(last), D.swept_at.is_(None)):  # whose models might go
+    if last is None or restore.thinned(locked, older_than(last), where.NOT_SWEPT):  # whose models might go
         return 0
-    has_versions = sa.exists().where(table.side.c._file_id == D.id)
-    swept = locked.ledger.in_states(table.feed, [State.LOADED], D.swept_at.is_not(None), has_versions)
+    has_versions = sa.exists().where(joins.is_file_of(table.side))
+    swept = locked.ledger.in_states(table.feed, [State.LOADED], where.SWEPT, has_versions)
     return sum(thinning.drop_for_good(table, delivery) for delivery in swept if delivery.details.was_exact)
 
 
 def _drop_for_now(locked: LockedFeed, table: FeedTable) -> int:
     ledger, last, dropped = locked.ledger, _last_swept(locked), 0
     for key in table.shapes():
-        [sample] = ledger.select(D.feed == table.feed, D.state == State.LOADED, D.settings == key, limit=1)
+        [sample] = ledger.select(
+            where.of_feed(table.feed), where.in_state(State.LOADED), where.with_settings(key), limit=1
+        )
         if (thinner := restore.thinner_of(locked, _part_for(locked, sample, table))) is None:
             continue
         with thinner.droppable(key) as droppable:

@@ -3,15 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
-
-import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType, actual_name
 from file_etl.errors import BadFile, Refused, counted
+from file_etl.ledger import where
 from file_etl.ledger.concerned import plan_for
-from file_etl.ledger.delivery import Delivery, partition_key
-from file_etl.ledger.ledger import D
+from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.plan import Plan
 from file_etl.ledger.records import TableReport
 from file_etl.ledger.session import chunks
@@ -41,8 +38,7 @@ def verify(locked: LockedFeed) -> Report:
     name = locked.feed.name
     counts = [(table, compare.rows_by_file(table.target)) for table in locked.tables()]
     found_again = passed_over.found_again(locked)
-    ids = locked.database.rows(sa.select(D.id).where(D.feed == name, D.archived_at.is_not(None)).order_by(D.id))
-    for chunk in chunks(file_id for (file_id,) in ids):
+    for chunk in chunks(locked.ledger.keys(where.of_feed(name), where.ARCHIVED)):
         deliveries = locked.ledger.by_ids(chunk)
         admitted = [delivery for delivery in deliveries if delivery.state in (*STANDING, State.DUPLICATE)]
         report.differences += _out_of_line(plan_for(locked.ledger, locked.mode, found_again, check=admitted))
@@ -156,16 +152,16 @@ def compared(locked: LockedFeed, delivery: Delivery) -> list[tuple[FeedTable, co
 
 
 def _strays(locked: LockedFeed, table: FeedTable, rows_by_file: dict[int | None, int]) -> Iterator[str]:
-    query = sa.select(D.id, D.name, D.state)
-    known: dict[int, Any] = {}
-    for ids in chunks(filter(None, rows_by_file)):
-        known |= {row.id: row for row in locked.database.rows(query.where(D.id.in_(ids)))}
+    loaded = locked.ledger.keys(where.in_state(State.LOADED))
+    known = {
+        delivery.id: delivery for delivery in locked.ledger.by_ids(filter(None, rows_by_file.keys() - loaded.keys()))
+    }
     for file_id, count in rows_by_file.items():
         holds = f"{table.name} holds {counted(count, 'row')}"
         if file_id is None:
-            if locked.mode.holds_one_file and known:
+            if locked.mode.holds_one_file and len(rows_by_file) > 1:
                 yield f"{holds} beside those of its current file."
-        elif file_id not in known:
+        elif delivery := known.get(file_id):
+            yield f"{delivery.key} is {delivery.state.words}, but {holds} of it."
+        elif file_id not in loaded:
             yield f"{holds} with _file_id {file_id}, which the ledger does not know."
-        elif (row := known[file_id]).state is not State.LOADED:
-            yield f"{partition_key(row.name, file_id)} is {row.state.words}, but {holds} of it."

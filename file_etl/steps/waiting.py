@@ -3,15 +3,14 @@
 import contextlib
 from datetime import timedelta
 
-import sqlalchemy as sa
-
 from file_etl.config import order
 from file_etl.config.keys import Config, Feed
 from file_etl.errors import FileEtlError, Outage, printable
-from file_etl.ledger.delivery import Delivery, digest, now
-from file_etl.ledger.ledger import D, newer_than, older_than
+from file_etl.ledger import summaries, where
+from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.records import NeedsSeen
 from file_etl.ledger.states import PENDING, STANDING, State
+from file_etl.ledger.where import newer_than, older_than
 from file_etl.steps import watch
 from file_etl.steps.feeds import LockedFeed, OpenFeed
 from file_etl.storage.stores import Stores
@@ -32,7 +31,7 @@ class Turn:
         """A feed that it needs has a file of about the same time, or older, that is still to be loaded."""
         for other in self.needs:
             who = other.name if other.enabled else f"{other.name}, which is paused,"
-            came_with_it = D.found_at <= first.found_at + _SAME_DROP + timedelta(seconds=other.settle)
+            came_with_it = where.found_before(first.found_at + _SAME_DROP + timedelta(seconds=other.settle))
             if pending := self.ledger.newest(other.name, PENDING, came_with_it):
                 return f"It waits for {who} to load {pending.name}."
             if name := self._in_drop_folder(other, (now() - first.found_at - _SAME_DROP).total_seconds()):
@@ -62,7 +61,7 @@ class Turn:
         """A file of the same name is a correction if that name has a date. Otherwise it may be the next export."""
         if not failed.file_date and self.feed.resent != "replace":
             return False
-        same_name = D.identity == failed.identity, newer_than(failed)
+        same_name = where.named_like(failed), newer_than(failed)
         return by.identity == failed.identity or bool(self.ledger.newest(self.feed.name, STANDING, *same_name))
 
     # Trying again
@@ -76,10 +75,7 @@ class Turn:
         return [d for d in failed if d.details.failure and d.details.failure.lacks_reference], current
 
     def _needs_now(self) -> NeedsSeen:
-        names = [other.name for other in self.needs]
-        summary = sa.select(sa.func.count(), sa.func.max(D.id), sa.func.max(D.loaded_at))
-        [row] = self.ledger.session.rows(summary.where(D.feed.in_(names), D.state == State.LOADED))
-        return NeedsSeen(fingerprint=digest(str(tuple(row))))
+        return NeedsSeen(fingerprint=summaries.loads_fingerprint(self.ledger, [other.name for other in self.needs]))
 
 
 def _needs(locked: LockedFeed) -> list[Feed]:

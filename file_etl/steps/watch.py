@@ -8,15 +8,13 @@ from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import base_name, parent
 from file_etl.config.patterns import Match, Pattern, plain
 from file_etl.config.templates import Fields, Template
 from file_etl.errors import Outage, explained, printable
+from file_etl.ledger import summaries
 from file_etl.ledger.delivery import Delivery, digest, identity_of, now
-from file_etl.ledger.ledger import D
 from file_etl.ledger.records import Details, Marker, Sightings
 from file_etl.ledger.states import State
 from file_etl.steps.feeds import LockedFeed, OpenFeed
@@ -198,16 +196,14 @@ def enter(locked: LockedFeed, found: Survey) -> None:
 def _effective_times(locked: LockedFeed, moment: datetime) -> Iterator[datetime]:
     """Rising times for undated files that are found at some moment, each a step after that of the file before it."""
     step = locked.mode.time_step(locked.tables())
-    latest = sa.select(sa.func.max(sa.func.coalesce(D.effective_at, D.found_at))).where(D.feed == locked.feed.name)
-    if (last := locked.ledger.session.value(latest)) is not None:
+    if (last := summaries.latest_effective_time(locked.ledger, locked.feed.name)) is not None:
         moment = max(moment, last + step)
     yield from (moment + place * step for place in itertools.count())
 
 
 def _rank_of_undated(opened: OpenFeed) -> datetime:
     """A file with no date ranks with the latest so far, where its id puts it last."""
-    latest = sa.select(sa.func.max(D.rank_at)).where(D.feed == opened.feed.name)
-    return opened.ledger.session.value(latest) or _UNDATED
+    return summaries.latest_rank(opened.ledger, opened.feed.name) or _UNDATED
 
 
 def as_if_entered(opened: OpenFeed, entry: Entry, date: datetime | None) -> Delivery:
@@ -217,7 +213,7 @@ def as_if_entered(opened: OpenFeed, entry: Entry, date: datetime | None) -> Deli
     arrival = Arrival(entry, identity_of(feed.name, path), date, None)
     values: dict[str, Any] = dict.fromkeys(own.name for own in fields(Delivery))
     values |= _row(config, arrival, "", date or _rank_of_undated(opened))
-    values |= {"id": (opened.ledger.session.value(sa.select(sa.func.max(D.id))) or 0) + 1, "feed": feed.name}
+    values |= {"id": summaries.next_id(opened.ledger), "feed": feed.name}
     values |= {"state": State.ARCHIVED, "found_at": moment, "loaded_at": moment.replace(microsecond=0)}
     values |= {"resent": "refuse", "passed_over": False, "run_id": str(uuid.uuid4())}
     return Delivery(**values)

@@ -10,8 +10,8 @@ from file_etl.config.columns import LINEAGE, actual_name
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
 from file_etl.errors import NeedsForce, counted, listed
+from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import D
 from file_etl.ledger.states import State
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse.catalog import Catalog
@@ -105,12 +105,12 @@ class FeedTable:
         for key, shape in self.shapes().items():
             for name in shape.written:
                 keys.setdefault(name, []).append(key)
-        loaded = D.state == State.LOADED
-        return {name: loaded & D.settings.in_(own) for name, own in keys.items() if name in self.target.columns}
+        loaded = where.in_state(State.LOADED)
+        return {name: loaded & where.with_settings(*own) for name, own in keys.items() if name in self.target.columns}
 
     def is_from(self, rows: sa.FromClause, *files: Condition) -> Condition:
         """The condition that a row came from a file of this feed, among those that meet the conditions."""
-        ids = sa.select(D.id).where(D.feed == self.feed, *files).correlate(None)
+        ids = joins.file_ids(where.of_feed(self.feed), *files).correlate(None)
         return sa.func.coalesce(rows.c._file_id, 0).in_(ids)
 
     # What no file wrote

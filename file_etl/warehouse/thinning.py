@@ -11,10 +11,11 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
 from file_etl.config.layout import Shape
+from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import OLDEST_FIRST, D, newer_than, older_than
+from file_etl.ledger.joins import OLDEST_FIRST
+from file_etl.ledger.where import newer_than, older_than
 from file_etl.warehouse.databases.base import Batches, Condition
-from file_etl.warehouse.databases.expressions import number
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import lineage
 from file_etl.warehouse.marks import unmarked
@@ -33,7 +34,7 @@ def is_large(table: FeedTable) -> bool:
 
 
 def _is_from(rows: sa.FromClause, *files: Condition) -> Condition:
-    return sa.exists().where(D.id == rows.c._file_id, *files).correlate(rows) & unmarked(rows)
+    return joins.comes_from(rows, *files).correlate(rows) & unmarked(rows)
 
 
 def _has_version(table: FeedTable, keys: sa.FromClause, place: sa.Table, *files: Condition) -> Condition:
@@ -44,7 +45,9 @@ def _has_version(table: FeedTable, keys: sa.FromClause, place: sa.Table, *files:
 
 def is_dropped(table: FeedTable, delivery: Delivery, rows: sa.Table) -> Condition:
     """The condition that one of a file's rows is nowhere, and has a model."""
-    is_there = [_has_version(table, rows, place, D.id == delivery.id) for place in (table.target.table, table.side)]
+    is_there = [
+        _has_version(table, rows, place, where.is_delivery(delivery)) for place in (table.target.table, table.side)
+    ]
     return ~is_there[0] & ~is_there[1] & _has_version(table, rows, table.side, older_than(delivery))
 
 
@@ -68,13 +71,13 @@ class Thinner:
         """The keys and files of the versions that have a model, and a newer version in the side table."""
         side, exact, key = self.side, self.database.exact, self.table.key
         in_turn = {"partition_by": [exact(side.c[name]) for name in key], "order_by": OLDEST_FIRST}
-        values = [D.settings, *(exact(side.c[name]) for name in self._others)]
+        values = [joins.SETTINGS, *(exact(side.c[name]) for name in self._others)]
         own = [value.label(f"_file_etl_own_{n}") for n, value in enumerate(values)]
         below = [sa.func.lag(v).over(**in_turn).label(f"_file_etl_below_{n}") for n, v in enumerate(values)]  # type: ignore[arg-type]
-        above = sa.func.lead(D.id).over(**in_turn).label("_file_etl_above")  # type: ignore[arg-type]
+        above = sa.func.lead(joins.FILE_ID).over(**in_turn).label("_file_etl_above")  # type: ignore[arg-type]
         names = [*key, "_file_id"]
         query = sa.select(*(side.c[name] for name in names), *own, *below, above)
-        ranked = query.where(D.id == side.c._file_id, unmarked(side)).subquery()
+        ranked = query.where(joins.is_file_of(side), unmarked(side)).subquery()
         same = [ranked.c[a.name].is_not_distinct_from(ranked.c[b.name]) for a, b in zip(own, below, strict=True)]
         wanted = sa.select().where(ranked.c[own[0].name] == settings, ranked.c[above.name].is_not(None), *same)
         with self.table.target.scratch("droppable", names, ["_file_id"]) as found:
@@ -128,12 +131,12 @@ def may_lack_neighbour(table: FeedTable, leaving: Sequence[Delivery], own: Deliv
     """
     is_below = thinned.rank < own.rank
     beyond, short_of = (older_than, newer_than) if is_below else (newer_than, older_than)
-    stays = D.id.not_in([number(delivery.id) for delivery in leaving])
+    stays = ~where.id_in(delivery.id for delivery in leaving)
     places = table.target.table, table.side
     for place in places:
         rows = place.alias()
         has_beyond = sa.or_(*(_has_version(table, rows, other, beyond(thinned)) for other in places))
-        between = stays, beyond(own), short_of(thinned) | (D.id == thinned.id)
+        between = stays, beyond(own), short_of(thinned) | where.is_delivery(thinned)
         has_between = sa.or_(*(_has_version(table, rows, other, *between) for other in places))
         query = sa.select(rows.c._line).where(rows.c._file_id == own.id, unmarked(rows), has_beyond, ~has_between)
         if table.database.rows(query.limit(1)):
@@ -147,7 +150,7 @@ def drop_for_good(table: FeedTable, swept: Delivery) -> int:
     That file must have come before this one was swept, which was the last time that its rows could be checked.
     """
     side = table.side.alias()
-    covers = newer_than(swept), D.swept_at.is_not(None), D.loaded_at < swept.swept_at, D.settings == swept.settings
+    covers = newer_than(swept), where.SWEPT, where.loaded_before(swept.swept_at), where.with_settings(swept.settings)
     is_covered = sa.or_(*(_has_version(table, side, place, *covers) for place in (table.target.table, table.side)))
     with table.target.scratch("going", table.key, table.key) as going:
         own = sa.select().where(side.c._file_id == swept.id, unmarked(side), is_covered)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from file_etl.config.keys import Resent
+from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger.ledger import AS_FOUND, Ledger
 from file_etl.ledger.plan import Slot
 from file_etl.ledger.states import State
 from file_etl.warehouse.databases.base import Condition
@@ -23,7 +24,7 @@ class Append(Mode):
 
     @property
     def displacing(self) -> Condition:
-        return D.resent == "replace"
+        return where.under_rule("replace")
 
     def rivals(self, delivery: Delivery) -> Slot:
         return Slot(delivery.feed, delivery.identity)
@@ -40,8 +41,8 @@ class Append(Mode):
         if not self.feed.tables or ledger.is_known_alone(delivery):
             return None
         if self.resent_rule(delivery) == "refuse":
-            same_name = D.identity == delivery.identity, D.state == State.LOADED, D.id != delivery.id
-            if others := ledger.select(*same_name, order=[D.id], limit=1):
+            same_name = where.named_like(delivery), where.in_state(State.LOADED), ~where.is_delivery(delivery)
+            if others := ledger.select(*same_name, order=AS_FOUND, limit=1):
                 return (
                     f"{others[0].key} has the same name and other content. "
                     "Set resent to replace if a re-sent file is a correction, or to append if it is the next export."

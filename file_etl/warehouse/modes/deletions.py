@@ -13,9 +13,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
+from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import NEWEST_FIRST, D, newer_than
-from file_etl.ledger.schema import deliveries
+from file_etl.ledger.joins import BEST_FIRST, NEWEST_FIRST, is_newer
+from file_etl.ledger.where import newer_than
 from file_etl.warehouse.databases.base import Condition, Overtaken, strictly
 from file_etl.warehouse.databases.expressions import Value, number
 from file_etl.warehouse.incoming import Incoming
@@ -23,7 +24,7 @@ from file_etl.warehouse.marks import MARK, Mark, mark_column, says_what_key_is, 
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.keyed import Query, file_of
-from file_etl.warehouse.modes.versions import BEST_FIRST, Versions, is_newer
+from file_etl.warehouse.modes.versions import Versions
 from file_etl.warehouse.queries import columns_of, insert_from
 
 _HOLDER = "_file_etl_holder"  # the file of a key's row in the table: 0 for a starting row, and NULL if it has none
@@ -111,12 +112,12 @@ class Deletions:
         if not staying:
             return [*sources, keyed.keys_in(self.fed, side, side.c._file_id == _NO_FILE)]
         newest = self.fed.catalog.ledger.get(staying[0])  # which hides all but its own keys and those of later files
-        since = sa.select(D.id).where(D.feed == newest.feed, (D.id == newest.id) | newer_than(newest))
+        since = joins.file_ids(where.of_feed(newest.feed), where.is_delivery(newest) | newer_than(newest))
         return [*sources, keyed.keys_in(self.fed, side, side.c._file_id.in_(since))]
 
     def _snapshots(self) -> list[int]:
         """The full files, newest first."""
-        query = sa.select(D.id).where(D.id == self.side.c._file_id, keyed.is_snapshot(self.fed, self.side))
+        query = joins.file_ids(joins.is_file_of(self.side), keyed.is_snapshot(self.fed, self.side))
         return [file_id for (file_id,) in self.database.rows(query.order_by(*NEWEST_FIRST))]
 
     @contextlib.contextmanager
@@ -206,8 +207,7 @@ class Deletions:
         database, side = self.database, self.side
         keys = [database.exact(contenders.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST).label("_file_etl_place")
-        with_ranks = contenders.outerjoin(deliveries, D.id == contenders.c._file_id)
-        ranked = sa.select(contenders, place).select_from(with_ranks).subquery()
+        ranked = sa.select(contenders, place).select_from(joins.with_delivery(contenders)).subquery()
         with self.versions.target.scratch("winners", self.stored, self.key) as winners:
             best = sa.select().where(ranked.c[place.name] == 1, unmarked(ranked))
             insert_from(database, winners, columns_of(ranked, self.stored), best)

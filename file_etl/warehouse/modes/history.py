@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from file_etl.config.columns import ColumnType
 from file_etl.errors import Refused
 from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.joins import is_newer
 from file_etl.ledger.session import Change
 from file_etl.warehouse import changes
 from file_etl.warehouse.databases.base import Condition, strictly
@@ -21,7 +22,6 @@ from file_etl.warehouse.marks import says_what_key_is, unmarked
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts, Mode
 from file_etl.warehouse.modes.timeline import Timeline, is_valid_at, period_of, time_of
-from file_etl.warehouse.modes.versions import is_newer
 from file_etl.warehouse.queries import columns_of, insert_from
 
 

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from file_etl.config.columns import LINEAGE, actual_name
 from file_etl.errors import BadFile, Refused
 from file_etl.ledger.delivery import Delivery, digest
-from file_etl.ledger.ledger import newer_than
 from file_etl.ledger.states import State
+from file_etl.ledger.where import newer_than
 from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.databases.expressions import number
 from file_etl.warehouse.feed_table import FeedTable

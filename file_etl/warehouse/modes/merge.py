@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
 from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.joins import is_newer
 from file_etl.ledger.session import Change
 from file_etl.warehouse import changes
 from file_etl.warehouse.databases.base import Condition, Overtaken, strictly
@@ -23,7 +24,7 @@ from file_etl.warehouse.marks import MARK, Mark, unmarked
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts, Mode
 from file_etl.warehouse.modes.deletions import Deletions
-from file_etl.warehouse.modes.versions import Versions, is_newer
+from file_etl.warehouse.modes.versions import Versions
 
 
 class Merge(Mode):

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
+from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import D, Ledger, older_than
+from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.plan import Slot
 from file_etl.ledger.session import Change
 from file_etl.ledger.states import IN_EFFECT, State
+from file_etl.ledger.where import older_than
 from file_etl.warehouse import changes
 from file_etl.warehouse.databases.base import Overtaken
 from file_etl.warehouse.feed_table import FeedTable
@@ -32,7 +34,9 @@ class Replace(Mode):
         name = self.feed.name
         if current := ledger.newest(name, IN_EFFECT):
             yield current.id, f"it is the current file of {name}"
-            if previous := ledger.newest(name, [State.SUPERSEDED], older_than(current), D.sha256 != current.sha256):
+            if previous := ledger.newest(
+                name, [State.SUPERSEDED], older_than(current), where.other_bytes_than(current)
+            ):
                 yield previous.id, f"a back-out of {name} would bring it back"
 
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:

@@ -15,10 +15,13 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
 from file_etl.errors import BadFile
+from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import NEWEST_FIRST, D, Ledger, older_than
+from file_etl.ledger.joins import NEWEST_FIRST, is_newer
+from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.session import Change
 from file_etl.ledger.states import State
+from file_etl.ledger.where import older_than
 from file_etl.warehouse import changes
 from file_etl.warehouse.databases.base import Condition, Overtaken
 from file_etl.warehouse.databases.expressions import number
@@ -29,7 +32,6 @@ from file_etl.warehouse.marks import MARK, Mark, unmarked
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts, Mode
 from file_etl.warehouse.modes.keyed import file_of
-from file_etl.warehouse.modes.versions import is_newer
 from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.queries import columns_of, insert_from
 
@@ -45,7 +47,7 @@ class Slices(Mode):
         """It may void what the earlier file said, but only stamps could tell which slices those are."""
         if all(spec.is_sliced_by_stamps or spec.min_rows for spec in self.feed.tables.values()):
             return
-        same_name = D.identity == delivery.identity, D.row_count > 0, older_than(delivery)
+        same_name = where.named_like(delivery), where.HAS_ROWS, older_than(delivery)
         if earlier := ledger.newest(delivery.feed, [State.LOADED], *same_name):
             raise BadFile(
                 f"it has no rows, so it cannot say which slices of {earlier.key} it empties. If it voids that file, "
@@ -163,7 +165,7 @@ class Slices(Mode):
                 continue
             slices = [table.database.exact(side.c[name]) for name in _per(table)]
             place = sa.func.dense_rank().over(partition_by=slices, order_by=NEWEST_FIRST).label("place")
-            ranked = sa.select(D.id, place).where(D.id == side.c._file_id, Mark.SLICE.on(side)).subquery()
+            ranked = sa.select(joins.FILE_ID, place).where(joins.is_file_of(side), Mark.SLICE.on(side)).subquery()
             needed = sa.select(ranked.c.id, sa.func.min(ranked.c.place)).where(ranked.c.place <= 2)
             for file_id, best in table.database.rows(needed.group_by(ranked.c.id)):
                 if best == 1:
@@ -286,7 +288,7 @@ def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts],
 def _find_heirs(table: FeedTable, slices: sa.Table, same: SameSlice, *among: Condition) -> tuple[Condition, ...]:
     """Gives each slice the newest file that has it. Returns the conditions for the side table's rows that come back."""
     side = table.side
-    heirs = sa.select(D.id).where(D.id == side.c._file_id, same(side, slices), Mark.SLICE.on(side), *among)
+    heirs = joins.file_ids(joins.is_file_of(side), same(side, slices), Mark.SLICE.on(side), *among)
     heir = heirs.order_by(*NEWEST_FIRST).limit(1).correlate(slices).scalar_subquery()
     table.database.execute(slices.update().where(same(slices, slices)).values({_HEIR: heir}))
     return same(side, slices), unmarked(side), file_of(side) == sa.func.coalesce(slices.c[_HEIR], 0)
@@ -297,6 +299,6 @@ def _count_returning(table: FeedTable, leaving: Sequence[int]) -> int:
     own = sa.select(*(side.c[name] for name in per)).where(side.c._file_id.in_(leaving), Mark.SLICE.on(side))
     with keyed.distinct(table, per, [own], [sa.Column(_HEIR, sa.BigInteger)]) as slices:
         for same in _comparisons(table, slices):
-            is_same, *returns = _find_heirs(table, slices, same, D.id.not_in(leaving))
+            is_same, *returns = _find_heirs(table, slices, same, ~where.id_in(leaving))
             count += table.database.count(side.join(slices, is_same), *returns)
     return count

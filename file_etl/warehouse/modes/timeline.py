@@ -16,9 +16,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
+from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import D
-from file_etl.ledger.schema import deliveries
+from file_etl.ledger.joins import NEWEST_FIRST
 from file_etl.ledger.states import State
 from file_etl.warehouse.databases.base import Condition, strictly
 from file_etl.warehouse.databases.expressions import Value, number
@@ -96,8 +96,8 @@ class Timeline:
 
     def _files_of_that_day(self) -> Query:
         own, day = self.delivery.file_date or self.delivery.found_at, timedelta(days=1)
-        is_near = sa.func.coalesce(D.file_date, D.found_at).between(own - day, own + day)
-        return sa.select(D.id).where(D.feed == self.delivery.feed, D.state == State.LOADED, is_near)
+        is_near = where.timed_between(own - day, own + day)
+        return joins.file_ids(where.of_feed(self.delivery.feed), where.in_state(State.LOADED), is_near)
 
     def keys_in_force(self) -> Query:
         return keyed.keys_in(self.fed, self.table, is_valid_at(self.fed, self.table, self.now))
@@ -108,7 +108,7 @@ class Timeline:
     @contextlib.contextmanager
     def concerned(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
         database, table = self.database, self.table
-        database.ready_indexes(table, self.side, deliveries)
+        database.ready_indexes(table, self.side, joins.DELIVERIES)
         database.lock_rows(table, table, sa.false())
         database.refresh_statistics(table)
         with keyed.distinct(self.fed, self.key, sources, [self.horizon_column()]) as keys:
@@ -235,9 +235,9 @@ class Timeline:
             return function.over(partition_by=[exact(rows.c[name]) for name in self.key], order_by=order)
 
         at_once = [*(exact(events.c[name]) for name in self.key), events.c[start]]
-        last_first = events.c[_TURN].desc(), D.rank_at.desc(), D.id.desc()
+        last_first = events.c[_TURN].desc(), *NEWEST_FIRST
         place = sa.func.row_number().over(partition_by=at_once, order_by=last_first).label("_file_etl_place")
-        ranked = sa.select(events, place).outerjoin_from(events, deliveries, D.id == events.c._file_id).subquery()
+        ranked = sa.select(events, place).select_from(joins.with_delivery(events)).subquery()
 
         now = [sa.func.coalesce(ranked.c[MARK], number(0)), *(exact(ranked.c[name]) for name in self.compared)]
         lags = [in_time(sa.func.lag(value), ranked).label(f"_file_etl_lag_{n}") for n, value in enumerate(now)]

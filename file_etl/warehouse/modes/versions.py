@@ -10,25 +10,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
+from file_etl.ledger import joins
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.ledger import D, newer_than
-from file_etl.ledger.schema import deliveries
+from file_etl.ledger.joins import BEST_FIRST
 from file_etl.warehouse.databases.base import Condition, strictly
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.marks import unmarked
 from file_etl.warehouse.modes.base import Counts
-
-# For the side table joined to the ledger. A starting row has no delivery, and comes last.
-BEST_FIRST = (
-    sa.case((D.id.is_(None), sa.literal_column("1")), else_=sa.literal_column("0")),
-    D.rank_at.desc(),
-    D.id.desc(),
-)
-
-
-def is_newer(rows: sa.FromClause, delivery: Delivery) -> Condition:
-    """The condition that a row came from a file that outranks this one."""
-    return sa.exists().where(D.id == rows.c._file_id, newer_than(delivery))
 
 
 class Versions:
@@ -45,7 +33,7 @@ class Versions:
         return self.fed.same_key(left, right)
 
     def ready_indexes(self) -> None:
-        self.database.ready_indexes(self.table, self.side, deliveries)
+        self.database.ready_indexes(self.table, self.side, joins.DELIVERIES)
 
     def withdraw(self, delivery: Delivery, *only: Condition) -> Counts:
         """Each of the file's rows gives way to the best version left for its key, or is deleted if there is none."""
@@ -70,7 +58,7 @@ class Versions:
         side = self.side
         keys = [self.database.exact(side.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST)
-        joined = rows.join(side, self.same_key(rows, side)).outerjoin(deliveries, D.id == side.c._file_id)
+        joined = joins.with_delivery(rows.join(side, self.same_key(rows, side)), side)
         columns = [side.c[name] for name in names]
         versions = sa.select(*columns, place.label("_place")).select_from(joined).where(*chosen).subquery()
         return sa.select(*(versions.c[name] for name in names)).where(versions.c._place == 1)
@@ -90,7 +78,7 @@ class Versions:
         if (default := self.target.default_of(name)) is not None:
             database.execute(rows.update().values({name: default}))
         in_side = self.same_key(side, rows), unmarked(side), ~self.fed.is_from(side, writers)
-        ranked = side.outerjoin(deliveries, D.id == side.c._file_id)
+        ranked = joins.with_delivery(side)
         best = sa.select(side.c[name]).select_from(ranked).where(*in_side).order_by(*BEST_FIRST).limit(1)
         database.execute(rows.update().where(sa.exists().where(*in_side)).values({name: best.scalar_subquery()}))
         in_table = [self.same_key(table, rows)]

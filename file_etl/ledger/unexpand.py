@@ -8,11 +8,11 @@ from file_etl.config.keys import Config, Feed
 from file_etl.config.table_keys import Table
 from file_etl.config.variables import expanded, values_in
 from file_etl.errors import unexpanded
-from file_etl.ledger import schema
-from file_etl.ledger.ledger import D, Ledger
+from file_etl.ledger import schema, variables
+from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.records import ExpandedVariables, TableSettings, Trouble
+from file_etl.ledger.schema import D
 from file_etl.ledger.states import State
-from file_etl.steps import variables
 
 
 def unexpand_variables(config: Config, ledger: Ledger) -> None:

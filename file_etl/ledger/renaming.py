@@ -1,0 +1,57 @@
+"""Moves a feed's deliveries and records to its new name."""
+
+import sqlalchemy as sa
+
+from file_etl.ledger import schema
+from file_etl.ledger.delivery import Delivery, identity_of
+from file_etl.ledger.ledger import Ledger
+from file_etl.ledger.records import (
+    Compared,
+    FormerNames,
+    LateNotice,
+    NeedsSeen,
+    Sightings,
+    Staging,
+    Swaps,
+    Trouble,
+    Withheld,
+)
+from file_etl.ledger.schema import D
+from file_etl.ledger.session import chunks
+
+
+def rename_feed(ledger: Ledger, old: str, new: str) -> int:
+    """Returns the number of deliveries that were moved."""
+    with ledger.session.transaction():
+        _move_records(ledger, old, new)
+        return _move_deliveries(ledger, old, new)
+
+
+def _move_deliveries(ledger: Ledger, old: str, new: str) -> int:
+    session = ledger.session
+    ids = [file_id for (file_id,) in session.rows(sa.select(D.id).where(D.feed == old))]
+    for chunk in chunks(ids):
+        for delivery in ledger.by_ids(chunk):
+            reason = delivery.reason and delivery.reason.replace(f"file-etl reload {old} ", f"file-etl reload {new} ")
+            ledger.update(delivery, feed=new, identity=_identity_under(new, delivery), reason=reason, reported=False)
+        ledger.add_events(chunk, "renamed", f"Its feed was {old}.")
+    session.execute(schema.deletions.update().where(schema.deletions.c.feed == old).values(feed=new))
+    return len(ids)
+
+
+def _identity_under(new: str, delivery: Delivery) -> str:
+    """The drop folder of the time is not recorded. But only one end of the source's path gives the old identity."""
+    parts = delivery.exact_source.split("/")
+    ends = ("/".join(parts[-count:]) for count in range(1, len(parts) + 1))
+    path = next((end for end in ends if identity_of(delivery.feed, end) == delivery.identity), parts[-1])
+    return identity_of(new, path)
+
+
+def _move_records(ledger: Ledger, old: str, new: str) -> None:
+    names = [*ledger.recall(FormerNames, new).names, *ledger.recall(FormerNames, old).names, old]
+    ledger.remember(Withheld(), new)
+    ledger.remember(FormerNames(names=list(dict.fromkeys(names))), new)
+    for moved in Staging, Swaps, LateNotice:
+        ledger.remember(ledger.recall(moved, old), new)
+    for kind in FormerNames, Staging, Swaps, LateNotice, NeedsSeen, Sightings, Trouble, Compared, Withheld:
+        ledger.remember(kind(), old)
