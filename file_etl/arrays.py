@@ -1,7 +1,6 @@
 """Arrow arrays: the type that carries each kind of column, and the way back to text."""
 
 import contextvars
-import sys
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -84,21 +83,3 @@ def ahead(items: Iterable[T]) -> Generator[T, None, None]:
         while (item := coming.result()) is not None:
             coming = worker.submit(context.run, lambda: next(iterator, None))
             yield item
-
-
-class _NoPandas:
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ImportError(name)
-
-
-def put_off_pandas() -> None:
-    """Saves a command 0.2 s. Arrow imports pandas for its first array, just to ask whether it was given a Series.
-
-    Having once failed to, it imports pandas only when a transform needs a DataFrame.
-    """
-    sys.meta_path.insert(0, finder := _NoPandas())
-    try:
-        pa.array([])
-    finally:
-        sys.meta_path.remove(finder)

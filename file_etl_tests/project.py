@@ -26,7 +26,7 @@ from file_etl.ledger import where
 from file_etl.ledger.ledger import AS_FOUND
 from file_etl.steps import backout, passes, reload, verify
 from file_etl.steps.feeds import lock_feed, look_at_feed, writing
-from file_etl.steps.sweep import sweep
+from file_etl.steps.sweep import describe_sweep, sweep
 from file_etl.steps.thin import thin
 
 DAY = 86_400
@@ -118,10 +118,10 @@ class Project:
     def differences(self, feed=None):
         return self.do(verify.verify, feed=feed).problems
 
-    def sweep(self, **options):
+    def sweep(self, dry_run=False, **options):
         self.problems = []
-        plan = sweep(self.config, self.problems, **options)
-        for name in self.config.feeds if not options.get("dry_run") else ():
+        plan = (describe_sweep if dry_run else sweep)(self.config, self.problems, **options)
+        for name in self.config.feeds if not dry_run else ():
             self.do(thin, feed=name)
         return plan
 

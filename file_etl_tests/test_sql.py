@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from file_etl.errors import Refused
-from file_etl.steps.intake import JUDGED_FIRST
+from file_etl.steps.table_writer import JUDGED_FIRST
 from file_etl_tests.project import zipped
 
 DATED = "drop/{date:%Y%m%d}.csv"

@@ -9,8 +9,8 @@ from file_etl.config.locations import is_url
 from file_etl.errors import counted, withholding
 from file_etl.ledger.records import TableReport
 from file_etl.steps import check, ddl
+from file_etl.steps.failures import failure_reason
 from file_etl.steps.feeds import look_at_feed, looking
-from file_etl.steps.reconcile import failure_reason
 from file_etl.steps.try_file import Trial, try_file
 
 
@@ -42,9 +42,9 @@ def print_ddl(config: Config, feed: str | None) -> int:
 
 def print_trial(config: Config, feed: str, file: str) -> int:
     location = file if is_url(file) else Path(file).absolute().as_posix()
-    with look_at_feed(config, feed, any_database=True) as locked, withholding(False):
-        trial = try_file(locked, location)
-        changes = [locked.database.as_script(change.statement) for change in trial.foresight.changes]
+    with look_at_feed(config, feed, any_database=True) as context, withholding(False):
+        trial = try_file(context, location)
+        changes = [context.database.as_script(change.statement) for change in trial.foresight.changes]
     for report in trial.reading.details.tables if trial.reading else ():
         _print_table(report)
     _print_bad_rows(trial)

@@ -15,7 +15,8 @@ from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.states import State
 from file_etl.steps import attention, lookup, watch
 from file_etl.steps.attention import Findings
-from file_etl.steps.feeds import OpenFeed, as_locked, lock_names, looking
+from file_etl.steps.feed_files import OpenFeed
+from file_etl.steps.feeds import FeedContext, lock_names, looking, opened
 from file_etl.storage.stores import Stores
 from file_etl.warehouse.catalog import Catalog
 
@@ -86,13 +87,13 @@ def _findings(config: Config, feed: Feed, catalog: Catalog, survey: watch.Survey
     database, ledger = catalog.database, catalog.ledger
     names, obstacle = lock_names(database, [feed]), feed.mistake
     held = list(itertools.takewhile(database.try_lock, names))
-    with as_locked(config, feed, catalog) as locked:
+    with opened(FeedContext, config, feed, catalog) as context:
         if held == names:
-            obstacle = attention.obstacle_to(locked, survey)
+            obstacle = attention.obstacle_to(context, survey)
         for name in held:
             database.unlock(name)
         found = attention.findings(config, feed, ledger, survey, obstacle)
-        if held != names and (stuck := attention.stuck_behind_holder(locked, survey)):
+        if held != names and (stuck := attention.stuck_behind_holder(context, survey)):
             found[attention.STUCK] = stuck
     return found
 

@@ -15,13 +15,14 @@ from file_etl.defs import metadata, workarounds
 from file_etl.defs.results import Listener, conclude, on_feed
 from file_etl.errors import ConfigError, counted, printable
 from file_etl.ledger.audit import Cause
-from file_etl.steps import passes, reload
+from file_etl.steps import reload
 from file_etl.steps.backout import back_out
-from file_etl.steps.feeds import LockedFeed, dry_run_on
+from file_etl.steps.feeds import FeedContext, LockedFeed, dry_run_on
 from file_etl.steps.keep_latest import keep_latest
 from file_etl.steps.outcome import Outcome, Result, Verdict
+from file_etl.steps.recovery import recover
 from file_etl.steps.rename import rename
-from file_etl.steps.sweep import sweep
+from file_etl.steps.sweep import describe_sweep, sweep
 from file_etl.steps.thin import thin
 from file_etl.steps.verify import verify
 from file_etl.steps.worker import finish_apart
@@ -88,7 +89,7 @@ class _Run:
     def on_feed(self, name: str, act: Callable[[LockedFeed], object], thorough: bool = False) -> None:
         on_feed(self.context, self.config, name, self.result, act, thorough=thorough, cause=self.cause)
 
-    def on_feed_or_dry(self, name: str, act: Callable[[LockedFeed], object], dry_run: bool) -> None:
+    def on_feed_or_dry(self, name: str, act: Callable[[FeedContext], object], dry_run: bool) -> None:
         if dry_run:
             dry_run_on(self.config, name, self.result, act)
         else:
@@ -161,9 +162,9 @@ def _verify(run: _Run, options: VerifyOptions) -> None:
 def _keep_latest(run: _Run, options: KeepLatestOptions) -> None:
     """Shows which file each keep_latest feed keeps and, under older: delete, deletes those that it outranks."""
 
-    def act(locked: LockedFeed) -> None:
-        passes.recover(locked)
-        run.result.plan += keep_latest(locked, explain=True)
+    def act(feed: FeedContext) -> None:
+        recover(feed)
+        run.result.plan += keep_latest(feed, explain=True)
 
     keeping = [feed.name for feed in run.config.feeds.values() if feed.keep_latest]
     for name in [options.feed] if options.feed else keeping:
@@ -181,13 +182,16 @@ def _sweep(run: _Run, options: SweepOptions) -> None:
         raise ConfigError("Write the day as 2030-01-31.") from None
     context, result = run.context, run.result
     homes = [context.instance.root_directory]
-    result.plan = sweep(run.config, result.problems, context.run_id, options.dry_run, as_of, homes)
-    _log_plan(run, options.dry_run)
-    if not options.dry_run:
-        for name in run.config.feeds:
-            on_feed(context, run.config, name, own := Result(), thin, thorough=True)
-            result.notes += own.notes
-            result.problems += own.problems
+    if options.dry_run:
+        result.plan = describe_sweep(run.config, result.problems, as_of, homes)
+        _log_plan(run, dry_run=True)
+        return
+    result.plan = sweep(run.config, result.problems, context.run_id, homes)
+    _log_plan(run, dry_run=False)
+    for name in run.config.feeds:
+        on_feed(context, run.config, name, own := Result(), thin, thorough=True)
+        result.notes += own.notes
+        result.problems += own.problems
 
 
 def _log_plan(run: _Run, dry_run: bool) -> None:

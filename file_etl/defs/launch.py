@@ -11,7 +11,6 @@ import dagster as dg
 import filelock
 import sqlalchemy as sa
 
-from file_etl.arrays import put_off_pandas
 from file_etl.config import state_folder
 from file_etl.config.keys import Config
 from file_etl.defs import jobs
@@ -63,7 +62,6 @@ def run_feed(config: Config, name: str) -> list[Result]:
 
 
 def _execute(config: Config, instance: dg.DagsterInstance, name: str, options: dict[str, object]) -> Result:
-    put_off_pandas()
     heard: list[Result] = []
     run = jobs.job_of(name, config, heard.append).execute_in_process(
         {**QUIET, "ops": {name: {"config": options}}},

@@ -12,7 +12,7 @@ from file_etl.ledger.states import State
 from file_etl.ledger.where import newer_than
 from file_etl.reading.containers import is_packed, matching
 from file_etl.steps import former_feeds, load
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feeds import FeedContext
 from file_etl.storage.store import copy
 
 
@@ -20,53 +20,53 @@ class Clash(BadFile):
     """The file would be fine but for another that is loaded."""
 
 
-def admit(locked: LockedFeed, deliveries: Sequence[Delivery], brought_back: bool = False) -> list[Fact]:
+def admit(context: FeedContext, deliveries: Sequence[Delivery], brought_back: bool = False) -> list[Fact]:
     """The facts about one delivery, or about the twins of one file. Raises Clash where only the user can say.
 
     The plan then says which of them are duplicates.
     """
-    ledger, mode = locked.ledger, locked.mode
+    ledger, mode = context.ledger, context.mode
     ruled = [replace(delivery, resent=mode.resent_rule(delivery)) for delivery in deliveries]
-    facts = _with_contents(locked, [Fact(Event.READ, delivery, brings_back=brought_back) for delivery in ruled])
+    facts = _with_contents(context, [Fact(Event.READ, delivery, brings_back=brought_back) for delivery in ruled])
     for delivery in [fact.delivery for fact in facts]:
         same_bytes = ledger.same_bytes(delivery)
         if same_bytes and not with_repeats(ledger, mode, facts)[delivery.id].stands:
             continue
         if clash := mode.clash(ledger, delivery, [other for other in same_bytes if other.feed == delivery.feed]):
             raise Clash(clash)
-        former_feeds.refuse_same_bytes(locked, delivery, same_bytes)
-        facts += _corrections_of(locked, delivery)
+        former_feeds.refuse_same_bytes(context, delivery, same_bytes)
+        facts += _corrections_of(context, delivery)
     return facts
 
 
-def reading_again(locked: LockedFeed, delivery: Delivery) -> Fact:
+def reading_again(context: FeedContext, delivery: Delivery) -> Fact:
     """The fact for the reload of a delivery that stands. Its tables may take other members by now."""
-    if delivery.content_sha256 and locked.feed.tables:
-        delivery = replace(delivery, content_sha256=_content_checksum(locked, delivery))
+    if delivery.content_sha256 and context.feed.tables:
+        delivery = replace(delivery, content_sha256=_content_checksum(context, delivery))
     return Fact(Event.READ, delivery)
 
 
-def _with_contents(locked: LockedFeed, facts: list[Fact]) -> list[Fact]:
+def _with_contents(context: FeedContext, facts: list[Fact]) -> list[Fact]:
     """Only a file that is to be read anyway is unpacked. Any other has the content of one with the same bytes."""
-    feed, ledger = locked.feed, locked.ledger
+    feed, ledger = context.feed, context.ledger
     if not feed.tables or not is_packed(facts[0].delivery.exact_name, feed.pgp_key):
         return facts
-    plan = plan_for(ledger, locked.mode, facts)
+    plan = plan_for(ledger, context.mode, facts)
     read = plan.put_in if feed.keep_latest else plan.concerned_by(Event.READ)
 
     def content(delivery: Delivery) -> str | None:
         if delivery in read:
-            return _content_checksum(locked, delivery)
+            return _content_checksum(context, delivery)
         same = [other for other in ledger.same_bytes(delivery) if other.feed == feed.name]
         return next((other.content_sha256 for other in same if other.content_sha256), None)
 
     return [replace(fact, delivery=replace(fact.delivery, content_sha256=content(fact.delivery))) for fact in facts]
 
 
-def _content_checksum(locked: LockedFeed, delivery: Delivery) -> str:
+def _content_checksum(context: FeedContext, delivery: Delivery) -> str:
     """Of the members that the tables take, whatever their names. For just one, it is that of the bare file."""
-    with load.members_of(locked, delivery) as members:
-        taken = {spec.table: matching(members, spec.member) for spec in locked.feed.tables.values()}
+    with load.members_of(context, delivery) as members:
+        taken = {spec.table: matching(members, spec.member) for spec in context.feed.tables.values()}
         checksums = {}
         for member in {member for own in taken.values() for member in own}:
             with member.open() as file:
@@ -76,9 +76,9 @@ def _content_checksum(locked: LockedFeed, delivery: Delivery) -> str:
     return digest(repr([sorted(checksums[member] for member in own) for own in taken.values()]))
 
 
-def _corrections_of(locked: LockedFeed, late: Delivery) -> list[Fact]:
+def _corrections_of(context: FeedContext, late: Delivery) -> list[Fact]:
     """A later file of its name may have been loaded while this one had failed, and so have needed no rule till now."""
     if late.resent != "replace":
         return []
     undecided = where.named_like(late), where.under_rule("refuse"), where.in_state(State.LOADED), newer_than(late)
-    return [Fact(Event.REINSTATED, replace(newer, resent="replace")) for newer in locked.ledger.select(*undecided)]
+    return [Fact(Event.REINSTATED, replace(newer, resent="replace")) for newer in context.ledger.select(*undecided)]

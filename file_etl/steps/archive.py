@@ -19,7 +19,7 @@ from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.ledger import AS_FOUND
 from file_etl.ledger.session import chunks
 from file_etl.ledger.states import State
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feed_files import FeedFiles
 from file_etl.steps.folders import hidden_name
 from file_etl.steps.outcome import Outcome, progress
 from file_etl.storage.store import copy
@@ -36,25 +36,25 @@ def reporting(outcome: Outcome, delivery: Delivery, problem: str) -> Iterator[No
         outcome.problems.append(f"{delivery.feed}: {delivery.name} {problem} {explained(error)}")
 
 
-def archive(locked: LockedFeed) -> None:
-    archiver = _Archiver(locked)
-    for chunk in chunks(locked.ledger.in_states(locked.feed.name, [State.FOUND]), 200):
-        archiver.publish(archiver.copy([_within_today(locked, delivery) for delivery in chunk]))
+def archive(files: FeedFiles) -> None:
+    archiver = _Archiver(files)
+    for chunk in chunks(files.ledger.in_states(files.feed.name, [State.FOUND]), 200):
+        archiver.publish(archiver.copy([_within_today(files, delivery) for delivery in chunk]))
 
 
-def _within_today(locked: LockedFeed, delivery: Delivery) -> Delivery:
+def _within_today(files: FeedFiles, delivery: Delivery) -> Delivery:
     """Forgets an archive name that was chosen in another folder than today's."""
-    if delivery.archive and not locked.folders.in_archive(locked.config.locate(delivery.archive)):
+    if delivery.archive and not files.folders.in_archive(files.config.locate(delivery.archive)):
         return replace(delivery, archive=None, sha256=None)
     return delivery
 
 
 class _Archiver:
-    def __init__(self, locked: LockedFeed) -> None:
-        self.locked = locked
-        self.config = locked.config
-        self.ledger = locked.ledger
-        self.stores = locked.stores
+    def __init__(self, files: FeedFiles) -> None:
+        self.files = files
+        self.config = files.config
+        self.ledger = files.ledger
+        self.stores = files.stores
         self.reserved: set[str] = set()  # names that are chosen, and not yet in use
 
     # Stage 1
@@ -62,7 +62,7 @@ class _Archiver:
     def copy(self, found: list[Delivery]) -> list[Delivery]:
         checksums = {}
         for delivery in found:
-            with reporting(self.locked.outcome, delivery, _STAYS):
+            with reporting(self.files.outcome, delivery, _STAYS):
                 checksums[delivery] = self._copy(delivery)
         named = []
         with self.ledger.session.transaction():
@@ -85,23 +85,23 @@ class _Archiver:
         try:
             sha256 = self._write(delivery, part)
         except OSError:
-            self.locked.copies.drop_twin(delivery)
+            self.files.copies.drop_twin(delivery)
             with contextlib.suppress(OSError):
                 store.remove(part)
             raise
         if sha256 is None or self._only_touched(delivery, sha256):
             store.remove(part)
             return None
-        self.locked.copies.intact.add(delivery.id)
+        self.files.copies.intact.add(delivery.id)
         return sha256
 
     def _write(self, delivery: Delivery, part: str) -> str | None:
         source = self.config.locate(delivery.exact_source)
-        if not self.locked.folders.in_drop(source) or not self._is_unchanged(delivery, source):
+        if not self.files.folders.in_drop(source) or not self._is_unchanged(delivery, source):
             return None
         store = self.stores.at(part)
         with self.stores.at(source).read(source) as file:
-            at_hand = self.locked.copies.keep_at_hand(delivery, file) if is_url(part) else file
+            at_hand = self.files.copies.keep_at_hand(delivery, file) if is_url(part) else file
             with store.write(part, self.stores.readers_of(source, part)) as written:
                 sha256, size = copy(at_hand, written)
         if not self._is_unchanged(delivery, source):
@@ -117,7 +117,7 @@ class _Archiver:
 
     def _earlier_takes(self, delivery: Delivery) -> list[Delivery]:
         """Under `take: copy`, the deliveries that the same source has been before."""
-        if self.locked.feed.take == "move":
+        if self.files.feed.take == "move":
             return []
         same_name = self.ledger.select(where.named_like(delivery), where.IN_DROP, order=AS_FOUND)
         earlier = [other for other in same_name if other.id < delivery.id]
@@ -135,7 +135,7 @@ class _Archiver:
     def _wanted(self, delivery: Delivery) -> str:
         if delivery.archive:
             return self.config.locate(delivery.archive)
-        return Template(self.locked.feed.archive).render(delivery.template_fields(self.locked.feed.pattern))
+        return Template(self.files.feed.archive).render(delivery.template_fields(self.files.feed.pattern))
 
     def _name(self, delivery: Delivery, sha256: str | None) -> Delivery:
         names = _names_like(self._wanted(delivery), delivery)
@@ -148,7 +148,7 @@ class _Archiver:
     def publish(self, copied: list[Delivery]) -> None:
         published = []
         for delivery in copied:
-            with reporting(self.locked.outcome, delivery, _STAYS):
+            with reporting(self.files.outcome, delivery, _STAYS):
                 published.append(self._with_marker_copy(self._rename(delivery)))
         for folder in {parent(self._wanted(delivery)) for delivery in published}:
             self.stores.at(folder).sync(folder)
@@ -156,7 +156,7 @@ class _Archiver:
             for delivery in published:
                 self.ledger.update_all([earlier.id for earlier in self._earlier_takes(delivery)], in_drop=False)
                 self.ledger.set_state(delivery, State.ARCHIVED, archived_at=now(), details_json=delivery.details_json)
-        self.locked.outcome.add(Outcome(touched={delivery.id: State.FOUND for delivery in published}))
+        self.files.outcome.add(Outcome(touched={delivery.id: State.FOUND for delivery in published}))
 
     def _rename(self, delivery: Delivery) -> Delivery:
         while True:
@@ -167,7 +167,7 @@ class _Archiver:
                     store.rename(part, target)
                 return delivery
             except FileExistsError:
-                is_from_before_a_kill = delivery.id not in self.locked.copies.intact
+                is_from_before_a_kill = delivery.id not in self.files.copies.intact
                 if is_from_before_a_kill and store.checksum(target) == delivery.sha256:
                     store.remove(part)
                     return delivery

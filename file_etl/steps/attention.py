@@ -13,7 +13,7 @@ from file_etl.ledger.ledger import LAST_FOUND_FIRST, Ledger
 from file_etl.ledger.records import Trouble
 from file_etl.ledger.states import PENDING, State
 from file_etl.steps import former_feeds, notify, settings
-from file_etl.steps.feeds import LockedFeed, about_holder
+from file_etl.steps.feeds import FeedContext, about_holder
 from file_etl.steps.late import dated_far_ahead, lateness
 from file_etl.steps.watch import Survey, Waiting
 
@@ -80,15 +80,15 @@ def without_ledger(config: Config, feed: Feed, problem: str) -> Findings:
     return {check: problems for check, problems in found.items() if check.applies(feed)}
 
 
-def obstacle_to(locked: LockedFeed, survey: Survey) -> str | None:
+def obstacle_to(context: FeedContext, survey: Survey) -> str | None:
     """Why a pass would be refused. It writes nothing."""
-    if locked.feed.mistake:
-        return locked.feed.mistake
+    if context.feed.mistake:
+        return context.feed.mistake
     try:
-        if settings.unsettled(locked):
+        if settings.unsettled(context):
             return None
-        settings.check_settings(locked)
-        former_feeds.refuse_same_sources(locked, survey.ready)
+        settings.check_settings(context)
+        former_feeds.refuse_same_sources(context, survey.ready)
     except FileEtlError as error:
         return str(error)
     return None
@@ -154,12 +154,12 @@ def _stuck(ledger: Ledger, feed: Feed, survey: Survey) -> list[str]:
     return lines[:_LISTED] + _rest(len(lines), feed)
 
 
-def stuck_behind_holder(locked: LockedFeed, survey: Survey) -> list[str]:
+def stuck_behind_holder(context: FeedContext, survey: Survey) -> list[str]:
     """For a feed whose lock another process has. Then even a file that is ready may wait."""
     moment = time.time()
     ready = [Waiting(a.entry, "the feed is busy", moment - (a.entry.changed or moment)) for a in survey.ready]
-    holder = about_holder(locked.database, locked.feed)
-    return [f"{line} {holder}." for line in _stuck(locked.ledger, locked.feed, Survey(waiting=ready))]
+    holder = about_holder(context.database, context.feed)
+    return [f"{line} {holder}." for line in _stuck(context.ledger, context.feed, Survey(waiting=ready))]
 
 
 def _bad_rows(ledger: Ledger, feed: Feed) -> list[str]:

@@ -12,7 +12,7 @@ from file_etl.errors import private, shortened
 from file_etl.reading.containers import Member
 from file_etl.reading.raw import Reject
 from file_etl.reading.rows import Rows
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feeds import FeedContext
 from file_etl.warehouse.sql.screening import BadRow, Screen
 
 T = TypeVar("T")
@@ -23,17 +23,23 @@ def as_reject(bad: BadRow) -> Reject:
     return Reject(bad.line, bad.fault.column, "", bad.problem, lacks_reference=bad.fault.wanted is not None)
 
 
-def set_aside(locked: LockedFeed, screen: Screen, rows: Rows, count: int) -> None:
+def set_aside(context: FeedContext, screen: Screen, rows: Rows, count: int) -> None:
     """Fails the file if there is no room for that many."""
     if not count:
         return
-    parents = _Parents(locked, screen, rows)
+    parents = _Parents(context, screen, rows)
     by_member = itertools.groupby(screen.bad_rows(), lambda bad: bisect.bisect_right(rows.counts_so_far, bad.row))
     for at, bad_rows in by_member:
         member = rows.members[at]
         for chunk in with_records(rows, member, ((bad, as_reject(bad)) for bad in bad_rows)):
             parents.note(member, chunk)
             rows.set_aside([parents.with_cause(bad, reject) for bad, reject in chunk], member)
+
+
+def set_aside_recorded(rows: Rows, member: Member, rejects: Iterable[Reject]) -> None:
+    """Sets aside bad rows of which the ledger has only the line and the reason. They must be in the file's order."""
+    for chunk in with_records(rows, member, ((None, reject) for reject in rejects)):
+        rows.set_aside([reject for _, reject in chunk], member)
 
 
 def with_records(rows: Rows, member: Member, bad_rows: Iterable[tuple[T, Reject]]) -> Iterator[list[tuple[T, Reject]]]:
@@ -57,8 +63,8 @@ def with_records(rows: Rows, member: Member, bad_rows: Iterable[tuple[T, Reject]
 class _Parents:
     """The bad rows that other rows may refer to."""
 
-    def __init__(self, locked: LockedFeed, screen: Screen, rows: Rows) -> None:
-        self._locked = locked
+    def __init__(self, context: FeedContext, screen: Screen, rows: Rows) -> None:
+        self._locked = context
         self._screen = screen
         self._rows = rows
         self._noted: list[tuple[dict[str, str], str]] = []  # of this file and table, and not yet searched

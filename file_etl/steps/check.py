@@ -20,7 +20,7 @@ from file_etl.ledger.migrations import has_table, ledger_changes, stored_id
 from file_etl.ledger.session import Change
 from file_etl.steps import ddl, former_feeds, known_database, notify, settings, watch
 from file_etl.steps.effects import Effects, read_statements
-from file_etl.steps.feeds import LockedFeed, as_locked, looking
+from file_etl.steps.feeds import FeedContext, looking, opened
 from file_etl.steps.transforms import Transforms
 from file_etl.warehouse.databases import unopened
 from file_etl.warehouse.databases.base import Database
@@ -64,8 +64,8 @@ def check(config: Config, offline: bool) -> tuple[Report, dict[str, Report]]:
         needs = ddl.Needs(catalog)
         for feed in ddl.in_order(config, list(config.feeds)):
             if not feed.mistake:
-                with reports[feed.name].catching(), as_locked(config, feed, catalog) as locked:
-                    _check_feed(locked, needs, reports[feed.name])
+                with reports[feed.name].catching(), opened(FeedContext, config, feed, catalog) as context:
+                    _check_feed(context, needs, reports[feed.name])
             reports[feed.name].is_cut_short = False
     return shared, reports
 
@@ -108,37 +108,37 @@ def _check_shared(config: Config, database: Database, report: Report) -> None:
         database.temporary("checked", [sa.Column("n", sa.BigInteger)])
 
 
-def _check_feed(locked: LockedFeed, needs: ddl.Needs, report: Report) -> None:
-    survey = _check_folders(locked, report)
-    with _as_problem(locked.database, locked.feed.name):
-        if why := settings.unsettled(locked):
+def _check_feed(context: FeedContext, needs: ddl.Needs, report: Report) -> None:
+    survey = _check_folders(context, report)
+    with _as_problem(context.database, context.feed.name):
+        if why := settings.unsettled(context):
             raise ddl.Unknown(why)
-        for table in locked.tables():
-            _check_rights(locked.database, [own for own in _tables_of(table) if own is not None])
-        settings.check_settings(locked)
-        former_feeds.refuse_same_sources(locked, survey.ready)
-        for table in locked.tables():
+        for table in context.tables():
+            _check_rights(context.database, [own for own in _tables_of(table) if own is not None])
+        settings.check_settings(context)
+        former_feeds.refuse_same_sources(context, survey.ready)
+        for table in context.tables():
             with report.catching():
-                _check_table(locked, table, needs, report)
-        _check_statements(locked, needs, report)
+                _check_table(context, table, needs, report)
+        _check_statements(context, needs, report)
 
 
 def _tables_of(table: FeedTable) -> list[sa.Table | None]:
     return [table.target.table, table.target.side] if table.target.exists else []
 
 
-def _check_table(locked: LockedFeed, table: FeedTable, needs: ddl.Needs, report: Report) -> None:
-    of_file = ddl.columns_of_next_file(locked, table)
-    columns = of_file or ddl.expected_columns(locked, table)
+def _check_table(context: FeedContext, table: FeedTable, needs: ddl.Needs, report: Report) -> None:
+    of_file = ddl.columns_of_next_file(context, table)
+    columns = of_file or ddl.expected_columns(context, table)
     is_unknown = not (of_file or table.target.exists or table.spec.read_columns)
-    ddl.refuse_unmade_references(locked, table)
+    ddl.refuse_unmade_references(context, table)
     if table.spec.has_sql:
-        _check_sql(locked, table, _with_any_name(table, columns) if is_unknown else columns)
+        _check_sql(context, table, _with_any_name(table, columns) if is_unknown else columns)
     if is_unknown:
         _check_may_create(table, report)
     else:
-        needs.add(locked, table, columns)
-        _check_changes(locked.database, str(table.name), needs.of_table(table.name), report)
+        needs.add(context, table, columns)
+        _check_changes(context.database, str(table.name), needs.of_table(table.name), report)
 
 
 def _check_may_create(table: FeedTable, report: Report) -> None:
@@ -160,22 +160,22 @@ def _with_any_name(table: FeedTable, columns: Columns) -> Columns:
     return replace(columns, read=read, unstored=[*columns.unstored, *more], assumed=more)
 
 
-def _check_sql(locked: LockedFeed, table: FeedTable, columns: Columns) -> None:
+def _check_sql(context: FeedContext, table: FeedTable, columns: Columns) -> None:
     """It runs on no rows."""
-    with table.database.transaction(), Screen(table, columns, locked.config.feeds.values()).judging([], True, None):
+    with table.database.transaction(), Screen(table, columns, context.config.feeds.values()).judging([], True, None):
         pass
 
 
-def _check_statements(locked: LockedFeed, needs: ddl.Needs, report: Report) -> None:
+def _check_statements(context: FeedContext, needs: ddl.Needs, report: Report) -> None:
     """One that cannot be checked may make what the later ones use, so those are not checked either."""
-    if not locked.feed.statements:
+    if not context.feed.statements:
         return
-    tables = [locked.table(spec) for feed in locked.config.feeds.values() for spec in feed.tables.values()]
+    tables = [context.table(spec) for feed in context.config.feeds.values() for spec in feed.tables.values()]
     to_come = [name for table in tables for name in needs.names_to_come(table)]
-    for key, statements in Effects(locked).statements.items():
+    for key, statements in Effects(context).statements.items():
         for at, statement in enumerate(statements):
             is_early = sql_text.mentioned("".join(token.text for token in statement.tokens), to_come)
-            with locked.database.transaction():
+            with context.database.transaction():
                 if is_early or not statement.check(_SAMPLE_VALUES):
                     report.notes.append(f"Not checked: {counted(len(statements) - at, 'statement')} of {key}.")
                     break
@@ -210,14 +210,14 @@ def _as_problem(database: Database, place: str) -> Iterator[None]:
 # Folders
 
 
-def _check_folders(locked: LockedFeed, report: Report) -> watch.Survey:
-    feed, survey = locked.feed, watch.Survey()
+def _check_folders(context: FeedContext, report: Report) -> watch.Survey:
+    feed, survey = context.feed, watch.Survey()
     with report.catching():
-        survey = watch.survey(locked)
+        survey = watch.survey(context)
     problems = list(survey.problems)
     for folder in feed.output_folders + ([feed.folder] if feed.take == "move" and not problems else []):
-        if why := _why_unwritable(locked, folder):
-            problems.append(f"{feed.name}: {locked.config.relative(folder)} cannot be written to. {why}")
+        if why := _why_unwritable(context, folder):
+            problems.append(f"{feed.name}: {context.config.relative(folder)} cannot be written to. {why}")
     if feed.pgp_key and not os.access(feed.pgp_key, os.R_OK):
         problems.append(f"{feed.name}: its pgp_key, {feed.pgp_key}, cannot be read.")
     if feed.pgp_key and not shutil.which("gpg"):
@@ -226,11 +226,11 @@ def _check_folders(locked: LockedFeed, report: Report) -> watch.Survey:
     return survey
 
 
-def _why_unwritable(locked: LockedFeed, folder: str) -> str | None:
+def _why_unwritable(context: FeedContext, folder: str) -> str | None:
     """Of a server, only reaching it can be tried. A missing folder is made by the first load."""
     if is_url(folder):
         try:
-            locked.stores.at(folder).entry(f"{folder}/{locked.feed.name}")
+            context.stores.at(folder).entry(f"{folder}/{context.feed.name}")
         except OSError as error:
             return explained(error)
         return None

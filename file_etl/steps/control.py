@@ -11,7 +11,7 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.reading import text
 from file_etl.reading.expressions import Expression, Match
 from file_etl.reading.trailers import Totals
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feeds import FeedContext
 
 _PLACE = "its control file"
 _LONGEST_BYTES = 1 << 20
@@ -20,11 +20,11 @@ _LONGEST_BYTES = 1 << 20
 class Control:
     """Make it before the file is read, have each table's reader add to `totals`, and then call `check`."""
 
-    def __init__(self, locked: LockedFeed, delivery: Delivery) -> None:
-        self.stated = _stated(locked, delivery)
+    def __init__(self, context: FeedContext, delivery: Delivery) -> None:
+        self.stated = _stated(context, delivery)
         self._totals: list[Totals] = []
         for name in self.stated.keys() & CHECKSUMS:
-            stated, actual = self.stated.pop(name).strip(), _checksum(locked, delivery, name)
+            stated, actual = self.stated.pop(name).strip(), _checksum(context, delivery, name)
             if stated.lower() != actual:
                 raise BadFile(f"{_PLACE} gives the {name} {quoted(stated)}, but the file has {actual}.")
 
@@ -44,10 +44,10 @@ class Control:
             first.check(group, {_PLACE: stated})
 
 
-def _stated(locked: LockedFeed, delivery: Delivery) -> dict[str, str]:
+def _stated(context: FeedContext, delivery: Delivery) -> dict[str, str]:
     """Of a control file that lists several files, the line with this one's name counts."""
-    content = _content(locked, delivery)
-    matches = Expression("control", locked.feed.control or "", re.MULTILINE).find_all(content)
+    content = _content(context, delivery)
+    matches = Expression("control", context.feed.control or "", re.MULTILINE).find_all(content)
     if not matches:
         raise BadFile(f"{_PLACE} does not match control. It starts {quoted(private(content))}.")
     if len({tuple(match.groupdict().items()) for match in matches}) > 1:
@@ -63,12 +63,12 @@ def _lines_of(match: Match) -> str:
     return before.rpartition("\n")[2] + match[0] + after.partition("\n")[0]
 
 
-def _content(locked: LockedFeed, delivery: Delivery) -> str:
+def _content(context: FeedContext, delivery: Delivery) -> str:
     marker = delivery.details.marker
     if not marker or not marker.copy_name:
         raise BadFile(f"{_PLACE} is empty, or came before control was set. Have both files sent again.")
-    location = f"{parent(locked.copies.find(delivery) or '')}/{marker.copy_name}"
-    store = locked.stores.at(location)
+    location = f"{parent(context.copies.find(delivery) or '')}/{marker.copy_name}"
+    store = context.stores.at(location)
     if not store.entry(location):
         raise BadFile(f"{_PLACE} is no longer in the archive. Have both files sent again.")
     with store.read(location) as file:
@@ -78,11 +78,11 @@ def _content(locked: LockedFeed, delivery: Delivery) -> str:
     return "\n".join(content.splitlines())
 
 
-def _checksum(locked: LockedFeed, delivery: Delivery, name: str) -> str | None:
+def _checksum(context: FeedContext, delivery: Delivery, name: str) -> str | None:
     if name == "sha256":
         return delivery.sha256
     digest = hashlib.md5(usedforsecurity=False)
-    with locked.copies.open_any(delivery) as file:
+    with context.copies.open_any(delivery) as file:
         while block := file.read(_LONGEST_BYTES):
             digest.update(block)
     return digest.hexdigest()

@@ -16,8 +16,9 @@ from file_etl.ledger.session import Change
 from file_etl.ledger.states import State
 from file_etl.ledger.tables import TableName, adding
 from file_etl.reading.binding import Binding
-from file_etl.steps import load, passes, watch
-from file_etl.steps.feeds import LockedFeed, as_locked
+from file_etl.steps import load, watch
+from file_etl.steps.feeds import FeedContext, opened
+from file_etl.steps.recovery import recover
 from file_etl.steps.try_file import as_delivery
 from file_etl.storage.store import Entry
 from file_etl.warehouse.catalog import Catalog
@@ -38,12 +39,12 @@ class Needs:
     catalog: Catalog
     _tables: dict[TableName, tuple[Mode, FeedTable, dict[str, ColumnType]]] = field(default_factory=dict)
 
-    def add(self, locked: LockedFeed, table: FeedTable, columns: Columns) -> None:
+    def add(self, context: FeedContext, table: FeedTable, columns: Columns) -> None:
         """Call it for the feeds in their order, as a lookup may take its type from a table that is to be made."""
-        refuse_unmade_references(locked, table)
+        refuse_unmade_references(context, table)
         with table.database.transaction():
-            types = Screen(table, columns, locked.config.feeds.values()).types
-        _, _, all_types = self._tables.setdefault(table.name, (locked.mode, table, {}))
+            types = Screen(table, columns, context.config.feeds.values()).types
+        _, _, all_types = self._tables.setdefault(table.name, (context.mode, table, {}))
         all_types |= types | all_types
         if not table.target.exists:
             period = dict.fromkeys(table.spec.valid or (), ColumnType("timestamp"))
@@ -80,11 +81,11 @@ def statements(config: Config, catalog: Catalog, feed: str | None) -> tuple[list
     left_out: list[FileEtlError] = []
     tables: list[TableName] = []
     for own in in_order(config, names):
-        with as_locked(config, own, catalog) as locked:
-            errors = list(_add_tables(needs, locked))
+        with opened(FeedContext, config, own, catalog) as context:
+            errors = list(_add_tables(needs, context))
             if own.name in names:
                 left_out += errors
-                tables += [table.name for table in locked.tables()]
+                tables += [table.name for table in context.tables()]
     of_ledger = ledger_changes(database)
     moves = [change for change in of_ledger if change.table.metadata is not schema.metadata]
     changes = [change for change in of_ledger if change.table.metadata is schema.metadata]
@@ -101,17 +102,17 @@ def statements(config: Config, catalog: Catalog, feed: str | None) -> tuple[list
     return [database.as_script(text) for text in (*creations, *(change.statement for change in changes))], left_out
 
 
-def _add_tables(needs: Needs, locked: LockedFeed) -> Iterator[FileEtlError]:
+def _add_tables(needs: Needs, context: FeedContext) -> Iterator[FileEtlError]:
     try:
-        passes.recover(locked)
+        recover(context)
     except FileEtlError as error:
         yield error
         return
-    for table in locked.tables():
+    for table in context.tables():
         try:
             if not (table.target.exists or table.spec.columns):
                 raise _has_no_columns(table)
-            needs.add(locked, table, columns_of_next_file(locked, table) or expected_columns(locked, table))
+            needs.add(context, table, columns_of_next_file(context, table) or expected_columns(context, table))
         except FileEtlError as error:
             yield error
 
@@ -120,11 +121,11 @@ def _has_no_columns(table: FeedTable) -> Unknown:
     return Unknown(f"{table.feed}: {table.name} does not exist, and has no declared columns to make it from.")
 
 
-def refuse_unmade_references(locked: LockedFeed, table: FeedTable) -> None:
+def refuse_unmade_references(context: FeedContext, table: FeedTable) -> None:
     for lookup in filter(None, (column.lookup for column in table.spec.columns.values())):
-        for feed in order.looked_up(locked.config.feeds.values(), lookup):
-            for other in (locked.table(spec) for spec in feed.tables.values() if order.reads(lookup, spec.table)):
-                is_foreseen = lookup.table and other.name in locked.catalog.to_be_made
+        for feed in order.looked_up(context.config.feeds.values(), lookup):
+            for other in (context.table(spec) for spec in feed.tables.values() if order.reads(lookup, spec.table)):
+                is_foreseen = lookup.table and other.name in context.catalog.to_be_made
                 if not other.target.exists and not is_foreseen:
                     raise Unknown(f"{table.feed}: {table.name} looks up {other.name}, which must be made first.")
 
@@ -132,32 +133,32 @@ def refuse_unmade_references(locked: LockedFeed, table: FeedTable) -> None:
 # The columns that a load will have
 
 
-def columns_of_next_file(locked: LockedFeed, table: FeedTable) -> Columns | None:
+def columns_of_next_file(context: FeedContext, table: FeedTable) -> Columns | None:
     """None if no file waits, or if it would fail."""
     with contextlib.suppress(BadFile, Outage, OSError):
-        if delivery := _next_file(locked):
-            previous = load.shape_in(locked, locked.ledger.previous(delivery), table)
+        if delivery := _next_file(context):
+            previous = load.shape_in(context, context.ledger.previous(delivery), table)
             with (
-                load.members_of(locked, delivery) as members,
-                load.open_rows(locked, delivery, members, load.Part(table.spec), previous) as rows,
+                load.members_of(context, delivery) as members,
+                load.open_rows(context, delivery, members, load.Part(table.spec), previous) as rows,
             ):
                 return Columns(rows.columns, rows.binding.unstored, rows.binding.why_needed)
     return None
 
 
-def _next_file(locked: LockedFeed) -> Delivery | None:
-    for archived in locked.ledger.in_states(locked.feed.name, [State.ARCHIVED]):
+def _next_file(context: FeedContext) -> Delivery | None:
+    for archived in context.ledger.in_states(context.feed.name, [State.ARCHIVED]):
         return archived
-    ready = sorted(watch.survey(locked).ready, key=lambda arrival: arrival.entry.modified)
-    return as_delivery(locked, ready[0].entry) if ready else None
+    ready = sorted(watch.survey(context).ready, key=lambda arrival: arrival.entry.modified)
+    return as_delivery(context, ready[0].entry) if ready else None
 
 
-def expected_columns(locked: LockedFeed, table: FeedTable) -> Columns:
+def expected_columns(context: FeedContext, table: FeedTable) -> Columns:
     """Those that the config, the table and the last file have."""
-    date = now() if locked.feed.pattern.date_format else None
-    delivery = watch.as_if_entered(locked, Entry("", 0, 0, None, None, ""), date)
-    previous = load.shape_in(locked, locked.ledger.newest(table.feed, [State.LOADED]), table)
-    binding = Binding(table.spec, load.destination_of(locked, load.Part(table.spec), previous))
+    date = now() if context.feed.pattern.date_format else None
+    delivery = watch.as_if_entered(context, Entry("", 0, 0, None, None, ""), date)
+    previous = load.shape_in(context, context.ledger.newest(table.feed, [State.LOADED]), table)
+    binding = Binding(table.spec, load.destination_of(context, load.Part(table.spec), previous))
     binding.fit_any_file()
-    types = binding.types(load.stamps_of(locked, delivery), {})
+    types = binding.types(load.stamps_of(context, delivery), {})
     return Columns(types, binding.unstored, binding.why_needed)

@@ -12,7 +12,7 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import in_order
 from file_etl.ledger.plan import Event, Plan
 from file_etl.ledger.records import Effect
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feeds import FeedContext
 from file_etl.warehouse.databases.base import Database
 from file_etl.warehouse.feed_table import Care
 from file_etl.warehouse.sql.statements import Statement, statements_in
@@ -57,13 +57,13 @@ def _script(config: Config, place: str, item: str) -> str:
 class Effects:
     """Today's config supplies the statements."""
 
-    def __init__(self, locked: LockedFeed) -> None:
-        self.locked = locked
-        self.feed = locked.feed
+    def __init__(self, context: FeedContext) -> None:
+        self.context = context
+        self.feed = context.feed
 
     @cached_property
     def statements(self) -> dict[Key, list[Statement]]:
-        return read_statements(self.locked.config, self.feed, self.locked.database)
+        return read_statements(self.context.config, self.feed, self.context.database)
 
     def check(self) -> None:
         _ = self.statements
@@ -80,9 +80,7 @@ class Effects:
 
     def withdrawn(self, plan: Plan) -> list[Delivery]:
         """Those that are backed out or corrected, or have become duplicates."""
-        out = [*plan.concerned_by(Event.BACKED_OUT), *plan.demoted]
-        corrected = [delivery for delivery, _ in plan.supersede if self.locked.mode.corrects]
-        return in_order([*out, *corrected])
+        return in_order([*plan.concerned_by(Event.BACKED_OUT), *plan.demoted, *self.context.mode.corrected_in(plan)])
 
     def refuse_to_leave(self, plan: Plan, care: Care) -> None:
         """Refuses a plan for which `after_backout` is due, if the feed has none."""
@@ -99,7 +97,7 @@ class Effects:
         """A reload updates rows with a key in place. But after_backout is to find them gone, if that loses nothing."""
         if not (self.feed.after_backout and self.is_undone_by_statement(delivery)):
             return False
-        return not any(table.unwritten_by(delivery) or table.target.references for table in self.locked.tables())
+        return not any(table.unwritten_by(delivery) or table.target.references for table in self.context.tables())
 
     def undo(self, delivery: Delivery) -> None:
         if self.is_undone_by_statement(delivery):

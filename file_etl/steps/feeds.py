@@ -1,4 +1,4 @@
-"""What the steps are given: a feed that is open to be looked at, or one that is locked to be changed."""
+"""Opens the database and a feed in it: read-only, or locked so that it may be changed."""
 
 import contextlib
 import math
@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.table_keys import Table
@@ -21,6 +22,7 @@ from file_etl.ledger.tables import TableName
 from file_etl.ledger.unexpand import unexpand_variables
 from file_etl.steps import known_database
 from file_etl.steps.copies import ArchiveCopies
+from file_etl.steps.feed_files import FeedFiles
 from file_etl.steps.folders import Folders
 from file_etl.steps.outcome import Outcome, Result, progress
 from file_etl.steps.transforms import Transforms
@@ -37,22 +39,15 @@ LATER_PASS_SECONDS = 300  # if another pass already waits, which will take the s
 
 
 @dataclass(frozen=True)
-class OpenFeed:
-    config: Config
-    feed: Feed
-    ledger: Ledger
-    stores: Stores
-
-
-@dataclass(frozen=True)
-class LockedFeed(OpenFeed):
-    """Nobody else works on the feed or its tables until the connection ends."""
+class FeedContext(FeedFiles):
+    """A feed with its tables. Unless it is a `LockedFeed`, its connection is read-only, and a command is a dry run."""
 
     catalog: Catalog
-    folders: Folders
-    copies: ArchiveCopies
     transforms: Transforms
-    outcome: Outcome
+
+    @property
+    def is_dry_run(self) -> bool:
+        return not isinstance(self, LockedFeed)
 
     @property
     def database(self) -> Database:
@@ -68,6 +63,13 @@ class LockedFeed(OpenFeed):
     def tables(self, care: Care = Care()) -> list[FeedTable]:
         """In the order in which they are loaded. A later one may refer to an earlier one."""
         return [self.table(spec, care) for spec in self.feed.tables.values()]
+
+
+class LockedFeed(FeedContext):
+    """A feed that may be changed. Nobody else works on it or its tables until the connection ends."""
+
+
+AnyFeed = TypeVar("AnyFeed", bound=FeedContext)
 
 
 @contextlib.contextmanager
@@ -120,18 +122,18 @@ def looking(config: Config, any_database: bool = False) -> Iterator[Catalog]:
 
 
 @contextlib.contextmanager
-def look_at_feed(config: Config, name: str, any_database: bool = False) -> Iterator[LockedFeed]:
-    """It takes no lock, so that looking holds no load up."""
-    with looking(config, any_database) as catalog, as_locked(config, config.feed(name), catalog) as locked:
-        yield locked
+def look_at_feed(config: Config, name: str, any_database: bool = False) -> Iterator[FeedContext]:
+    """Opens a feed read-only. It takes no lock, so it holds no load up."""
+    with looking(config, any_database) as catalog, opened(FeedContext, config, config.feed(name), catalog) as context:
+        yield context
 
 
-def dry_run_on(config: Config, name: str, result: Result, act: Callable[[LockedFeed], object]) -> None:
-    """Has a step say what it would do. On a database that only looks, each step is its own dry run."""
-    with result.catching(), look_at_feed(config, name) as locked:
+def dry_run_on(config: Config, name: str, result: Result, act: Callable[[FeedContext], object]) -> None:
+    """Runs a command on a read-only feed, so that it only says what it would do."""
+    with result.catching(), look_at_feed(config, name) as context:
         with result.catching():
-            act(locked)
-        result.add(locked.outcome, locked.ledger)
+            act(context)
+        result.add(context.outcome, context.ledger)
 
 
 @contextlib.contextmanager
@@ -149,13 +151,13 @@ def lock_feed(
         take_locks(database, [feed], patience if is_pass else math.inf)
         if is_first:
             database.unlock(queue)
-        with as_locked(config, feed, catalog) as locked:
+        with opened(LockedFeed, config, feed, catalog) as locked:
             yield locked
 
 
 @contextlib.contextmanager
-def as_locked(config: Config, feed: Feed, catalog: Catalog) -> Iterator[LockedFeed]:
-    """For a caller that holds the feed's locks, or only looks."""
+def opened(kind: type[AnyFeed], config: Config, feed: Feed, catalog: Catalog) -> Iterator[AnyFeed]:
+    """Opens a feed in a database that is open. For a `LockedFeed`, the caller must hold the feed's locks."""
     ledger = catalog.ledger
     folders = Folders(config, feed, ledger)
     with (
@@ -163,7 +165,7 @@ def as_locked(config: Config, feed: Feed, catalog: Catalog) -> Iterator[LockedFe
         _stores(config, feed) as stores,
         contextlib.closing(ArchiveCopies(folders, ledger, stores)) as copies,
     ):
-        yield LockedFeed(config, feed, ledger, stores, catalog, folders, copies, Transforms(config), Outcome())
+        yield kind(config, feed, ledger, stores, folders, copies, Outcome(), catalog, Transforms(config))
 
 
 def take_locks(database: Database, feeds: Iterable[Feed], patience: float = math.inf) -> None:

@@ -6,46 +6,48 @@ from file_etl.errors import Refused, printable
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery, identity_of
 from file_etl.ledger.states import IN_EFFECT
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feeds import FeedContext
 from file_etl.steps.watch import Arrival, path_below
 
 
-def refuse_same_sources(locked: LockedFeed, arrivals: Sequence[Arrival]) -> None:
+def refuse_same_sources(context: FeedContext, arrivals: Sequence[Arrival]) -> None:
     if not arrivals:
         return
-    for former in locked.ledger.feeds():
-        if not _filled_our_table(locked, former):
+    for former in context.ledger.feeds():
+        if not _filled_our_table(context, former):
             continue
         for arrival in arrivals:
             location = arrival.entry.location
-            same_name = locked.ledger.select(where.has_identity(identity_of(former, path_below(locked.feed, location))))
-            if any(locked.config.locate(other.exact_source) == location for other in same_name):
-                raise held_up(locked, former, f"{printable(arrival.entry.name)} was taken")
+            same_name = context.ledger.select(
+                where.has_identity(identity_of(former, path_below(context.feed, location)))
+            )
+            if any(context.config.locate(other.exact_source) == location for other in same_name):
+                raise held_up(context, former, f"{printable(arrival.entry.name)} was taken")
 
 
-def refuse_same_bytes(locked: LockedFeed, delivery: Delivery, same_bytes: Sequence[Delivery]) -> None:
-    if locked.feed.allow_same_content:
+def refuse_same_bytes(context: FeedContext, delivery: Delivery, same_bytes: Sequence[Delivery]) -> None:
+    if context.feed.allow_same_content:
         return
     for other in same_bytes:
-        if other.in_effect and other.row_count and _filled_our_table(locked, other.feed):
-            raise held_up(locked, other.feed, f"the content of {delivery.name} was loaded")
+        if other.in_effect and other.row_count and _filled_our_table(context, other.feed):
+            raise held_up(context, other.feed, f"the content of {delivery.name} was loaded")
 
 
-def held_up(locked: LockedFeed, former: str, what: str) -> Refused:
-    name = locked.feed.name
+def held_up(context: FeedContext, former: str, what: str) -> Refused:
+    name = context.feed.name
     return Refused(
         f"{name} is held up: {what} by the feed {former}, which the config no longer has. "
         f"If {name} is its new name: file-etl rename {former} {name}"
     )
 
 
-def _filled_our_table(locked: LockedFeed, other: str) -> bool:
+def _filled_our_table(context: FeedContext, other: str) -> bool:
     """Whether the other feed has vanished, and filled a table of this one's. Having no table counts as one."""
-    if other in locked.config.feeds:
+    if other in context.config.feeds:
         return False
-    latest = locked.ledger.newest(other, IN_EFFECT)
-    if not latest or not (settings := locked.ledger.settings_of(latest)):
+    latest = context.ledger.newest(other, IN_EFFECT)
+    if not latest or not (settings := context.ledger.settings_of(latest)):
         return False
-    theirs = {locked.ledger.tables.get(table.table_id).name for table in settings.tables}
-    ours = {table.name for table in locked.tables()}
+    theirs = {context.ledger.tables.get(table.table_id).name for table in settings.tables}
+    ours = {table.name for table in context.tables()}
     return bool(theirs & ours) or not (theirs or ours)

@@ -6,7 +6,7 @@ from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.states import IN_EFFECT, State
 from file_etl.steps.delete import delete, with_marker_copies
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feeds import FeedContext
 from file_etl.steps.folders import ELSEWHERE
 from file_etl.steps.outcome import Verdict
 
@@ -43,39 +43,39 @@ def _judge(delivery: Delivery, latest: Delivery | None, delete_older: bool) -> V
     return Verdict(delivery.archive or "", "delete", f"{latest.key} outranks it, and is {latest.state}", delivery.id)
 
 
-def keep_latest(locked: LockedFeed, explain: bool = False) -> list[Verdict]:
+def keep_latest(context: FeedContext, explain: bool = False) -> list[Verdict]:
     """`explain` asks for the verdicts even where nothing is ever deleted."""
-    feed, config = locked.feed, locked.config
+    feed, config = context.feed, context.config
     if feed.keep_latest is None:
         return []
     delete_older = feed.keep_latest.older == "delete"
     if not delete_older and not explain:
         return []
-    deliveries = locked.ledger.select(where.of_feed(feed.name), where.NOT_SWEPT | where.in_state(*IN_EFFECT))
+    deliveries = context.ledger.select(where.of_feed(feed.name), where.NOT_SWEPT | where.in_state(*IN_EFFECT))
     by_id = {delivery.id: delivery for delivery in deliveries}
     staged = {copy for delivery in deliveries for copy in delivery.details.staged.items()}
     plan = []
     for verdict in plan_keep_latest(deliveries, delete_older):
         if verdict.file_id:
-            plan.append(_on_archive_copy(locked, by_id[verdict.file_id], verdict))
-        elif _is_our_staged_copy(locked, verdict.path, staged):
+            plan.append(_on_archive_copy(context, by_id[verdict.file_id], verdict))
+        elif _is_our_staged_copy(context, verdict.path, staged):
             plan.append(verdict._replace(path=config.locate(verdict.path)))
-    plan = with_marker_copies(config, locked.ledger, plan)
-    if locked.database.only_looks:
+    plan = with_marker_copies(config, context.ledger, plan)
+    if context.is_dry_run:
         return plan
-    return delete(config, locked.ledger, locked.stores, plan, locked.outcome.problems, feed.name)
+    return delete(config, context.ledger, context.stores, plan, context.outcome.problems, feed.name)
 
 
-def _on_archive_copy(locked: LockedFeed, delivery: Delivery, verdict: Verdict) -> Verdict:
-    recorded = verdict._replace(path=locked.config.locate(verdict.path))
+def _on_archive_copy(context: FeedContext, delivery: Delivery, verdict: Verdict) -> Verdict:
+    recorded = verdict._replace(path=context.config.locate(verdict.path))
     if not verdict.deletes:
         return recorded
-    if location := locked.copies.find_in_archive(delivery):
+    if location := context.copies.find_in_archive(delivery):
         return verdict._replace(path=location)
-    return recorded if locked.folders.in_archive(recorded.path) else recorded.kept(ELSEWHERE)
+    return recorded if context.folders.in_archive(recorded.path) else recorded.kept(ELSEWHERE)
 
 
-def _is_our_staged_copy(locked: LockedFeed, path: str, staged: set[tuple[str, str]]) -> bool:
+def _is_our_staged_copy(context: FeedContext, path: str, staged: set[tuple[str, str]]) -> bool:
     """Another program may have taken it away, or put a file of its own at that name."""
-    location = locked.config.locate(path)
-    return locked.folders.in_stage(location) and (path, locked.stores.at(location).checksum(location)) in staged
+    location = context.config.locate(path)
+    return context.folders.in_stage(location) and (path, context.stores.at(location).checksum(location)) in staged

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
-from file_etl.errors import BadFile, counted, is_withholding, printable, quoted
+from file_etl.errors import BadFile, NeedsForce, counted, is_withholding, printable, quoted
 from file_etl.ledger import variables
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.records import Details, Settings, TableReport, TableSettings
+from file_etl.ledger.plan import Plan
+from file_etl.ledger.records import Details, Settings, Step, TableReport, TableSettings
 from file_etl.ledger.rejects import StoredReject
 from file_etl.reading.binding import Destination, Replay
 from file_etl.reading.containers import Member, matching
@@ -22,9 +23,12 @@ from file_etl.reading.rows import Rows
 from file_etl.reading.stamps import StampValues
 from file_etl.reading.trailers import Totals
 from file_etl.steps.control import Control
-from file_etl.steps.feeds import LockedFeed
-from file_etl.steps.intake import Intake, Taken
+from file_etl.steps.failures import blaming
+from file_etl.steps.feeds import FeedContext
+from file_etl.steps.intake import TableValidator, Taken
 from file_etl.steps.settings import spec_today
+from file_etl.steps.table_forecast import TableForecast
+from file_etl.steps.table_writer import TableWriter
 from file_etl.warehouse import compare
 from file_etl.warehouse.databases.base import RowsRefused
 from file_etl.warehouse.feed_table import Care, FeedTable
@@ -65,17 +69,17 @@ class Reading:
 
 
 @contextlib.contextmanager
-def members_of(locked: LockedFeed, delivery: Delivery) -> Iterator[list[Member]]:
+def members_of(context: FeedContext, delivery: Delivery) -> Iterator[list[Member]]:
     """Opens its archive copy, decrypted and unpacked. A feed that only archives has no need to look inside."""
-    feed = locked.feed
+    feed = context.feed
     if not feed.tables and not feed.stage:
-        with locked.copies.open_any(delivery):
+        with context.copies.open_any(delivery):
             yield []
         return
     # One who only looks holds no lock. A file that has been accepted stays so when its signer's key lapses.
-    owner = f"{locked.config.path} {feed.name} {os.getpid() if locked.database.only_looks else ''}"
+    owner = f"{context.config.path} {feed.name} {os.getpid() if context.is_dry_run else ''}"
     secrets = Secrets(feed.password, feed.pgp_key, owner, checks_signature=_is_new(delivery))
-    with locked.copies.members(delivery, secrets) as members:
+    with context.copies.members(delivery, secrets) as members:
         yield members
 
 
@@ -83,12 +87,12 @@ def _is_new(delivery: Delivery) -> bool:
     return not (delivery.settings or delivery.details.tables)
 
 
-def todays_parts(locked: LockedFeed) -> list[Part]:
-    return [Part(spec) for spec in locked.feed.tables.values()]
+def todays_parts(context: FeedContext) -> list[Part]:
+    return [Part(spec) for spec in context.feed.tables.values()]
 
 
-def recorded_parts(locked: LockedFeed, delivery: Delivery) -> list[Part]:
-    settings = locked.ledger.settings_of(delivery)
+def recorded_parts(context: FeedContext, delivery: Delivery) -> list[Part]:
+    settings = context.ledger.settings_of(delivery)
     assert settings
     parts = []
     for own in settings.tables:
@@ -96,12 +100,12 @@ def recorded_parts(locked: LockedFeed, delivery: Delivery) -> list[Part]:
         assert report
         rejected = report.rejected - report.rejected_in_database
         replay = Replay(own.shape, report.layouts, report.rows, rejected, own.is_lenient)
-        parts.append(Part(spec_today(locked.ledger, own), replay, report if report.was_written else None))
+        parts.append(Part(spec_today(context.ledger, own), replay, report if report.was_written else None))
     return parts
 
 
 def open_rows(
-    locked: LockedFeed,
+    context: FeedContext,
     delivery: Delivery,
     members: list[Member],
     part: Part,
@@ -109,10 +113,10 @@ def open_rows(
     totals: Totals | None = None,
     unlimited: bool = False,
 ) -> Rows:
-    function = locked.transforms.of(part.spec).function
-    words = delivery.details.words if part.replay else delivery.words(locked.feed.pattern)
-    stamps = {**stamps_of(locked, delivery), **{word: printable(value) for word, value in words.items()}}
-    destination = destination_of(locked, part, previous)
+    function = context.transforms.of(part.spec).function
+    words = delivery.details.words if part.replay else delivery.words(context.feed.pattern)
+    stamps = {**stamps_of(context, delivery), **{word: printable(value) for word, value in words.items()}}
+    destination = destination_of(context, part, previous)
     return Rows(
         matching(members, part.spec.member),
         part.spec,
@@ -125,13 +129,13 @@ def open_rows(
     )
 
 
-def destination_of(locked: LockedFeed, part: Part, previous: Shape | None) -> Destination:
-    target = locked.table(part.spec).target
+def destination_of(context: FeedContext, part: Part, previous: Shape | None) -> Destination:
+    target = context.table(part.spec).target
     return Destination(target.columns, target.made, target.reads_as, previous or Shape(), part.replay)
 
 
-def shape_in(locked: LockedFeed, delivery: Delivery | None, table: FeedTable) -> Shape | None:
-    settings = locked.ledger.settings_of(delivery) if delivery else None
+def shape_in(context: FeedContext, delivery: Delivery | None, table: FeedTable) -> Shape | None:
+    settings = context.ledger.settings_of(delivery) if delivery else None
     own = settings.of_table(table.target.id) if settings else None
     return own.shape if own else None
 
@@ -142,16 +146,16 @@ def stored_rejects(delivery: Delivery, rows: Rows) -> Iterator[StoredReject]:
         yield stored._replace(text="", record={}) if is_withholding() else stored
 
 
-def unloaded_by(locked: LockedFeed, delivery: Delivery, part: Part) -> bytes | None:
+def unloaded_by(context: FeedContext, delivery: Delivery, part: Part) -> bytes | None:
     """Which rows the load that is replayed kept out of the table. None if that is still to be judged."""
-    return locked.ledger.rejects.unloaded(delivery.id, part.report.table_id) if part.report else None
+    return context.ledger.rejects.unloaded(delivery.id, part.report.table_id) if part.report else None
 
 
-def stamps_of(locked: LockedFeed, delivery: Delivery) -> StampValues:
+def stamps_of(context: FeedContext, delivery: Delivery) -> StampValues:
     return {
         "name": delivery.name,
-        "path": printable(_stamped_path(locked, delivery)),
-        "date": delivery.date_in(locked.feed.pattern),
+        "path": printable(_stamped_path(context, delivery)),
+        "date": delivery.date_in(context.feed.pattern),
         "size": delivery.size,
         "modified": delivery.modified_at,
         "owner": delivery.details.owner,
@@ -160,48 +164,62 @@ def stamps_of(locked: LockedFeed, delivery: Delivery) -> StampValues:
     }
 
 
-def _stamped_path(locked: LockedFeed, delivery: Delivery) -> str:
-    return delivery.details.stamped_path or locked.config.locate(delivery.source)
+def _stamped_path(context: FeedContext, delivery: Delivery) -> str:
+    return delivery.details.stamped_path or context.config.locate(delivery.source)
 
 
 @dataclass(frozen=True)
-class Manner:
-    """How a delivery is read."""
+class LoadOptions:
+    """How a delivery is read. By default its rows are only validated."""
 
-    care: Care | None = None  # with it the rows are written; without, they are only checked
-    is_careful: bool = False  # each row that the database refuses is found, at some cost
+    care: Care = Care()
+    writes: bool = False
+    finds_refused_rows: bool = False  # each row that the database refuses is found, at some cost
     on_bad_rows: OnBadRows | None = None  # is given them all, whatever max_rejects says
     foresight: Foresight | None = None  # is told what writing the rows would do
+
+
+def read_for(context: FeedContext, plan: Plan, delivery: Delivery, options: LoadOptions) -> Reading:
+    """Reads a delivery as a plan says: by today's config, or as a replay of its last load. Raises FileFailed."""
+    is_replay = not plan.reads_afresh(delivery)
+    if is_replay and options.care.spares_computed_values and (why := variables.why_changed(context.ledger, delivery)):
+        raise NeedsForce(why)
+    parts = recorded_parts(context, delivery) if is_replay else todays_parts(context)
+    with contextlib.ExitStack() as stack:
+        with blaming(context.database, delivery, "staged"):
+            members = stack.enter_context(members_of(context, delivery))
+        step: Step = "staged" if context.feed.stage else "loaded"  # a file that fails leaves no staged copy
+        with blaming(context.database, delivery, step, may_retry=not options.finds_refused_rows):
+            return Load(context, delivery, members, options).read(parts)
 
 
 class Load:
     """One reading of a delivery."""
 
-    def __init__(self, locked: LockedFeed, delivery: Delivery, members: list[Member], manner: Manner) -> None:
-        self.locked = locked
+    def __init__(self, context: FeedContext, delivery: Delivery, members: list[Member], options: LoadOptions) -> None:
+        self.context = context
         self.delivery = delivery
         self.members = members
-        self.manner = manner
-        self.care = manner.care
+        self.options = options
         self.counts = Counts()
         self._control: Control | None = None
         self._readers: list[Rows] = []
 
     def read(self, parts: list[Part]) -> Reading:
-        locked, delivery = self.locked, self.delivery
-        previous = locked.ledger.previous(delivery)
-        if locked.feed.control and not any(part.replay for part in parts) and not self.manner.on_bad_rows:
-            self._control = Control(locked, delivery)
+        context, delivery = self.context, self.delivery
+        previous = context.ledger.previous(delivery)
+        if context.feed.control and not any(part.replay for part in parts) and not self.options.on_bad_rows:
+            self._control = Control(context, delivery)
         results = []
         for part in parts:
             with _naming(part.spec, among_others=len(parts) > 1):
                 results.append(self._read_part(part, previous))
         if self._control:
             self._control.check()
-        if not any(part.replay for part in parts) and not self.manner.on_bad_rows:
+        if not any(part.replay for part in parts) and not self.options.on_bad_rows:
             self._check_some_taken()
             if results and not any(report.rows for _, report in results):
-                locked.mode.refuse_empty(locked.ledger, delivery)
+                context.mode.refuse_empty(context.ledger, delivery)
         used = {member for part in parts for member in matching(self.members, part.spec.member)}
         skipped = [quoted(member.path) for member in self.members if parts and member.path and member not in used]
         if len(skipped) > _LISTED_MEMBERS:
@@ -209,51 +227,51 @@ class Load:
         reports = [report for _, report in results]
         details = delivery.details.changed(tables=reports, skipped_members=skipped, failure=None)
         if not any(part.replay for part in parts):
-            details = details.changed(words=delivery.words(locked.feed.pattern))
-        if self.care and any("path" in part.spec.stamp.values() for part in parts):
-            details = details.changed(stamped_path=_stamped_path(locked, delivery))
-        return Reading(Settings(mode=locked.feed.mode, tables=[own for own, _ in results]), details, self.counts)
+            details = details.changed(words=delivery.words(context.feed.pattern))
+        if self.options.writes and any("path" in part.spec.stamp.values() for part in parts):
+            details = details.changed(stamped_path=_stamped_path(context, delivery))
+        return Reading(Settings(mode=context.feed.mode, tables=[own for own, _ in results]), details, self.counts)
 
     def _read_part(self, part: Part, previous: Delivery | None) -> tuple[TableSettings, TableReport]:
-        locked, spec = self.locked, part.spec
-        table = locked.table(spec, self.care or Care())
+        context, spec = self.context, part.spec
+        table = context.table(spec, self.options.care)
         totals = self._control.totals(spec) if self._control else None
-        earlier, unlimited = shape_in(locked, previous, table), self.manner.on_bad_rows is not None
-        rows = open_rows(locked, self.delivery, self.members, part, earlier, totals, unlimited)
+        earlier, unlimited = shape_in(context, previous, table), self.options.on_bad_rows is not None
+        rows = open_rows(context, self.delivery, self.members, part, earlier, totals, unlimited)
         self._readers.append(rows)
         with rows:
             taken = self._take(table, rows, part)
             report = self._report(table, rows, taken, part)
-            if self.care:
+            if self.options.writes:
                 self._check_kept(table, taken)
-            if self.care and not part.report:
-                locked.ledger.rejects.add(stored_rejects(self.delivery, rows))
-                locked.ledger.rejects.set_unloaded(self.delivery.id, report.table_id, taken.unloaded)
-        if not part.report and not self.manner.on_bad_rows and (spec.has_sql or not part.replay):
+            if self.options.writes and not part.report:
+                context.ledger.rejects.add(stored_rejects(self.delivery, rows))
+                context.ledger.rejects.set_unloaded(self.delivery.id, report.table_id, taken.unloaded)
+        if not part.report and not self.options.on_bad_rows and (spec.has_sql or not part.replay):
             self._check_min_rows(spec, report.rows, previous.rows_in(table.target.id) if previous else 0)
-        checksum, shape = locked.transforms.of(spec).checksum, rows.binding.shape
+        checksum, shape = context.transforms.of(spec).checksum, rows.binding.shape
         used = TableSettings(
             table_id=report.table_id,
             spec=spec,
             shape=shape,
             transform_checksum=checksum,
-            variables=variables.digests(locked.ledger, spec),
+            variables=variables.digests(context.ledger, spec),
             is_lenient=rows.is_lenient,
         )
         return used, report
 
     def _take(self, table: FeedTable, rows: Rows, part: Part) -> Taken:
-        unloaded, manner = unloaded_by(self.locked, self.delivery, part), self.manner
-        writes, foresight = bool(self.care), manner.foresight
+        options, foresight = self.options, self.options.foresight
+        unloaded = unloaded_by(self.context, self.delivery, part)
+        source = self.context, self.delivery, table, rows, options.finds_refused_rows, unloaded
+        loader = TableWriter(*source) if options.writes else TableValidator(*source)
         try:
-            taken = Intake(
-                self.locked, self.delivery, table, rows, writes, manner.is_careful, unloaded, foresight
-            ).take()
+            taken = (TableForecast(*source, foresight) if foresight else loader).load()
         finally:
             if foresight:
                 foresight.bad_rows += rows.rejects.first
-            if manner.on_bad_rows:
-                manner.on_bad_rows(stored_rejects(self.delivery, rows), rows.binding.headers)
+            if options.on_bad_rows:
+                options.on_bad_rows(stored_rejects(self.delivery, rows), rows.binding.headers)
         self.counts += taken.counts
         return taken
 
@@ -270,7 +288,7 @@ class Load:
             preview=[] if is_withholding() else taken.preview,
             notes=rows.notes,
             filled_by_triggers=self._filled_by_triggers(table, [*taken.types, *rows.binding.period]),
-            was_written=bool(self.care),
+            was_written=self.options.writes,
         )
         if not (then := part.report):
             return report
@@ -280,7 +298,7 @@ class Load:
     def _check_kept(self, table: FeedTable, taken: Taken) -> None:
         if not table.target.has_triggers:
             return
-        mode, delivery = self.locked.mode, self.delivery
+        mode, delivery = self.context.mode, self.delivery
         if (kept := compare.rows_kept(mode, table, delivery) - mode.misplaced(table, delivery)) < taken.stored:
             raise BadFile(
                 f"{table.name} kept only {kept:,} of its {counted(taken.stored, 'row')}. A trigger or rule on the "
@@ -289,7 +307,7 @@ class Load:
 
     def _filled_by_triggers(self, table: FeedTable, written: list[str]) -> list[str]:
         """The columns that have values right after the load, which are therefore not somebody's work."""
-        if not self.care or not table.target.has_triggers:
+        if not self.options.writes or not table.target.has_triggers:
             return []
         target = table.target
         unwritten = [name for name, held in target.columns.items() if name not in written and not held.computed]
@@ -311,7 +329,7 @@ class Load:
                 )
 
     def _check_min_rows(self, spec: Table, count: int, before: int) -> None:
-        least_rows = self.locked.mode.least_rows(spec)
+        least_rows = self.context.mode.least_rows(spec)
         limit = spec.min_rows or str(least_rows)
         if limit.endswith("%"):
             least = max(math.ceil(Fraction(limit[:-1].strip()) * before / 100), least_rows)

@@ -11,25 +11,25 @@ import sqlalchemy as sa
 
 from file_etl.config.keys import Feed
 from file_etl.config.locations import is_url
-from file_etl.errors import BadFile, ConfigError, FileEtlError, Refused, explained, redacted
+from file_etl.errors import BadFile, FileEtlError, explained, redacted
 from file_etl.ledger import privacy
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import in_order
 from file_etl.ledger.records import Trouble
 from file_etl.ledger.states import PENDING, State
-from file_etl.steps import former_feeds, known_database, passed_over, settings, stage, watch
+from file_etl.steps import former_feeds, known_database, passed_over, settings, watch
 from file_etl.steps.admit import admit
 from file_etl.steps.archive import archive
 from file_etl.steps.copies import ArchiveGone
-from file_etl.steps.delete import settle_deletions
 from file_etl.steps.effects import NoAfterBackout
+from file_etl.steps.failures import refusal
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.keep_latest import keep_latest
 from file_etl.steps.outcome import progress
-from file_etl.steps.reconcile import reconcile, refusal
+from file_etl.steps.reconcile import reconcile
+from file_etl.steps.recovery import recover, refuse_mistake, settle_tables
 from file_etl.steps.sources import due_for_recheck, recheck_sources, remove_sources
 from file_etl.steps.waiting import Turn
-from file_etl.warehouse.retyping import StandIns
 
 _LONGEST_WATCH_SECONDS = 60
 _KEPT_PROBLEMS = 20
@@ -47,10 +47,10 @@ def look(locked: LockedFeed, patient: bool = False) -> watch.Survey:
         recheck_sources(locked)
     feed, survey = locked.feed, watch.survey(locked)
     if patient or survey.ready or locked.ledger.newest(feed.name, PENDING):
-        _settle_tables(locked)
+        settle_tables(locked)
         settings.check_settings(locked)
     former_feeds.refuse_same_sources(locked, survey.ready)
-    watch.enter(locked, survey)
+    watch.enter(locked, survey, lambda: locked.mode.time_step(locked.tables()))
     if survey.ready:
         known_database.remember(locked.config, locked.ledger)
     if patient and survey.sightings and is_url(feed.folder) and 0 < feed.settle <= _LONGEST_WATCH_SECONDS:
@@ -118,11 +118,6 @@ def _say_why(locked: LockedFeed, waiting: list[Delivery], why: str | None) -> No
         locked.outcome.notes.append(f"{locked.feed.name}: {waiting[0].key} is not loaded yet. {why}{more}")
 
 
-def refuse_mistake(feed: Feed) -> None:
-    if feed.mistake:
-        raise ConfigError(feed.mistake)
-
-
 def _finish(locked: LockedFeed, before: Before) -> None:
     recover(locked)
     settings.check_settings(locked)
@@ -146,7 +141,7 @@ def _take_in_all(locked: LockedFeed, before: Before) -> None:
     if archived and _all_wait(locked, turn, archived):
         return
     retried, needs_now = turn.worth_retrying()
-    waiting = in_turn(locked, in_order([*retried, *archived]))
+    waiting = in_turn(locked.feed, in_order([*retried, *archived]))
     with ledger.knowing_the_alone(waiting):
         while len(held := _take_in_unheld(locked, turn, waiting, before)) < len(waiting):
             waiting = held  # a correction frees those before it
@@ -167,27 +162,9 @@ def _take_in_unheld(locked: LockedFeed, turn: Turn, deliveries: list[Delivery], 
     return held
 
 
-def recover(locked: LockedFeed) -> None:
-    """Finishes what a kill cut short after its commit, and follows a table that was renamed."""
-    refuse_mistake(locked.feed)
-    if locked.database.only_looks:
-        if why := settings.unsettled(locked):
-            raise Refused(f"{why} Look again after that.")
-        return
-    privacy.follow_preview(locked.ledger, locked.feed)
-    _settle_tables(locked)
-    stage.finish_staging(locked)
-    settle_deletions(locked.config, locked.ledger, locked.stores, [locked.feed.name])
-
-
-def _settle_tables(locked: LockedFeed) -> None:
-    StandIns(locked.catalog, locked.feed.name).finish_swaps()
-    settings.follow_renamed_tables(locked)
-
-
-def in_turn(locked: LockedFeed, deliveries: list[Delivery]) -> list[Delivery]:
+def in_turn(feed: Feed, deliveries: list[Delivery]) -> list[Delivery]:
     """Under keep_latest the newest goes first, so that the others need not be read unless it fails."""
-    return deliveries[::-1] if locked.feed.keep_latest else deliveries
+    return deliveries[::-1] if feed.keep_latest else deliveries
 
 
 def take_in(locked: LockedFeed, delivery: Delivery, before: Before) -> None:

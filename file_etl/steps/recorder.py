@@ -60,14 +60,17 @@ class Recorder:
             reports.append(report.changed(added_columns=[*(earlier.added_columns if earlier else ()), *added]))
         return details.changed(tables=reports)
 
-    def reopen(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
+    def forget_readings(self, deliveries: Sequence[Delivery]) -> None:
+        """Has today's config read some superseded deliveries, if they ever come back."""
+        self.ledger.update_all([delivery.id for delivery in deliveries], settings=None)
+
+    def reopen(self, deliveries: Sequence[Delivery]) -> None:
         """Makes standing deliveries pending again, for a rebuild that has taken all their rows out."""
         for delivery in deliveries:
             self.ledger.rejects.remove(delivery)
             self.outcome.touched.setdefault(delivery.id, delivery.state)
         ids = [delivery.id for delivery in deliveries]
         self.ledger.update_all(ids, state=State.ARCHIVED, settings=None, row_count=None, reject_count=None)
-        return self.ledger.by_ids(ids)
 
     def record(self, fact: Fact) -> None:
         delivery = fact.delivery

@@ -1,38 +1,40 @@
-"""Gathers a file's bad rows. Those of a file that was never written are found by a load that is then undone."""
+"""Gathers a file's bad rows. Those of a file that was never written are found by a dry run of its load."""
 
 import collections
 from typing import Any
 
 from file_etl.config.keys import Config
 from file_etl.errors import BadFile, Refused, withholding
+from file_etl.ledger.concerned import plan_for
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
+from file_etl.ledger.plan import Event, Fact
 from file_etl.ledger.rejects import StoredReject
 from file_etl.ledger.states import STANDING, State
 from file_etl.reading.raw import Reject
-from file_etl.steps import load, lookup, passes, settings
-from file_etl.steps.bad_rows import with_records
-from file_etl.steps.feeds import LockedFeed, lock_feed, look_at_feed
+from file_etl.steps import dry_run, load, lookup, settings
+from file_etl.steps.bad_rows import set_aside_recorded
+from file_etl.steps.feeds import FeedContext, look_at_feed
 from file_etl.steps.load import OnBadRows
-from file_etl.steps.reconcile import Reconciler
+from file_etl.steps.recovery import recover
 
 
 def gather(config: Config, feed: str, file: str, on_bad_rows: OnBadRows) -> str | None:
     """Returns what else is wrong with the file, if that kept it from being read to its end."""
-    with look_at_feed(config, feed) as locked, withholding(False):
-        delivery, stored = _chosen(locked.ledger, feed, file), locked.ledger.rejects
+    with look_at_feed(config, feed) as context, withholding(False):
+        delivery, stored = _chosen(context.ledger, feed, file), context.ledger.rejects
         first = stored.first(delivery.id, 1)
         if delivery.state in STANDING and first and _was_withheld(first[0]) and not delivery.swept_at:
-            _read_again(locked, delivery, on_bad_rows)
+            _read_again(context, delivery, on_bad_rows)
             return None
         if delivery.state in STANDING and (first or delivery.reject_count == 0):
-            on_bad_rows(stored.of_file(delivery.id), _headers(locked.ledger, delivery))
+            on_bad_rows(stored.of_file(delivery.id), _headers(context.ledger, delivery))
             return None
-    with lock_feed(config, feed) as locked, withholding(False):
-        passes.refuse_mistake(locked.feed)
-        settings.check_settings(locked)
+        recover(context)
+        settings.check_settings(context)
+        plan = plan_for(context.ledger, context.mode, [Fact(Event.READ, delivery)])
         try:
-            Reconciler(locked).rehearse(locked.ledger.get(delivery.id), on_bad_rows)
+            dry_run.forecast(context, delivery, dry_run.foresight_for(plan, delivery), on_bad_rows)
         except BadFile as error:
             return f"{delivery.name}: {error}"
     return None
@@ -42,19 +44,18 @@ def _was_withheld(reject: Any) -> bool:
     return not reject.text and reject.record in (None, "{}")
 
 
-def _read_again(locked: LockedFeed, delivery: Delivery, on_bad_rows: OnBadRows) -> None:
+def _read_again(context: FeedContext, delivery: Delivery, on_bad_rows: OnBadRows) -> None:
     """The reader finds its own bad rows again. For the database's, the ledger has the lines and the reasons."""
-    with load.members_of(locked, delivery) as members:
-        for part in load.recorded_parts(locked, delivery):
-            with load.open_rows(locked, delivery, members, part, unlimited=True) as rows:
+    with load.members_of(context, delivery) as members:
+        for part in load.recorded_parts(context, delivery):
+            with load.open_rows(context, delivery, members, part, unlimited=True) as rows:
                 collections.deque(rows, 0)
                 found = {(bad.member, bad.line) for bad in rows.rejects}
                 table = part.report.table if part.report else part.spec.table
-                own = [bad for bad in locked.ledger.rejects.of_file(delivery.id) if bad.table_name == table]
+                own = [bad for bad in context.ledger.rejects.of_file(delivery.id) if bad.table_name == table]
                 for member in rows.members:
                     others = [bad for bad in own if bad.member == member.path and (bad.member, bad.line) not in found]
-                    for chunk in with_records(rows, member, [(None, _as_reject(bad)) for bad in others]):
-                        rows.set_aside([reject for _, reject in chunk], member)
+                    set_aside_recorded(rows, member, map(_as_reject, others))
                 on_bad_rows(load.stored_rejects(delivery, rows), rows.binding.headers)
 
 

@@ -6,8 +6,8 @@ from file_etl.ledger.renaming import rename_feed
 from file_etl.ledger.states import IN_EFFECT, STANDING
 from file_etl.steps import settings
 from file_etl.steps.feeds import LockedFeed
-from file_etl.steps.passes import recover
 from file_etl.steps.reconcile import reconcile
+from file_etl.steps.recovery import recover
 
 
 def rename(locked: LockedFeed, old: str) -> None:

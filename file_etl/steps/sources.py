@@ -14,7 +14,7 @@ from file_etl.ledger.ledger import AS_FOUND
 from file_etl.ledger.states import State
 from file_etl.steps import watch
 from file_etl.steps.archive import reporting
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feed_files import FeedFiles
 from file_etl.steps.folders import hidden_name
 from file_etl.storage.store import Store
 
@@ -22,61 +22,61 @@ _CLOCK_STEP = timedelta(seconds=2)  # the coarsest that a server's file system h
 _STILL_THERE = "is archived, but could not be removed from the drop folder. To leave files there, set take: copy."
 
 
-def due_for_recheck(locked: LockedFeed) -> list[Delivery]:
-    if locked.feed.take != "copy" or not is_url(locked.feed.folder):
+def due_for_recheck(files: FeedFiles) -> list[Delivery]:
+    if files.feed.take != "copy" or not is_url(files.feed.folder):
         return []
-    is_due = where.NEEDS_RECHECK, where.archived_before(now() - timedelta(seconds=locked.feed.settle))
-    return locked.ledger.select(where.of_feed(locked.feed.name), where.IN_DROP, *is_due, order=AS_FOUND)
+    is_due = where.NEEDS_RECHECK, where.archived_before(now() - timedelta(seconds=files.feed.settle))
+    return files.ledger.select(where.of_feed(files.feed.name), where.IN_DROP, *is_due, order=AS_FOUND)
 
 
-def awaits_recheck(locked: LockedFeed) -> bool:
-    waiting = where.of_feed(locked.feed.name), where.IN_DROP, where.NEEDS_RECHECK
-    return locked.feed.take == "copy" and locked.ledger.any(*waiting)
+def awaits_recheck(files: FeedFiles) -> bool:
+    waiting = where.of_feed(files.feed.name), where.IN_DROP, where.NEEDS_RECHECK
+    return files.feed.take == "copy" and files.ledger.any(*waiting)
 
 
-def recheck_sources(locked: LockedFeed) -> None:
+def recheck_sources(files: FeedFiles) -> None:
     """Reads sources with coarse signatures once more. One whose bytes have changed is then found as a new file."""
-    for delivery in due_for_recheck(locked):
+    for delivery in due_for_recheck(files):
         assert delivery.archived_at
-        source, is_final = locked.config.locate(delivery.exact_source), now() - delivery.archived_at > _CLOCK_STEP
-        with reporting(locked.outcome, delivery, "could not be read once more, to see that it has not changed."):
-            if not locked.folders.in_drop(source):
-                locked.ledger.update(delivery, recheck=False)
-            elif locked.stores.at(source).checksum(source) not in (delivery.sha256, None):
-                locked.ledger.update(delivery, recheck=False, in_drop=False)
+        source, is_final = files.config.locate(delivery.exact_source), now() - delivery.archived_at > _CLOCK_STEP
+        with reporting(files.outcome, delivery, "could not be read once more, to see that it has not changed."):
+            if not files.folders.in_drop(source):
+                files.ledger.update(delivery, recheck=False)
+            elif files.stores.at(source).checksum(source) not in (delivery.sha256, None):
+                files.ledger.update(delivery, recheck=False, in_drop=False)
             elif is_final:
-                locked.ledger.update(delivery, recheck=False)
+                files.ledger.update(delivery, recheck=False)
 
 
-def remove_sources(locked: LockedFeed) -> None:
-    if locked.feed.take == "copy":
+def remove_sources(files: FeedFiles) -> None:
+    if files.feed.take == "copy":
         return
-    in_drop = locked.ledger.select(where.of_feed(locked.feed.name), where.IN_DROP, order=AS_FOUND)
+    in_drop = files.ledger.select(where.of_feed(files.feed.name), where.IN_DROP, order=AS_FOUND)
     removed, elsewhere = [], []
     for delivery in in_drop:
         if delivery.state is State.FOUND:
             continue
-        if not locked.folders.in_drop(locked.config.locate(delivery.exact_source)):
+        if not files.folders.in_drop(files.config.locate(delivery.exact_source)):
             elsewhere.append(delivery)
             continue
-        with reporting(locked.outcome, delivery, _STILL_THERE):
-            if _remove(locked, delivery):
+        with reporting(files.outcome, delivery, _STILL_THERE):
+            if _remove(files, delivery):
                 removed.append(delivery)
-    for folder in {parent(locked.config.locate(delivery.exact_source)) for delivery in removed}:
+    for folder in {parent(files.config.locate(delivery.exact_source)) for delivery in removed}:
         with contextlib.suppress(FileNotFoundError):
-            locked.stores.at(folder).sync(folder)
-    _remove_markers(locked, [delivery for delivery in removed if delivery.details.marker])
-    locked.ledger.update_all([delivery.id for delivery in (*removed, *elsewhere)], in_drop=False)
+            files.stores.at(folder).sync(folder)
+    _remove_markers(files, [delivery for delivery in removed if delivery.details.marker])
+    files.ledger.update_all([delivery.id for delivery in (*removed, *elsewhere)], in_drop=False)
 
 
-def _remove(locked: LockedFeed, delivery: Delivery) -> bool:
+def _remove(files: FeedFiles, delivery: Delivery) -> bool:
     """Says whether the source is gone."""
-    source = locked.config.locate(delivery.exact_source)
-    store, claim = locked.stores.at(source), hidden_name(delivery, parent(source), "claim")
+    source = files.config.locate(delivery.exact_source)
+    store, claim = files.stores.at(source), hidden_name(delivery, parent(source), "claim")
     entry = store.entry(source)
     is_ours = entry is not None and entry.signature == delivery.signature
     is_there = is_ours or store.entry(claim) is not None
-    if is_there and delivery.id not in locked.copies.intact and locked.copies.fault(delivery):
+    if is_there and delivery.id not in files.copies.intact and files.copies.fault(delivery):
         return False  # then this is the only copy
     if entry and is_ours and not store.renames_in_place:
         store.remove_unchanged(entry)
@@ -100,18 +100,18 @@ def _remove_claim(store: Store, delivery: Delivery, claim: str, source: str) -> 
         raise
 
 
-def _remove_markers(locked: LockedFeed, deliveries: list[Delivery]) -> None:
+def _remove_markers(files: FeedFiles, deliveries: list[Delivery]) -> None:
     """A marker stays while another file needs it, and if it has content that is not in the archive."""
     if not deliveries:
         return
-    needed = {arrival.marker.location for arrival in watch.listing(locked, watch.Survey()) if arrival.marker}
+    needed = {arrival.marker.location for arrival in watch.listing(files, watch.Survey()) if arrival.marker}
     for delivery in deliveries:
         marker = delivery.details.marker
         assert marker
-        location = locked.config.locate(marker.source)
-        with reporting(locked.outcome, delivery, "is archived, but its marker could not be removed."):
-            entry = locked.stores.at(location).entry(location)
+        location = files.config.locate(marker.source)
+        with reporting(files.outcome, delivery, "is archived, but its marker could not be removed."):
+            entry = files.stores.at(location).entry(location)
             if not entry or entry.signature != marker.signature or location in needed:
                 continue
             if marker.copy_name or not entry.size:
-                locked.stores.at(location).remove(location)
+                files.stores.at(location).remove(location)

@@ -18,7 +18,7 @@ from file_etl.ledger.plan import Event, Plan
 from file_etl.ledger.records import Details, Staging
 from file_etl.ledger.states import State
 from file_etl.reading.containers import Member, matching
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feed_files import FeedFiles
 from file_etl.steps.folders import claims, hidden_name, own_files
 from file_etl.storage.rights import NOBODY, Readers
 from file_etl.storage.store import copy
@@ -48,23 +48,23 @@ def _due_of(feed: Feed, plan: Plan, read: Sequence[Delivery]) -> list[Delivery]:
 class Stager:
     """Writes copies under hidden names."""
 
-    def __init__(self, locked: LockedFeed) -> None:
-        self.locked = locked
+    def __init__(self, files: FeedFiles) -> None:
+        self.files = files
         self._hidden: dict[str, str] = {}
         self._copies: dict[int, dict[str, str]] = {}  # for each delivery, its copies' paths and their checksums
 
     def write(self, delivery: Delivery, members: list[Member], superseded_by: Delivery | None = None) -> None:
-        locked, relative = self.locked, self.locked.config.relative
-        targets = _targets(locked, delivery, members)
-        if locked.feed.overwrite:  # an old file leaves a newer one's copy alone
+        files, relative = self.files, self.files.config.relative
+        targets = _targets(files, delivery, members)
+        if files.feed.overwrite:  # an old file leaves a newer one's copy alone
             newer = {*map(relative, self._hidden), *(superseded_by.details.staged if superseded_by else ())}
             targets = {target: member for target, member in targets.items() if relative(target) not in newer}
         elif taken := [target for target in targets if target in self._hidden]:
-            raise BadFile(_name_taken(locked, taken[0]))
+            raise BadFile(_name_taken(files, taken[0]))
         self._hidden |= {target: hidden_name(delivery, parent(target), f"{n}.part") for n, target in enumerate(targets)}
-        locked.ledger.remember(Staging(file_id=delivery.id, hidden=self._hidden), delivery.feed)
+        files.ledger.remember(Staging(file_id=delivery.id, hidden=self._hidden), delivery.feed)
         self._copies[delivery.id] = {
-            relative(target): _write(locked, delivery, member, self._hidden[target], target)
+            relative(target): _write(files, delivery, member, self._hidden[target], target)
             for target, member in targets.items()
         }
 
@@ -72,92 +72,92 @@ class Stager:
         """Has the copies appear if the caller's transaction commits. Returns a delivery's details with its own."""
         if delivery.id not in self._copies:
             return details
-        ledger, feed = self.locked.ledger, self.locked.feed.name
+        ledger, feed = self.files.ledger, self.files.feed.name
         ledger.remember(ledger.recall(Staging, feed).changed(committed=True), feed)
         return details.changed(staged=self._copies[delivery.id] or details.staged)
 
 
 @contextlib.contextmanager
-def staging(locked: LockedFeed) -> Iterator[Stager]:
+def staging(files: FeedFiles) -> Iterator[Stager]:
     """The copies appear when the block ends, if it has committed a call of `commit`."""
     try:
-        yield Stager(locked)
+        yield Stager(files)
     except (FileEtlError, OSError):  # after any other, such as the database's own, the ledger cannot be asked
         with contextlib.suppress(OSError):
-            finish_staging(locked)
+            finish_staging(files)
         raise
-    finish_staging(locked)
+    finish_staging(files)
 
 
-def finish_staging(locked: LockedFeed) -> None:
-    pending = locked.ledger.recall(Staging, locked.feed.name)
+def finish_staging(files: FeedFiles) -> None:
+    pending = files.ledger.recall(Staging, files.feed.name)
     if not pending.file_id:
         return
     for target, part in pending.hidden.items():
-        if not locked.folders.in_stage(target):
+        if not files.folders.in_stage(target):
             continue
-        store = locked.stores.at(target)
+        store = files.stores.at(target)
         if pending.committed and store.entry(part):
-            _publish(locked, pending.file_id, part, target)
+            _publish(files, pending.file_id, part, target)
         store.remove(part)
-    locked.ledger.remember(Staging(), locked.feed.name)
+    files.ledger.remember(Staging(), files.feed.name)
 
 
-def _write(locked: LockedFeed, delivery: Delivery, member: Member, part: str, target: str) -> str:
+def _write(files: FeedFiles, delivery: Delivery, member: Member, part: str, target: str) -> str:
     """Returns the copy's checksum."""
-    store = locked.stores.at(target)
-    with member.open() as file, store.write(part, _readers(locked, delivery, member, part).outgoing) as written:
+    store = files.stores.at(target)
+    with member.open() as file, store.write(part, _readers(files, delivery, member, part).outgoing) as written:
         sha256, _ = copy(file, written)
     store.sync(parent(target))
-    _refuse_taken(locked, target, sha256)
+    _refuse_taken(files, target, sha256)
     return sha256
 
 
-def _readers(locked: LockedFeed, delivery: Delivery, member: Member, part: str) -> Readers:
+def _readers(files: FeedFiles, delivery: Delivery, member: Member, part: str) -> Readers:
     """The archive copy has kept the rights of the source, but not those of the source's folder."""
-    archived, source = locked.copies.find(delivery), locked.config.locate(delivery.exact_source)
+    archived, source = files.copies.find(delivery), files.config.locate(delivery.exact_source)
     if member.was_encrypted or archived is None or is_url(source):
         return NOBODY
-    return locked.stores.at(archived).readers(archived) & locked.stores.at(source).readers_in(parent(source), part)
+    return files.stores.at(archived).readers(archived) & files.stores.at(source).readers_in(parent(source), part)
 
 
-def _refuse_taken(locked: LockedFeed, target: str, sha256: str) -> None:
-    store = locked.stores.at(target)
+def _refuse_taken(files: FeedFiles, target: str, sha256: str) -> None:
+    store = files.stores.at(target)
     if store.taken(target):
-        may_replace = store.entry(target) and (locked.feed.overwrite or store.checksum(target) == sha256)
+        may_replace = store.entry(target) and (files.feed.overwrite or store.checksum(target) == sha256)
         if not may_replace:
-            raise BadFile(_name_taken(locked, target))
+            raise BadFile(_name_taken(files, target))
 
 
-def foresee(locked: LockedFeed, delivery: Delivery, members: list[Member]) -> list[str]:
+def foresee(files: FeedFiles, delivery: Delivery, members: list[Member]) -> list[str]:
     """Where its copies would go. Raises BadFile as `staging` would."""
-    targets = _targets(locked, delivery, members)
+    targets = _targets(files, delivery, members)
     for target, member in targets.items():
         with member.open() as file:
-            _refuse_taken(locked, target, copy(file)[0])
-    return [locked.config.relative(target) for target in targets]
+            _refuse_taken(files, target, copy(file)[0])
+    return [files.config.relative(target) for target in targets]
 
 
-def _publish(locked: LockedFeed, file_id: int, part: str, target: str) -> None:
-    store = locked.stores.at(target)
+def _publish(files: FeedFiles, file_id: int, part: str, target: str) -> None:
+    store = files.stores.at(target)
     try:
-        store.rename(part, target, locked.feed.overwrite)
+        store.rename(part, target, files.feed.overwrite)
         store.sync(parent(target))
     except FileExistsError:
         if store.checksum(target) != store.checksum(part):  # it came since the copy was written
-            delivery = locked.ledger.get(file_id)
-            locked.outcome.problems.append(
-                f"{delivery.key} was not staged: {_name_taken(locked, target)} Then: {delivery.command('reload')}"
+            delivery = files.ledger.get(file_id)
+            files.outcome.problems.append(
+                f"{delivery.key} was not staged: {_name_taken(files, target)} Then: {delivery.command('reload')}"
             )
 
 
-def _name_taken(locked: LockedFeed, target: str) -> str:
-    path = printable(locked.config.relative(target))
+def _name_taken(files: FeedFiles, target: str) -> str:
+    path = printable(files.config.relative(target))
     return f"a different file is already at {path}. To replace it, set overwrite: true."
 
 
-def _targets(locked: LockedFeed, delivery: Delivery, members: list[Member]) -> dict[str, Member]:
-    config, feed = locked.config, locked.feed
+def _targets(files: FeedFiles, delivery: Delivery, members: list[Member]) -> dict[str, Member]:
+    config, feed = files.config, files.feed
     targets: dict[str, Member] = {}
     patterns = [spec.member for spec in feed.tables.values()] or [feed.member]
     for member in dict.fromkeys(member for pattern in patterns for member in matching(members, pattern)):

@@ -10,10 +10,12 @@ from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.states import State
 from file_etl.ledger.where import older_than
-from file_etl.steps import load, passes, restore, settings, verify
+from file_etl.steps import load, restore, settings
 from file_etl.steps.copies import ArchiveGone
 from file_etl.steps.feeds import LockedFeed
 from file_etl.steps.outcome import progress
+from file_etl.steps.recovery import recover
+from file_etl.steps.replay import compared, replayed
 from file_etl.warehouse import compare, thinning
 from file_etl.warehouse.feed_table import FeedTable
 
@@ -24,23 +26,23 @@ def before_deleting(locked: LockedFeed, doomed: Sequence[Delivery]) -> None:
     """This is the last time that their archive copies can give rows back, or show that nobody has changed any."""
     locked = settings.as_filled(locked)
     for delivery in doomed:
-        if delivery.state is not State.LOADED or not locked.mode.keeps_versions:
+        if delivery.state is not State.LOADED or not locked.mode.compactable(locked.tables()):
             continue
         if delivery.thinned:
             with locked.database.transaction():
                 restore.restore(locked, delivery)
         with contextlib.suppress(ArchiveGone, BadFile, ConfigError):
-            is_exact = not any(found.changed_rows for _, found in verify.compared(locked, delivery))
+            is_exact = not any(found.changed_rows for _, found in compared(locked, delivery))
             locked.ledger.update(delivery, delivery.details.changed(was_exact=is_exact))
 
 
 def thin(locked: LockedFeed) -> None:
-    if not locked.mode.keeps_versions:
+    if not locked.mode.compactable(locked.tables()):
         return
-    passes.recover(locked)
+    recover(locked)
     locked = settings.as_filled(locked)
-    for table in locked.tables():
-        if locked.mode.keeps_versions and thinning.is_large(table):
+    for table in locked.mode.compactable(locked.tables()):
+        if thinning.is_large(table):
             with locked.database.transaction():
                 table.database.ready_indexes(table.target.table, table.side)
                 table.database.refresh_statistics(table.side)
@@ -92,7 +94,7 @@ def _drop(locked: LockedFeed, delivery: Delivery, thinner: thinning.Thinner, dro
     with contextlib.suppress(ArchiveGone, BadFile), locked.database.connection.begin_nested():
         if not delivery.thinned and _lacks_rows(locked, delivery):
             return 0
-        with restore.replayed(locked, delivery, _part_for(locked, delivery, thinner.table)) as batches:
+        with replayed(locked, delivery, _part_for(locked, delivery, thinner.table)) as batches:
             dropped = thinner.drop(delivery, batches, droppable)
         if dropped:
             locked.ledger.update_all([delivery.id], thinned=True)
@@ -105,7 +107,7 @@ def _lacks_rows(locked: LockedFeed, delivery: Delivery) -> bool:
     for part in load.recorded_parts(locked, delivery):
         thinner, table = restore.thinner_of(locked, part), locked.table(part.spec)
         if thinner and compare.rows_kept(locked.mode, table, delivery) < delivery.rows_in(table.target.id):
-            with restore.replayed(locked, delivery, part) as batches:
+            with replayed(locked, delivery, part) as batches:
                 if thinner.seems_thinned(delivery, batches):
                     return True
     return False

@@ -8,10 +8,11 @@ from file_etl.ledger.concerned import plan_for
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.plan import Event, Plan
 from file_etl.ledger.records import Marker
-from file_etl.steps import foresee, passes, settings, watch
+from file_etl.steps import dry_run, settings, watch
 from file_etl.steps.admit import admit
-from file_etl.steps.feeds import LockedFeed
+from file_etl.steps.feeds import FeedContext
 from file_etl.steps.load import Reading
+from file_etl.steps.recovery import recover
 from file_etl.storage.store import Entry
 from file_etl.warehouse.foresight import Foresight
 
@@ -25,54 +26,54 @@ class Trial:
     notes: list[str] = field(default_factory=list)  # on its place among the feed's files
 
 
-def try_file(locked: LockedFeed, location: str) -> Trial:
-    passes.recover(locked)
-    settings.check_settings(locked)
-    if (entry := locked.stores.at(location).entry(location)) is None:
+def try_file(context: FeedContext, location: str) -> Trial:
+    recover(context)
+    settings.check_settings(context)
+    if (entry := context.stores.at(location).entry(location)) is None:
         raise ConfigError(f"There is no file {location}.")
-    trial = Trial(as_delivery(locked, entry))
-    if not locked.feed.pattern.match(entry.name):
-        trial.notes.append(f"Its name does not fit {locked.feed.pattern.text}, so the feed would not take it.")
-    if locked.feed.control and not trial.delivery.details.marker:
+    trial = Trial(as_delivery(context, entry))
+    if not context.feed.pattern.match(entry.name):
+        trial.notes.append(f"Its name does not fit {context.feed.pattern.text}, so the feed would not take it.")
+    if context.feed.control and not trial.delivery.details.marker:
         trial.notes.append("It has no control file beside it, so control was not checked.")
-        locked = replace(locked, feed=locked.feed.model_copy(update={"control": None}))
-    plan = _plan(locked, trial)
-    for unlimited in False, True:
-        trial.foresight = foresee.foresight_for(plan, trial.delivery)
+        context = replace(context, feed=context.feed.model_copy(update={"control": None}))
+    plan = _plan(context, trial)
+    for on_bad_rows in None, lambda *_: None:  # first as a load would, and then whatever the number of bad rows
+        trial.foresight = dry_run.foresight_for(plan, trial.delivery)
         try:
-            trial.reading = foresee.reading(locked, trial.delivery, trial.foresight, unlimited)
+            trial.reading = dry_run.forecast(context, trial.delivery, trial.foresight, on_bad_rows)
             break
         except BadFile as error:
             trial.failure = trial.failure or error
-    if locked.feed.statements:
+    if context.feed.statements:
         trial.foresight.caveats.append("The feed's statements were not run.")
     return trial
 
 
-def as_delivery(locked: LockedFeed, entry: Entry) -> Delivery:
+def as_delivery(context: FeedContext, entry: Entry) -> Delivery:
     """The file itself stands for its archive copy. A name that does not fit is taken for today's."""
-    pattern, store = locked.feed.pattern, locked.stores.at(entry.location)
+    pattern, store = context.feed.pattern, context.stores.at(entry.location)
     match = pattern.match(entry.name)
     undated = now().replace(microsecond=0) if pattern.date_format else None
-    delivery = watch.as_if_entered(locked, entry, match.date if match else undated)
+    delivery = watch.as_if_entered(context, entry, match.date if match else undated)
     details = delivery.details.changed(words=dict.fromkeys(pattern.words, ""))
-    name = watch.marker_name(locked.feed, entry) if locked.feed.done_file else None
+    name = watch.marker_name(context.feed, entry) if context.feed.done_file else None
     if name and (marker := store.entry(f"{parent(entry.location)}/{name}")):
         details = details.changed(marker=Marker(source=marker.location, signature=marker.signature, copy_name=name))
-    locked.copies.place(delivery, entry.location)
+    context.copies.place(delivery, entry.location)
     sha256, archive = store.checksum(entry.location), printable(entry.location)
     return replace(delivery, sha256=sha256, archive=archive, details_json=details.to_json())
 
 
-def _plan(locked: LockedFeed, trial: Trial) -> Plan:
+def _plan(context: FeedContext, trial: Trial) -> Plan:
     """For a file that would not be put in, it is an empty one."""
     try:
-        facts = admit(locked, [trial.delivery])
+        facts = admit(context, [trial.delivery])
     except BadFile as error:
         trial.failure = error
         return Plan({})
     trial.delivery = facts[0].delivery
-    plan = plan_for(locked.ledger, locked.mode, facts)
+    plan = plan_for(context.ledger, context.mode, facts)
     if (fact := plan.facts[trial.delivery.id]).event is Event.REPEATED:
         trial.notes.append(f"It would be a duplicate. {fact.reason}")
     for older, newer in plan.supersede:

@@ -14,11 +14,11 @@ from file_etl.ledger.records import TableReport
 from file_etl.ledger.session import chunks
 from file_etl.ledger.states import STANDING, State
 from file_etl.steps import load, passed_over, settings
-from file_etl.steps.feeds import LockedFeed
-from file_etl.steps.intake import kept_batches
+from file_etl.steps.failures import no_longer_reads
+from file_etl.steps.feeds import FeedContext
 from file_etl.steps.outcome import progress
-from file_etl.steps.passes import recover
-from file_etl.steps.reconcile import no_longer_reads
+from file_etl.steps.recovery import recover
+from file_etl.steps.replay import compared
 from file_etl.warehouse import compare
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.sql import users
@@ -32,33 +32,35 @@ class Report:
     unchecked: list[str] = field(default_factory=list)  # loaded, but swept from the archive
 
 
-def verify(locked: LockedFeed) -> Report:
-    recover(locked)
-    locked, report = settings.as_filled(locked), Report()
-    name = locked.feed.name
-    counts = [(table, compare.rows_by_file(table.target)) for table in locked.tables()]
-    found_again = passed_over.found_again(locked)
-    for chunk in chunks(locked.ledger.keys(where.of_feed(name), where.ARCHIVED)):
-        deliveries = locked.ledger.by_ids(chunk)
+def verify(context: FeedContext) -> Report:
+    recover(context)
+    context, report = settings.as_filled(context), Report()
+    name = context.feed.name
+    counts = [(table, compare.rows_by_file(table.target)) for table in context.tables()]
+    found_again = passed_over.found_again(context)
+    for chunk in chunks(context.ledger.keys(where.of_feed(name), where.ARCHIVED)):
+        deliveries = context.ledger.by_ids(chunk)
         admitted = [delivery for delivery in deliveries if delivery.state in (*STANDING, State.DUPLICATE)]
-        report.differences += _out_of_line(plan_for(locked.ledger, locked.mode, found_again, check=admitted))
+        report.differences += _out_of_line(plan_for(context.ledger, context.mode, found_again, check=admitted))
         for delivery in deliveries:
-            _verify_file(locked, delivery, report)
+            _verify_file(context, delivery, report)
     for table, rows_by_file in counts:
-        report.differences += _strays(locked, table, rows_by_file)
+        report.differences += _strays(context, table, rows_by_file)
     report.differences = list(dict.fromkeys(report.differences))
-    locked.outcome.problems += report.differences
+    context.outcome.problems += report.differences
     summary = f"{counted(report.checked, 'file')} checked, {counted(len(report.differences), 'difference')}"
-    locked.outcome.notes.append(f"{name}: {summary}.")
-    if computed := _computed(locked):
-        locked.outcome.notes.append(f"{name}: not compared, being computed at the load: {', '.join(computed)}")
+    context.outcome.notes.append(f"{name}: {summary}.")
+    if computed := _computed(context):
+        context.outcome.notes.append(f"{name}: not compared, being computed at the load: {', '.join(computed)}")
     if report.unchecked:
-        locked.outcome.notes.append(f"{name}: not checked, being swept from the archive: {', '.join(report.unchecked)}")
+        context.outcome.notes.append(
+            f"{name}: not checked, being swept from the archive: {', '.join(report.unchecked)}"
+        )
     return report
 
 
-def _computed(locked: LockedFeed) -> list[str]:
-    in_use = locked.ledger.settings_in_use(locked.feed.name, [State.LOADED]).values()
+def _computed(context: FeedContext) -> list[str]:
+    in_use = context.ledger.settings_in_use(context.feed.name, [State.LOADED]).values()
     specs = [own.spec for settings_of_load in in_use for own in settings_of_load.tables]
     return list({name: 0 for spec in specs for name, column in spec.computed_columns.items() if column.load})
 
@@ -77,41 +79,41 @@ def _remedy(delivery: Delivery) -> str:
     return f"To mend that: file-etl reload {delivery.feed} --all"
 
 
-def _verify_file(locked: LockedFeed, delivery: Delivery, report: Report) -> None:
+def _verify_file(context: FeedContext, delivery: Delivery, report: Report) -> None:
     progress.info("%s: verifying %s", delivery.feed, delivery.name)
     is_loaded = delivery.state is State.LOADED
     if delivery.swept_at:
         if is_loaded:
             report.unchecked.append(delivery.key)
-    elif fault := locked.copies.fault(delivery):
+    elif fault := context.copies.fault(delivery):
         report.differences.append(fault)
     else:
         report.checked += 1
         if is_loaded:
-            report.differences += _differences(locked, delivery)
+            report.differences += _differences(context, delivery)
 
 
-def _differences(locked: LockedFeed, delivery: Delivery) -> Iterator[str]:
+def _differences(context: FeedContext, delivery: Delivery) -> Iterator[str]:
     reload = delivery.command("reload")
-    for part in load.recorded_parts(locked, delivery):
-        target = locked.table(part.spec).target
+    for part in load.recorded_parts(context, delivery):
+        target = context.table(part.spec).target
         assert part.replay
         if not target.has_lineage or set(part.replay.shape.written) - target.columns.keys():
             yield f"{delivery.key}: the table {target.name}, or a column that the file filled, is gone."
         elif (
-            part.replay.is_lenient and part.report and (problem := _fault_in_sql(locked.table(part.spec), part.report))
+            part.replay.is_lenient and part.report and (problem := _fault_in_sql(context.table(part.spec), part.report))
         ):
             yield f"{delivery.key} was loaded by SQL that may have given wrong rows: {problem}. Then: {reload}"
     try:
-        for table, difference in compared(locked, delivery):
+        for table, difference in compared(context, delivery):
             if difference.lines:
                 yield (
                     f"{delivery.key}: {table.name} differs on {counted(difference.lines, 'line')}, first on line "
                     f"{difference.first_line}. To give it the file's values: {reload}"
                 )
-            if hidden := locked.mode.misplaced(table, delivery):
+            if hidden := context.mode.misplaced(table, delivery):
                 yield f"{delivery.key}: {table.name} lacks {counted(hidden, 'row')} that no newer row stands in for."
-            if locked.mode.lacks_slice(table, delivery):
+            if context.mode.lacks_slice(table, delivery):
                 yield f"{delivery.key} has no rows, but left its slice as it was. To empty it: {reload}"
     except BadFile as error:
         yield no_longer_reads(delivery, error)
@@ -135,31 +137,15 @@ def _fault_in_sql(table: FeedTable, report: TableReport) -> str | None:
     return None
 
 
-def compared(locked: LockedFeed, delivery: Delivery) -> list[tuple[FeedTable, compare.Difference]]:
-    """Replays a loaded file, and compares it with each of its tables, in the columns that those still have."""
-    found = []
-    with load.members_of(locked, delivery) as members:
-        for part in load.recorded_parts(locked, delivery):
-            table = locked.table(part.spec)
-            if not table.target.has_lineage:
-                continue
-            with load.open_rows(locked, delivery, members, part) as rows, locked.database.transaction():
-                names = [name for name in rows.binding.shape.as_read if name in table.target.columns]
-                kept = kept_batches(rows, load.unloaded_by(locked, delivery, part) or b"")
-                batches = (batch.select([*names, "_line"]) for batch in kept)
-                found.append((table, compare.compare(locked.mode, table, delivery, names, batches)))
-    return found
-
-
-def _strays(locked: LockedFeed, table: FeedTable, rows_by_file: dict[int | None, int]) -> Iterator[str]:
-    loaded = locked.ledger.keys(where.in_state(State.LOADED))
+def _strays(context: FeedContext, table: FeedTable, rows_by_file: dict[int | None, int]) -> Iterator[str]:
+    loaded = context.ledger.keys(where.in_state(State.LOADED))
     known = {
-        delivery.id: delivery for delivery in locked.ledger.by_ids(filter(None, rows_by_file.keys() - loaded.keys()))
+        delivery.id: delivery for delivery in context.ledger.by_ids(filter(None, rows_by_file.keys() - loaded.keys()))
     }
     for file_id, count in rows_by_file.items():
         holds = f"{table.name} holds {counted(count, 'row')}"
         if file_id is None:
-            if locked.mode.holds_one_file and len(rows_by_file) > 1:
+            if context.mode.misplaced_starting_rows(rows_by_file):
                 yield f"{holds} beside those of its current file."
         elif delivery := known.get(file_id):
             yield f"{delivery.key} is {delivery.state.words}, but {holds} of it."

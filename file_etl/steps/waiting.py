@@ -12,7 +12,8 @@ from file_etl.ledger.records import NeedsSeen
 from file_etl.ledger.states import PENDING, STANDING, State
 from file_etl.ledger.where import newer_than, older_than
 from file_etl.steps import watch
-from file_etl.steps.feeds import LockedFeed, OpenFeed
+from file_etl.steps.feed_files import OpenFeed
+from file_etl.steps.feeds import FeedContext
 from file_etl.storage.stores import Stores
 from file_etl.warehouse.databases import connect
 from file_etl.warehouse.parents import parent_tables
@@ -21,11 +22,11 @@ _SAME_DROP = timedelta(minutes=1)  # files that come within it are taken to belo
 
 
 class Turn:
-    def __init__(self, locked: LockedFeed) -> None:
-        self.locked = locked
-        self.ledger = locked.ledger
-        self.feed = locked.feed
-        self.needs = _needs(locked)
+    def __init__(self, context: FeedContext) -> None:
+        self.context = context
+        self.ledger = context.ledger
+        self.feed = context.feed
+        self.needs = _needs(context)
 
     def why_all_wait(self, first: Delivery) -> str | None:
         """A feed that it needs has a file of about the same time, or older, that is still to be loaded."""
@@ -41,7 +42,7 @@ class Turn:
     def _in_drop_folder(self, other: Feed, for_seconds: float) -> str | None:
         if other.mistake:
             return "its files, once its config is mended"
-        config = self.locked.config
+        config = self.context.config
         with contextlib.closing(Stores(config, [other])) as stores, contextlib.suppress(Outage):
             survey = watch.survey(OpenFeed(config, other, self.ledger, stores))
             settling = [file.entry for file in survey.waiting if for_seconds <= file.seconds < other.settle]
@@ -78,12 +79,12 @@ class Turn:
         return NeedsSeen(fingerprint=summaries.loads_fingerprint(self.ledger, [other.name for other in self.needs]))
 
 
-def _needs(locked: LockedFeed) -> list[Feed]:
+def _needs(context: FeedContext) -> list[Feed]:
     """Other feeds' keys matter only to tell a circle, so they are fetched only for a feed that has a need at all."""
-    config, name = locked.config, locked.feed.name
-    if len(config.feeds) < 2 or not order.needs_of(config.feeds, parent_tables(locked.database, [locked.feed]))[name]:
+    config, name = context.config, context.feed.name
+    if len(config.feeds) < 2 or not order.needs_of(config.feeds, parent_tables(context.database, [context.feed]))[name]:
         return []
-    needs = order.needs_of(config.feeds, parent_tables(locked.database, config.feeds.values()))
+    needs = order.needs_of(config.feeds, parent_tables(context.database, config.feeds.values()))
     return [config.feeds[other] for other in needs[name]]
 
 

@@ -3,9 +3,9 @@
 import itertools
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from file_etl.config.keys import Config, Feed
@@ -17,7 +17,7 @@ from file_etl.ledger import summaries
 from file_etl.ledger.delivery import Delivery, digest, identity_of, now
 from file_etl.ledger.records import Details, Marker, Sightings
 from file_etl.ledger.states import State
-from file_etl.steps.feeds import LockedFeed, OpenFeed
+from file_etl.steps.feed_files import FeedFiles, OpenFeed
 from file_etl.steps.folders import claims, is_marker, own_files, watches
 from file_etl.storage.local import owner_name
 from file_etl.storage.store import Entry
@@ -169,23 +169,23 @@ def _incomplete(feed: Feed, arrival: Arrival, unchanged_for: float) -> str | Non
     return None
 
 
-def enter(locked: LockedFeed, found: Survey) -> None:
-    """Gives the ready files their ids, and with those their places in the order."""
-    feed, ledger = locked.feed, locked.ledger
+def enter(files: FeedFiles, found: Survey, time_step: Callable[[], timedelta]) -> None:
+    """Gives the ready files their ids, and so their places in the order. Undated ones lie `time_step` apart."""
+    feed, ledger = files.feed, files.ledger
     if found.sightings != ledger.recall(Sightings, feed.name).first_seen:
         ledger.remember(Sightings(first_seen=found.sightings), feed.name)
     if not found.ready:
         return
-    undated = _rank_of_undated(locked)
+    undated = _rank_of_undated(files)
     ready = sorted(
         found.ready, key=lambda a: (a.date or undated, a.entry.created or a.entry.modified, a.entry.location)
     )
     moment = now()
     common = {"feed": feed.name, "state": State.FOUND, "found_at": moment}
     found_by = ledger.run_id or str(uuid.uuid4())
-    times = _effective_times(locked, moment)
+    times = _effective_times(files, moment, time_step)
     rows = [
-        _row(locked.config, arrival, found_by, arrival.date or undated)
+        _row(files.config, arrival, found_by, arrival.date or undated)
         | {"effective_at": None if arrival.date else next(times)}
         | {"recheck": feed.take == "copy" and arrival.entry.has_coarse_signature}
         for arrival in ready
@@ -193,10 +193,10 @@ def enter(locked: LockedFeed, found: Survey) -> None:
     ledger.add([common | row for row in rows])
 
 
-def _effective_times(locked: LockedFeed, moment: datetime) -> Iterator[datetime]:
+def _effective_times(files: FeedFiles, moment: datetime, time_step: Callable[[], timedelta]) -> Iterator[datetime]:
     """Rising times for undated files that are found at some moment, each a step after that of the file before it."""
-    step = locked.mode.time_step(locked.tables())
-    if (last := summaries.latest_effective_time(locked.ledger, locked.feed.name)) is not None:
+    step = time_step()
+    if (last := summaries.latest_effective_time(files.ledger, files.feed.name)) is not None:
         moment = max(moment, last + step)
     yield from (moment + place * step for place in itertools.count())
 

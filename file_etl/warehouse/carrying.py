@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from file_etl.config.columns import LINEAGE
 from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.feed_table import FeedTable, Saved
-from file_etl.warehouse.modes.base import Mode
 
 
 def start_saving(table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
@@ -25,12 +24,12 @@ def start_saving(table: FeedTable, future: FeedTable, retyped: Collection[str]) 
     return Saved(saved, match)
 
 
-def restore(mode: Mode, table: FeedTable, saved: Saved) -> None:
+def restore(table: FeedTable, saved: Saved, is_starting_row: Condition) -> None:
     """Gives the rebuilt rows what was saved of them. An identity cannot be updated, so they are inserted once more."""
     database, target = table.database, table.target
     rows, former = target.table, saved.table
     database.index_temporary(former, saved.match[:2])
-    inserted = sa.and_(table.is_from(rows), ~mode.is_starting_row(table))  # any other was there all along
+    inserted = sa.and_(table.is_from(rows), ~is_starting_row)  # any other was there all along
     same_row = _same_row(table, saved)
     own = [column.name for column in former.c if column.name not in saved.match]
     if table.care.spares_hand_work:

@@ -29,9 +29,8 @@ class Care:
     spares_versions: bool = True  # that were thinned out, and whose archive copy is gone
     spares_computed_values: bool = True  # of a file that comes back, whose SQL has a variable that has changed
 
-    @classmethod
-    def unless(cls, force: bool, spares_hand_work: bool) -> "Care":
-        return cls(False, False, False, False, False) if force else cls(spares_hand_work=spares_hand_work)
+    def unless(self, force: bool) -> "Care":
+        return Care(False, False, False, False, False) if force else self
 
 
 class Saved(NamedTuple):

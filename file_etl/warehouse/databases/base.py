@@ -81,12 +81,15 @@ class Database(Session):
         """A driver's error in the server's words, without a place in our own stream of rows."""
         return explained(error)
 
-    @abstractmethod
     def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int | None:
         """Waits for other writers of some of a table's rows, and keeps them out until the commit.
 
         Where that cannot also keep out new rows that would match, it returns the number of rows that it locked.
         """
+        return None if self.only_looks else self._lock_rows(table, rows, *conditions)
+
+    @abstractmethod
+    def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int | None: ...
 
     def same_key(self, left: sa.ColumnElement[Any], right: sa.ColumnElement[Any]) -> Condition:
         """Equality with case included, in a form that still uses an index."""

@@ -227,7 +227,7 @@ class SqlServer(Database):
         )
         return [text for (text,) in self.rows(sa.text(query), {"t": self.name_of(table)})]
 
-    def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
+    def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
         """HOLDLOCK also locks the gaps in which a matching row would be inserted."""
         query = sa.select(sa.func.count()).select_from(rows).where(*conditions)
         self.value(query.with_hint(table, "WITH (UPDLOCK, HOLDLOCK)"))

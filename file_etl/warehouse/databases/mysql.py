@@ -201,7 +201,7 @@ class MySql(Server):
         )
         return [clause for (clause,) in self.rows(query, {"schema": table.schema, "table": table.name})]
 
-    def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int:
+    def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int:
         """LOCK TABLES would commit. This waits for a row that is being inserted, but keeps no later one out."""
         return self.value(sa.select(sa.func.count()).select_from(rows).where(*conditions).with_for_update())
 

@@ -194,7 +194,7 @@ class Postgres(Server):
     def has_index_named(self, name: str, beside: sa.Table) -> bool:
         return bool(self.rows(sa.text("SELECT 1 FROM pg_class WHERE relname = :name"), {"name": name}))
 
-    def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
+    def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
         """Locks the table against writers, as no lock on rows keeps out a row that is being inserted. Readers go on."""
         self.run(f"LOCK TABLE {self.name_of(table)} IN SHARE ROW EXCLUSIVE MODE")
 
@@ -246,7 +246,7 @@ class Postgres(Server):
 
     def refresh_statistics(self, table: sa.Table) -> None:
         """The planner would take a table that was last seen empty for an empty one, and read it once for each key."""
-        if self.rows(_IS_MISJUDGED, {"schema": table.schema, "table": table.name}):
+        if not self.only_looks and self.rows(_IS_MISJUDGED, {"schema": table.schema, "table": table.name}):
             self.run(f"ANALYZE {self.name_of(table)}")
 
     def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:

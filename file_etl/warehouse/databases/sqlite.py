@@ -183,7 +183,7 @@ class Sqlite(Database):
     def has_routine(self, name: str) -> bool:
         return False
 
-    def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
+    def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
         """A transaction holds the whole database."""
 
     def has_triggers(self, table: sa.Table) -> bool:

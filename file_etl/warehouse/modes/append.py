@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 
+import sqlalchemy as sa
+
 from file_etl.config.keys import Resent
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import AS_FOUND, Ledger
-from file_etl.ledger.plan import Slot
+from file_etl.ledger.plan import Plan, Slot
 from file_etl.ledger.states import State
 from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.modes.base import Mode
 
 
 class Append(Mode):
-    shares_tables = True
-    corrects = True
-
     def slot(self, delivery: Delivery) -> Slot | None:
         return Slot(delivery.feed, delivery.identity) if self.feed.tables else None
 
@@ -25,6 +24,13 @@ class Append(Mode):
     @property
     def displacing(self) -> Condition:
         return where.under_rule("replace")
+
+    def corrected_in(self, plan: Plan) -> list[Delivery]:
+        return [delivery for delivery, _ in plan.supersede]
+
+    def owners(self) -> Condition:
+        """Feeds that append may share a table."""
+        return sa.true()
 
     def rivals(self, delivery: Delivery) -> Slot:
         return Slot(delivery.feed, delivery.identity)

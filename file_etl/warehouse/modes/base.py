@@ -4,7 +4,7 @@ What is written here is the plain way: no delivery displaces another, rows are i
 file's id. A mode overrides what it does otherwise. Every call that writes is part of the caller's transaction.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -13,14 +13,15 @@ import sqlalchemy as sa
 from file_etl.config.columns import ColumnType
 from file_etl.config.keys import Feed, Resent
 from file_etl.config.table_keys import Table
+from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
-from file_etl.ledger.plan import Slot
+from file_etl.ledger.plan import Plan, Slot
 from file_etl.ledger.session import Change
 from file_etl.ledger.states import State, state_in_effect
 from file_etl.warehouse import changes
 from file_etl.warehouse.databases.base import Condition
-from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.feed_table import Care, FeedTable, Saved
 from file_etl.warehouse.foresight import Foresight
 from file_etl.warehouse.incoming import Incoming, Selected
 
@@ -46,12 +47,6 @@ class Counts:
 
 
 class Mode:
-    holds_one_file = False  # so a table has nothing but the rows of the newest
-    shares_tables = False  # with other feeds
-    has_key = False  # so rows are updated in place, and people's corrections to them are worth guarding
-    keeps_versions = False  # in the side table, which the sweep can thin out
-    corrects = False  # a file that is displaced was wrong, so what its after_load did is to be undone
-
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
 
@@ -73,6 +68,14 @@ class Mode:
     def displacing(self) -> Condition:
         """`displaces`, as a condition on the ledger."""
         return sa.true()
+
+    def reading_order(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
+        """The order in which a rebuild admits deliveries, so that it reads no more of them than it must."""
+        return list(deliveries)
+
+    def corrected_in(self, plan: Plan) -> list[Delivery]:
+        """The deliveries that a plan supersedes because they were wrong. What their after_load did is to be undone."""
+        return []
 
     # Which deliveries are admitted
 
@@ -108,7 +111,11 @@ class Mode:
 
     def least_rows(self, spec: Table) -> int:
         """Unless `min_rows` says otherwise. An empty file must not empty a table."""
-        return 1 if self.holds_one_file or spec.full else 0
+        return 1 if spec.full else 0
+
+    def may_remove_other_rows(self, spec: Table) -> bool:
+        """Whether a load may delete or close rows that the file does not have."""
+        return bool(spec.full or spec.per or spec.valid)
 
     def refuse_empty(self, ledger: Ledger, delivery: Delivery) -> None:
         """Called for a file that gives no table a row. Raises BadFile if it is not clear what that means."""
@@ -144,6 +151,28 @@ class Mode:
 
     # How rows are taken out
 
+    def deleted_for_reload(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
+        """Those of some loaded deliveries whose rows a reload deletes first, as against updating them in place."""
+        return list(deliveries)
+
+    def checks_for_back_out(self) -> Care:
+        return Care()
+
+    def guarded_in_back_out(self, plan: Plan) -> list[Delivery]:
+        """The deliveries whose manual edits a back-out must not lose: those that nobody has asked to take out."""
+        return [delivery for delivery in plan.demoted if delivery.in_effect]
+
+    def lock_rows_of(self, table: FeedTable, delivery: Delivery) -> None:
+        """Keeps other writers off a delivery's rows, where their edits would be guarded."""
+
+    def start_preserving(self, table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
+        """Makes a place for the values that a rebuild is to carry across, if the mode can match rows up again."""
+        return None
+
+    def compactable(self, tables: Sequence[FeedTable]) -> list[FeedTable]:
+        """The tables whose side tables the sweep can thin out."""
+        return []
+
     def take_out_of_all(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
         """Last table first, since that one may refer to the others."""
         return sum((self.take_out(table, deliveries) for table in reversed(tables)), Counts())
@@ -163,9 +192,10 @@ class Mode:
 
     def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
         """What `take_out_of_all` would do and, unless other rows are put in, `give_back`."""
-        return sum((self._count_going(table, deliveries) for table in tables), Counts())
+        return sum((self.count_taking_out(table, deliveries) for table in tables), Counts())
 
-    def _count_going(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
+    def count_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
+        """What `take_out` would do."""
         rows, ids = table.target.table, [delivery.id for delivery in deliveries]
         table.database.ready_indexes(rows)
         going = table.database.count(rows, rows.c._file_id.in_(ids))
@@ -188,6 +218,14 @@ class Mode:
     def places(self, table: FeedTable) -> list[sa.FromClause]:
         """Where the rows of a loaded file may be."""
         return [table.target.table]
+
+    def owners(self) -> Condition:
+        """The deliveries whose rows may be in the feed's tables."""
+        return where.of_feed(self.feed.name)
+
+    def misplaced_starting_rows(self, rows_by_file: dict[int | None, int]) -> int:
+        """How many starting rows are in the table, although they should be in the side table."""
+        return 0
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
         """How many of its rows are out of the table without cause."""

@@ -98,6 +98,21 @@ class Deletions:
                     deleted=count(keys, has_row) - count(won, has_row),
                 )
 
+    def has_no_other_version(self, leaving: Sequence[int]) -> Condition:
+        return sa.false()  # `count_taking_out` finds such rows itself
+
+    def is_overruled(self, rows: sa.Table, delivery: Delivery) -> Condition:
+        """The condition that a newer file has deleted a row's key, or would if the table had it."""
+        side = self.side
+        if self.database.count(side, keyed.is_snapshot(self.fed, side), is_newer(side, delivery)):
+            return sa.true()
+        return sa.exists().where(self.same_key(side, rows), is_newer(side, delivery))
+
+    def is_hidden(self, rows: sa.Table) -> Condition:
+        """The condition that files keep a row's key out of the table."""
+        other = self.side.alias()
+        return sa.exists().where(self.same_key(other, rows), Mark.HIDDEN.on(other))
+
     # Which keys are concerned
 
     def _keys_of(self, leaving: Sequence[Delivery]) -> list[Query]:
@@ -125,13 +140,11 @@ class Deletions:
         """The keys, locked, each with what the table has of it."""
         database, table, side = self.database, self.table, self.side
         self.versions.ready_indexes()
-        if not database.only_looks:
-            database.lock_rows(table, table, sa.false())
-            database.refresh_statistics(side)
+        database.lock_rows(table, table, sa.false())
+        database.refresh_statistics(side)
         facts = [sa.Column(_HOLDER, sa.BigInteger), sa.Column(_IS_HIDDEN, sa.BigInteger)]
         with keyed.distinct(self.fed, self.key, sources, facts) as keys:
-            if not database.only_looks:
-                database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
+            database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
             if not self.versions.target.is_unique(self.key):
                 keyed.refuse_doubled(self.fed, keys, "rows")
             database.execute(keys.update().where(self.same_key(table, keys)).values({_HOLDER: file_of(table)}))

@@ -20,14 +20,13 @@ from file_etl.warehouse.foresight import Foresight
 from file_etl.warehouse.incoming import Incoming, Selected
 from file_etl.warehouse.marks import says_what_key_is, unmarked
 from file_etl.warehouse.modes import keyed
-from file_etl.warehouse.modes.base import Counts, Mode
+from file_etl.warehouse.modes.base import Counts
+from file_etl.warehouse.modes.in_place import InPlaceMode
 from file_etl.warehouse.modes.timeline import Timeline, is_valid_at, period_of, time_of
 from file_etl.warehouse.queries import columns_of, insert_from
 
 
-class History(Mode):
-    has_key = True
-
+class History(InPlaceMode):
     def time_step(self, tables: Sequence[FeedTable]) -> timedelta:
         starts = [table.target.columns.get(period_of(table)[0]) for table in tables]
         steps = [held.type.time_step for held in starts if held and held.type.kind.startswith("timestamp")]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
+from file_etl.config.table_keys import Table
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
@@ -21,10 +22,20 @@ from file_etl.warehouse.modes.base import Counts, Mode
 
 
 class Replace(Mode):
-    holds_one_file = True
-
     def slot(self, delivery: Delivery) -> Slot:
         return Slot(delivery.feed)
+
+    def reading_order(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
+        return list(reversed(deliveries))
+
+    def least_rows(self, spec: Table) -> int:
+        return 1
+
+    def may_remove_other_rows(self, spec: Table) -> bool:
+        return True
+
+    def misplaced_starting_rows(self, rows_by_file: dict[int | None, int]) -> int:
+        return rows_by_file.get(None, 0) if len(rows_by_file) > 1 else 0
 
     def is_lost(self, delivery: Delivery) -> bool:
         """It would have to come back from the archive."""

@@ -1,0 +1,27 @@
+"""What merge and history have in common: rows have a key, and are updated in place, so manual edits are guarded."""
+
+from collections.abc import Collection, Sequence
+
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.plan import Plan
+from file_etl.warehouse import carrying
+from file_etl.warehouse.feed_table import Care, FeedTable, Saved
+from file_etl.warehouse.modes.base import Mode
+
+
+class InPlaceMode(Mode):
+    def deleted_for_reload(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
+        return []
+
+    def checks_for_back_out(self) -> Care:
+        return Care(spares_hand_work=True)
+
+    def guarded_in_back_out(self, plan: Plan) -> list[Delivery]:
+        return plan.take_out
+
+    def lock_rows_of(self, table: FeedTable, delivery: Delivery) -> None:
+        rows = table.target.table
+        table.database.lock_rows(rows, rows, rows.c._file_id == delivery.id)
+
+    def start_preserving(self, table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
+        return carrying.start_saving(table, future, retyped)
