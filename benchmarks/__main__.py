@@ -24,9 +24,9 @@ from benchmarks.measure import (
     until_queryable,
 )
 from file_etl import build_definitions
+from file_etl.commands import run
 from file_etl.defs.launch import open_instance
-from file_etl.steps import passes
-from file_etl_tests.project import COMMAND
+from file_etl_tests.support.project import COMMAND
 
 M = 1_000_000
 
@@ -104,7 +104,7 @@ def idle():
                 project.cli("run")  # which compares all partitions once, as the first has made the assets
                 for n in range(count):
                     project.drop(f"{n}.csv", f"v\n{n}\n")
-                project.do(passes.look)
+                project.do(run.look)
                 # Loading them all would take an hour, so they are given the record of the one that was loaded.
                 names = "state", "shown", "in_drop", "details", "settings", "archive", "row_count", "reject_count"
                 copied = ", ".join(f"{name} = (select {name} from file_etl_deliveries where id = 1)" for name in names)

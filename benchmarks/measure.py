@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from benchmarks import data
 from file_etl_tests.conftest import new_database
-from file_etl_tests.project import COMMAND, Project, kill_family
+from file_etl_tests.support.project import COMMAND, Project, kill_family
 
 ROOT = Path(__file__).parents[1]
 

@@ -6,7 +6,7 @@ import time
 import psutil
 
 from benchmarks.measure import new_project
-from file_etl_tests.project import wait_for
+from file_etl_tests.support.project import wait_for
 
 MINUTES = 2
 

@@ -4,7 +4,7 @@ import shutil
 
 from benchmarks import data
 from benchmarks.measure import new_project, plain_url, timed
-from file_etl_tests.project import COMMAND
+from file_etl_tests.support.project import COMMAND
 
 REFERENCE = (
     "create table zips (zip text primary key, id bigint); "

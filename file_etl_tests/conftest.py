@@ -6,11 +6,14 @@ import hypothesis
 import pytest
 import sqlalchemy as sa
 
-pytest.register_assert_rewrite("file_etl_tests.project")
+pytest.register_assert_rewrite("file_etl_tests.support.project")
 
 from file_etl.defs.launch import open_instance  # noqa: E402
-from file_etl_tests.instance import Dagster  # noqa: E402
-from file_etl_tests.project import Project, need  # noqa: E402
+from file_etl_tests.support.instance import Dagster  # noqa: E402
+from file_etl_tests.support.project import (  # noqa: E402
+    Project,
+    need,
+)
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("DAGSTER_HOME", None)

@@ -21,7 +21,7 @@ from file_etl.config.file import load_config
 from file_etl.config.json_schema import json_schema
 from file_etl.config.values import Keys
 from file_etl.warehouse.modes import MODES
-from file_etl_tests.project import Project
+from file_etl_tests.support.project import Project
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}

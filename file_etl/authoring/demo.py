@@ -8,9 +8,9 @@ from importlib import resources
 from pathlib import Path
 
 from file_etl.config.file import DEFAULT_NAME, config_path, parse_config
+from file_etl.db import connect
 from file_etl.errors import Refused
-from file_etl.warehouse.databases import connect
-from file_etl.warehouse.rules import rules_changes, rules_table
+from file_etl.retention.rules import rules_changes, rules_table
 
 DEFAULT_FOLDER = "file-etl-demo"
 

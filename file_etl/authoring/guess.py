@@ -17,9 +17,9 @@ from file_etl.errors import BadFile, quoted
 from file_etl.reading import formats, text
 from file_etl.reading.binding import Destination
 from file_etl.reading.containers import Member
+from file_etl.reading.context import Job
 from file_etl.reading.formats import content
 from file_etl.reading.formats.documents import steps_of
-from file_etl.reading.job import Job
 from file_etl.reading.raw import Doubt
 from file_etl.reading.rows import Rows
 from file_etl.storage.store import File

@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 from file_etl.authoring import nesting
 from file_etl.authoring.profile import Profile
 from file_etl.config.columns import column_names
-from file_etl.reading.job import Job
-from file_etl.reading.looks import Columns, Line, start_of
+from file_etl.reading.cell_types import Columns, Line, start_of
+from file_etl.reading.context import Job
 from file_etl.reading.raw import Doubt, Raw, Reject
 from file_etl.reading.source import open_source, rows_in
 from file_etl.storage.store import File

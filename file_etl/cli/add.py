@@ -17,11 +17,11 @@ from file_etl.cli import output
 from file_etl.config.file import config_path, parse_config
 from file_etl.config.keys import Feed
 from file_etl.errors import BadFile, ConfigError, Refused, counted, printable
+from file_etl.files.folders import claims
 from file_etl.reading.binding import Destination
 from file_etl.reading.containers import Member, matching, unpacked
 from file_etl.reading.pgp import Secrets
 from file_etl.reading.rows import Rows
-from file_etl.steps.folders import claims
 
 _BAD_NAME = "A feed's name starts with a letter and has up to 50 letters, digits and underscores."
 

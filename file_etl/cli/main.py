@@ -20,7 +20,7 @@ from file_etl.errors import ConfigError, FileEtlError, counted, explained
 
 if TYPE_CHECKING:
     from file_etl.config.keys import Config
-    from file_etl.steps.outcome import Result
+    from file_etl.outcome import Result
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 ConfigOption = Annotated[
@@ -56,7 +56,7 @@ def options(
 
 def _load(path: Path | None, *feeds: str | None) -> "Config":
     from file_etl.config.file import load_config
-    from file_etl.warehouse.databases import database_url
+    from file_etl.db import database_url
 
     config = load_config(path)
     database_url(config)
@@ -159,7 +159,7 @@ def check(
     config: ConfigOption = None,
 ) -> None:
     """Say whether the config, its SQL, the folders, the tables and the rights are in order."""
-    from file_etl.cli.look import print_check
+    from file_etl.cli.read_only import print_check
 
     raise typer.Exit(print_check(_load(config), offline))
 
@@ -169,7 +169,7 @@ def try_(
     feed: FeedName, file: Annotated[str, typer.Argument(help="Any file's path or URL.")], config: ConfigOption = None
 ) -> None:
     """Read a file by a feed's settings, and show what its load would do."""
-    from file_etl.cli.look import print_trial
+    from file_etl.cli.read_only import print_trial
 
     raise typer.Exit(print_trial(_load(config, feed), feed, file))
 
@@ -179,7 +179,7 @@ def ddl(
     feed: Annotated[str | None, typer.Argument(help="Default: every feed.")] = None, config: ConfigOption = None
 ) -> None:
     """Print the statements that make the database ready, for an owner to run."""
-    from file_etl.cli.look import print_ddl
+    from file_etl.cli.read_only import print_ddl
 
     raise typer.Exit(print_ddl(_load(config, feed), feed))
 
@@ -201,12 +201,12 @@ def run(
     """Make one pass: archive, stage and load the files that are complete."""
     started, loaded = time.monotonic(), _load(config, *feeds or ())
     if new_database:
-        from file_etl.steps.feeds import writing
+        from file_etl.engine.context import writing
 
         with writing(loaded, is_new=True):
             pass
     with output.showing_progress():
-        from file_etl.defs.side_by_side import run_feeds
+        from file_etl.defs.parallel import run_feeds
 
         results = run_feeds(loaded.path, list(dict.fromkeys(feeds or loaded.feeds)))
     _summarize(results, started)
@@ -270,10 +270,12 @@ def reload(
         raise ConfigError("Give one of FILE, --failed and --all.")
     started, loaded = time.monotonic(), _load(config, feed)
     if dry_run:
-        from file_etl.steps import feeds, outcome, reload
+        from file_etl import outcome
+        from file_etl.commands import reload
+        from file_etl.engine import context
 
         asked, result = (output.printable(file), failed, every, force), outcome.Result()
-        feeds.dry_run_on(loaded, feed, result, lambda locked: reload.reload(locked, *asked))
+        context.dry_run_on(loaded, feed, result, lambda locked: reload.reload(locked, *asked))
         _finish([result])
     texts = {"file": output.printable(file), "reason": output.printable(reason)}
     results = [_job(loaded, "reload", feed=feed, failed=failed, all=every, force=force, **texts)]

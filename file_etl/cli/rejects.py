@@ -9,10 +9,10 @@ import tempfile
 from collections.abc import Iterator
 
 from file_etl.cli import output
+from file_etl.commands import rejects
 from file_etl.config.keys import Config
 from file_etl.errors import printable
 from file_etl.ledger.rejects import StoredReject
-from file_etl.steps import rejects
 
 # A spreadsheet would run the first as a formula, unless it is the second.
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")

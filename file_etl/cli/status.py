@@ -6,19 +6,21 @@ import json
 from typing import TypedDict
 
 from file_etl.cli import output
+from file_etl.commands import find_file
 from file_etl.config.keys import Config, Feed
+from file_etl.engine.context import FeedContext, lock_names, looking, opened
 from file_etl.errors import ConfigError, Outage, Refused, counted, printable
+from file_etl.files import watch
+from file_etl.files.context import OpenFeed
 from file_etl.ledger import summaries
 from file_etl.ledger.audit import HEADINGS
 from file_etl.ledger.delivery import Delivery, local_time
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.states import State
-from file_etl.steps import attention, lookup, watch
-from file_etl.steps.attention import Findings
-from file_etl.steps.feed_files import OpenFeed
-from file_etl.steps.feeds import FeedContext, lock_names, looking, opened
+from file_etl.monitoring import attention
+from file_etl.monitoring.attention import Findings
 from file_etl.storage.stores import Stores
-from file_etl.warehouse.catalog import Catalog
+from file_etl.warehouse.warehouse import Catalog
 
 _CHANGES = ("inserted", "updated", "deleted")
 _RECENT = 50
@@ -129,7 +131,7 @@ def _waiting(feed: Feed, survey: watch.Survey, found: Findings) -> list[Entry]:
 
 def _show_named(ledger: Ledger, feed: str, file: str, waiting: list[Entry], as_json: bool) -> None:
     try:
-        chosen = lookup.named(ledger, feed, file)
+        chosen = find_file.named(ledger, feed, file)
     except Refused:
         if not waiting:
             raise

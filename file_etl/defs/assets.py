@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import dagster as dg
 
+from file_etl.commands import run
+from file_etl.commands.reload import reprocess
 from file_etl.config.keys import Config, Feed
 from file_etl.config.last_good import running_config
 from file_etl.defs import specs
 from file_etl.defs.results import conclude, on_feed
+from file_etl.engine.context import LockedFeed
 from file_etl.ledger.audit import Cause
 from file_etl.ledger.delivery import id_in
 from file_etl.ledger.states import State
-from file_etl.steps import passes
-from file_etl.steps.feeds import LockedFeed
-from file_etl.steps.outcome import Result
-from file_etl.steps.reload import reprocess
+from file_etl.outcome import Result
 
 _FILES_A_RUN = 1000
 _BACKFILL_TAG = "dagster/backfill"  # a run of a backfill may have just one partition
@@ -36,7 +36,7 @@ def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefini
         steps = [step for step, key in specs.asset_keys(feed).items() if key in context.selected_asset_keys]
 
         def act(locked: LockedFeed) -> None:
-            passes.finish(locked)
+            run.finish(locked)
             asked = [delivery for delivery in locked.ledger.by_ids(ids) if delivery.feed == feed.name]
             untouched = [delivery for delivery in asked if delivery.id not in locked.outcome.touched]
             reprocess(locked, untouched, steps[-1], overwrites=len(ids) == 1 and _BACKFILL_TAG not in context.run.tags)

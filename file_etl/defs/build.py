@@ -8,7 +8,7 @@ from dagster import Definitions
 from file_etl.config.file import config_path
 from file_etl.config.last_good import running_config
 from file_etl.defs import assets, checks, jobs, sensors, specs
-from file_etl.steps.waiting import needs_in
+from file_etl.engine.dependencies import needs_in
 
 
 def build(path: str | os.PathLike[str]) -> Definitions:

@@ -7,9 +7,9 @@ import dagster as dg
 from file_etl.config.keys import Config, Feed
 from file_etl.config.last_good import running_config
 from file_etl.defs import show, specs, workarounds
+from file_etl.engine.context import lock_feed
 from file_etl.errors import FileEtlError
-from file_etl.steps import attention
-from file_etl.steps.feeds import lock_feed
+from file_etl.monitoring import attention
 
 
 def feed_checks(config: Config, feed: Feed) -> dg.AssetChecksDefinition:

@@ -9,23 +9,23 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
+from file_etl.commands import reload
+from file_etl.commands.backout import back_out
+from file_etl.commands.rename import rename
+from file_etl.commands.verify import verify
+from file_etl.commands.worker import finish_apart
 from file_etl.config.keys import Config
 from file_etl.config.last_good import running_config
 from file_etl.defs import metadata, workarounds
 from file_etl.defs.results import Listener, conclude, on_feed
+from file_etl.engine.context import FeedContext, LockedFeed, dry_run_on
+from file_etl.engine.recovery import recover
 from file_etl.errors import ConfigError, counted, printable
 from file_etl.ledger.audit import Cause
-from file_etl.steps import reload
-from file_etl.steps.backout import back_out
-from file_etl.steps.feeds import FeedContext, LockedFeed, dry_run_on
-from file_etl.steps.keep_latest import keep_latest
-from file_etl.steps.outcome import Outcome, Result, Verdict
-from file_etl.steps.recovery import recover
-from file_etl.steps.rename import rename
-from file_etl.steps.sweep import describe_sweep, sweep
-from file_etl.steps.thin import thin
-from file_etl.steps.verify import verify
-from file_etl.steps.worker import finish_apart
+from file_etl.outcome import Outcome, Result, Verdict
+from file_etl.retention.compaction import thin
+from file_etl.retention.keep_latest import keep_latest
+from file_etl.retention.sweep import describe_sweep, sweep
 
 PREVIEW_TAG = "preview"
 _SHOWN = 500

@@ -18,7 +18,7 @@ from file_etl.defs.specs import FEED_TAG
 from file_etl.defs.tick import tick
 from file_etl.defs.workarounds import QUIET, quick_storage, storage_id
 from file_etl.errors import Outage, redacted
-from file_etl.steps.outcome import Result
+from file_etl.outcome import Result
 
 
 def dagster_home(config: Config) -> Path:

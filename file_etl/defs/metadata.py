@@ -12,12 +12,12 @@ from file_etl.config.columns import actual_name
 from file_etl.config.keys import Feed
 from file_etl.config.table_keys import Lookup
 from file_etl.defs.specs import asset_keys, column_schema, last_asset, qualified, text
+from file_etl.engine.context import LockedFeed
 from file_etl.errors import FileEtlError, counted, printable
 from file_etl.ledger.audit import HEADINGS
 from file_etl.ledger.delivery import Delivery, local_time
 from file_etl.ledger.records import Step, TableReport, TableSettings
 from file_etl.ledger.states import STANDING, State
-from file_etl.steps.feeds import LockedFeed
 from file_etl.warehouse import compare
 
 Metadata = dict[str, dg.MetadataValue | dg.TableSchema | dg.TableColumnLineage | int]

@@ -10,15 +10,15 @@ from datetime import timedelta
 
 import dagster as dg
 
+from file_etl.db.session import chunks
 from file_etl.defs import metadata, specs, workarounds
+from file_etl.engine.context import LockedFeed
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.ledger import in_order
 from file_etl.ledger.records import Compared, Step
-from file_etl.ledger.session import chunks
 from file_etl.ledger.states import IN_EFFECT, State
 from file_etl.ledger.where import Condition
-from file_etl.steps.feeds import LockedFeed
 
 SWEPT_FOR = timedelta(days=90)  # after that its partition goes, as Dagster is not made for more than 100,000
 

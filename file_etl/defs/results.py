@@ -10,11 +10,11 @@ from file_etl.config.keys import Config
 from file_etl.defs import workarounds
 from file_etl.defs.partitions import InRun
 from file_etl.defs.show import show, show_outage
+from file_etl.engine.context import LockedFeed, lock_feed
 from file_etl.errors import FileEtlError
 from file_etl.ledger.audit import Cause
-from file_etl.steps import attention
-from file_etl.steps.feeds import LockedFeed, lock_feed
-from file_etl.steps.outcome import Result
+from file_etl.monitoring import attention
+from file_etl.outcome import Result
 
 _LOGGED = 100
 Context = dg.OpExecutionContext | dg.AssetExecutionContext

@@ -10,11 +10,12 @@ import dagster as dg
 from file_etl.config.keys import Config, Feed
 from file_etl.defs import specs, workarounds
 from file_etl.defs.partitions import InRun, Partitions
+from file_etl.engine.context import LockedFeed, look_at_feed
 from file_etl.errors import FileEtlError
-from file_etl.steps import attention, watch
-from file_etl.steps.attention import Check, Findings
-from file_etl.steps.feeds import LockedFeed, look_at_feed
-from file_etl.steps.notify import notify, unsent
+from file_etl.files import watch
+from file_etl.monitoring import attention
+from file_etl.monitoring.attention import Check, Findings
+from file_etl.monitoring.notices import notify, unsent
 
 NEEDS_NOBODY = dg.AssetCheckKey(specs.ATTENTION, "no_feed_needs_a_person")
 BACKLOG = 1000

@@ -7,9 +7,9 @@ import dagster as dg
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.table_keys import Table
+from file_etl.db import database_url
 from file_etl.ledger.records import Step
-from file_etl.steps.attention import Check
-from file_etl.warehouse.databases import database_url
+from file_etl.monitoring.attention import Check
 
 FEED_TAG = "file_etl/feed"
 ATTENTION = dg.AssetKey("file_etl_attention")

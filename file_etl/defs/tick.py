@@ -5,20 +5,22 @@ from datetime import timedelta
 
 import dagster as dg
 
+from file_etl.commands import run
 from file_etl.config.keys import Config
+from file_etl.db.session import Busy
 from file_etl.defs import workarounds
 from file_etl.defs.partitions import has_backlog
 from file_etl.defs.show import BACKLOG, show, show_busy, show_outage
+from file_etl.engine.context import LockedFeed, lock_feed
 from file_etl.errors import FileEtlError, printable
+from file_etl.files import watch
+from file_etl.files.sources import awaits_recheck
 from file_etl.ledger import where
 from file_etl.ledger.delivery import now
-from file_etl.ledger.session import Busy
 from file_etl.ledger.states import PENDING
-from file_etl.steps import attention, passes, watch
-from file_etl.steps.feeds import LockedFeed, lock_feed
-from file_etl.steps.late import seconds_to_next_due
-from file_etl.steps.outcome import Result
-from file_etl.steps.sources import awaits_recheck
+from file_etl.monitoring import attention
+from file_etl.monitoring.lateness import seconds_to_next_due
+from file_etl.outcome import Result
 
 _LISTED = 10
 _BACKLOG_A_TICK = 100
@@ -59,16 +61,16 @@ def _look(locked: LockedFeed, instance: dg.DagsterInstance, patient: bool, looke
     feed, result, survey = locked.feed, looked.result, None
     looked.has_live_run = bool(workarounds.live_runs(instance, feed))
     with result.catching():
-        survey = passes.look(locked, patient)
+        survey = run.look(locked, patient)
         result.problems += survey.problems
         result.notes += _in_the_drop_folder(locked, survey)
         pending = locked.ledger.in_states(feed.name, PENDING)
         looked.newest_pending = max((delivery.id for delivery in pending), default=0)
-        is_idle = patient and not pending and not passes.has_retries(locked)
+        is_idle = patient and not pending and not run.has_retries(locked)
         if is_idle or not feed.enabled:  # a source may linger, or a copy be back
-            passes.finish(locked)
+            run.finish(locked)
         else:
-            looked.needs_run = passes.has_work(locked)
+            looked.needs_run = run.has_work(locked)
     result.add(locked.outcome, locked.ledger)
     if patient and looked.needs_run:
         return  # the run starts at once, and shows

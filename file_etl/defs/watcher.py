@@ -20,12 +20,12 @@ from file_etl.config.locations import server_of
 from file_etl.defs import specs, workarounds
 from file_etl.defs.show import show_busy, show_outage
 from file_etl.defs.tick import SLOW_SECONDS, Tick, tick
+from file_etl.engine.context import looking
 from file_etl.errors import FileEtlError
+from file_etl.files.watch import glance
 from file_etl.ledger import summaries
-from file_etl.patience import is_done_within, started
-from file_etl.steps.feeds import looking
-from file_etl.steps.watch import glance
 from file_etl.storage.stores import Stores
+from file_etl.timeout import is_done_within, started
 
 TURN_SECONDS = 30  # after which one more quiet feed is looked at
 POLL_SECONDS = 10  # between questions to the ledger and to Dagster

@@ -1,13 +1,8 @@
 """Who changed a delivery, and why."""
 
-import functools
-import os
-import socket
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
-
-import psutil
 
 from file_etl.errors import printable
 from file_etl.ledger.delivery import local_time
@@ -57,15 +52,3 @@ class Happening(NamedTuple):
         if self.inserted_count is None:
             return None
         return ", ".join(f"{count:,} {label}" for label, count in counts.items() if count) or "none"
-
-
-@functools.cache
-def os_user() -> str:
-    """The process's own, as no variable of the environment can change that; and who became it by sudo."""
-    own, person = psutil.Process().username(), os.environ.get("SUDO_USER")
-    return printable(f"{own} (sudo by {person})" if person and person != own else own)
-
-
-def this_command() -> str:
-    """For those who wait for its locks. PostgreSQL keeps 63 bytes of it."""
-    return f"file-etl, process {os.getpid()} of {os_user()} on {socket.gethostname()}"

@@ -4,10 +4,10 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
+from file_etl.db.session import Session
 from file_etl.ledger.delivery import digest
 from file_etl.ledger.records import FeedRecord
 from file_etl.ledger.schema import feed_records
-from file_etl.ledger.session import Session
 
 R = TypeVar("R", bound=FeedRecord)
 

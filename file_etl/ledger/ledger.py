@@ -9,15 +9,16 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from file_etl.db.process import os_user
+from file_etl.db.session import Session, chunks
 from file_etl.ledger import feed_records, schema
-from file_etl.ledger.audit import Cause, Happening, os_user
+from file_etl.ledger.audit import Cause, Happening
 from file_etl.ledger.delivery import Delivery, digest, now, partition_key
 from file_etl.ledger.joins import NEWEST_FIRST, OLDEST_FIRST
 from file_etl.ledger.migrations import make_current
 from file_etl.ledger.records import DatabaseId, Details, FeedRecord, Settings
 from file_etl.ledger.rejects import StoredRejects
 from file_etl.ledger.schema import D
-from file_etl.ledger.session import Session, chunks
 from file_etl.ledger.states import State
 from file_etl.ledger.tables import KnownTables
 from file_etl.ledger.where import Condition

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from file_etl.config.keys import Feed
+from file_etl.db.session import chunks
 from file_etl.errors import WITHHELD
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.records import Details, Trouble, Withheld
 from file_etl.ledger.schema import D
-from file_etl.ledger.session import chunks
 from file_etl.ledger.states import State
 
 

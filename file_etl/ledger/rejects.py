@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from file_etl.db.session import Session, chunks
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.schema import rejects, unloaded
-from file_etl.ledger.session import Session, chunks
 
 _PAGE = 1000
 

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from file_etl.db.session import chunks
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery, identity_of
 from file_etl.ledger.ledger import Ledger
@@ -17,7 +18,6 @@ from file_etl.ledger.records import (
     Withheld,
 )
 from file_etl.ledger.schema import D
-from file_etl.ledger.session import chunks
 
 
 def rename_feed(ledger: Ledger, old: str, new: str) -> int:

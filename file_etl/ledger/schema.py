@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql, mysql
 
+from file_etl.db.session import IS_LEDGER
 from file_etl.ledger.states import State
 
 FORMAT_VERSION = 3
@@ -25,7 +26,7 @@ def _id() -> sa.Column[int]:
 
 def _table(name: str, *parts: sa.schema.SchemaItem) -> sa.Table:
     options: dict[str, Any] = {"mysql_engine": "InnoDB", "mysql_charset": "utf8mb4", "sqlite_autoincrement": True}
-    return sa.Table(f"file_etl_{name}", metadata, *parts, **options)
+    return sa.Table(f"file_etl_{name}", metadata, *parts, info={IS_LEDGER: True}, **options)
 
 
 # All times are UTC, but for a date that was read from a name.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from file_etl.config.columns import clipped
+from file_etl.db.session import Change, Session
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import digest
-from file_etl.ledger.session import Change, Session
 
 
 @dataclass(frozen=True, eq=False)

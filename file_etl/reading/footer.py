@@ -9,8 +9,8 @@ import numpy as np
 
 from file_etl.config.columns import ColumnType
 from file_etl.errors import BadFile, private, quoted
-from file_etl.reading.job import Job
-from file_etl.reading.looks import Columns, Line, Look, start_of
+from file_etl.reading.cell_types import Columns, Line, Look, start_of
+from file_etl.reading.context import Job
 from file_etl.reading.raw import BLOCK_BYTES, Doubt, Raw, Reject, Remedy, advice
 from file_etl.reading.values.convert import Spelling, convert
 from file_etl.reading.values.numbers import BadValue, parse_number

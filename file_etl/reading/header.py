@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from file_etl.config.columns import folded
 from file_etl.errors import BadFile, private, quoted
-from file_etl.reading.job import Job
-from file_etl.reading.looks import FIGURES, Columns, Line, Look, filled, usual_width
+from file_etl.reading.cell_types import FIGURES, Columns, Line, Look, filled, usual_width
+from file_etl.reading.context import Job
 from file_etl.reading.raw import Doubt, Remedy, advice
 
 SAMPLE_LINES = 200

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from file_etl.config.columns import actual_name
 from file_etl.errors import BadFile
-from file_etl.reading.job import Job
+from file_etl.reading.context import Job
 from file_etl.reading.raw import Raw, Reject
 
 

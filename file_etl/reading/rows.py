@@ -19,8 +19,8 @@ from file_etl.errors import BadFile, FileEtlError, counted, printable, private, 
 from file_etl.reading import transform
 from file_etl.reading.binding import Binding, Destination
 from file_etl.reading.containers import Member
+from file_etl.reading.context import Job
 from file_etl.reading.header import refuse_rows_above
-from file_etl.reading.job import Job
 from file_etl.reading.raw import Raw, Reject, Source
 from file_etl.reading.rejects import Rejects
 from file_etl.reading.source import open_source, rows_in

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from file_etl.config.columns import folded
 from file_etl.errors import BadFile
 from file_etl.reading import formats
+from file_etl.reading.context import Job
 from file_etl.reading.footer import without_footer
-from file_etl.reading.job import Job
 from file_etl.reading.only import only_wanted
 from file_etl.reading.raw import Raw, Reject, Source
 from file_etl.storage.store import File

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile, private, quoted
-from file_etl.reading.job import Job
+from file_etl.reading.context import Job
 from file_etl.reading.values.numbers import BadValue, parse_number
 from file_etl.reading.values.stored import unpunched
 

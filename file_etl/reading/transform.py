@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from file_etl.config.columns import TEXT, ColumnType
 from file_etl.errors import BadFile, ConfigError, raised_at
-from file_etl.patience import is_done_within, started
 from file_etl.reading.raw import Raw
 from file_etl.reading.values.typed import any_as_text
+from file_etl.timeout import is_done_within, started
 
 _INDEX = "_line_index"
 _PATIENCE = "FILE_ETL_TRANSFORM_SECONDS"

@@ -1,1 +1,1 @@
-"""Users' tables: the modes that fill them, and the databases that hold them."""
+"""Users' tables: the modes that fill them, and the SQL that runs in a load."""

@@ -9,12 +9,12 @@ import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
 from file_etl.config.columns import TEXT, ColumnType, actual_name
+from file_etl.db.base import Database, unique_keys
+from file_etl.db.session import Change
 from file_etl.errors import Refused
-from file_etl.ledger.session import Change
 from file_etl.ledger.tables import own_name
-from file_etl.warehouse.databases.base import Database, unique_keys
-from file_etl.warehouse.marks import MARK, mark_column
 from file_etl.warehouse.target import Target, schema_of
+from file_etl.warehouse.undo_table import MARK, mark_column
 
 Types = dict[str, TypeEngine[Any]]
 _LINEAGE_TYPES = {

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
+from file_etl.db.base import Batches
 from file_etl.ledger.delivery import Delivery
-from file_etl.warehouse import thinning
-from file_etl.warehouse.databases.base import Batches
+from file_etl.warehouse import compaction
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import lineage
 from file_etl.warehouse.modes.base import Mode
@@ -34,7 +34,7 @@ def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[st
     with table.target.scratch("expected", names) as expected:
         database.insert(expected, batches, lineage(delivery))
         if delivery.thinned and table.target.side is not None and set(table.key) <= set(names):
-            database.execute(expected.delete().where(thinning.is_dropped(table, delivery, expected)))
+            database.execute(expected.delete().where(compaction.is_dropped(table, delivery, expected)))
         names = [name for name in names if _with_defaults(table.target, expected, name)]
         database.ready_indexes(table.target.table)
         both = sa.union_all(signed(expected, 1), *(signed(rows, -1) for rows in mode.places(table))).subquery()

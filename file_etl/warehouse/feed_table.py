@@ -9,14 +9,14 @@ import sqlalchemy as sa
 from file_etl.config.columns import LINEAGE, actual_name
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
+from file_etl.db.base import Condition, Database
 from file_etl.errors import NeedsForce, counted, listed
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.states import State
 from file_etl.ledger.tables import TableName
-from file_etl.warehouse.catalog import Catalog
-from file_etl.warehouse.databases.base import Condition, Database
 from file_etl.warehouse.target import Target
+from file_etl.warehouse.warehouse import Catalog
 
 
 @dataclass(frozen=True)

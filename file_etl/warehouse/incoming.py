@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
+from file_etl.db.base import Batches, Condition, Database
 from file_etl.ledger.delivery import Delivery
-from file_etl.warehouse.databases.base import Batches, Condition, Database
-from file_etl.warehouse.marks import MARK, Mark
 from file_etl.warehouse.queries import columns_of, insert_from
+from file_etl.warehouse.undo_table import MARK, Mark
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import sqlalchemy as sa
 
 from file_etl.config.keys import Feed
+from file_etl.db.base import Database
 from file_etl.ledger.tables import TableName
-from file_etl.warehouse.databases.base import Database
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.target import schema_of
 

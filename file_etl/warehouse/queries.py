@@ -5,9 +5,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from file_etl.db.base import Database, left_empty, table_of
+from file_etl.db.expressions import Value
 from file_etl.errors import private, quoted
-from file_etl.warehouse.databases.base import Database, left_empty, table_of
-from file_etl.warehouse.databases.expressions import Value
 
 
 def insert_from(database: Database, table: sa.Table, values: dict[str, Any], rows: sa.Select[Any]) -> int:

@@ -13,10 +13,10 @@ from file_etl.errors import FileEtlError, Refused, counted
 from file_etl.ledger.records import Swaps
 from file_etl.ledger.tables import TableName, own_name
 from file_etl.warehouse import changes
-from file_etl.warehouse.catalog import Catalog
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.marks import without_marks
 from file_etl.warehouse.target import Target, reflect, schema_of
+from file_etl.warehouse.undo_table import without_marks
+from file_etl.warehouse.warehouse import Catalog
 
 NewTypes = dict[str, ColumnType]
 

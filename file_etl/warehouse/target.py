@@ -9,8 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType, TableColumn
+from file_etl.db.base import IS_OURS, Database, Reference, unique_keys
 from file_etl.ledger.tables import KnownTable, TableName
-from file_etl.warehouse.databases.base import IS_OURS, Database, Reference, unique_keys
 
 # A default that is the same for every row, as the databases print it: 'new'::text, (N'new'), ((0)).
 _CONSTANT = re.compile(

@@ -16,8 +16,8 @@ from file_etl.authoring.yaml_lines import Keys, comments, lines_of
 from file_etl.config.columns import column_names
 from file_etl.config.file import parse_config
 from file_etl.config.keys import Config
+from file_etl.db import database_url
 from file_etl.errors import BadFile, ConfigError
-from file_etl.warehouse.databases import database_url
 
 _OF_A_BUILD = {"bin", "obj"}  # folders in which Visual Studio keeps copies
 

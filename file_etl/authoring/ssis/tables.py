@@ -11,7 +11,7 @@ from file_etl.authoring.ssis.types import MOMENTS, NUMBERS
 from file_etl.authoring.ssis.values import Computed, Fault, FileField, LookedUp, Read, Stamp, Stream, Term, Value
 from file_etl.authoring.yaml_lines import Keys, comments
 from file_etl.config.columns import TEXT, ColumnType, column_names, folded
-from file_etl.warehouse.databases.sqlite_expressions import EXACT_DIGITS
+from file_etl.db.sqlite.expressions import EXACT_DIGITS
 
 
 @dataclass

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from file_etl.db.session import Change, Session
 from file_etl.errors import Refused
 from file_etl.ledger import feed_records, schema
 from file_etl.ledger.migrations import from_format_1, from_format_2
 from file_etl.ledger.records import DatabaseId
-from file_etl.ledger.session import Change, Session
 
 
 class Migration(NamedTuple):

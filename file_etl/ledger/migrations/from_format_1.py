@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
+from file_etl.db.session import Change, Session
 from file_etl.ledger import records, schema
 from file_etl.ledger.delivery import id_in
-from file_etl.ledger.session import Change, Session
 from file_etl.ledger.states import IN_EFFECT, STANDING, State
 from file_etl.ledger.tables import KnownTables, TableName, moves, own_name
 

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
+from file_etl.db.session import Session, chunks
 from file_etl.ledger import feed_records, schema
 from file_etl.ledger.delivery import digest
 from file_etl.ledger.records import DatabaseId, ExpandedVariables, Settings
-from file_etl.ledger.session import Session, chunks
 
 D = schema.deliveries.c
 

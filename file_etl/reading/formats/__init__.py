@@ -4,8 +4,8 @@ import importlib
 
 from file_etl.config.table_keys import Table
 from file_etl.config.templates import split_name
+from file_etl.reading.context import Job
 from file_etl.reading.formats import content
-from file_etl.reading.job import Job
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
 

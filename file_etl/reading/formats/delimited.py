@@ -12,10 +12,10 @@ import pyarrow.csv
 
 from file_etl.errors import BadFile
 from file_etl.reading import header, text
+from file_etl.reading.cell_types import Line, filled, usual_width
+from file_etl.reading.context import Job
 from file_etl.reading.formats import content, misshapen
 from file_etl.reading.formats.dialect import Dialect, choose_delimiter, lines_of
-from file_etl.reading.job import Job
-from file_etl.reading.looks import Line, filled, usual_width
 from file_etl.reading.raw import MAX_RECORD_BYTES, Doubt, Raw, Reject, Source, check_width
 from file_etl.storage.store import File
 

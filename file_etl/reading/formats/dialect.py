@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile
 from file_etl.reading import header, text
-from file_etl.reading.job import Job
-from file_etl.reading.looks import FIGURES, Line, usual_width
+from file_etl.reading.cell_types import FIGURES, Line, usual_width
+from file_etl.reading.context import Job
 from file_etl.reading.raw import MAX_COLUMNS, MAX_RECORD_BYTES, Doubt, check_width
 
 USUAL = "\t,;|"

@@ -19,7 +19,7 @@ import pyarrow as pa
 from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile, listed, quoted
 from file_etl.reading import text
-from file_etl.reading.job import Job
+from file_etl.reading.context import Job
 from file_etl.reading.raw import BLOCK_BYTES, MAX_COLUMNS, MAX_RECORD_BYTES, Doubt, Raw, Reject, Source, check_width
 from file_etl.storage.store import File
 

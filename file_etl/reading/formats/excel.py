@@ -18,9 +18,9 @@ from python_calamine import (
 from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile, private
 from file_etl.reading import text
+from file_etl.reading.context import Job
 from file_etl.reading.formats import content, excel_2003, xlsx
 from file_etl.reading.formats.sheets import Merge, Sheet, named, source_of
-from file_etl.reading.job import Job
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
 

@@ -12,8 +12,8 @@ from file_etl.config.columns import actual_name
 from file_etl.config.table_keys import Column
 from file_etl.errors import BadFile, printable
 from file_etl.reading import only, text
+from file_etl.reading.context import Job
 from file_etl.reading.formats.fixed_records import CutOff, is_text, records_of
-from file_etl.reading.job import Job
 from file_etl.reading.raw import BLOCK_BYTES, Raw, Reject, Source
 from file_etl.reading.values.stored import Problems, counts, decoded, stored_number
 from file_etl.storage.store import File

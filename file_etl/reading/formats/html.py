@@ -7,8 +7,8 @@ from lxml import etree
 from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile
 from file_etl.reading import text
+from file_etl.reading.context import Job
 from file_etl.reading.formats.sheets import Merge, Sheet, named, source_of
-from file_etl.reading.job import Job
 from file_etl.reading.raw import MAX_COLUMNS, Source, check_width
 from file_etl.storage.store import File
 

@@ -11,11 +11,11 @@ import ijson
 from file_etl.config.columns import folded
 from file_etl.errors import BadFile, private, shortened
 from file_etl.reading import text
+from file_etl.reading.context import Job
 from file_etl.reading.formats import json_surrogates
 from file_etl.reading.formats.documents import Fields, Outline, Records, declared_paths, source_of, steps_of
 from file_etl.reading.formats.json_surrogates import LoneSurrogates
 from file_etl.reading.formats.json_values import Flattener, Number, Pairs, as_json
-from file_etl.reading.job import Job
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
 

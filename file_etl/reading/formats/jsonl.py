@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from file_etl.config.columns import folded
 from file_etl.reading import text
+from file_etl.reading.context import Job
 from file_etl.reading.formats.documents import Fields, as_cell, declared_paths
 from file_etl.reading.formats.json_values import Flattener, Number, Pairs
-from file_etl.reading.job import Job
 from file_etl.reading.raw import Doubt, Raw, Reject, Source, check_width
 from file_etl.storage.store import File
 

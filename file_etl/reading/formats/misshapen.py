@@ -5,8 +5,8 @@ import re
 
 from file_etl.errors import BadFile, counted
 from file_etl.reading import text
+from file_etl.reading.cell_types import FIGURES, filled, look_of
 from file_etl.reading.formats.dialect import Dialect
-from file_etl.reading.looks import FIGURES, filled, look_of
 from file_etl.reading.raw import Doubt, Reject, Remedy
 
 _BACKSLASH: Remedy = {"escape": "\\"}

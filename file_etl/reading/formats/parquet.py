@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from file_etl.errors import BadFile
-from file_etl.reading.job import Job
+from file_etl.reading.context import Job
 from file_etl.reading.raw import BATCH_ROWS, BLOCK_BYTES, Raw, Source, check_width
 from file_etl.reading.values.typed import any_as_text
 from file_etl.storage.store import File

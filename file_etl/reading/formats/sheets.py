@@ -9,8 +9,8 @@ from typing import NamedTuple
 from file_etl.config.values import nearest
 from file_etl.errors import BadFile, quoted
 from file_etl.reading import header
-from file_etl.reading.job import Job
-from file_etl.reading.looks import Line, filled
+from file_etl.reading.cell_types import Line, filled
+from file_etl.reading.context import Job
 from file_etl.reading.raw import BATCH_ROWS, Raw, Source, check_width
 
 MAX_CELLS = 50_000_000

@@ -6,8 +6,8 @@ from xml.parsers import expat
 
 from file_etl.errors import BadFile, private
 from file_etl.reading import text
+from file_etl.reading.context import Job
 from file_etl.reading.formats.documents import Fields, Outline, Records, put, source_of, steps_of
-from file_etl.reading.job import Job
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from file_etl.config.keys import Resent
+from file_etl.db.base import Condition
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import AS_FOUND, Ledger
 from file_etl.ledger.plan import Plan, Slot
 from file_etl.ledger.states import State
-from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.modes.base import Mode
 
 

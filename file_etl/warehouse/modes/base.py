@@ -13,16 +13,16 @@ import sqlalchemy as sa
 from file_etl.config.columns import ColumnType
 from file_etl.config.keys import Feed, Resent
 from file_etl.config.table_keys import Table
+from file_etl.db.base import Condition
+from file_etl.db.session import Change
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.plan import Plan, Slot
-from file_etl.ledger.session import Change
 from file_etl.ledger.states import State, state_in_effect
 from file_etl.warehouse import changes
-from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.feed_table import Care, FeedTable, Saved
-from file_etl.warehouse.foresight import Foresight
+from file_etl.warehouse.forecast import Foresight
 from file_etl.warehouse.incoming import Incoming, Selected
 
 

@@ -13,19 +13,19 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
+from file_etl.db.base import Condition, Overtaken, strictly
+from file_etl.db.expressions import Value, number
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import BEST_FIRST, NEWEST_FIRST, is_newer
 from file_etl.ledger.where import newer_than
-from file_etl.warehouse.databases.base import Condition, Overtaken, strictly
-from file_etl.warehouse.databases.expressions import Value, number
 from file_etl.warehouse.incoming import Incoming
-from file_etl.warehouse.marks import MARK, Mark, mark_column, says_what_key_is, unmarked
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.keyed import Query, file_of
 from file_etl.warehouse.modes.versions import Versions
 from file_etl.warehouse.queries import columns_of, insert_from
+from file_etl.warehouse.undo_table import MARK, Mark, mark_column, says_what_key_is, unmarked
 
 _HOLDER = "_file_etl_holder"  # the file of a key's row in the table: 0 for a starting row, and NULL if it has none
 _IS_HIDDEN = "_file_etl_hidden"

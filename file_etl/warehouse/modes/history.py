@@ -9,21 +9,21 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
+from file_etl.db.base import Condition, strictly
+from file_etl.db.session import Change
 from file_etl.errors import Refused
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
-from file_etl.ledger.session import Change
 from file_etl.warehouse import changes
-from file_etl.warehouse.databases.base import Condition, strictly
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.foresight import Foresight
+from file_etl.warehouse.forecast import Foresight
 from file_etl.warehouse.incoming import Incoming, Selected
-from file_etl.warehouse.marks import says_what_key_is, unmarked
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.in_place import InPlaceMode
 from file_etl.warehouse.modes.timeline import Timeline, is_valid_at, period_of, time_of
 from file_etl.warehouse.queries import columns_of, insert_from
+from file_etl.warehouse.undo_table import says_what_key_is, unmarked
 
 
 class History(InPlaceMode):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.plan import Plan
-from file_etl.warehouse import carrying
+from file_etl.warehouse import preserved_columns
 from file_etl.warehouse.feed_table import Care, FeedTable, Saved
 from file_etl.warehouse.modes.base import Mode
 
@@ -24,4 +24,4 @@ class InPlaceMode(Mode):
         table.database.lock_rows(rows, rows, rows.c._file_id == delivery.id)
 
     def start_preserving(self, table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
-        return carrying.start_saving(table, future, retyped)
+        return preserved_columns.start_saving(table, future, retyped)

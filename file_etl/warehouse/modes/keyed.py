@@ -7,16 +7,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, actual_name
+from file_etl.db.base import Condition
+from file_etl.db.expressions import number
 from file_etl.errors import BadFile, Refused
 from file_etl.ledger.delivery import Delivery, digest
 from file_etl.ledger.states import State
 from file_etl.ledger.where import newer_than
-from file_etl.warehouse.databases.base import Condition
-from file_etl.warehouse.databases.expressions import number
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Incoming, Selected
-from file_etl.warehouse.marks import MARK, Mark, mark_column, says_what_key_is, without_marks
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
+from file_etl.warehouse.undo_table import MARK, Mark, mark_column, says_what_key_is, without_marks
 
 Query = sa.Select[Any]
 

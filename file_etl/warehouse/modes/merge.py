@@ -10,21 +10,21 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
+from file_etl.db.base import Condition, strictly
+from file_etl.db.session import Change
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
-from file_etl.ledger.session import Change
 from file_etl.warehouse import changes
-from file_etl.warehouse.databases.base import Condition, strictly
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.foresight import Foresight
+from file_etl.warehouse.forecast import Foresight
 from file_etl.warehouse.incoming import Incoming, Selected
-from file_etl.warehouse.marks import MARK, Mark, unmarked
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.deletions import Deletions
 from file_etl.warehouse.modes.in_place import InPlaceMode
 from file_etl.warehouse.modes.upserts import Upserts
 from file_etl.warehouse.modes.versions import Versions
+from file_etl.warehouse.undo_table import MARK, Mark, unmarked
 
 
 class Merge(InPlaceMode):

@@ -6,17 +6,17 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
 from file_etl.config.table_keys import Table
+from file_etl.db.base import Overtaken
+from file_etl.db.session import Change
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.plan import Slot
-from file_etl.ledger.session import Change
 from file_etl.ledger.states import IN_EFFECT, State
 from file_etl.ledger.where import older_than
 from file_etl.warehouse import changes
-from file_etl.warehouse.databases.base import Overtaken
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.foresight import Foresight
+from file_etl.warehouse.forecast import Foresight
 from file_etl.warehouse.incoming import Selected
 from file_etl.warehouse.modes.base import Counts, Mode
 

@@ -14,26 +14,26 @@ from functools import partial
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
+from file_etl.db.base import Condition, Overtaken
+from file_etl.db.expressions import number
+from file_etl.db.session import Change
 from file_etl.errors import BadFile
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import NEWEST_FIRST, is_newer
 from file_etl.ledger.ledger import Ledger
-from file_etl.ledger.session import Change
 from file_etl.ledger.states import State
 from file_etl.ledger.where import older_than
 from file_etl.warehouse import changes
-from file_etl.warehouse.databases.base import Condition, Overtaken
-from file_etl.warehouse.databases.expressions import number
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.foresight import Foresight
+from file_etl.warehouse.forecast import Foresight
 from file_etl.warehouse.incoming import Incoming, Selected
-from file_etl.warehouse.marks import MARK, Mark, unmarked
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts, Mode
 from file_etl.warehouse.modes.keyed import file_of
 from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.queries import columns_of, insert_from
+from file_etl.warehouse.undo_table import MARK, Mark, unmarked
 
 SameSlice = Callable[[sa.FromClause, sa.FromClause], Condition]
 _HEIR = "_file_etl_heir"  # the newest other file that has a slice

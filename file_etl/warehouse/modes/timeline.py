@@ -16,18 +16,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
+from file_etl.db.base import Condition, strictly
+from file_etl.db.expressions import Value, number
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import NEWEST_FIRST
 from file_etl.ledger.states import State
-from file_etl.warehouse.databases.base import Condition, strictly
-from file_etl.warehouse.databases.expressions import Value, number
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.marks import MARK, Mark, mark_column, says_what_key_is, unmarked
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.keyed import Query, Writers, file_of, is_starting
 from file_etl.warehouse.queries import columns_of, insert_from
+from file_etl.warehouse.undo_table import MARK, Mark, mark_column, says_what_key_is, unmarked
 
 _HORIZON = "_file_etl_horizon"
 # Among the events of one time, the last counts. Those of files follow the files' order.

@@ -7,15 +7,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
+from file_etl.db.base import Overtaken, strictly
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
 from file_etl.ledger.where import Condition
-from file_etl.warehouse.databases.base import Overtaken, strictly
 from file_etl.warehouse.incoming import Incoming
-from file_etl.warehouse.marks import MARK
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.versions import Versions
+from file_etl.warehouse.undo_table import MARK
 
 
 class Upserts:

@@ -10,13 +10,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
+from file_etl.db.base import Condition, strictly
 from file_etl.ledger import joins
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import BEST_FIRST
-from file_etl.warehouse.databases.base import Condition, strictly
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.marks import unmarked
 from file_etl.warehouse.modes.base import Counts
+from file_etl.warehouse.undo_table import unmarked
 
 
 class Versions:

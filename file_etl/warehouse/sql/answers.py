@@ -6,9 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from file_etl.db.base import Condition
+from file_etl.db.expressions import Value
 from file_etl.errors import BadFile
-from file_etl.warehouse.databases.base import Condition
-from file_etl.warehouse.databases.expressions import Value
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
 from file_etl.warehouse.sql.lookups import LookedUp

@@ -10,9 +10,9 @@ import sqlalchemy as sa
 from file_etl.config import sql_text
 from file_etl.config.columns import ColumnType, actual_name
 from file_etl.config.table_keys import Column
+from file_etl.db.base import Condition
+from file_etl.db.expressions import Value, Verbatim, number
 from file_etl.errors import Refused, quoted
-from file_etl.warehouse.databases.base import Condition
-from file_etl.warehouse.databases.expressions import Value, Verbatim, number
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.sql.answers import Answers, GatheredAnswers
 from file_etl.warehouse.sql.expressions import UserExpressions

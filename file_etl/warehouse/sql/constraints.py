@@ -8,12 +8,12 @@ import sqlalchemy as sa
 
 from file_etl.config import sql_text
 from file_etl.config.columns import actual_name
+from file_etl.db.base import Condition
 from file_etl.errors import shortened
 from file_etl.ledger.tables import TableName
-from file_etl.warehouse.databases.base import Condition
 from file_etl.warehouse.incoming import Selected
 from file_etl.warehouse.parents import parents_of
-from file_etl.warehouse.sql import users
+from file_etl.warehouse.sql import user_sql
 from file_etl.warehouse.sql.computing import Fault, Wanted
 from file_etl.warehouse.sql.screening import ROW, Screen, refused_among
 
@@ -36,7 +36,7 @@ def foresee_refusals(screen: Screen, stays: Condition) -> None:
         used = sql_text.mentioned(check, held.c.keys())
         if set(used) <= screen.types.keys() and table.has_columns(used):
             fault = Fault(None, f"the database would refuse it, for the check {shortened(check, 200)}.")
-            screen.reject(fault, screen.is_good, ~users.expression(check))
+            screen.reject(fault, screen.is_good, ~user_sql.expression(check))
     is_another = ~table.same_key(held, rows) if table.key and table.has_columns(table.key) else sa.true()
     for names in screen.database.unique_columns(held):
         if set(names) <= screen.types.keys() and table.has_columns(names) and set(names) != set(table.key):

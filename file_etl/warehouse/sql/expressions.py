@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 from file_etl.config.columns import ColumnType, actual_name
 from file_etl.config.variables import expanded
+from file_etl.db.expressions import Value
 from file_etl.errors import Refused, quoted
-from file_etl.warehouse.databases.expressions import Value
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.sql import users
+from file_etl.warehouse.sql import user_sql
 
 Types = Mapping[str, ColumnType]
 _UNREADABLE = "file_etl cannot read this SQL to check its types. Write it another way, or put it in a function"
@@ -26,9 +26,9 @@ class UserExpressions:
 
     def value(self, written: str) -> Value:
         if self._is_lenient:
-            return users.expression(expanded(written))
+            return user_sql.expression(expanded(written))
         try:
-            return users.expression(self._table.database.guarded(expanded(written)))
+            return user_sql.expression(self._table.database.guarded(expanded(written)))
         except Refused as error:
             raise self._refusal(f"{_place(written)}, {error}") from None
 
@@ -74,7 +74,7 @@ class UserExpressions:
         yield from ((condition, visible, True) for condition in spec.conditions)
 
     def _columns_of(self, table: str) -> Types:
-        types = users.columns_of_query(self._table.catalog, f"SELECT * FROM {table}")
+        types = user_sql.columns_of_query(self._table.catalog, f"SELECT * FROM {table}")
         return {name: self._table.database.column_type(kind) for name, kind in types.items()}
 
     def _refusal(self, problem: str) -> Refused:

@@ -9,8 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.sql_text import SOURCE
-from file_etl.warehouse.databases.base import Condition
-from file_etl.warehouse.databases.expressions import Value
+from file_etl.db.base import Condition
+from file_etl.db.expressions import Value
 from file_etl.warehouse.feed_table import FeedTable
 
 

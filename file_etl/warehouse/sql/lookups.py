@@ -12,12 +12,12 @@ from file_etl.config.keys import Feed
 from file_etl.config.table_keys import Column
 from file_etl.config.values import nearest
 from file_etl.config.variables import expanded
+from file_etl.db.base import Condition, unique_keys
+from file_etl.db.expressions import Value
 from file_etl.errors import Refused
 from file_etl.ledger.tables import TableName
-from file_etl.warehouse.databases.base import Condition, unique_keys
-from file_etl.warehouse.databases.expressions import Value
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.sql import users
+from file_etl.warehouse.sql import user_sql
 from file_etl.warehouse.target import schema_of
 
 
@@ -33,9 +33,9 @@ class LookedUp:
         self.name = self.table or "its query"
         self.feeds = order.looked_up(feeds, column.lookup)
         sql = expanded(column.lookup.query or "").rstrip("; \n") or self._whole_table(self.catalog.name(self.name))
-        with users.blaming_the_sql(self.database, self.place):
-            types = users.columns_of_query(self.catalog, sql)
-        self.rows = users.query(sql, *(sa.column(own, kind) for own, kind in types.items()))
+        with user_sql.blaming_the_sql(self.database, self.place):
+            types = user_sql.columns_of_query(self.catalog, sql)
+        self.rows = user_sql.query(sql, *(sa.column(own, kind) for own, kind in types.items()))
         self.value = self._column(column.lookup.column)
         self.match = {self._column(theirs): ours for theirs, ours in column.match.items()}
 

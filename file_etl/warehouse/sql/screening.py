@@ -16,14 +16,14 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
 from file_etl.config.keys import Feed
+from file_etl.db.base import Batches, Condition, Database, RowsRefused
+from file_etl.db.expressions import Value, number
 from file_etl.errors import BadFile
 from file_etl.ledger.delivery import Delivery
-from file_etl.warehouse.databases.base import Batches, Condition, Database, RowsRefused
-from file_etl.warehouse.databases.expressions import Value, number
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Selected
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
-from file_etl.warehouse.sql import users
+from file_etl.warehouse.sql import user_sql
 from file_etl.warehouse.sql.computing import Computation, Computed, Fault
 from file_etl.warehouse.sql.expressions import UserExpressions
 from file_etl.warehouse.sql.lookups import LookedUp
@@ -73,7 +73,7 @@ class Screen:
         self.database = table.database
         self.columns = columns
         self._computed = dict(zip(table.spelled(list(own := table.spec.computed_columns)), own.values(), strict=True))
-        with users.as_written(self.database):
+        with user_sql.as_written(self.database):
             self._looked_up = {n: LookedUp(table, n, c, feeds) for n, c in self._computed.items() if c.lookup}
         self.types = {name: kind for name, kind in columns.read.items() if name not in columns.unstored}
         self.types |= {name: self._type_of(name) for name, column in self._computed.items() if column.load}
@@ -113,7 +113,7 @@ class Screen:
         start = sa.bindparam(None, type_=sa.BigInteger, callable_=lambda: self._span[0])
         stop = sa.bindparam(None, type_=sa.BigInteger, callable_=lambda: self._span[1])
         span = (staged.c[ROW] >= start) & (staged.c[ROW] < stop) if first else sa.true()
-        with users.as_written(database):
+        with user_sql.as_written(database):
             with self._blaming_the_sql():
                 computed = self._computed_columns()
                 computation = Computation(self.table, staged, read, computed, asks_conditions, span, self._sql)
@@ -142,7 +142,7 @@ class Screen:
             self._leave_out_repeats()
 
     def _blaming_the_sql(self) -> contextlib.AbstractContextManager[None]:
-        return users.blaming_the_sql(self.database, f"{self.table.feed}: the SQL for {self.table.name}")
+        return user_sql.blaming_the_sql(self.database, f"{self.table.feed}: the SQL for {self.table.name}")
 
     def _computed_columns(self) -> dict[str, Computed]:
         columns = {}

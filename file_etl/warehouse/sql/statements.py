@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from file_etl.config.sql_text import Token
+from file_etl.db.base import Database
+from file_etl.db.session import BrokenTransaction
 from file_etl.errors import ConfigError, Refused, quoted, unexpanded
-from file_etl.ledger.session import BrokenTransaction
-from file_etl.warehouse.databases.base import Database
-from file_etl.warehouse.sql.users import blaming_the_sql
+from file_etl.warehouse.sql.user_sql import blaming_the_sql
 
 PARAMETERS = ("file_id", "file_name", "file_date", "rows", "feed")
 _FIRST_WORDS = 6

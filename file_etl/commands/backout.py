@@ -1,0 +1,111 @@
+"""Withdraws a delivery and its repeats."""
+
+import contextlib
+from collections.abc import Iterator
+
+from file_etl.commands import find_file
+from file_etl.engine import missing_copies
+from file_etl.engine.admission import admit
+from file_etl.engine.context import FeedContext
+from file_etl.engine.guards import manual_edits, settings
+from file_etl.engine.reconcile import Done, reconcile
+from file_etl.engine.recovery import recover
+from file_etl.errors import BadFile, NeedsForce, Refused, counted
+from file_etl.files.copies import ArchiveGone
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import in_order
+from file_etl.ledger.plan import Event, Fact, Plan
+from file_etl.ledger.planning import with_repeats
+from file_etl.ledger.states import IN_EFFECT, STANDING, State
+
+_LISTED = 10
+# A name means the file that is in effect under it, or else one that could come to be.
+_MEANT = [IN_EFFECT, (State.SUPERSEDED, State.FAILED, State.ARCHIVED), (State.BACKED_OUT, State.DUPLICATE)]
+
+
+def back_out(context: FeedContext, file: str, force: bool = False) -> None:
+    """Takes the rows of the file that a name or a key means out of its tables."""
+    dry_run = context.is_dry_run
+    recover(context)
+    context = settings.as_filled(context)
+    withdrawn = _withdrawn(context, _chosen(context, file))
+    facts = missing_copies.found_again(context)
+    facts += [Fact(Event.BACKED_OUT, d, f"To bring it back: {d.command('reload')}") for d in withdrawn]
+    care = context.mode.checks_for_back_out().unless(force)
+
+    def refuse_losses(plan: Plan) -> None:
+        guarded = [] if force else context.mode.guarded_in_back_out(plan)
+        manual_edits.refuse_to_discard(context, guarded)
+        if not care.spares_hand_work:  # or else those losses are found as the rows are deleted
+            manual_edits.refuse_to_delete(context, guarded)
+
+    obstacles = _obstacles(context, withdrawn)
+    try:
+        if obstacles and not force:
+            raise NeedsForce(" ".join(obstacles))
+        done = reconcile(context, facts, care=care, first=refuse_losses, needs_every_file=not force)
+    except NeedsForce as error:
+        raise Refused(f"{error} Nothing was changed. To back out all the same, use --force.") from None
+    except BadFile as error:
+        raise Refused(f"{withdrawn[-1].key} cannot be backed out: {error} Nothing was changed.") from None
+    context.outcome.notes += [*_described(withdrawn, done, dry_run), *obstacles]
+    if not dry_run:
+        for freed in _freed(context, withdrawn):
+            context.outcome.notes.append(f"{freed.key} can now be loaded: {freed.command('reload')}")
+
+
+def _chosen(context: FeedContext, file: str) -> Delivery:
+    found = find_file.named(context.ledger, context.feed.name, file)
+    for states in _MEANT:
+        if candidates := [delivery for delivery in found if delivery.state in states]:
+            return find_file.only(file, candidates)
+    raise Refused(
+        f"{found[-1].key} is not archived yet. Take it out of the drop folder, or back it out after the next pass."
+    )
+
+
+def _withdrawn(context: FeedContext, chosen: Delivery) -> list[Delivery]:
+    """A failed file is dismissed alone. Any other goes with its repeats, or one of those would take its place."""
+    if chosen.state is State.FAILED:
+        return [chosen]
+    group = in_order([chosen, *context.ledger.repeats(chosen)])
+    if withdrawn := [delivery for delivery in group if delivery.state in (*STANDING, State.ARCHIVED)]:
+        return withdrawn
+    raise Refused(f"{chosen.key} is already out: it is {chosen.state.words}.")
+
+
+def _obstacles(context: FeedContext, withdrawn: list[Delivery]) -> list[str]:
+    in_effect = [delivery for delivery in withdrawn if delivery.in_effect]
+    if not in_effect:
+        return []
+    obstacles = [settings.table_is_gone(table) for table in settings.lost_tables(context)]
+    if fault := context.copies.fault(in_effect[-1]):
+        obstacles.append(f"{fault} So this back-out could not be undone.")
+    return obstacles
+
+
+def _described(withdrawn: list[Delivery], done: Done, dry_run: bool) -> list[str]:
+    keys = ", ".join(delivery.key for delivery in withdrawn)
+    out = counted(done.counts.deleted + done.counts.updated, "row")
+    back = counted(done.counts.inserted + done.counts.updated, "row")
+    if dry_run:
+        lines = [f"Would back out {keys}: {out} would go and {back} would come back."]
+        passes, comes = "Would pass", "would be"
+    else:
+        lines = [f"Backed out {keys}: {out} went and {back} came back."]
+        passes, comes = "Passed", "is"
+    skipped = [fact for fact in done.plan.facts.values() if fact.event in (Event.REFUSED, Event.PASSED_OVER)]
+    lines += [f"{passes} over {fact.delivery.key}. {fact.reason}" for fact in skipped[:_LISTED]]
+    if len(skipped) > _LISTED:
+        lines.append(f"{passes} over {counted(len(skipped) - _LISTED, 'more file')}.")
+    lines += [f"{twin.key} {comes} a duplicate. {done.plan.facts[twin.id].reason}" for twin in done.plan.demoted]
+    return lines + [f"{delivery.key} {comes} in effect again." for delivery in done.plan.put_in]
+
+
+def _freed(context: FeedContext, withdrawn: list[Delivery]) -> Iterator[Delivery]:
+    """The files that failed only for clashing with what is now backed out."""
+    for other in context.ledger.in_states(context.feed.name, [State.FAILED]):
+        if any(delivery.key in (other.reason or "") for delivery in withdrawn):
+            with contextlib.suppress(BadFile, ArchiveGone):
+                if with_repeats(context.ledger, context.mode, admit(context, [other]))[other.id].stands:
+                    yield other

@@ -1,0 +1,244 @@
+"""Finds what a load would trip over: in the config, its SQL, the folders, the tables and the rights."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+import sqlalchemy as sa
+
+from file_etl.commands import ddl
+from file_etl.config import sql_text
+from file_etl.config.columns import TEXT
+from file_etl.config.keys import Config, Feed
+from file_etl.config.locations import is_url, parent
+from file_etl.config.variables import expanded
+from file_etl.db import unopened
+from file_etl.db.base import Database
+from file_etl.db.session import Change
+from file_etl.engine.context import FeedContext, looking, opened
+from file_etl.engine.guards import former_feeds, known_database, settings
+from file_etl.engine.loading.transforms import Transforms
+from file_etl.engine.statements import Effects, read_statements
+from file_etl.errors import ConfigError, FileEtlError, Outage, Refused, counted, explained
+from file_etl.files import watch
+from file_etl.ledger import schema
+from file_etl.ledger.migrations import has_table, ledger_changes, stored_id
+from file_etl.monitoring import notices
+from file_etl.retention.rules import read_rules, rules_changes
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.sql.screening import Columns, Screen
+
+_SAMPLE_VALUES = {"file_id": 0, "file_name": "", "file_date": date(2000, 1, 1), "rows": 0, "feed": ""}
+
+
+@dataclass
+class Report:
+    """On one feed, or on what all share."""
+
+    problems: list[FileEtlError] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    is_cut_short: bool = False  # as the database could not be used
+
+    @contextlib.contextmanager
+    def catching(self) -> Iterator[None]:
+        try:
+            yield
+        except ddl.Unknown as unknown:
+            self.notes.append(f"{unknown} So it was not checked.")
+        except FileEtlError as error:
+            if str(error) not in map(str, self.problems):
+                self.problems.append(error)
+
+
+def check(config: Config, offline: bool) -> tuple[Report, dict[str, Report]]:
+    """The report on what all feeds share, and that on each. Offline, it uses only the project's own files."""
+    shared, reports = Report(), {name: Report() for name in config.feeds}
+    for feed in config.feeds.values():
+        _check_own_files(config, feed, reports[feed.name])
+    if offline:
+        return shared, reports
+    for report in reports.values():
+        report.is_cut_short = True
+    with shared.catching(), looking(config, any_database=True) as catalog:
+        _check_shared(config, catalog.database, shared)
+        needs = ddl.Needs(catalog)
+        for feed in ddl.in_order(config, list(config.feeds)):
+            if not feed.mistake:
+                with reports[feed.name].catching(), opened(FeedContext, config, feed, catalog) as context:
+                    _check_feed(context, needs, reports[feed.name])
+            reports[feed.name].is_cut_short = False
+    return shared, reports
+
+
+# Offline
+
+
+def _check_own_files(config: Config, feed: Feed, report: Report) -> None:
+    if not feed.enabled:
+        report.notes.append("It is paused.")
+    if feed.mistake:
+        report.problems.append(ConfigError(feed.mistake))
+        return
+    for spec in feed.tables.values():
+        with report.catching():
+            Transforms(config).of(spec)
+    if feed.statements:
+        with report.catching():
+            read_statements(config, feed, unopened(config))
+    if wrong := notices.unusable(feed):
+        report.problems.append(ConfigError(f"{feed.name}: URL {wrong[0]} of notify is none that Apprise knows."))
+
+
+# The database
+
+
+def _check_shared(config: Config, database: Database, report: Report) -> None:
+    with report.catching():
+        known_database.refuse_other(config, stored_id(database))
+    with report.catching():
+        if database.ledger_schema:
+            database.refuse_missing_schema(database.ledger_schema, "ledger_schema")
+        _check_changes(database, "the ledger", ledger_changes(database), report)
+    with report.catching():
+        _check_rights(database, [table for table in schema.metadata.sorted_tables if has_table(database, table)])
+    with report.catching(), _as_problem(database, "The sweep's table cannot be read"):
+        read_rules(database, config.sweep.table)
+        _check_changes(database, "the sweep's table", rules_changes(database, config.sweep.table), report)
+    with report.catching(), _as_problem(database, "Temporary tables cannot be made"), database.transaction():
+        database.temporary("checked", [sa.Column("n", sa.BigInteger)])
+
+
+def _check_feed(context: FeedContext, needs: ddl.Needs, report: Report) -> None:
+    survey = _check_folders(context, report)
+    with _as_problem(context.database, context.feed.name):
+        if why := settings.unsettled(context):
+            raise ddl.Unknown(why)
+        for table in context.tables():
+            _check_rights(context.database, [own for own in _tables_of(table) if own is not None])
+        settings.check_settings(context)
+        former_feeds.refuse_same_sources(context, survey.ready)
+        for table in context.tables():
+            with report.catching():
+                _check_table(context, table, needs, report)
+        _check_statements(context, needs, report)
+
+
+def _tables_of(table: FeedTable) -> list[sa.Table | None]:
+    return [table.target.table, table.target.side] if table.target.exists else []
+
+
+def _check_table(context: FeedContext, table: FeedTable, needs: ddl.Needs, report: Report) -> None:
+    of_file = ddl.columns_of_next_file(context, table)
+    columns = of_file or ddl.expected_columns(context, table)
+    is_unknown = not (of_file or table.target.exists or table.spec.read_columns)
+    ddl.refuse_unmade_references(context, table)
+    if table.spec.has_sql:
+        _check_sql(context, table, _with_any_name(table, columns) if is_unknown else columns)
+    if is_unknown:
+        _check_may_create(table, report)
+    else:
+        needs.add(context, table, columns)
+        _check_changes(context.database, str(table.name), needs.of_table(table.name), report)
+
+
+def _check_may_create(table: FeedTable, report: Report) -> None:
+    if not table.database.may("CREATE", sa.Table(table.name.name, sa.MetaData(), schema=table.name.schema or None)):
+        raise Refused(
+            f"{table.feed}: {table.name} does not exist, and this login may not make it. "
+            "Declare its columns, and have an owner run what `file-etl ddl` prints."
+        )
+    report.notes.append(f"The first file makes {table.name}.")
+
+
+def _with_any_name(table: FeedTable, columns: Columns) -> Columns:
+    """Where nothing says which columns the files have, each name in the SQL may be one."""
+    spec = table.spec
+    texts = [expanded(sql) for sql in (*spec.conditions, *(c.sql for c in spec.columns.values())) if sql]
+    names = {t.text.strip('"`').lower() for text in texts for t in sql_text.tokens(text) if t.kind == "name"}
+    more = sorted(name for name in names - {*map(str.lower, [*columns.read, *spec.columns])} if not name[0].isdigit())
+    read = columns.read | dict.fromkeys(more, TEXT)
+    return replace(columns, read=read, unstored=[*columns.unstored, *more], assumed=more)
+
+
+def _check_sql(context: FeedContext, table: FeedTable, columns: Columns) -> None:
+    """It runs on no rows."""
+    with table.database.transaction(), Screen(table, columns, context.config.feeds.values()).judging([], True, None):
+        pass
+
+
+def _check_statements(context: FeedContext, needs: ddl.Needs, report: Report) -> None:
+    """One that cannot be checked may make what the later ones use, so those are not checked either."""
+    if not context.feed.statements:
+        return
+    tables = [context.table(spec) for feed in context.config.feeds.values() for spec in feed.tables.values()]
+    to_come = [name for table in tables for name in needs.names_to_come(table)]
+    for key, statements in Effects(context).statements.items():
+        for at, statement in enumerate(statements):
+            is_early = sql_text.mentioned("".join(token.text for token in statement.tokens), to_come)
+            with context.database.transaction():
+                if is_early or not statement.check(_SAMPLE_VALUES):
+                    report.notes.append(f"Not checked: {counted(len(statements) - at, 'statement')} of {key}.")
+                    break
+
+
+def _check_changes(database: Database, what: str, changes: Sequence[Change], report: Report) -> None:
+    made = {database.name_of(change.table) for change in changes if change.right == "CREATE"}
+    asked = [
+        c for c in changes if c.right == "CREATE" or (c.right == "ALTER" and database.name_of(c.table) not in made)
+    ]
+    if not all(database.may(change.right, change.table) for change in asked):
+        raise Refused(f"This login may not make {what} ready. {database.wanting(changes)}")
+    if changes:
+        report.notes.append(f"Still to be made or altered: {what}, by {counted(len(changes), 'statement')}.")
+
+
+def _check_rights(database: Database, tables: Sequence[sa.Table]) -> None:
+    if grants := [database.as_script(grant) for table in tables for grant in database.lacking_grants(table)]:
+        raise Refused("\n".join(["This login lacks rights. It needs:", *grants]))
+
+
+@contextlib.contextmanager
+def _as_problem(database: Database, place: str) -> Iterator[None]:
+    """So that the other checks go on."""
+    try:
+        yield
+    except database.errors as error:
+        database.connection.rollback()
+        raise Refused(f"{place}: {database.failure(error)}") from None
+
+
+# Folders
+
+
+def _check_folders(context: FeedContext, report: Report) -> watch.Survey:
+    feed, survey = context.feed, watch.Survey()
+    with report.catching():
+        survey = watch.survey(context)
+    problems = list(survey.problems)
+    for folder in feed.output_folders + ([feed.folder] if feed.take == "move" and not problems else []):
+        if why := _why_unwritable(context, folder):
+            problems.append(f"{feed.name}: {context.config.relative(folder)} cannot be written to. {why}")
+    if feed.pgp_key and not os.access(feed.pgp_key, os.R_OK):
+        problems.append(f"{feed.name}: its pgp_key, {feed.pgp_key}, cannot be read.")
+    if feed.pgp_key and not shutil.which("gpg"):
+        problems.append(f"{feed.name}: pgp_key needs gpg on the PATH.")
+    report.problems += map(Outage, problems)
+    return survey
+
+
+def _why_unwritable(context: FeedContext, folder: str) -> str | None:
+    """Of a server, only reaching it can be tried. A missing folder is made by the first load."""
+    if is_url(folder):
+        try:
+            context.stores.at(folder).entry(f"{folder}/{context.feed.name}")
+        except OSError as error:
+            return explained(error)
+        return None
+    while folder and not os.path.lexists(folder) and parent(folder) != folder:
+        folder = parent(folder)
+    if not os.path.isdir(folder + "/"):
+        return f"{folder} is no folder."
+    return None if os.access(folder + "/", os.W_OK | os.X_OK) else f"This user may not write to {folder or '/'}."

@@ -1,0 +1,169 @@
+"""Reads deliveries from the archive again, with today's config. A reload that fails changes nothing.
+
+On a read-only feed, each of these is a dry run.
+"""
+
+from file_etl.commands import find_file, run
+from file_etl.engine import dry_run
+from file_etl.engine.admission import admit, reading_again
+from file_etl.engine.context import FeedContext, LockedFeed
+from file_etl.engine.failures import FileFailed, failure_reason, refusal
+from file_etl.engine.guards import manual_edits, settings
+from file_etl.engine.loading import load
+from file_etl.engine.reconcile import reconcile, reconcile_all
+from file_etl.engine.recovery import recover
+from file_etl.errors import BadFile, ConfigError, NeedsForce, Refused
+from file_etl.files import stage
+from file_etl.files.copies import ArchiveGone
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import in_order
+from file_etl.ledger.plan import Plan
+from file_etl.ledger.records import Step
+from file_etl.ledger.states import IN_EFFECT, PENDING, STANDING, State
+from file_etl.retention.keep_latest import keep_latest
+from file_etl.warehouse.feed_table import Care
+
+
+def reload(context: FeedContext, file: str, failed: bool, every: bool, force: bool) -> None:
+    if bool(file) + failed + every != 1:
+        raise ConfigError("Give one of these: a file, failed or all.")
+    if every:
+        reload_all(context, force)
+    elif failed:
+        reload_failed(context)
+    else:
+        reload_file(context, file, force)
+
+
+def reload_file(context: FeedContext, file: str, force: bool = False) -> None:
+    """Reloads the last file that came under a name, and brings it back if it was backed out."""
+    recover(context)
+    settings.check_settings(context)
+    found = find_file.named(context.ledger, context.feed.name, file)
+    if loaded := [delivery for delivery in found if delivery.state is State.LOADED]:
+        find_file.only(file, loaded)
+    delivery = find_file.last(found)
+    if delivery.state in PENDING:
+        if not isinstance(context, LockedFeed):
+            raise Refused(f"{delivery.key} is not loaded yet. To look at it: file-etl try")
+        run.finish(context)
+        return
+    backed_out = _backed_out_with(context, delivery)
+    try:
+        _reload(context, backed_out or [delivery], force, overwrites=True, brought_back=bool(backed_out))
+    except NeedsForce as error:
+        raise Refused(f"{error} Nothing was changed. To reload all the same, use --force.") from None
+    keep_latest(context)
+
+
+def _backed_out_with(context: FeedContext, delivery: Delivery) -> list[Delivery]:
+    """The repeats that come back together. If their copies were swept, one that was dropped since takes their place."""
+    if delivery.state not in (State.BACKED_OUT, State.DUPLICATE):
+        return []
+    group = in_order([delivery, *context.ledger.repeats(delivery)])
+    out = [other for other in group if other.state is State.BACKED_OUT]
+    if not out:
+        return []
+    kept = [other for other in out if not other.swept_at]
+    dropped_since = [other for other in group if other.state is State.DUPLICATE and not other.swept_at]
+    return kept or dropped_since[-1:] or out
+
+
+def reload_failed(context: FeedContext) -> None:
+    recover(context)
+    settings.check_settings(context)
+    failed = context.ledger.in_states(context.feed.name, [State.FAILED])
+    reprocess(context, failed)
+    if not failed:
+        context.outcome.notes.append(f"{context.feed.name} has no failed file.")
+
+
+def reload_all(context: FeedContext, force: bool = False) -> None:
+    """Reloads all standing files in one transaction, and then each failed file by itself."""
+    recover(context)
+    settings.check_settings(context, rebuilding=True)
+    filled = settings.as_filled(context)
+    try:
+        if context.feed.tables or filled is not context:
+            reconcile_all(filled, context, force)
+        else:  # there is only staging to do again, which is no transaction
+            reprocess(context, context.ledger.in_states(context.feed.name, STANDING))
+    except NeedsForce as error:
+        raise Refused(f"{error} Nothing was changed. To reload all the same, use --force.") from None
+    except FileFailed as error:
+        raise Refused(f"{error.delivery.key}: {error} Nothing was changed.") from None
+    except (BadFile, ArchiveGone) as error:
+        raise Refused(f"{error} Nothing was changed.") from None
+    if not context.ledger.count_by_state(context.feed.name):
+        context.outcome.notes.append(f"{context.feed.name} has no files yet.")
+    reprocess(context, context.ledger.in_states(context.feed.name, [State.FAILED]))
+
+
+def reprocess(
+    context: FeedContext, deliveries: list[Delivery], until: Step = "loaded", overwrites: bool = False
+) -> None:
+    """Reloads each by itself. What was backed out stays out, so that no backfill brings a wrong file back.
+
+    `until` is the last step to repeat. A file is archived only once, so repeating that checks its checksum.
+    Unless it `overwrites`, a file whose rows have been changed by hand is refused.
+    """
+    last_step = "loaded" if context.feed.tables else "staged"
+    for stale in run.in_turn(context.feed, deliveries):
+        delivery = context.ledger.get(stale.id)
+        if delivery.state is State.BACKED_OUT:
+            context.outcome.notes.append(f"{delivery.key} was backed out, and stays out. {delivery.reason}")
+        elif delivery.swept_at:
+            context.outcome.notes.append(f"{delivery.key} was swept from the archive, and stays as it is.")
+        elif delivery.state in (*PENDING, State.WITHDRAWN):
+            continue
+        elif until in ("loaded", last_step):
+            _reload_or_say_why_not(context, delivery, overwrites)
+        elif fault := context.copies.fault(delivery):
+            context.outcome.failures[delivery.id] = fault
+        elif until == "staged" and delivery.state in IN_EFFECT and context.feed.stage:
+            _restage(context, delivery)
+    keep_latest(context)
+
+
+def _reload_or_say_why_not(context: FeedContext, delivery: Delivery, overwrites: bool) -> None:
+    try:
+        _reload(context, [delivery], force=False, overwrites=overwrites)
+    except NeedsForce as error:
+        remedy = f"To reload it all the same: {delivery.command('reload')} --force"
+        context.outcome.failures[delivery.id] = f"{error} Nothing was changed. {remedy}"
+
+
+def _reload(
+    context: FeedContext, group: list[Delivery], force: bool, overwrites: bool, brought_back: bool = False
+) -> None:
+    """The group is one delivery, or the repeats of one file."""
+    last = group[-1]
+    stands = last.state in STANDING
+    care = Care(spares_hand_work=last.in_effect).unless(force)
+    notes: list[str] = []
+
+    def guard_corrections(plan: Plan) -> None:
+        if last.state is State.LOADED:
+            notes[:] = manual_edits.before_reloading(context, last, overwrites)
+
+    try:
+        facts = [reading_again(context, last)] if stands else admit(context, group, brought_back)
+        done = reconcile(context, facts, care=care, first=guard_corrections)
+        context.outcome.notes += [*notes, *(dry_run.state_changes(done.plan) if context.is_dry_run else ())]
+    except ArchiveGone as error:
+        context.outcome.failures[last.id] = f"{error} Nothing was changed."
+    except BadFile as error:
+        if last.state is State.FAILED and not context.is_dry_run:
+            reconcile(context, [refusal(last, error)])
+        else:
+            context.outcome.failures[last.id] = failure_reason(last, error, "changed")
+
+
+def _restage(context: FeedContext, delivery: Delivery) -> None:
+    try:
+        with load.members_of(context, delivery) as members, stage.staging(context) as stager:
+            stager.write(delivery, members)
+            with context.database.transaction():
+                context.ledger.update(delivery, stager.commit(delivery, delivery.details))
+    except BadFile as error:
+        context.outcome.failures[delivery.id] = f"{delivery.name}: {error}"

@@ -1,0 +1,184 @@
+"""A pass over a feed: `look` enters the files that are complete, and `finish` archives and loads them.
+
+A sensor's tick only looks, as it must end within a minute, and the run that it asks for finishes.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from file_etl.config.keys import Feed
+from file_etl.config.locations import is_url
+from file_etl.engine import missing_copies
+from file_etl.engine.admission import admit
+from file_etl.engine.context import LockedFeed
+from file_etl.engine.dependencies import Turn
+from file_etl.engine.failures import refusal
+from file_etl.engine.guards import former_feeds, known_database, settings
+from file_etl.engine.reconcile import reconcile
+from file_etl.engine.recovery import recover, refuse_mistake, settle_tables
+from file_etl.engine.statements import NoAfterBackout
+from file_etl.errors import BadFile, FileEtlError, explained, redacted
+from file_etl.files import watch
+from file_etl.files.archive import archive
+from file_etl.files.copies import ArchiveGone
+from file_etl.files.sources import due_for_recheck, recheck_sources, remove_sources
+from file_etl.ledger import privacy
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import in_order
+from file_etl.ledger.records import Trouble
+from file_etl.ledger.states import PENDING, State
+from file_etl.outcome import progress
+from file_etl.retention.keep_latest import keep_latest
+
+_LONGEST_WATCH_SECONDS = 60
+_KEPT_PROBLEMS = 20
+# Is called with each file before it is read, which it may fail by raising BadFile; and with None after the last.
+Before = Callable[[Delivery | None], None]
+
+
+def look(locked: LockedFeed, patient: bool = False) -> watch.Survey:
+    """A patient look is a command's: it checks the config even if no file has come, and waits for remote files."""
+    if not locked.feed.enabled:
+        return watch.Survey()
+    refuse_mistake(locked.feed)
+    privacy.follow_preview(locked.ledger, locked.feed)
+    if patient:  # a sensor's tick has no time for it, and leaves it to a run
+        recheck_sources(locked)
+    feed, survey = locked.feed, watch.survey(locked)
+    if patient or survey.ready or locked.ledger.newest(feed.name, PENDING):
+        settle_tables(locked)
+        settings.check_settings(locked)
+    former_feeds.refuse_same_sources(locked, survey.ready)
+    watch.enter(locked, survey, lambda: locked.mode.time_step(locked.tables()))
+    if survey.ready:
+        known_database.remember(locked.config, locked.ledger)
+    if patient and survey.sightings and is_url(feed.folder) and 0 < feed.settle <= _LONGEST_WATCH_SECONDS:
+        # A remote file settles only while it is watched, and the next pass may be a day away.
+        progress.info("%s: waiting for files to settle", feed.name)
+        time.sleep(feed.settle)
+        return look(locked)
+    return survey
+
+
+def finish(locked: LockedFeed, before: Before = lambda delivery: None) -> None:
+    """Whatever keeps it from finishing is remembered, so that it is shown until a later pass does finish."""
+    if not locked.feed.enabled:
+        locked.outcome.notes.append(f"{locked.feed.name} is paused, by enabled: false.")
+        return
+    problems = locked.outcome.problems
+    earlier = len(problems)
+    try:
+        _finish(locked, before)
+    except (FileEtlError, OSError) as error:
+        _remember_trouble(locked, [*problems[earlier:], explained(error) if isinstance(error, OSError) else str(error)])
+        raise
+    except locked.database.errors as error:
+        failure = redacted(locked.database.failure(error))
+        _remember_trouble(locked, [*problems[earlier:], f"The database failed: {failure}"])
+        raise
+    _remember_trouble(locked, problems[earlier:])
+
+
+def _remember_trouble(locked: LockedFeed, problems: list[str]) -> None:
+    trouble = Trouble(problems=problems[:_KEPT_PROBLEMS])
+    with contextlib.suppress(FileEtlError, sa.exc.SQLAlchemyError):  # the trouble may be the database's own
+        if locked.ledger.recall(Trouble, locked.feed.name) != trouble:
+            locked.ledger.remember(trouble, locked.feed.name)
+
+
+def has_work(locked: LockedFeed) -> bool:
+    """Whether `finish` is worth calling."""
+    name, ledger = locked.feed.name, locked.ledger
+    pending = ledger.in_states(name, PENDING)
+    if pending:
+        turn = Turn(locked)
+        if _all_wait(locked, turn, pending):
+            return False
+        if any(delivery.state is State.FOUND or not turn.why_held(delivery) for delivery in pending):
+            return True
+        _say_why(locked, pending, turn.why_held(pending[0]))
+    return has_retries(locked) or bool(due_for_recheck(locked) or ledger.recall(Trouble, name).problems)
+
+
+def has_retries(locked: LockedFeed) -> bool:
+    return bool(locked.ledger.newest(locked.feed.name, [State.FAILED]) and Turn(locked).worth_retrying()[0])
+
+
+def _all_wait(locked: LockedFeed, turn: Turn, pending: list[Delivery]) -> bool:
+    why = turn.why_all_wait(min(pending, key=lambda delivery: delivery.found_at))
+    _say_why(locked, pending if why else [], why)
+    return bool(why)
+
+
+def _say_why(locked: LockedFeed, waiting: list[Delivery], why: str | None) -> None:
+    locked.ledger.update_all([delivery.id for delivery in waiting if delivery.reason != why], reason=why)
+    if waiting:
+        more = f" So do {len(waiting) - 1:,} more." if len(waiting) > 1 else ""
+        locked.outcome.notes.append(f"{locked.feed.name}: {waiting[0].key} is not loaded yet. {why}{more}")
+
+
+def _finish(locked: LockedFeed, before: Before) -> None:
+    recover(locked)
+    settings.check_settings(locked)
+    recheck_sources(locked)
+    archive(locked)
+    remove_sources(locked)
+    if found_again := missing_copies.found_again(locked):
+        for delivery in reconcile(locked, found_again).plan.put_in:
+            locked.outcome.notes.append(f"{delivery.key} is in the archive again, and so in effect again.")
+    _take_in_all(locked, before)
+    before(None)
+    keep_latest(locked)
+
+
+def _take_in_all(locked: LockedFeed, before: Before) -> None:
+    ledger, name = locked.ledger, locked.feed.name
+    archived = ledger.in_states(name, [State.ARCHIVED])
+    if not archived and not ledger.newest(name, [State.FAILED]):
+        return
+    turn = Turn(locked)
+    if archived and _all_wait(locked, turn, archived):
+        return
+    retried, needs_now = turn.worth_retrying()
+    waiting = in_turn(locked.feed, in_order([*retried, *archived]))
+    with ledger.knowing_the_alone(waiting):
+        while len(held := _take_in_unheld(locked, turn, waiting, before)) < len(waiting):
+            waiting = held  # a correction frees those before it
+    held = [delivery for delivery in waiting if delivery.state is State.ARCHIVED]
+    _say_why(locked, held, turn.why_held(held[0]) if held else None)
+    if turn.needs:
+        ledger.remember(needs_now, name)
+
+
+def _take_in_unheld(locked: LockedFeed, turn: Turn, deliveries: list[Delivery], before: Before) -> list[Delivery]:
+    """Returns the others."""
+    held = []
+    for delivery in deliveries:
+        if turn.why_held(delivery):
+            held.append(delivery)
+        else:
+            take_in(locked, delivery, before)
+    return held
+
+
+def in_turn(feed: Feed, deliveries: list[Delivery]) -> list[Delivery]:
+    """Under keep_latest the newest goes first, so that the others need not be read unless it fails."""
+    return deliveries[::-1] if feed.keep_latest else deliveries
+
+
+def take_in(locked: LockedFeed, delivery: Delivery, before: Before) -> None:
+    """Admits and loads a delivery that does not stand yet. If it is bad, it fails alone."""
+    try:
+        before(delivery)
+        with locked.copies.unpacking_once(delivery):
+            reconcile(locked, admit(locked, [delivery]))
+    except BadFile as error:
+        reconcile(locked, [refusal(delivery, error)])
+    except ArchiveGone as error:
+        reconcile(locked, [refusal(delivery, BadFile(f"{error} Drop the file again."))])
+    except NoAfterBackout as error:
+        remedy = f"Add that key, or load this one all the same: {delivery.command('reload')} --force"
+        reconcile(locked, [refusal(delivery, BadFile(f"{error} {remedy}"))])

@@ -1,0 +1,1 @@
+"""PostgreSQL: COPY, advisory locks and a block-range index."""

@@ -1,0 +1,1 @@
+"""Admits deliveries, plans what they call for, and applies or describes the plan. Start at `reconcile`."""

@@ -1,0 +1,85 @@
+"""Admits a delivery: finds its content's checksum, and refuses it if it clashes with another of the feed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from file_etl.engine.context import FeedContext
+from file_etl.engine.guards import former_feeds
+from file_etl.engine.loading import load
+from file_etl.errors import BadFile
+from file_etl.ledger import where
+from file_etl.ledger.delivery import Delivery, digest
+from file_etl.ledger.plan import Event, Fact
+from file_etl.ledger.planning import plan_for, with_repeats
+from file_etl.ledger.states import State
+from file_etl.ledger.where import newer_than
+from file_etl.reading.containers import is_packed, matching
+from file_etl.storage.store import copy
+
+
+class Clash(BadFile):
+    """The file would be fine but for another that is loaded."""
+
+
+def admit(context: FeedContext, deliveries: Sequence[Delivery], brought_back: bool = False) -> list[Fact]:
+    """The facts about one delivery, or about the twins of one file. Raises Clash where only the user can say.
+
+    The plan then says which of them are duplicates.
+    """
+    ledger, mode = context.ledger, context.mode
+    ruled = [replace(delivery, resent=mode.resent_rule(delivery)) for delivery in deliveries]
+    facts = _with_contents(context, [Fact(Event.READ, delivery, brings_back=brought_back) for delivery in ruled])
+    for delivery in [fact.delivery for fact in facts]:
+        same_bytes = ledger.same_bytes(delivery)
+        if same_bytes and not with_repeats(ledger, mode, facts)[delivery.id].stands:
+            continue
+        if clash := mode.clash(ledger, delivery, [other for other in same_bytes if other.feed == delivery.feed]):
+            raise Clash(clash)
+        former_feeds.refuse_same_bytes(context, delivery, same_bytes)
+        facts += _corrections_of(context, delivery)
+    return facts
+
+
+def reading_again(context: FeedContext, delivery: Delivery) -> Fact:
+    """The fact for the reload of a delivery that stands. Its tables may take other members by now."""
+    if delivery.content_sha256 and context.feed.tables:
+        delivery = replace(delivery, content_sha256=_content_checksum(context, delivery))
+    return Fact(Event.READ, delivery)
+
+
+def _with_contents(context: FeedContext, facts: list[Fact]) -> list[Fact]:
+    """Only a file that is to be read anyway is unpacked. Any other has the content of one with the same bytes."""
+    feed, ledger = context.feed, context.ledger
+    if not feed.tables or not is_packed(facts[0].delivery.exact_name, feed.pgp_key):
+        return facts
+    plan = plan_for(ledger, context.mode, facts)
+    read = plan.put_in if feed.keep_latest else plan.concerned_by(Event.READ)
+
+    def content(delivery: Delivery) -> str | None:
+        if delivery in read:
+            return _content_checksum(context, delivery)
+        same = [other for other in ledger.same_bytes(delivery) if other.feed == feed.name]
+        return next((other.content_sha256 for other in same if other.content_sha256), None)
+
+    return [replace(fact, delivery=replace(fact.delivery, content_sha256=content(fact.delivery))) for fact in facts]
+
+
+def _content_checksum(context: FeedContext, delivery: Delivery) -> str:
+    """Of the members that the tables take, whatever their names. For just one, it is that of the bare file."""
+    with load.members_of(context, delivery) as members:
+        taken = {spec.table: matching(members, spec.member) for spec in context.feed.tables.values()}
+        checksums = {}
+        for member in {member for own in taken.values() for member in own}:
+            with member.open() as file:
+                checksums[member] = copy(file)[0]
+    if len(checksums) == 1:
+        return checksums.popitem()[1]
+    return digest(repr([sorted(checksums[member] for member in own) for own in taken.values()]))
+
+
+def _corrections_of(context: FeedContext, late: Delivery) -> list[Fact]:
+    """A later file of its name may have been loaded while this one had failed, and so have needed no rule till now."""
+    if late.resent != "replace":
+        return []
+    undecided = where.named_like(late), where.under_rule("refuse"), where.in_state(State.LOADED), newer_than(late)
+    return [Fact(Event.REINSTATED, replace(newer, resent="replace")) for newer in context.ledger.select(*undecided)]

@@ -1,0 +1,76 @@
+"""Applies the plan of a rebuild, in one transaction: empties the tables, changes their types, and fills them again."""
+
+from dataclasses import replace
+
+from file_etl.engine.apply import Applier
+from file_etl.engine.context import LockedFeed
+from file_etl.engine.rebuild import RebuildPlan
+from file_etl.ledger.states import State
+from file_etl.ledger.tables import TableName
+from file_etl.warehouse import preserved_columns, retyping
+from file_etl.warehouse.feed_table import FeedTable, Saved
+from file_etl.warehouse.modes.base import Counts
+
+
+class RebuildApplier(Applier):
+    def __init__(self, filled: LockedFeed, today: LockedFeed, plan: RebuildPlan) -> None:
+        super().__init__(today, plan.care, reads_superseded=False)
+        self.filled = filled
+        self.plan = plan
+        self._saved: dict[TableName, Saved] = {}
+
+    def rebuild(self) -> None:
+        plan, database = self.plan, self.locked.database
+        old = self.filled.tables(self.care) if plan.empties_tables else []
+        tables = {table.name: table for table in (*old, *self.tables)}
+        # Where DDL commits by itself, a table is emptied and retyped beforehand, in a copy that nobody else sees.
+        copied = [] if database.transactional_ddl else list(plan.retypes)
+        stand_ins = retyping.StandIns(self.locked.catalog, self.locked.feed.name)
+
+        def empty_copies() -> Counts:
+            plan.refuse_to_overwrite()
+            return self._empty([table for table in old if table.name in copied])
+
+        def work() -> None:
+            if not copied:
+                plan.refuse_to_overwrite()
+            self.recorder.counts += self._empty([table for table in old if table.name not in copied]) + of_copies
+            for name in plan.retypes.keys() - set(copied):
+                retyping.retype(tables[name], plan.retypes[name])
+            if plan.keeps_mode:
+                self.recorder.forget_readings([own for own in plan.standing if own.state is State.SUPERSEDED])
+            else:
+                self.recorder.reopen(plan.standing)
+            for step in plan.steps():
+                self._apply_steps(step)
+            for name, saved in self._saved.items():
+                preserved_columns.restore(tables[name], saved, self.mode.is_starting_row(tables[name]))
+            if copied:
+                stand_ins.commit_to_swapping()
+
+        with stand_ins.copying(copied):
+            of_copies = database.atomically(empty_copies) if copied else Counts()
+            for name in copied:
+                with database.schema_change():
+                    retyping.retype(tables[name], plan.retypes[name])
+            self._atomically(work)
+
+    def _empty(self, tables: list[FeedTable]) -> Counts:
+        """Leaves the tables with their starting rows alone."""
+        if not self.plan.empties_tables:
+            return Counts()
+        tables = [self._preserving(table) for table in tables if table.target.has_lineage]
+        counts = Applier(self.filled)._take_out(tables, self.plan.loaded)
+        for table in tables:
+            counts += self.filled.mode.give_back(table)
+            if table.target.side is not None:  # what is left are versions of rows that someone deleted
+                table.database.execute(table.target.side.delete())
+        return counts
+
+    def _preserving(self, table: FeedTable) -> FeedTable:
+        """The table, set to save what no file wrote as its rows are deleted, if today's mode can put that back."""
+        future = next((other for other in self.tables if other.name == table.name), None)
+        saved = self.mode.start_preserving(table, future, self.plan.retypes.get(table.name, {})) if future else None
+        if saved:
+            self._saved[table.name] = saved
+        return replace(table, saves_to=saved)

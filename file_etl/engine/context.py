@@ -1,0 +1,203 @@
+"""Opens the database and a feed in it: read-only, or locked so that it may be changed."""
+
+import contextlib
+import math
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from file_etl.config.keys import Config, Feed
+from file_etl.config.table_keys import Table
+from file_etl.db import connect, unopened
+from file_etl.db.base import Database
+from file_etl.engine.guards import known_database
+from file_etl.engine.loading.transforms import Transforms
+from file_etl.errors import Outage, explained, withholding
+from file_etl.files.context import FeedFiles
+from file_etl.files.copies import ArchiveCopies
+from file_etl.files.folders import Folders
+from file_etl.ledger import schema
+from file_etl.ledger.audit import Cause
+from file_etl.ledger.ledger import Ledger
+from file_etl.ledger.location import check_place
+from file_etl.ledger.migrations import stored_format, stored_id
+from file_etl.ledger.read_only_copy import LedgerCopy
+from file_etl.ledger.records import DatabaseId, FeedRecord, Home
+from file_etl.ledger.tables import TableName
+from file_etl.ledger.unexpand import unexpand_variables
+from file_etl.outcome import Outcome, Result, progress
+from file_etl.storage.stores import Stores
+from file_etl.warehouse.feed_table import Care, FeedTable
+from file_etl.warehouse.modes import mode_of
+from file_etl.warehouse.modes.base import Mode
+from file_etl.warehouse.warehouse import Catalog
+
+FIRST_PASS_SECONDS = 3600
+LATER_PASS_SECONDS = 300  # if another pass already waits, which will take the same files
+
+
+@dataclass(frozen=True)
+class FeedContext(FeedFiles):
+    """A feed with its tables. Unless it is a `LockedFeed`, its connection is read-only, and a command is a dry run."""
+
+    catalog: Catalog
+    transforms: Transforms
+
+    @property
+    def is_dry_run(self) -> bool:
+        return not isinstance(self, LockedFeed)
+
+    @property
+    def database(self) -> Database:
+        return self.catalog.database
+
+    @cached_property
+    def mode(self) -> Mode:
+        return mode_of(self.feed)
+
+    def table(self, spec: Table, care: Care = Care()) -> FeedTable:
+        return FeedTable(self.catalog, self.feed.name, spec, care)
+
+    def tables(self, care: Care = Care()) -> list[FeedTable]:
+        """In the order in which they are loaded. A later one may refer to an earlier one."""
+        return [self.table(spec, care) for spec in self.feed.tables.values()]
+
+
+class LockedFeed(FeedContext):
+    """A feed that may be changed. Nobody else works on it or its tables until the connection ends."""
+
+
+AnyFeed = TypeVar("AnyFeed", bound=FeedContext)
+
+
+@contextlib.contextmanager
+def writing(config: Config, cause: Cause = Cause(), wait: bool = True, is_new: bool = False) -> Iterator[Catalog]:
+    """The database, with its ledger made or migrated if need be. Unless it `is_new`, it must be the project's own."""
+    if not is_new and unopened(config).is_absent:
+        known_database.refuse_other(config, "")
+    with connect(config, wait) as database:
+        check_place(database, config.feeds)
+        if not is_new:
+            known_database.refuse_other(config, stored_id(database))
+        ledger = _open_ledger(database, cause)
+        known_database.remember(config, ledger, always=is_new)
+        unexpand_variables(config, ledger)
+        yield Catalog(database, ledger)
+
+
+def _open_ledger(database: Database, cause: Cause) -> Ledger:
+    if database.ledger_schema:
+        database.refuse_missing_schema(database.ledger_schema, "ledger_schema")
+    ledger = Ledger(database, cause)
+    _remember_once(ledger, DatabaseId(id=uuid.uuid4().hex))
+    if database.ledger_schema:
+        _remember_once(ledger, Home(default_schema=database.default_schema))
+    return ledger
+
+
+def _remember_once(ledger: Ledger, record: FeedRecord) -> None:
+    kind = type(record)
+    if ledger.recall(kind, "") == kind():
+        ledger.session.lock("the ledger", wait=True)
+        if ledger.recall(kind, "") == kind():
+            ledger.remember(record, "")
+        ledger.session.unlock("the ledger")
+
+
+@contextlib.contextmanager
+def looking(config: Config, any_database: bool = False) -> Iterator[Catalog]:
+    """The database, for a command that writes nothing. The ledger need not exist, or have today's format."""
+    with connect(config, only_looks=True) as database:
+        check_place(database, config.feeds)
+        if not any_database:
+            known_database.refuse_other(config, stored_id(database))
+        if stored_format(database) == schema.FORMAT_VERSION:
+            yield Catalog(database, Ledger(database))
+            return
+        with contextlib.closing(LedgerCopy(database)) as copy:
+            copy.open()
+            yield Catalog(database, Ledger(copy))
+
+
+@contextlib.contextmanager
+def look_at_feed(config: Config, name: str, any_database: bool = False) -> Iterator[FeedContext]:
+    """Opens a feed read-only. It takes no lock, so it holds no load up."""
+    with looking(config, any_database) as catalog, opened(FeedContext, config, config.feed(name), catalog) as context:
+        yield context
+
+
+def dry_run_on(config: Config, name: str, result: Result, act: Callable[[FeedContext], object]) -> None:
+    """Runs a command on a read-only feed, so that it only says what it would do."""
+    with result.catching(), look_at_feed(config, name) as context:
+        with result.catching():
+            act(context)
+        result.add(context.outcome, context.ledger)
+
+
+@contextlib.contextmanager
+def lock_feed(
+    config: Config, name: str, cause: Cause = Cause(), *, wait: bool = True, is_pass: bool = False
+) -> Iterator[LockedFeed]:
+    """Raises Busy if it is not to wait. A pass waits only so long, as a scheduler would go on starting more."""
+    feed = config.feed(name)
+    with writing(config, cause, wait) as catalog:
+        database = catalog.database
+        progress.info("%s: waiting for its turn", name)
+        queue = f"the queue for {name}"
+        is_first = is_pass and wait and database.try_lock(queue)
+        patience = FIRST_PASS_SECONDS if is_first else LATER_PASS_SECONDS
+        take_locks(database, [feed], patience if is_pass else math.inf)
+        if is_first:
+            database.unlock(queue)
+        with opened(LockedFeed, config, feed, catalog) as locked:
+            yield locked
+
+
+@contextlib.contextmanager
+def opened(kind: type[AnyFeed], config: Config, feed: Feed, catalog: Catalog) -> Iterator[AnyFeed]:
+    """Opens a feed in a database that is open. For a `LockedFeed`, the caller must hold the feed's locks."""
+    ledger = catalog.ledger
+    folders = Folders(config, feed, ledger)
+    with (
+        withholding(not feed.preview),
+        _stores(config, feed) as stores,
+        contextlib.closing(ArchiveCopies(folders, ledger, stores)) as copies,
+    ):
+        yield kind(config, feed, ledger, stores, folders, copies, Outcome(), catalog, Transforms(config))
+
+
+def take_locks(database: Database, feeds: Iterable[Feed], patience: float = math.inf) -> None:
+    for name in lock_names(database, feeds):
+        database.lock(name, patience=patience)
+
+
+def about_holder(database: Database, feed: Feed) -> str:
+    names = lock_names(database, [feed])
+    return database.about_lock(next((name for name in names if not _is_free(database, name)), names[0]))
+
+
+def _is_free(database: Database, name: str) -> bool:
+    if is_free := database.try_lock(name):
+        database.unlock(name)
+    return is_free
+
+
+def lock_names(database: Database, feeds: Iterable[Feed]) -> list[str]:
+    """Feeds that share a table take turns. Everyone locks in the same order, so no two wait for each other."""
+    names = set()
+    for feed in feeds:
+        names.add(f"feed {feed.name}")
+        for spec in feed.tables.values():
+            names.add(f"table {TableName.parse(spec.table, database.default_schema)}".lower())
+    return sorted(names)
+
+
+@contextlib.contextmanager
+def _stores(config: Config, feed: Feed) -> Iterator[Stores]:
+    with contextlib.closing(Stores(config, [feed])) as stores:
+        try:
+            yield stores
+        except OSError as error:
+            raise Outage(f"{feed.name}: {explained(error)}") from None

@@ -1,0 +1,97 @@
+"""Which of a feed's files wait for another: for the feeds that it needs, or behind a file that has failed."""
+
+import contextlib
+from datetime import timedelta
+
+from file_etl.config import order
+from file_etl.config.keys import Config, Feed
+from file_etl.db import connect
+from file_etl.engine.context import FeedContext
+from file_etl.errors import FileEtlError, Outage, printable
+from file_etl.files import watch
+from file_etl.files.context import OpenFeed
+from file_etl.ledger import summaries, where
+from file_etl.ledger.delivery import Delivery, now
+from file_etl.ledger.records import NeedsSeen
+from file_etl.ledger.states import PENDING, STANDING, State
+from file_etl.ledger.where import newer_than, older_than
+from file_etl.storage.stores import Stores
+from file_etl.warehouse.parents import parent_tables
+
+_SAME_DROP = timedelta(minutes=1)  # files that come within it are taken to belong together
+
+
+class Turn:
+    def __init__(self, context: FeedContext) -> None:
+        self.context = context
+        self.ledger = context.ledger
+        self.feed = context.feed
+        self.needs = _needs(context)
+
+    def why_all_wait(self, first: Delivery) -> str | None:
+        """A feed that it needs has a file of about the same time, or older, that is still to be loaded."""
+        for other in self.needs:
+            who = other.name if other.enabled else f"{other.name}, which is paused,"
+            came_with_it = where.found_before(first.found_at + _SAME_DROP + timedelta(seconds=other.settle))
+            if pending := self.ledger.newest(other.name, PENDING, came_with_it):
+                return f"It waits for {who} to load {pending.name}."
+            if name := self._in_drop_folder(other, (now() - first.found_at - _SAME_DROP).total_seconds()):
+                return f"It waits for {who} to load {name}."
+        return None
+
+    def _in_drop_folder(self, other: Feed, for_seconds: float) -> str | None:
+        if other.mistake:
+            return "its files, once its config is mended"
+        config = self.context.config
+        with contextlib.closing(Stores(config, [other])) as stores, contextlib.suppress(Outage):
+            survey = watch.survey(OpenFeed(config, other, self.ledger, stores))
+            settling = [file.entry for file in survey.waiting if for_seconds <= file.seconds < other.settle]
+            for entry in (*(arrival.entry for arrival in survey.ready), *settling):
+                return printable(entry.name)
+        return None
+
+    def why_held(self, delivery: Delivery) -> str | None:
+        if self.feed.on_failure != "hold":
+            return None
+        for failed in self.ledger.in_states(self.feed.name, [State.FAILED], older_than(delivery)):
+            if not self._is_corrected(failed, delivery):
+                return f"It waits behind {failed.key}, until that is reloaded or backed out."
+        return None
+
+    def _is_corrected(self, failed: Delivery, by: Delivery) -> bool:
+        """A file of the same name is a correction if that name has a date. Otherwise it may be the next export."""
+        if not failed.file_date and self.feed.resent != "replace":
+            return False
+        same_name = where.named_like(failed), newer_than(failed)
+        return by.identity == failed.identity or bool(self.ledger.newest(self.feed.name, STANDING, *same_name))
+
+    # Trying again
+
+    def worth_retrying(self) -> tuple[list[Delivery], NeedsSeen]:
+        """The files that lacked a reference, if a feed that it needs has changed since; and how those stand now."""
+        seen = self.ledger.recall(NeedsSeen, self.feed.name) if self.needs else NeedsSeen()
+        if not self.needs or (current := self._needs_now()) == seen:
+            return [], seen
+        failed = self.ledger.in_states(self.feed.name, [State.FAILED])
+        return [d for d in failed if d.details.failure and d.details.failure.lacks_reference], current
+
+    def _needs_now(self) -> NeedsSeen:
+        return NeedsSeen(fingerprint=summaries.loads_fingerprint(self.ledger, [other.name for other in self.needs]))
+
+
+def _needs(context: FeedContext) -> list[Feed]:
+    """Other feeds' keys matter only to tell a circle, so they are fetched only for a feed that has a need at all."""
+    config, name = context.config, context.feed.name
+    if len(config.feeds) < 2 or not order.needs_of(config.feeds, parent_tables(context.database, [context.feed]))[name]:
+        return []
+    needs = order.needs_of(config.feeds, parent_tables(context.database, config.feeds.values()))
+    return [config.feeds[other] for other in needs[name]]
+
+
+def needs_in(config: Config) -> order.Needs:
+    """For all feeds. Foreign keys count only if the database can be reached."""
+    parents: list[tuple[str, str]] = []
+    if sum(bool(feed.tables) for feed in config.feeds.values()) > 1:
+        with contextlib.suppress(FileEtlError), connect(config, wait=False, only_looks=True) as database:
+            parents = parent_tables(database, config.feeds.values())
+    return order.needs_of(config.feeds, parents)

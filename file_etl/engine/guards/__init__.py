@@ -1,0 +1,1 @@
+"""Checks that refuse a command which would lose or double rows."""

@@ -1,0 +1,53 @@
+"""Holds up a feed that would load again what was loaded under a name that the config no longer has."""
+
+from collections.abc import Sequence
+
+from file_etl.engine.context import FeedContext
+from file_etl.errors import Refused, printable
+from file_etl.files.watch import Arrival, path_below
+from file_etl.ledger import where
+from file_etl.ledger.delivery import Delivery, identity_of
+from file_etl.ledger.states import IN_EFFECT
+
+
+def refuse_same_sources(context: FeedContext, arrivals: Sequence[Arrival]) -> None:
+    if not arrivals:
+        return
+    for former in context.ledger.feeds():
+        if not _filled_our_table(context, former):
+            continue
+        for arrival in arrivals:
+            location = arrival.entry.location
+            same_name = context.ledger.select(
+                where.has_identity(identity_of(former, path_below(context.feed, location)))
+            )
+            if any(context.config.locate(other.exact_source) == location for other in same_name):
+                raise held_up(context, former, f"{printable(arrival.entry.name)} was taken")
+
+
+def refuse_same_bytes(context: FeedContext, delivery: Delivery, same_bytes: Sequence[Delivery]) -> None:
+    if context.feed.allow_same_content:
+        return
+    for other in same_bytes:
+        if other.in_effect and other.row_count and _filled_our_table(context, other.feed):
+            raise held_up(context, other.feed, f"the content of {delivery.name} was loaded")
+
+
+def held_up(context: FeedContext, former: str, what: str) -> Refused:
+    name = context.feed.name
+    return Refused(
+        f"{name} is held up: {what} by the feed {former}, which the config no longer has. "
+        f"If {name} is its new name: file-etl rename {former} {name}"
+    )
+
+
+def _filled_our_table(context: FeedContext, other: str) -> bool:
+    """Whether the other feed has vanished, and filled a table of this one's. Having no table counts as one."""
+    if other in context.config.feeds:
+        return False
+    latest = context.ledger.newest(other, IN_EFFECT)
+    if not latest or not (settings := context.ledger.settings_of(latest)):
+        return False
+    theirs = {context.ledger.tables.get(table.table_id).name for table in settings.tables}
+    ours = {table.name for table in context.tables()}
+    return bool(theirs & ours) or not (theirs or ours)

@@ -1,0 +1,58 @@
+"""Undoes what a backed-out file did to other files' rows.
+
+Under `missing_columns: allow`, a file writes NULL in each column that an earlier file had and it lacks. Once no earlier
+file that stands has that column, the NULL gives way to what would have been there: the default, or a starting value.
+"""
+
+from collections.abc import Sequence
+
+from file_etl.config.layout import Shape
+from file_etl.engine import restore
+from file_etl.engine.context import LockedFeed
+from file_etl.ledger import where
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.records import Settings
+from file_etl.ledger.states import State
+from file_etl.ledger.where import older_than
+from file_etl.warehouse.feed_table import FeedTable
+
+_READ = (State.LOADED, State.SUPERSEDED)
+
+
+def drop_columns_of(locked: LockedFeed, backed_out: Sequence[Delivery]) -> None:
+    if not backed_out:
+        return
+    for table in locked.tables():
+        inherited = {name for shape in _shapes(locked, table).values() for name in shape.inherited}
+        for name in sorted(inherited & table.target.columns.keys()):
+            _drop_column(locked, table, name)
+
+
+def _shapes(locked: LockedFeed, table: FeedTable) -> dict[str, Shape]:
+    in_use = locked.ledger.settings_in_use(table.feed, _READ)
+    return {key: own.shape for key, settings in in_use.items() if (own := settings.of_table(table.target.id))}
+
+
+def _drop_column(locked: LockedFeed, table: FeedTable, name: str) -> None:
+    ledger, shapes = locked.ledger, _shapes(locked, table)
+    standing = where.of_feed(table.feed) & where.in_state(*_READ)
+    bringing = [key for key, shape in shapes.items() if shape.brings(name)]
+    orphaned = standing & where.with_settings(*(key for key, shape in shapes.items() if name in shape.inherited))
+    if first := ledger.select(standing, where.with_settings(*bringing), limit=1):
+        orphaned &= older_than(first[0])
+    heirs = ledger.select(orphaned)
+    for heir in restore.thinned(locked, orphaned):
+        restore.restore(locked, heir)
+    if any(heir.in_effect for heir in heirs):
+        locked.mode.unwrite(table, name, orphaned)
+    for key in {heir.settings for heir in heirs if heir.settings}:
+        amended = ledger.store_settings(_without(ledger.settings(key), table, name))
+        ledger.update_all([heir.id for heir in heirs if heir.settings == key], settings=amended)
+
+
+def _without(settings: Settings, table: FeedTable, name: str) -> Settings:
+    tables = [
+        own.changed(shape=own.shape.without(name)) if own.table_id == table.target.id else own
+        for own in settings.tables
+    ]
+    return settings.changed(tables=tables)

@@ -1,0 +1,1 @@
+"""Reads one delivery into its tables."""

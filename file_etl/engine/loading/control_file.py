@@ -1,0 +1,88 @@
+"""Checks a file against the counts, sums and checksums in its `done_file`."""
+
+import hashlib
+import re
+
+from file_etl.config.keys import CHECKSUMS
+from file_etl.config.locations import parent
+from file_etl.config.table_keys import Table
+from file_etl.engine.context import FeedContext
+from file_etl.errors import BadFile, private, quoted
+from file_etl.ledger.delivery import Delivery
+from file_etl.reading import text
+from file_etl.reading.expressions import Expression, Match
+from file_etl.reading.trailers import Totals
+
+_PLACE = "its control file"
+_LONGEST_BYTES = 1 << 20
+
+
+class Control:
+    """Make it before the file is read, have each table's reader add to `totals`, and then call `check`."""
+
+    def __init__(self, context: FeedContext, delivery: Delivery) -> None:
+        self.stated = _stated(context, delivery)
+        self._totals: list[Totals] = []
+        for name in self.stated.keys() & CHECKSUMS:
+            stated, actual = self.stated.pop(name).strip(), _checksum(context, delivery, name)
+            if stated.lower() != actual:
+                raise BadFile(f"{_PLACE} gives the {name} {quoted(stated)}, but the file has {actual}.")
+
+    def totals(self, spec: Table) -> Totals:
+        """Tables that split the same records between them count those once."""
+        is_new = all((other.spec.member, other.spec.read) != (spec.member, spec.read) for other in self._totals)
+        summed = {group for other in self._totals for group in other.sums}
+        groups = [group for group in self.stated if spec.can_sum(group) and group not in summed]
+        self._totals.append(Totals(spec, [*groups, "rows"] if is_new else groups))
+        return self._totals[-1]
+
+    def check(self) -> None:
+        for group, stated in self.stated.items():
+            first, *others = (totals for totals in self._totals if group in totals.sums)
+            for other in others:
+                first.add(group, int(other.sums[group]))
+            first.check(group, {_PLACE: stated})
+
+
+def _stated(context: FeedContext, delivery: Delivery) -> dict[str, str]:
+    """Of a control file that lists several files, the line with this one's name counts."""
+    content = _content(context, delivery)
+    matches = Expression("control", context.feed.control or "", re.MULTILINE).find_all(content)
+    if not matches:
+        raise BadFile(f"{_PLACE} does not match control. It starts {quoted(private(content))}.")
+    if len({tuple(match.groupdict().items()) for match in matches}) > 1:
+        named = re.compile(rf"(?<![\w.-]){re.escape(delivery.name)}(?![\w.-])", re.IGNORECASE)
+        matches = [match for match in matches if named.search(_lines_of(match))]
+        if len(matches) != 1:
+            raise BadFile(f"{_PLACE} matches control in several places, and not just one of them names this file.")
+    return {group: value or "" for group, value in matches[0].groupdict().items()}
+
+
+def _lines_of(match: Match) -> str:
+    before, after = match.string[: match.start()], match.string[match.end() :]
+    return before.rpartition("\n")[2] + match[0] + after.partition("\n")[0]
+
+
+def _content(context: FeedContext, delivery: Delivery) -> str:
+    marker = delivery.details.marker
+    if not marker or not marker.copy_name:
+        raise BadFile(f"{_PLACE} is empty, or came before control was set. Have both files sent again.")
+    location = f"{parent(context.copies.find(delivery) or '')}/{marker.copy_name}"
+    store = context.stores.at(location)
+    if not store.entry(location):
+        raise BadFile(f"{_PLACE} is no longer in the archive. Have both files sent again.")
+    with store.read(location) as file:
+        content = text.start_of(file, "utf-8", _LONGEST_BYTES)
+        if file.read(1):
+            raise BadFile(f"{_PLACE} is longer than the limit of {_LONGEST_BYTES >> 20} MB.")
+    return "\n".join(content.splitlines())
+
+
+def _checksum(context: FeedContext, delivery: Delivery, name: str) -> str | None:
+    if name == "sha256":
+        return delivery.sha256
+    digest = hashlib.md5(usedforsecurity=False)
+    with context.copies.open_any(delivery) as file:
+        while block := file.read(_LONGEST_BYTES):
+            digest.update(block)
+    return digest.hexdigest()

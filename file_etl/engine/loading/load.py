@@ -1,0 +1,350 @@
+"""Reads one delivery for each of its tables: by today's config, or as its last load recorded."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
+
+from file_etl.config.layout import Shape
+from file_etl.config.table_keys import Table
+from file_etl.db.base import RowsRefused
+from file_etl.engine.context import FeedContext
+from file_etl.engine.failures import blaming
+from file_etl.engine.guards.settings import spec_today
+from file_etl.engine.loading.control_file import Control
+from file_etl.engine.loading.table_forecast import TableForecast
+from file_etl.engine.loading.table_validator import TableValidator, Taken
+from file_etl.engine.loading.table_writer import TableWriter
+from file_etl.errors import BadFile, NeedsForce, counted, is_withholding, printable, quoted
+from file_etl.ledger import variables
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.plan import Plan
+from file_etl.ledger.records import Details, Settings, Step, TableReport, TableSettings
+from file_etl.ledger.rejects import StoredReject
+from file_etl.reading.binding import Destination, Replay
+from file_etl.reading.containers import Member, matching
+from file_etl.reading.pgp import Secrets
+from file_etl.reading.rows import Rows
+from file_etl.reading.stamps import StampValues
+from file_etl.reading.trailers import Totals
+from file_etl.warehouse import compare
+from file_etl.warehouse.feed_table import Care, FeedTable
+from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.modes.base import Counts
+
+_LISTED_MEMBERS = 100
+OnBadRows = Callable[[Iterator[StoredReject], dict[str, str]], None]  # with the header of each column
+
+
+class Part(NamedTuple):
+    """What one table takes from a file."""
+
+    spec: Table
+    replay: Replay | None = None
+    report: TableReport | None = None  # of the load that is replayed, if that wrote its rows
+
+
+@dataclass
+class Reading:
+    """What the ledger is to record of a delivery that was read."""
+
+    settings: Settings
+    details: Details
+    counts: Counts = field(default_factory=Counts)
+
+    @property
+    def row_count(self) -> int | None:
+        return sum(table.rows for table in self.details.tables) if self.details.tables else None
+
+    @property
+    def left_out_count(self) -> int | None:
+        return sum(table.left_out for table in self.details.tables) if self.details.tables else None
+
+    @property
+    def reject_count(self) -> int | None:
+        return sum(table.rejected for table in self.details.tables) if self.details.tables else None
+
+
+@contextlib.contextmanager
+def members_of(context: FeedContext, delivery: Delivery) -> Iterator[list[Member]]:
+    """Opens its archive copy, decrypted and unpacked. A feed that only archives has no need to look inside."""
+    feed = context.feed
+    if not feed.tables and not feed.stage:
+        with context.copies.open_any(delivery):
+            yield []
+        return
+    # One who only looks holds no lock. A file that has been accepted stays so when its signer's key lapses.
+    owner = f"{context.config.path} {feed.name} {os.getpid() if context.is_dry_run else ''}"
+    secrets = Secrets(feed.password, feed.pgp_key, owner, checks_signature=_is_new(delivery))
+    with context.copies.members(delivery, secrets) as members:
+        yield members
+
+
+def _is_new(delivery: Delivery) -> bool:
+    return not (delivery.settings or delivery.details.tables)
+
+
+def todays_parts(context: FeedContext) -> list[Part]:
+    return [Part(spec) for spec in context.feed.tables.values()]
+
+
+def recorded_parts(context: FeedContext, delivery: Delivery) -> list[Part]:
+    settings = context.ledger.settings_of(delivery)
+    assert settings
+    parts = []
+    for own in settings.tables:
+        report = delivery.report_on(own.table_id)
+        assert report
+        rejected = report.rejected - report.rejected_in_database
+        replay = Replay(own.shape, report.layouts, report.rows, rejected, own.is_lenient)
+        parts.append(Part(spec_today(context.ledger, own), replay, report if report.was_written else None))
+    return parts
+
+
+def open_rows(
+    context: FeedContext,
+    delivery: Delivery,
+    members: list[Member],
+    part: Part,
+    previous: Shape | None = None,
+    totals: Totals | None = None,
+    unlimited: bool = False,
+) -> Rows:
+    function = context.transforms.of(part.spec).function
+    words = delivery.details.words if part.replay else delivery.words(context.feed.pattern)
+    stamps = {**stamps_of(context, delivery), **{word: printable(value) for word, value in words.items()}}
+    destination = destination_of(context, part, previous)
+    return Rows(
+        matching(members, part.spec.member),
+        part.spec,
+        destination,
+        stamps,
+        function,
+        totals,
+        unlimited,
+        delivery.found_at.year,
+    )
+
+
+def destination_of(context: FeedContext, part: Part, previous: Shape | None) -> Destination:
+    target = context.table(part.spec).target
+    return Destination(target.columns, target.made, target.reads_as, previous or Shape(), part.replay)
+
+
+def shape_in(context: FeedContext, delivery: Delivery | None, table: FeedTable) -> Shape | None:
+    settings = context.ledger.settings_of(delivery) if delivery else None
+    own = settings.of_table(table.target.id) if settings else None
+    return own.shape if own else None
+
+
+def stored_rejects(delivery: Delivery, rows: Rows) -> Iterator[StoredReject]:
+    for bad in rows.rejects:
+        stored = StoredReject(delivery.id, delivery.name, rows.spec.table, *bad)
+        yield stored._replace(text="", record={}) if is_withholding() else stored
+
+
+def unloaded_by(context: FeedContext, delivery: Delivery, part: Part) -> bytes | None:
+    """Which rows the load that is replayed kept out of the table. None if that is still to be judged."""
+    return context.ledger.rejects.unloaded(delivery.id, part.report.table_id) if part.report else None
+
+
+def stamps_of(context: FeedContext, delivery: Delivery) -> StampValues:
+    return {
+        "name": delivery.name,
+        "path": printable(_stamped_path(context, delivery)),
+        "date": delivery.date_in(context.feed.pattern),
+        "size": delivery.size,
+        "modified": delivery.modified_at,
+        "owner": delivery.details.owner,
+        "loaded_at": delivery.loaded_at or delivery.found_at,
+        "run_id": delivery.run_id,
+    }
+
+
+def _stamped_path(context: FeedContext, delivery: Delivery) -> str:
+    return delivery.details.stamped_path or context.config.locate(delivery.source)
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """How a delivery is read. By default its rows are only validated."""
+
+    care: Care = Care()
+    writes: bool = False
+    finds_refused_rows: bool = False  # each row that the database refuses is found, at some cost
+    on_bad_rows: OnBadRows | None = None  # is given them all, whatever max_rejects says
+    foresight: Foresight | None = None  # is told what writing the rows would do
+
+
+def read_for(context: FeedContext, plan: Plan, delivery: Delivery, options: LoadOptions) -> Reading:
+    """Reads a delivery as a plan says: by today's config, or as a replay of its last load. Raises FileFailed."""
+    is_replay = not plan.reads_afresh(delivery)
+    if is_replay and options.care.spares_computed_values and (why := variables.why_changed(context.ledger, delivery)):
+        raise NeedsForce(why)
+    parts = recorded_parts(context, delivery) if is_replay else todays_parts(context)
+    with contextlib.ExitStack() as stack:
+        with blaming(context.database, delivery, "staged"):
+            members = stack.enter_context(members_of(context, delivery))
+        step: Step = "staged" if context.feed.stage else "loaded"  # a file that fails leaves no staged copy
+        with blaming(context.database, delivery, step, may_retry=not options.finds_refused_rows):
+            return Load(context, delivery, members, options).read(parts)
+
+
+class Load:
+    """One reading of a delivery."""
+
+    def __init__(self, context: FeedContext, delivery: Delivery, members: list[Member], options: LoadOptions) -> None:
+        self.context = context
+        self.delivery = delivery
+        self.members = members
+        self.options = options
+        self.counts = Counts()
+        self._control: Control | None = None
+        self._readers: list[Rows] = []
+
+    def read(self, parts: list[Part]) -> Reading:
+        context, delivery = self.context, self.delivery
+        previous = context.ledger.previous(delivery)
+        if context.feed.control and not any(part.replay for part in parts) and not self.options.on_bad_rows:
+            self._control = Control(context, delivery)
+        results = []
+        for part in parts:
+            with _naming(part.spec, among_others=len(parts) > 1):
+                results.append(self._read_part(part, previous))
+        if self._control:
+            self._control.check()
+        if not any(part.replay for part in parts) and not self.options.on_bad_rows:
+            self._check_some_taken()
+            if results and not any(report.rows for _, report in results):
+                context.mode.refuse_empty(context.ledger, delivery)
+        used = {member for part in parts for member in matching(self.members, part.spec.member)}
+        skipped = [quoted(member.path) for member in self.members if parts and member.path and member not in used]
+        if len(skipped) > _LISTED_MEMBERS:
+            skipped[_LISTED_MEMBERS:] = [f"and {len(skipped) - _LISTED_MEMBERS:,} more, which the archive copy has"]
+        reports = [report for _, report in results]
+        details = delivery.details.changed(tables=reports, skipped_members=skipped, failure=None)
+        if not any(part.replay for part in parts):
+            details = details.changed(words=delivery.words(context.feed.pattern))
+        if self.options.writes and any("path" in part.spec.stamp.values() for part in parts):
+            details = details.changed(stamped_path=_stamped_path(context, delivery))
+        return Reading(Settings(mode=context.feed.mode, tables=[own for own, _ in results]), details, self.counts)
+
+    def _read_part(self, part: Part, previous: Delivery | None) -> tuple[TableSettings, TableReport]:
+        context, spec = self.context, part.spec
+        table = context.table(spec, self.options.care)
+        totals = self._control.totals(spec) if self._control else None
+        earlier, unlimited = shape_in(context, previous, table), self.options.on_bad_rows is not None
+        rows = open_rows(context, self.delivery, self.members, part, earlier, totals, unlimited)
+        self._readers.append(rows)
+        with rows:
+            taken = self._take(table, rows, part)
+            report = self._report(table, rows, taken, part)
+            if self.options.writes:
+                self._check_kept(table, taken)
+            if self.options.writes and not part.report:
+                context.ledger.rejects.add(stored_rejects(self.delivery, rows))
+                context.ledger.rejects.set_unloaded(self.delivery.id, report.table_id, taken.unloaded)
+        if not part.report and not self.options.on_bad_rows and (spec.has_sql or not part.replay):
+            self._check_min_rows(spec, report.rows, previous.rows_in(table.target.id) if previous else 0)
+        checksum, shape = context.transforms.of(spec).checksum, rows.binding.shape
+        used = TableSettings(
+            table_id=report.table_id,
+            spec=spec,
+            shape=shape,
+            transform_checksum=checksum,
+            variables=variables.digests(context.ledger, spec),
+            is_lenient=rows.is_lenient,
+        )
+        return used, report
+
+    def _take(self, table: FeedTable, rows: Rows, part: Part) -> Taken:
+        options, foresight = self.options, self.options.foresight
+        unloaded = unloaded_by(self.context, self.delivery, part)
+        source = self.context, self.delivery, table, rows, options.finds_refused_rows, unloaded
+        loader = TableWriter(*source) if options.writes else TableValidator(*source)
+        try:
+            taken = (TableForecast(*source, foresight) if foresight else loader).load()
+        finally:
+            if foresight:
+                foresight.bad_rows += rows.rejects.first
+            if options.on_bad_rows:
+                options.on_bad_rows(stored_rejects(self.delivery, rows), rows.binding.headers)
+        self.counts += taken.counts
+        return taken
+
+    def _report(self, table: FeedTable, rows: Rows, taken: Taken, part: Part) -> TableReport:
+        report = TableReport(
+            table_id=table.target.id or 0,  # only a dry run reads for a table that the ledger does not know
+            table=part.spec.table,
+            rows=taken.good,
+            rejected=rows.rejects.count,
+            rejected_in_database=taken.rejected,
+            left_out=rows.left_out + taken.left_out,
+            layouts=rows.layouts,
+            types={column: str(kind) for column, kind in taken.types.items()},
+            preview=[] if is_withholding() else taken.preview,
+            notes=rows.notes,
+            filled_by_triggers=self._filled_by_triggers(table, [*taken.types, *rows.binding.period]),
+            was_written=self.options.writes,
+        )
+        if not (then := part.report):
+            return report
+        verdicts = {"rejected": then.rejected, "rejected_in_database": then.rejected_in_database}
+        return report.changed(rows=then.rows, left_out=then.left_out, **verdicts)
+
+    def _check_kept(self, table: FeedTable, taken: Taken) -> None:
+        if not table.target.has_triggers:
+            return
+        mode, delivery = self.context.mode, self.delivery
+        if (kept := compare.rows_kept(mode, table, delivery) - mode.misplaced(table, delivery)) < taken.stored:
+            raise BadFile(
+                f"{table.name} kept only {kept:,} of its {counted(taken.stored, 'row')}. A trigger or rule on the "
+                "table dropped the others. Have it raise an error, or leave those rows out with where."
+            )
+
+    def _filled_by_triggers(self, table: FeedTable, written: list[str]) -> list[str]:
+        """The columns that have values right after the load, which are therefore not somebody's work."""
+        if not self.options.writes or not table.target.has_triggers:
+            return []
+        target = table.target
+        unwritten = [name for name, held in target.columns.items() if name not in written and not held.computed]
+        return list(table.hand_filled(target.table, unwritten, target.table.c._file_id == self.delivery.id))
+
+    def _check_some_taken(self) -> None:
+        """Fails a file that has records, if `only` takes none of them for any of the tables that read them."""
+        if self._control and "rows" in self._control.stated:
+            return
+        for member in {rows.spec.member for rows in self._readers}:
+            readers = [rows for rows in self._readers if rows.spec.member == member]
+            left_out = max(rows.left_out_by_only for rows in readers)
+            taken = sum(layout.records for rows in readers for layout in rows.layouts)
+            may_be_empty = all(rows.spec.min_rows == "0" for rows in readers)
+            if left_out and not (taken or may_be_empty or any(rows.has_stated_count for rows in readers)):
+                raise BadFile(
+                    f"read.only takes none of its {counted(left_out, 'record')}. "
+                    "Check read.only, or set min_rows to 0 if a file may have none to load."
+                )
+
+    def _check_min_rows(self, spec: Table, count: int, before: int) -> None:
+        least_rows = self.context.mode.least_rows(spec)
+        limit = spec.min_rows or str(least_rows)
+        if limit.endswith("%"):
+            least = max(math.ceil(Fraction(limit[:-1].strip()) * before / 100), least_rows)
+            basis = f" of the {before:,} before it"
+        else:
+            least, basis = int(limit), ""
+        if count < least:
+            raise BadFile(f"it has {counted(count, 'row')}, and min_rows asks for {limit}{basis}.")
+
+
+@contextlib.contextmanager
+def _naming(spec: Table, among_others: bool) -> Iterator[None]:
+    try:
+        yield
+    except BadFile as error:
+        if among_others and not isinstance(error, RowsRefused):
+            raise error.within(f"for the table {spec.table}") from None
+        raise

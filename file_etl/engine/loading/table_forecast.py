@@ -1,0 +1,78 @@
+"""Works out what one table's rows of a file would do to the table. It writes only to temporary tables."""
+
+import re
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from file_etl.config import order
+from file_etl.config.columns import ColumnType
+from file_etl.engine.loading.bad_rows import set_aside_recorded
+from file_etl.engine.loading.table_validator import TableValidator, Taken
+from file_etl.reading.raw import Reject
+from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.parents import parents_of
+from file_etl.warehouse.sql import constraints
+from file_etl.warehouse.sql.screening import Screen
+
+_RECORDED_REFUSAL = re.compile(r"line (\d+)(?:, (\w+))?: ((?:the database refused|.* has no row with).*)", re.DOTALL)
+
+
+@dataclass
+class TableForecast(TableValidator):
+    foresight: Foresight
+
+    def load(self) -> Taken:
+        caveats = self.foresight.caveats
+        earlier_caveats = len(caveats)
+        if earlier := self._looked_up_in_same_file():
+            caveats.append(
+                f"The SQL for {self.table.name} was not tried, as it looks up rows that the file gives {earlier}."
+            )
+        taken = self._load_directly() if earlier else super().load()
+        if self.rows.rejects.unlimited and len(caveats) > earlier_caveats:
+            self._add_recorded_refusals()
+        return taken
+
+    def _looked_up_in_same_file(self) -> str | None:
+        specs = list(self.context.feed.tables.values())
+        lookups = [column.lookup for column in self.table.spec.columns.values() if column.lookup]
+        for earlier in specs[: specs.index(self.table.spec)]:
+            if any(order.reads(lookup, earlier.table) for lookup in lookups):
+                return earlier.table
+        return None
+
+    def _add_recorded_refusals(self) -> None:
+        """Adds the bad rows that the file's failed load recorded, and that only a real load can find."""
+        rows, failure, reason = self.rows, self.delivery.details.failure, self.delivery.reason or ""
+        if not failure or (
+            len(self.context.feed.tables) > 1 and f"for the table {self.table.spec.table}," not in reason
+        ):
+            return
+        member = next((member for member in rows.members if member.path and member.path in reason), rows.members[0])
+        known = {bad.line for bad in rows.rejects if bad.member == member.path}
+        matches = filter(None, map(_RECORDED_REFUSAL.fullmatch, failure.bad_rows))
+        recorded = [Reject(int(found[1]), found[2], "", found[3]) for found in matches if int(found[1]) not in known]
+        set_aside_recorded(rows, member, sorted(recorded, key=lambda reject: reject.line))
+
+    def _prepare_table(self, types: dict[str, ColumnType]) -> None:
+        if self.foresight.is_put_in:
+            self.foresight.changes += self.context.mode.needs(self.table, types)
+
+    def _reject_refused(self, screen: Screen) -> None:
+        table, foresight, own_tables = self.table, self.foresight, [table.name for table in self.context.tables()]
+        if not (foresight.is_put_in and table.target.exists):
+            return
+        constraints.reject_orphans(screen, own_tables)
+        may_go = self.context.mode.may_remove_other_rows(table.spec)
+        constraints.foresee_refusals(screen, sa.false() if may_go else ~foresight.is_leaving(table.target.table))
+        if table.target.has_triggers:
+            foresight.caveats.append(f"The triggers of {table.name} were not run.")
+        for parent, _ in parents_of(table):
+            if parent in own_tables:
+                foresight.caveats.append(f"The foreign key from {table.name} to {parent} was not tried.")
+
+    def _put_screened(self, screen: Screen, taken: Taken) -> Taken:
+        if self.foresight.is_put_in:
+            taken.counts = self.context.mode.foresee_putting(self.table, self._incoming(screen), self.foresight)
+        return taken

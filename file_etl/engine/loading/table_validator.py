@@ -1,0 +1,162 @@
+"""Reads and judges one table's rows, and writes nothing. `TableWriter` and `TableForecast` go on from here."""
+
+import collections
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from file_etl.config.columns import ColumnType
+from file_etl.engine.context import FeedContext
+from file_etl.engine.loading.bad_rows import as_reject, set_aside
+from file_etl.errors import BadFile, shortened
+from file_etl.ledger.delivery import Delivery
+from file_etl.outcome import progress
+from file_etl.reading.bad_keys import unknown_key
+from file_etl.reading.rows import PREVIEW_COLUMNS, PREVIEW_ROWS, Rows
+from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.incoming import Selected
+from file_etl.warehouse.modes.base import Counts
+from file_etl.warehouse.sql.screening import ROW, Columns, Screen
+
+
+@dataclass
+class Taken:
+    """What became of the rows that the reader found good."""
+
+    types: dict[str, ColumnType]
+    preview: list[list[str | None]]
+    good: int
+    stored: int  # of those, the ones that delete nothing
+    left_out: int = 0
+    rejected: int = 0
+    unloaded: bytes = b""
+    counts: Counts = field(default_factory=Counts)
+
+
+def kept_batches(rows: Rows, unloaded: bytes) -> Iterator[pa.RecordBatch]:
+    """Its batches, without the rows that an earlier load did not put in."""
+    is_out = np.unpackbits(np.frombuffer(unloaded, np.uint8), bitorder="little").astype(bool)
+    for batch in rows:
+        own = is_out[rows.count - len(batch) : rows.count]
+        if own.any():
+            batch = batch.filter(~np.pad(own, (0, len(batch) - len(own))))
+        if len(batch):
+            yield batch
+
+
+@dataclass
+class TableValidator:
+    context: FeedContext
+    delivery: Delivery
+    table: FeedTable
+    rows: Rows
+    finds_refused_rows: bool  # one by one. Otherwise a row that the database refuses raises RowsRefused
+    unloaded: bytes | None  # by an earlier load, whose verdicts then stand
+    _passed: int = field(default=0, init=False)  # rows that the reader has handed on
+
+    def load(self) -> Taken:
+        spec = self.table.spec
+        if not (spec.has_sql or spec.full or spec.repeated_keys == "last" or self.finds_refused_rows):
+            return self._load_directly()
+        with self.context.database.transaction():
+            return self._load_screened()
+
+    # What a subclass adds
+
+    def _prepare_table(self, types: dict[str, ColumnType]) -> None:
+        """Called once the columns are known."""
+
+    def _put_directly(self, types: dict[str, ColumnType]) -> Counts:
+        """Consumes `_batches`."""
+        collections.deque(self._batches(), 0)
+        return Counts()
+
+    def _reject_refused(self, screen: Screen) -> None:
+        """Rejects the rows of which it can tell beforehand that the table would refuse them."""
+
+    def _put_screened(self, screen: Screen, taken: Taken) -> Taken:
+        return taken
+
+    @property
+    def _judged_first(self) -> int | None:
+        """How many rows are judged apart, if not all."""
+        return None
+
+    # The two ways
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        for batch in kept_batches(self.rows, self.unloaded or b""):
+            progress.info("%s: %s, %s rows", self.delivery.feed, self.delivery.name, f"{self.rows.count:,}")
+            self._passed += len(batch)
+            yield batch
+
+    def _load_directly(self) -> Taken:
+        """The quick way, straight from the reader."""
+        rows = self.rows
+        types = {name: kind for name, kind in rows.columns.items() if name not in rows.binding.unstored}
+        self._prepare_table(types)
+        counts = self._put_directly(types)
+        shown = [at for at, name in enumerate(list(rows.columns)[:PREVIEW_COLUMNS]) if name in types]
+        preview = [[row[at] for at in shown] for row in rows.preview]
+        return Taken(types, preview, self._passed, self._passed, counts=counts)
+
+    def _load_screened(self) -> Taken:
+        """By way of temporary tables, in which the database judges each row."""
+        rows, binding = self.rows, self.rows.binding
+        columns = Columns(rows.columns, binding.unstored, binding.why_needed, rows.is_lenient)
+        screen = Screen(self.table, columns, self.context.config.feeds.values())
+        self._prepare_table(screen.types)
+        room = self._room if self.finds_refused_rows else None
+        with screen.judging(self._numbered(), self.unloaded is None, room, self._judged_first):
+            self._reject_refused(screen)
+            taken = self._put_screened(screen, self._judged(screen))
+            set_aside(self.context, screen, rows, taken.rejected)
+            taken.unloaded = screen.unloaded() if taken.stored < self._passed else b""
+            taken.preview = _preview(screen, taken.unloaded)
+        return taken
+
+    def _numbered(self) -> Iterator[pa.RecordBatch]:
+        for batch in self._batches():
+            yield batch.append_column(ROW, pa.array(np.arange(self._passed - len(batch), self._passed)))
+
+    def _room(self) -> float:
+        """For more bad rows."""
+        return self.rows.rejects.limit - self.rows.rejects.count if self.unloaded is None else 0
+
+    def _judged(self, screen: Screen) -> Taken:
+        """Fails the file if the verdicts so far call for that."""
+        tally = screen.tally(self._passed)
+        if tally.bad and self.unloaded is not None:
+            raise BadFile(as_reject(next(screen.bad_rows())).reason)
+        if tally.bad > self._room():
+            set_aside(self.context, screen, self.rows, tally.bad)
+        if tally.bad and self.table.spec.full and not self.rows.rejects.unlimited:
+            for name in self.table.key:
+                for bad in screen.bad_rows(screen.rows.c[name].is_(None)):
+                    raise unknown_key(as_reject(bad).reason)
+        return Taken(screen.types, [], tally.good, tally.good - tally.deleting, tally.left_out, tally.bad)
+
+    def _incoming(self, screen: Screen) -> Selected:
+        return replace(screen.incoming(self.delivery), stamped_slices=self.rows.stamped_slices)
+
+
+def _preview(screen: Screen, unloaded: bytes) -> list[list[str | None]]:
+    is_out = np.unpackbits(np.frombuffer(unloaded + b"\0", np.uint8), bitorder="little")
+    last = int(np.flatnonzero(is_out == 0)[PREVIEW_ROWS - 1])
+    types = dict(list(screen.types.items())[:PREVIEW_COLUMNS])
+    first = screen.first_rows(list(types), last + 1, PREVIEW_ROWS)
+    return [[_shown(value, kind) for value, kind in zip(row, types.values(), strict=True)] for row in first]
+
+
+def _shown(value: Any, kind: ColumnType) -> str | None:
+    if value is None:
+        return None
+    if kind.kind == "decimal" and kind.size and isinstance(value, int | float):
+        return f"{value:.{kind.scale or 0}f}"
+    if kind.kind == "boolean":
+        return "true" if value else "false"
+    return shortened(f"{value:f}" if isinstance(value, Decimal) else str(value), 60)

@@ -1,0 +1,74 @@
+"""Writes one table's rows of a file, by way of the feed's mode."""
+
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from file_etl.config.columns import ColumnType
+from file_etl.db.base import RowsRefused
+from file_etl.engine.loading.table_validator import TableValidator, Taken
+from file_etl.reading.bad_keys import keys_of_bad_rows
+from file_etl.warehouse.incoming import Streamed
+from file_etl.warehouse.modes.base import Counts
+from file_etl.warehouse.sql import constraints
+from file_etl.warehouse.sql.screening import Screen
+
+JUDGED_FIRST = 1000
+
+
+class TableWriter(TableValidator):
+    def _prepare_table(self, types: dict[str, ColumnType]) -> None:
+        self.context.catalog.prepared(self.table.name, lambda _: self.context.mode.needs(self.table, types))
+
+    def _put_directly(self, types: dict[str, ColumnType]) -> Counts:
+        table, slices = self.table, self.rows.stamped_slices
+        defaulted = [name for name in types if table.target.columns[name].fills_empty]
+        batches = (_without_empty(batch.select([*types, "_line"]), defaulted) for batch in self._batches())
+        incoming = Streamed(table.database, self.delivery, list(types), batches, stamped_slices=slices)
+        return self.context.mode.put(table, incoming)
+
+    def _reject_refused(self, screen: Screen) -> None:
+        if self.finds_refused_rows:
+            tables = [table.name for table in self.context.tables()]
+            constraints.reject_orphans(screen, tables[tables.index(self.table.name) :])
+
+    @property
+    def _judged_first(self) -> int | None:
+        """Where all rows only need inserting, just enough are judged apart to be shown."""
+        spec = self.table.spec
+        expects_all = not (spec.where or spec.max_rejects or self.finds_refused_rows)
+        return JUDGED_FIRST if expects_all and not (spec.key or spec.per) else None
+
+    def _put_screened(self, screen: Screen, taken: Taken) -> Taken:
+        taken = self._put_judged(screen, taken)
+        if self._judged_first and self._passed > self._judged_first:
+            taken.counts += self.context.mode.put(self.table, screen.rest(self.delivery))
+            if taken.counts.inserted != self._passed:
+                raise RowsRefused("some row is bad.")
+        return taken
+
+    def _put_judged(self, screen: Screen, taken: Taken) -> Taken:
+        table, mode, incoming = self.table, self.context.mode, self._incoming(screen)
+        if table.spec.full and not self.rows.rejects.unlimited:
+            incoming = replace(incoming, more_kept=partial(keys_of_bad_rows, self.rows))
+
+        def put() -> None:
+            taken.counts = mode.put(table, incoming)
+
+        if not self.finds_refused_rows:
+            put()
+        elif refusal := table.database.refusal_of(put):
+            room = self._room() - taken.rejected
+            if not constraints.reject_refused(screen, incoming, self._passed, room, partial(mode.try_rows, table)):
+                raise refusal
+            taken = self._judged(screen)
+            put()
+        return taken
+
+
+def _without_empty(batch: pa.RecordBatch, defaulted: list[str]) -> pa.RecordBatch:
+    """Only a statement can give an empty value its default, so such a batch has the load start again, screened."""
+    if empty := [name for name in defaulted if batch[name].null_count]:
+        raise RowsRefused(f"{empty[0]} is empty, and the column is NOT NULL.")
+    return batch

@@ -1,0 +1,55 @@
+"""Files that should come back from the archive and cannot. They still stand, and return when their copies do."""
+
+from collections.abc import Sequence
+
+from file_etl.engine.context import FeedContext
+from file_etl.ledger import variables, where
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.joins import NEWEST_FIRST
+from file_etl.ledger.plan import Event, Fact, Plan
+from file_etl.ledger.planning import plan_for
+from file_etl.ledger.states import State
+from file_etl.ledger.where import in_slot, older_than
+
+_PAGE = 200
+
+
+def plan_around_missing(context: FeedContext, facts: Sequence[Fact], check: Sequence[Delivery]) -> Plan:
+    """The plan for some facts, which passes over each file that should come back and whose copy is gone."""
+    while True:
+        plan = plan_for(context.ledger, context.mode, facts, check)
+        if not (missing := _missing_copies(context, plan)):
+            return plan
+        facts = [*facts, *missing]
+
+
+def _missing_copies(context: FeedContext, plan: Plan) -> list[Fact]:
+    """A fact for each file that the plan brings back and whose copy is gone, and for the like next in line."""
+    facts = []
+    for delivery in reversed(plan.returning):
+        if fault := context.copies.fault(delivery, or_twin=True):
+            facts.append(Fact(Event.PASSED_OVER, delivery, fault))
+    if facts:
+        facts += [fact for fact in _missing_below(context, facts[-1].delivery) if fact.delivery.id not in plan.facts]
+    return facts
+
+
+def _missing_below(context: FeedContext, delivery: Delivery) -> list[Fact]:
+    """Under `older: delete` that is every earlier file, which would otherwise take a plan each."""
+    facts: list[Fact] = []
+    if (slot := context.mode.slot(delivery)) is None:
+        return facts
+    in_line = in_slot(slot), where.in_state(State.SUPERSEDED), where.NOT_PASSED_OVER
+    while page := context.ledger.select(*in_line, older_than(delivery), order=NEWEST_FIRST, limit=_PAGE):
+        for delivery in page:
+            if not (fault := context.copies.fault(delivery, or_twin=True)):
+                return facts
+            facts.append(Fact(Event.PASSED_OVER, delivery, fault))
+    return facts
+
+
+def found_again(context: FeedContext) -> list[Fact]:
+    """A fact for each file that was passed over, and whose copy is there again."""
+    waiting = context.ledger.in_states(context.feed.name, [State.SUPERSEDED], where.PASSED_OVER, where.NOT_SWEPT)
+    unchanged = [delivery for delivery in waiting if not variables.why_changed(context.ledger, delivery)]
+    return [Fact(Event.REINSTATED, delivery) for delivery in unchanged if not context.copies.fault(delivery)]

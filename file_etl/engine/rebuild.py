@@ -1,0 +1,114 @@
+"""The plan for `reload --all`, which reads all of a feed's standing files again. Making it changes nothing.
+
+If the feed's table, mode, key or a column's type has changed, the plan first takes all of the feed's rows out.
+"""
+
+from collections.abc import Iterator
+
+from file_etl.config.columns import actual_name
+from file_etl.engine import missing_copies
+from file_etl.engine.admission import admit, reading_again
+from file_etl.engine.context import FeedContext
+from file_etl.engine.failures import FileFailed
+from file_etl.engine.guards import manual_edits, settings
+from file_etl.errors import BadFile, NeedsForce, Refused, counted, listed
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.plan import Event, Fact, Plan, plan
+from file_etl.ledger.planning import plan_for
+from file_etl.ledger.states import STANDING, State
+from file_etl.ledger.tables import TableName
+from file_etl.warehouse import retyping
+from file_etl.warehouse.feed_table import Care
+
+
+class RebuildPlan:
+    def __init__(self, filled: FeedContext, today: FeedContext, force: bool) -> None:
+        """`filled` is the feed as its tables were filled. Raises Refused if emptying the tables would lose rows."""
+        self.filled = filled
+        self.today = today
+        self.ledger = today.ledger
+        self.care = Care(spares_hand_work=True).unless(force)
+        self.retypes = _retypes(today)
+        self.empties_tables = filled is not today or bool(self.retypes or settings.lost_tables(filled))
+        self.keeps_mode = type(filled.mode) is type(today.mode) and filled.mode.applied is today.mode.applied
+        self.standing = self.ledger.in_states(today.feed.name, STANDING)
+        self.loaded = [delivery for delivery in self.standing if delivery.state is State.LOADED]
+        self.read_again = [delivery for delivery in self.loaded if not delivery.swept_at]
+        self._unchecked: list[Delivery] = []  # for manual edits
+        if self.empties_tables:
+            self._refuse_to_empty()
+
+    @property
+    def notes(self) -> list[str]:
+        swept = [delivery.key for delivery in self.loaded if delivery.swept_at]
+        notes = [f"Left as they are, being swept from the archive: {listed(swept, 20)}"] if swept else []
+        return [*notes, manual_edits.about_unchecked(self._unchecked)] if self._unchecked else notes
+
+    def refuse_to_overwrite(self) -> None:
+        """Refuses to lose manual edits. Call it within the transaction that would."""
+        if self.care.spares_hand_work:
+            self._unchecked = manual_edits.refuse_to_overwrite(self.filled, self.read_again)
+
+    def steps(self) -> Iterator[Plan]:
+        """The plans that fill the tables again. Each is made once the one before it has been applied."""
+        if self.keeps_mode:
+            yield self.as_one_plan()
+            return
+        # Under another mode, other files are in effect, and a repeat may be a duplicate. So each is admitted afresh.
+        today = self.today
+        for delivery in today.mode.reading_order(self.ledger.by_ids(delivery.id for delivery in self.standing)):
+            try:
+                swept = today.copies.fault(delivery) if delivery.swept_at else None
+                facts = [Fact(Event.PASSED_OVER, delivery, swept)] if swept else admit(today, [delivery], True)
+            except BadFile as error:
+                raise FileFailed(delivery, "staged", error) from None
+            yield plan_for(self.ledger, today.mode, facts)
+        yield missing_copies.plan_around_missing(today, [], self._duplicates())
+
+    def as_one_plan(self) -> Plan:
+        """Under another mode this serves only a dry run, as it does not ask whether the files clash."""
+        today = self.today
+        if not self.keeps_mode:
+            return plan([], [Fact(Event.READ, own) for own in self.standing if not own.swept_at], today.mode)
+        superseded = self.ledger.by_ids(own.id for own in self.standing if own.state is State.SUPERSEDED)
+        facts = [*missing_copies.found_again(today), *(reading_again(today, delivery) for delivery in self.read_again)]
+        return missing_copies.plan_around_missing(today, facts, [*superseded, *self._duplicates()])
+
+    def _duplicates(self) -> list[Delivery]:
+        return self.ledger.in_states(self.today.feed.name, [State.DUPLICATE])
+
+    def _refuse_to_empty(self) -> None:
+        for delivery in self.loaded:
+            if fault := self.today.copies.fault(delivery):
+                raise Refused(
+                    f"{fault} A rebuild would lose its rows, so nothing was changed. To go on without them, "
+                    "back it out with --force."
+                )
+        for table in self.today.tables():
+            retyping.refuse_to_convert(table, self.retypes.get(table.name, {}))
+        for table in settings.lost_tables(self.filled):
+            side = table.target.side
+            if (
+                side is not None
+                and self.care.spares_hand_work
+                and (rows := table.database.count(side, side.c._file_id.is_(None)))
+            ):
+                raise NeedsForce(
+                    f"{settings.table_is_gone(table)} A rebuild would lose {counted(rows, 'row')} that they displaced."
+                )
+
+
+def _retypes(context: FeedContext) -> dict[TableName, retyping.NewTypes]:
+    """The declared types that differ from those of the tables that file_etl made."""
+    retypes: dict[TableName, retyping.NewTypes] = {}
+    for spec in context.feed.tables.values():
+        table = context.table(spec)
+        target = table.target
+        if not target.made:
+            continue
+        for declared, kind in spec.typed_columns.items():
+            name = actual_name(declared, target.columns)
+            held = target.columns.get(name)
+            if held and held.type != target.stored_as(kind, name in table.indexed):
+                retypes.setdefault(table.name, {})[name] = kind
+    return retypes

@@ -1,0 +1,69 @@
+"""Brings a feed's tables into line with its deliveries: states facts, makes the plan, and applies or describes it.
+
+A pass, a back-out and a reload each call `reconcile`. On a read-only feed, that is their dry run.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from file_etl.engine import dry_run, missing_copies
+from file_etl.engine.apply import Applier
+from file_etl.engine.apply_rebuild import RebuildApplier
+from file_etl.engine.context import AnyFeed, FeedContext, LockedFeed
+from file_etl.engine.failures import FileFailed, no_longer_reads, refusal
+from file_etl.engine.rebuild import RebuildPlan
+from file_etl.errors import NeedsForce
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.plan import Event, Fact, Plan
+from file_etl.warehouse.feed_table import Care
+from file_etl.warehouse.modes.base import Counts
+
+
+@dataclass
+class Done:
+    """What was done or, in a dry run, would be."""
+
+    plan: Plan
+    counts: Counts
+
+
+def reconcile(
+    context: FeedContext,
+    facts: Sequence[Fact],
+    *,
+    check: Sequence[Delivery] = (),
+    care: Care = Care(),
+    first: Callable[[Plan], None] = lambda plan: None,
+    needs_every_file: bool = False,
+) -> Done:
+    """Plans, and applies the plan in one transaction, in which `first` may still refuse it.
+
+    A file that should come back, and cannot, is passed over or failed, and the plan is made again.
+    Under `needs_every_file` that is refused, unless it is a bad file that was never read.
+    """
+    while True:
+        plan = missing_copies.plan_around_missing(context, facts, check)
+        missing = [fact for fact in plan.facts.values() if fact.event is Event.PASSED_OVER]
+        if missing and needs_every_file:
+            raise NeedsForce(f"{missing[0].reason} So it cannot come back.")
+        try:
+            if isinstance(context, LockedFeed):
+                return Done(plan, Applier(context, care).apply(plan, first))
+            return Done(plan, dry_run.describe(context, plan, care, first))
+        except FileFailed as error:
+            failed = next((delivery for delivery in plan.returning if delivery.id == error.delivery.id), None)
+            if failed is None:
+                raise
+            if needs_every_file and failed.settings:
+                raise NeedsForce(f"{no_longer_reads(failed, error)} So it cannot come back.") from None
+            facts = [*facts, refusal(failed, error)]
+
+
+def reconcile_all(filled: AnyFeed, today: AnyFeed, force: bool) -> None:
+    """Reads all standing files again in one transaction. `filled` is the feed as its tables were filled."""
+    plan = RebuildPlan(filled, today, force)
+    if isinstance(filled, LockedFeed) and isinstance(today, LockedFeed):
+        RebuildApplier(filled, today, plan).rebuild()
+    else:
+        dry_run.describe_rebuild(plan)
+    today.outcome.notes += plan.notes

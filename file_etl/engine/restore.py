@@ -1,0 +1,79 @@
+"""Puts back the versions that the sweep has thinned out, before anything that depends on them."""
+
+from collections.abc import Sequence
+
+from file_etl.engine.context import FeedContext
+from file_etl.engine.loading import load
+from file_etl.engine.loading.replay import replayed
+from file_etl.errors import BadFile, NeedsForce
+from file_etl.files.copies import ArchiveGone
+from file_etl.ledger import where
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.states import State
+from file_etl.ledger.where import Condition, newer_than, older_than
+from file_etl.outcome import progress
+from file_etl.warehouse import compaction
+from file_etl.warehouse.feed_table import Care
+
+
+def thinned(context: FeedContext, *conditions: Condition) -> list[Delivery]:
+    if not context.mode.compactable(context.tables()):
+        return []
+    return context.ledger.in_states(context.feed.name, [State.LOADED], where.THINNED, *conditions)
+
+
+def before_taking_out(context: FeedContext, leaving: Sequence[Delivery], care: Care) -> None:
+    ids = {delivery.id for delivery in leaving}
+    if not (others := thinned(context)):
+        return
+    context.ledger.update_all(ids, thinned=False)
+    if all(other.id in ids for other in others):
+        return
+    for own in leaving:
+        _neighbours(context, leaving, own, thinned(context, older_than(own))[::-1], is_needed=care.spares_versions)
+        _neighbours(context, leaving, own, thinned(context, newer_than(own)), is_needed=False)
+
+
+def before_putting_in(context: FeedContext, delivery: Delivery, care: Care) -> None:
+    """Its keys are not known yet, and it may come between any newer version and that one's model."""
+    for newer in thinned(context, newer_than(delivery)):
+        restore(context, newer)
+    if delivery.in_effect:
+        before_taking_out(context, [delivery], care)
+
+
+def _neighbours(
+    context: FeedContext, leaving: Sequence[Delivery], own: Delivery, nearest_first: list[Delivery], is_needed: bool
+) -> None:
+    tables = [table for table in context.tables() if table.target.has_lineage and table.target.side is not None]
+    for other in nearest_first:
+        if not any(compaction.may_lack_neighbour(table, leaving, own, other) for table in tables):
+            return
+        if (fault := restore(context, other)) and is_needed:
+            raise NeedsForce(f"{fault} So the rows of it that {own.key} overwrote cannot come back.")
+
+
+def restore(context: FeedContext, delivery: Delivery) -> str | None:
+    """Call it within a transaction. Returns why it could not be done."""
+    progress.info("%s: reading %s again", delivery.feed, delivery.name)
+    try:
+        with context.database.connection.begin_nested():  # so that the transaction outlives a replay that fails
+            for part in load.recorded_parts(context, delivery):
+                if (thinner := thinner_of(context, part)) is not None:
+                    with replayed(context, delivery, part) as batches:
+                        thinner.put_back(delivery, batches)
+    except ArchiveGone as error:
+        return str(error)
+    except BadFile as error:
+        return f"{delivery.key} no longer reads as it did: {error}"
+    context.ledger.update_all([delivery.id], thinned=False)
+    return None
+
+
+def thinner_of(context: FeedContext, part: load.Part) -> compaction.Thinner | None:
+    """None for a table whose rows the archive alone does not give: a transform may be edited at any time."""
+    table = context.table(part.spec)
+    if not part.replay or part.spec.transform or not table.target.has_lineage or table.target.side is None:
+        return None
+    thinner = compaction.Thinner(table, part.replay.shape)
+    return thinner if thinner.knows_keys else None

@@ -1,0 +1,200 @@
+"""Copies found files to the archive. `sources` then removes them from the drop folder.
+
+Each stage is committed before the next starts, and each can be repeated, so a kill anywhere costs only a retry:
+
+1. Copy to a hidden name beside the archive name, and sync. Commit the checksum and the archive name.
+2. Rename to that name, copy the marker beside it, and sync the folder. Commit `archived`.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from file_etl.config.locations import base_name, is_url, parent
+from file_etl.config.templates import Template, fitted
+from file_etl.db.session import chunks
+from file_etl.errors import explained, printable
+from file_etl.files.context import FeedFiles
+from file_etl.files.folders import hidden_name
+from file_etl.ledger import where
+from file_etl.ledger.delivery import Delivery, now
+from file_etl.ledger.ledger import AS_FOUND
+from file_etl.ledger.states import State
+from file_etl.outcome import Outcome, progress
+from file_etl.storage.store import copy
+
+_STAYS = "could not be archived, and stays in the drop folder."
+
+
+@contextlib.contextmanager
+def reporting(outcome: Outcome, delivery: Delivery, problem: str) -> Iterator[None]:
+    """Notes a file that cannot be read or removed, so that it does not hold up the others."""
+    try:
+        yield
+    except OSError as error:
+        outcome.problems.append(f"{delivery.feed}: {delivery.name} {problem} {explained(error)}")
+
+
+def archive(files: FeedFiles) -> None:
+    archiver = _Archiver(files)
+    for chunk in chunks(files.ledger.in_states(files.feed.name, [State.FOUND]), 200):
+        archiver.publish(archiver.copy([_within_today(files, delivery) for delivery in chunk]))
+
+
+def _within_today(files: FeedFiles, delivery: Delivery) -> Delivery:
+    """Forgets an archive name that was chosen in another folder than today's."""
+    if delivery.archive and not files.folders.in_archive(files.config.locate(delivery.archive)):
+        return replace(delivery, archive=None, sha256=None)
+    return delivery
+
+
+class _Archiver:
+    def __init__(self, files: FeedFiles) -> None:
+        self.files = files
+        self.config = files.config
+        self.ledger = files.ledger
+        self.stores = files.stores
+        self.reserved: set[str] = set()  # names that are chosen, and not yet in use
+
+    # Stage 1
+
+    def copy(self, found: list[Delivery]) -> list[Delivery]:
+        checksums = {}
+        for delivery in found:
+            with reporting(self.files.outcome, delivery, _STAYS):
+                checksums[delivery] = self._copy(delivery)
+        named = []
+        with self.ledger.session.transaction():
+            for delivery, sha256 in checksums.items():
+                if sha256 is None:
+                    self._withdraw(delivery)
+                elif sha256 == delivery.sha256:
+                    named.append(delivery)
+                else:
+                    named.append(self._name(delivery, sha256))
+        return named
+
+    def _copy(self, delivery: Delivery) -> str | None:
+        """The checksum, or None if the source is not as it was found, and so is no delivery yet."""
+        target = self._wanted(delivery)
+        store, part = self.stores.at(target), hidden_name(delivery, parent(target), "part")
+        if delivery.sha256 and delivery.sha256 in (store.checksum(part), store.checksum(target)):
+            return delivery.sha256
+        progress.info("%s: archiving %s", delivery.feed, delivery.name)
+        try:
+            sha256 = self._write(delivery, part)
+        except OSError:
+            self.files.copies.drop_twin(delivery)
+            with contextlib.suppress(OSError):
+                store.remove(part)
+            raise
+        if sha256 is None or self._only_touched(delivery, sha256):
+            store.remove(part)
+            return None
+        self.files.copies.intact.add(delivery.id)
+        return sha256
+
+    def _write(self, delivery: Delivery, part: str) -> str | None:
+        source = self.config.locate(delivery.exact_source)
+        if not self.files.folders.in_drop(source) or not self._is_unchanged(delivery, source):
+            return None
+        store = self.stores.at(part)
+        with self.stores.at(source).read(source) as file:
+            at_hand = self.files.copies.keep_at_hand(delivery, file) if is_url(part) else file
+            with store.write(part, self.stores.readers_of(source, part)) as written:
+                sha256, size = copy(at_hand, written)
+        if not self._is_unchanged(delivery, source):
+            return None
+        stored = store.entry(part)
+        if size != delivery.size or not stored or stored.size != size:
+            raise OSError(f"Not all of its {delivery.size:,} bytes arrived.")
+        return sha256
+
+    def _is_unchanged(self, delivery: Delivery, source: str) -> bool:
+        entry = self.stores.at(source).entry(source)
+        return entry is not None and entry.signature == delivery.signature
+
+    def _earlier_takes(self, delivery: Delivery) -> list[Delivery]:
+        """Under `take: copy`, the deliveries that the same source has been before."""
+        if self.files.feed.take == "move":
+            return []
+        same_name = self.ledger.select(where.named_like(delivery), where.IN_DROP, order=AS_FOUND)
+        earlier = [other for other in same_name if other.id < delivery.id]
+        return [other for other in earlier if other.source == delivery.source and other.state is not State.FOUND]
+
+    def _only_touched(self, delivery: Delivery, sha256: str) -> bool:
+        """A source whose times have moved, but whose bytes have not, is no new delivery."""
+        same = [d for d in self._earlier_takes(delivery) if d.sha256 == sha256 and d.state is not State.FAILED]
+        self.ledger.update_all([other.id for other in same], signature=delivery.signature)
+        return bool(same)
+
+    def _withdraw(self, delivery: Delivery) -> None:
+        self.ledger.update(delivery, state=State.WITHDRAWN, in_drop=False, reported=False, archive=None, sha256=None)
+
+    def _wanted(self, delivery: Delivery) -> str:
+        if delivery.archive:
+            return self.config.locate(delivery.archive)
+        return Template(self.files.feed.archive).render(delivery.template_fields(self.files.feed.pattern))
+
+    def _name(self, delivery: Delivery, sha256: str | None) -> Delivery:
+        names = _names_like(self._wanted(delivery), delivery)
+        free = next(name for name in names if name not in self.reserved and not self.stores.at(name).taken(name))
+        self.reserved.add(free)
+        return self.ledger.update(delivery, sha256=sha256, archive=self.config.relative(free))
+
+    # Stage 2
+
+    def publish(self, copied: list[Delivery]) -> None:
+        published = []
+        for delivery in copied:
+            with reporting(self.files.outcome, delivery, _STAYS):
+                published.append(self._with_marker_copy(self._rename(delivery)))
+        for folder in {parent(self._wanted(delivery)) for delivery in published}:
+            self.stores.at(folder).sync(folder)
+        with self.ledger.session.transaction():
+            for delivery in published:
+                self.ledger.update_all([earlier.id for earlier in self._earlier_takes(delivery)], in_drop=False)
+                self.ledger.set_state(delivery, State.ARCHIVED, archived_at=now(), details_json=delivery.details_json)
+        self.files.outcome.add(Outcome(touched={delivery.id: State.FOUND for delivery in published}))
+
+    def _rename(self, delivery: Delivery) -> Delivery:
+        while True:
+            target = self._wanted(delivery)
+            store, part = self.stores.at(target), hidden_name(delivery, parent(target), "part")
+            try:
+                if store.entry(part):
+                    store.rename(part, target)
+                return delivery
+            except FileExistsError:
+                is_from_before_a_kill = delivery.id not in self.files.copies.intact
+                if is_from_before_a_kill and store.checksum(target) == delivery.sha256:
+                    store.remove(part)
+                    return delivery
+                delivery = self._name(delivery, delivery.sha256)
+
+    def _with_marker_copy(self, delivery: Delivery) -> Delivery:
+        """Archives a marker that has content. Its name has the delivery's id, as several files may share a marker."""
+        marker = delivery.details.marker
+        if not marker:
+            return delivery
+        source = self.config.locate(marker.source)
+        entry = self.stores.at(source).entry(source)
+        if not entry or not entry.size:
+            return delivery
+        folder = parent(self._wanted(delivery))
+        store, part = self.stores.at(folder), hidden_name(delivery, folder, "marker")
+        readers = self.stores.readers_of(source, part)
+        with self.stores.at(source).read(source) as file, store.write(part, readers) as written:
+            sha256, _ = copy(file, written)
+        names = itertools.islice(_names_like(f"{folder}/{printable(entry.name)}", delivery), 1, None)
+        target = next(name for name in names if not store.taken(name) or store.checksum(name) == sha256)
+        store.rename(part, target, overwrite=True)
+        archived = marker.changed(signature=entry.signature, copy_name=base_name(target))
+        return replace(delivery, details_json=delivery.details.changed(marker=archived).to_json())
+
+
+def _names_like(wanted: str, delivery: Delivery) -> Iterator[str]:
+    """The location itself, and then ever more that have the delivery's id."""
+    suffixes = itertools.chain(["", f"~{delivery.id}"], (f"~{delivery.id}-{n}" for n in itertools.count(2)))
+    return (f"{parent(wanted)}/{fitted(base_name(wanted), suffix)}" for suffix in suffixes)

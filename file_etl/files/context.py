@@ -1,0 +1,29 @@
+"""What the code that handles a feed's files is given. It knows nothing of the feed's tables."""
+
+from dataclasses import dataclass
+
+from file_etl.config.keys import Config, Feed
+from file_etl.files.copies import ArchiveCopies
+from file_etl.files.folders import Folders
+from file_etl.ledger.ledger import Ledger
+from file_etl.outcome import Outcome
+from file_etl.storage.stores import Stores
+
+
+@dataclass(frozen=True)
+class OpenFeed:
+    """Enough to list a feed's drop folder."""
+
+    config: Config
+    feed: Feed
+    ledger: Ledger
+    stores: Stores
+
+
+@dataclass(frozen=True)
+class FeedFiles(OpenFeed):
+    """Enough to archive, stage and delete a feed's files."""
+
+    folders: Folders
+    copies: ArchiveCopies
+    outcome: Outcome

@@ -1,0 +1,97 @@
+"""Which folders and names are a feed's today.
+
+Only what lies below these is ever moved or deleted, whatever the ledger says: it may be a copy of another site's.
+"""
+
+import functools
+import re
+from collections.abc import Iterable
+
+from file_etl.config.keys import Config, Feed
+from file_etl.config.locations import base_name, is_below, parent, real_folder
+from file_etl.config.patterns import OWN_PREFIX, Pattern
+from file_etl.config.templates import Template
+from file_etl.db import database_url
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.ledger import Ledger
+from file_etl.ledger.records import FormerNames
+
+ELSEWHERE = "it lies outside the feed's archive folder"
+
+
+class Folders:
+    def __init__(self, config: Config, feed: Feed, ledger: Ledger) -> None:
+        self.config = config
+        self.feed = feed
+        self._ledger = ledger
+        self._real = functools.cache(real_folder)
+
+    @functools.cached_property
+    def archives(self) -> list[str]:
+        return self._under_each_name(self.feed.archive)
+
+    @functools.cached_property
+    def stages(self) -> list[str]:
+        return self._under_each_name(self.feed.stage) if self.feed.stage else []
+
+    def in_drop(self, location: str) -> bool:
+        return self._holds([self.feed.folder], location)
+
+    def in_archive(self, location: str) -> bool:
+        return self._holds(self.archives, location)
+
+    def in_stage(self, location: str) -> bool:
+        return self._holds(self.stages, location)
+
+    def _under_each_name(self, template: str) -> list[str]:
+        """A template that has {feed} gave other folders before the feed was renamed."""
+        names = [self.feed.name, *self._ledger.recall(FormerNames, self.feed.name).names]
+        return list(dict.fromkeys(Template(template).folder(name).rstrip("/") for name in names))
+
+    def _holds(self, folders: Iterable[str], location: str) -> bool:
+        return any(is_below(self._real(parent(location)), self._real(folder)) for folder in folders)
+
+
+def hidden_name(delivery: Delivery, folder: str, purpose: str) -> str:
+    """A location for a step under way, which no pattern matches and which is the same on every attempt."""
+    return f"{folder}/{OWN_PREFIX}{delivery.id}-{delivery.details.tag}.{purpose}"
+
+
+@functools.cache
+def _marker_pattern(done_file: str) -> Pattern:
+    return Pattern(re.sub(r"\{[^}]*\}", "*", re.sub(r"\{ext\}$", ".*", done_file)))
+
+
+def is_marker(feed: Feed, name: str) -> bool:
+    return bool(feed.done_file and _marker_pattern(feed.done_file).match(name, leftovers=True))
+
+
+def watches(config: Config, feed: Feed, folder: str) -> bool:
+    if folder == feed.folder:
+        return True
+    if not feed.subfolders or not is_below(folder, feed.folder) or "/." in folder[len(feed.folder) :]:
+        return False
+    # An archive below the drop folder is no drop folder. Another feed's stage may well be one.
+    copies = [*feed.output_folders, *(other.archive_folder for other in config.feeds.values())]
+    return not any(is_below(folder, own) and not is_below(feed.folder, own) for own in copies)
+
+
+def claims(config: Config, feed: Feed, location: str) -> bool:
+    """Whether the feed would take a file there."""
+    name = base_name(location)
+    return watches(config, feed, parent(location)) and bool(feed.pattern.match(name)) and not is_marker(feed, name)
+
+
+def own_files(config: Config) -> list[str]:
+    """The project's own files, which no pattern takes and no rule deletes."""
+    url = database_url(config)
+    files = [path.as_posix() for path in config.files]
+    files += [f"{config.root}/{name}" for name in ("dagster.yaml", "workspace.yaml", ".env")]
+    if url.get_backend_name() == "sqlite":
+        files += [f"{url.database}{suffix}" for suffix in ("", "-wal", "-shm", "-journal", ".locks")]
+    for feed in config.feeds.values():
+        if feed.pgp_key:
+            files.append(feed.pgp_key)
+        files += [config.transform_file(spec.transform) for spec in feed.tables.values() if spec.transform]
+        files += filter(None, map(config.sql_file, feed.statements))
+    return files

@@ -1,0 +1,1 @@
+"""What needs a person: failing checks, late feeds and notices."""

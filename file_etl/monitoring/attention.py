@@ -1,0 +1,178 @@
+"""What about a feed needs a person. `status` and Dagster's checks both show just this."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from file_etl.config.keys import Config, Feed
+from file_etl.engine.context import FeedContext, about_holder
+from file_etl.engine.guards import former_feeds, settings
+from file_etl.errors import FileEtlError, counted, listed, printable
+from file_etl.files.watch import Survey, Waiting
+from file_etl.ledger import where
+from file_etl.ledger.delivery import local_time, now
+from file_etl.ledger.ledger import LAST_FOUND_FIRST, Ledger
+from file_etl.ledger.records import Trouble
+from file_etl.ledger.states import PENDING, State
+from file_etl.monitoring import notices
+from file_etl.monitoring.lateness import dated_far_ahead, lateness
+
+TOO_LONG = timedelta(hours=1)
+_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    label: str  # what is wrong when it fails
+    description: str
+    only_warns: bool = False
+    applies: Callable[[Feed], object] = field(default=lambda feed: True, compare=False)
+
+
+HELD_UP = Check("not_held_up", "held up", "Fails if the config, a table, the database or a folder keeps files out.")
+FAILED = Check("no_failed_files", "failed", "Fails while a failed file is neither reloaded nor backed out.")
+LATE = Check("on_time", "late", "Fails if no good file came by the last due time.", applies=lambda feed: feed.expect)
+STUCK = Check("no_stuck_files", "waiting too long", "Fails if a file has waited for more than an hour.")
+UNSENT = Check("notices_sent", "notices not sent", "Fails if a notice is unsent.", applies=lambda feed: feed.notify)
+BAD_ROWS = Check(
+    "no_bad_rows",
+    "rows set aside",
+    "Warns if the latest load set rows aside.",
+    only_warns=True,
+    applies=lambda feed: feed.tables,
+)
+AHEAD = Check(
+    "dates_plausible",
+    "dated far ahead",
+    "Warns if a file is dated more than a month ahead.",
+    only_warns=True,
+    applies=lambda feed: feed.pattern.date_format,
+)
+CHECKS = (HELD_UP, FAILED, LATE, STUCK, UNSENT, BAD_ROWS, AHEAD)
+Findings = dict[Check, list[str]]  # for each check that could be made, what is wrong
+
+
+def checks_of(feed: Feed) -> list[Check]:
+    return [check for check in CHECKS if check.applies(feed)]
+
+
+def findings(config: Config, feed: Feed, ledger: Ledger, survey: Survey, obstacle: str | None) -> Findings:
+    """`obstacle` is what `obstacle_to` gave."""
+    late, ahead = lateness(ledger, feed), dated_far_ahead(ledger, feed)
+    held_up = [obstacle] if obstacle else [*survey.problems, *ledger.recall(Trouble, feed.name).problems]
+    found = {
+        HELD_UP: list(dict.fromkeys(held_up)),
+        FAILED: _failed(ledger, feed),
+        LATE: [late.message] if late else [],
+        STUCK: [] if held_up else _stuck(ledger, feed, survey),
+        UNSENT: notices.unsent(config, feed),
+        BAD_ROWS: _bad_rows(ledger, feed),
+        AHEAD: [ahead] if ahead else [],
+    }
+    if not feed.enabled:  # so no file is expected to load
+        found |= {HELD_UP: [], STUCK: []}
+    return {check: found[check] for check in checks_of(feed)}
+
+
+def without_ledger(config: Config, feed: Feed, problem: str) -> Findings:
+    found = {HELD_UP: [problem], UNSENT: notices.unsent(config, feed)}
+    return {check: problems for check, problems in found.items() if check.applies(feed)}
+
+
+def obstacle_to(context: FeedContext, survey: Survey) -> str | None:
+    """Why a pass would be refused. It writes nothing."""
+    if context.feed.mistake:
+        return context.feed.mistake
+    try:
+        if settings.unsettled(context):
+            return None
+        settings.check_settings(context)
+        former_feeds.refuse_same_sources(context, survey.ready)
+    except FileEtlError as error:
+        return str(error)
+    return None
+
+
+def reminders(found: Findings) -> list[str]:
+    """What a command says beside its own result, since nothing else would."""
+    return [problem for check in (LATE, UNSENT, AHEAD) for problem in found.get(check, [])]
+
+
+def headline(needy: int, feeds: int) -> str:
+    if not needy:
+        return "No feed needs a person."
+    return f"{needy:,} of {counted(feeds, 'feed')} {'needs' if needy == 1 else 'need'} a person."
+
+
+def summary(found: Findings) -> str | None:
+    """All that is wrong with a feed, in a line for each check."""
+    lines = [
+        f"{check.label}: {' '.join(problems[0].split())}" + _more(problems)
+        for check, problems in found.items()
+        if problems
+    ]
+    return "\n".join(lines) or None
+
+
+def _more(problems: list[str]) -> str:
+    return " (and more)" if len(problems) > 1 else ""
+
+
+def strays(config: Config, feed: Feed, survey: Survey, limit: int | None = 10) -> str | None:
+    """Names the files in the drop folder that no feed takes. They need nobody, but may explain a quiet feed."""
+    if not survey.strays:
+        return None
+    names = [location[len(feed.folder) + 1 :] for location in survey.strays]
+    rest = f" For all: file-etl status {feed.name}" if limit and len(names) > limit else ""
+    pattern = config.relative(feed.files)
+    return printable(
+        f"No feed takes {listed(names, limit or len(names))}: the pattern of {feed.name} is {pattern}{rest}"
+    )
+
+
+def _rest(total: int, feed: Feed) -> list[str]:
+    if total <= _LISTED:
+        return []
+    return [f"And {total - _LISTED:,} more. For all: file-etl status {feed.name} --json"]
+
+
+def _failed(ledger: Ledger, feed: Feed) -> list[str]:
+    failed = ledger.last_found(feed.name, State.FAILED, _LISTED)
+    lines = [f"{d.key}: {(d.reason or '').removeprefix(d.name).lstrip(': ')}" for d in failed]
+    if len(failed) < _LISTED:
+        return lines
+    return lines + _rest(ledger.count_by_state(feed.name)[State.FAILED], feed)
+
+
+def _stuck(ledger: Ledger, feed: Feed, survey: Survey) -> list[str]:
+    longest = TOO_LONG.total_seconds() + feed.settle
+    lines = [printable(f"{file.entry.name} waits: {file.why}.") for file in survey.waiting if file.seconds > longest]
+    for delivery in ledger.in_states(feed.name, PENDING, where.found_before(now() - TOO_LONG)):
+        found = f"{local_time(delivery.found_at):%Y-%m-%d at %H:%M}"
+        lines.append(f"{delivery.key} was found on {found}, and is still not loaded.")
+    return lines[:_LISTED] + _rest(len(lines), feed)
+
+
+def stuck_behind_holder(context: FeedContext, survey: Survey) -> list[str]:
+    """For a feed whose lock another process has. Then even a file that is ready may wait."""
+    moment = time.time()
+    ready = [Waiting(a.entry, "the feed is busy", moment - (a.entry.changed or moment)) for a in survey.ready]
+    holder = about_holder(context.database, context.feed)
+    return [f"{line} {holder}." for line in _stuck(context.ledger, context.feed, Survey(waiting=ready))]
+
+
+def _bad_rows(ledger: Ledger, feed: Feed) -> list[str]:
+    """Those of the files that came with the latest."""
+    latest = ledger.last_found(feed.name, State.LOADED)
+    if not latest:
+        return []
+    same_pass = where.of_feed(feed.name), where.in_state(State.LOADED), where.found_since(latest[0].found_at)
+    with_rejects = ledger.select(*same_pass, where.HAS_BAD_ROWS, order=LAST_FOUND_FIRST)[::-1]
+    lines = [
+        f"{delivery.key}: {counted(delivery.reject_count or 0, 'bad row')}, the first on {reject.reason}"
+        for delivery in with_rejects[:_LISTED]
+        for reject in ledger.rejects.first(delivery.id, 1)
+    ]
+    return lines + _rest(len(with_rejects), feed)

@@ -1,0 +1,115 @@
+"""The sweep's work on a merge's side tables, which would otherwise grow by a table for each snapshot."""
+
+import contextlib
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from file_etl.engine import restore
+from file_etl.engine.context import LockedFeed
+from file_etl.engine.guards import settings
+from file_etl.engine.loading import load
+from file_etl.engine.loading.replay import compared, replayed
+from file_etl.engine.recovery import recover
+from file_etl.errors import BadFile, ConfigError, counted
+from file_etl.files.copies import ArchiveGone
+from file_etl.ledger import joins, where
+from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.states import State
+from file_etl.ledger.where import older_than
+from file_etl.outcome import progress
+from file_etl.warehouse import compaction, compare
+from file_etl.warehouse.feed_table import FeedTable
+
+_LEAST_SHARE = 0.1  # of a file's rows, for which it is worth reading
+
+
+def before_deleting(locked: LockedFeed, doomed: Sequence[Delivery]) -> None:
+    """This is the last time that their archive copies can give rows back, or show that nobody has changed any."""
+    locked = settings.as_filled(locked)
+    for delivery in doomed:
+        if delivery.state is not State.LOADED or not locked.mode.compactable(locked.tables()):
+            continue
+        if delivery.thinned:
+            with locked.database.transaction():
+                restore.restore(locked, delivery)
+        with contextlib.suppress(ArchiveGone, BadFile, ConfigError):
+            is_exact = not any(found.changed_rows for _, found in compared(locked, delivery))
+            locked.ledger.update(delivery, delivery.details.changed(was_exact=is_exact))
+
+
+def thin(locked: LockedFeed) -> None:
+    if not locked.mode.compactable(locked.tables()):
+        return
+    recover(locked)
+    locked = settings.as_filled(locked)
+    for table in locked.mode.compactable(locked.tables()):
+        if compaction.is_large(table):
+            with locked.database.transaction():
+                table.database.ready_indexes(table.target.table, table.side)
+                table.database.refresh_statistics(table.side)
+                dropped = _drop_for_good(locked, table) + _drop_for_now(locked, table)
+            if dropped:
+                locked.outcome.notes.append(
+                    f"{table.feed}: the side table of {table.name} has {counted(dropped, 'row')} less."
+                )
+
+
+def _last_swept(locked: LockedFeed) -> Delivery | None:
+    return locked.ledger.newest(locked.feed.name, [State.LOADED], where.SWEPT)
+
+
+def _drop_for_good(locked: LockedFeed, table: FeedTable) -> int:
+    last = _last_swept(locked)
+    if last is None or restore.thinned(locked, older_than(last), where.NOT_SWEPT):  # whose models might go
+        return 0
+    has_versions = sa.exists().where(joins.is_file_of(table.side))
+    swept = locked.ledger.in_states(table.feed, [State.LOADED], where.SWEPT, has_versions)
+    return sum(compaction.drop_for_good(table, delivery) for delivery in swept if delivery.details.was_exact)
+
+
+def _drop_for_now(locked: LockedFeed, table: FeedTable) -> int:
+    ledger, last, dropped = locked.ledger, _last_swept(locked), 0
+    for key in table.shapes():
+        [sample] = ledger.select(
+            where.of_feed(table.feed), where.in_state(State.LOADED), where.with_settings(key), limit=1
+        )
+        if (thinner := restore.thinner_of(locked, _part_for(locked, sample, table))) is None:
+            continue
+        with thinner.droppable(key) as droppable:
+            file_id = droppable.c._file_id
+            counts = dict(table.database.rows(sa.select(file_id, sa.func.count()).group_by(file_id)))
+            for delivery in ledger.by_ids(counts):
+                is_worth_it = counts[delivery.id] >= _LEAST_SHARE * delivery.rows_in(table.target.id)
+                if is_worth_it and (last is None or delivery.rank > last.rank):
+                    dropped += _drop(locked, delivery, thinner, droppable)
+    return dropped
+
+
+def _part_for(locked: LockedFeed, delivery: Delivery, table: FeedTable) -> load.Part:
+    return next(part for part in load.recorded_parts(locked, delivery) if locked.table(part.spec).name == table.name)
+
+
+def _drop(locked: LockedFeed, delivery: Delivery, thinner: compaction.Thinner, droppable: sa.Table) -> int:
+    """A file that cannot be read keeps its rows. `verify` tells of it."""
+    progress.info("%s: thinning out %s", delivery.feed, delivery.name)
+    with contextlib.suppress(ArchiveGone, BadFile), locked.database.connection.begin_nested():
+        if not delivery.thinned and _lacks_rows(locked, delivery):
+            return 0
+        with replayed(locked, delivery, _part_for(locked, delivery, thinner.table)) as batches:
+            dropped = thinner.drop(delivery, batches, droppable)
+        if dropped:
+            locked.ledger.update_all([delivery.id], thinned=True)
+        return dropped
+    return 0
+
+
+def _lacks_rows(locked: LockedFeed, delivery: Delivery) -> bool:
+    """In any of its tables, as all are restored together. Counting them spares most files a second reading."""
+    for part in load.recorded_parts(locked, delivery):
+        thinner, table = restore.thinner_of(locked, part), locked.table(part.spec)
+        if thinner and compare.rows_kept(locked.mode, table, delivery) < delivery.rows_in(table.target.id):
+            with replayed(locked, delivery, part) as batches:
+                if thinner.seems_thinned(delivery, batches):
+                    return True
+    return False

@@ -1,1 +1,0 @@
-"""One verb a file. A step joins folders, readers and the warehouse, and knows nothing of Dagster."""

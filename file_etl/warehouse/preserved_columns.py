@@ -1,0 +1,69 @@
+"""Carries across a rebuild what no file wrote: identities, and the values that people put in columns of their own."""
+
+from collections.abc import Collection
+from typing import Any
+
+import sqlalchemy as sa
+
+from file_etl.config.columns import LINEAGE
+from file_etl.db.base import Condition
+from file_etl.warehouse.feed_table import FeedTable, Saved
+
+
+def start_saving(table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
+    """Makes the place for it, unless files write every column. `future` is the table as it is to be filled."""
+    key, period = future.key, future.spelled(future.spec.valid or ())
+    target, shapes = table.target, table.shapes().values()
+    names = [column.name for column in target.stored if column.name not in (*LINEAGE, *retyped, *period)]
+    unwritten = [name for name in names if not all(name in shape.written for shape in shapes)]
+    if not unwritten:
+        return None
+    # The members of a zip share their line numbers, so the key must help to tell rows apart.
+    match = ["_file_id", "_line", *(name for name in names if name in key)]
+    saved = target.temporary(f"saved_{target.id}", list(dict.fromkeys([*match, *unwritten])), match[:2])
+    return Saved(saved, match)
+
+
+def restore(table: FeedTable, saved: Saved, is_starting_row: Condition) -> None:
+    """Gives the rebuilt rows what was saved of them. An identity cannot be updated, so they are inserted once more."""
+    database, target = table.database, table.target
+    rows, former = target.table, saved.table
+    database.index_temporary(former, saved.match[:2])
+    inserted = sa.and_(table.is_from(rows), ~is_starting_row)  # any other was there all along
+    same_row = _same_row(table, saved)
+    own = [column.name for column in former.c if column.name not in saved.match]
+    if table.care.spares_hand_work:
+        table.refuse_to_lose(table.hand_filled(former, own, ~sa.exists().where(same_row, inserted)))
+
+    writers = table.writers()
+
+    def value(column: sa.Column[Any]) -> sa.ColumnElement[Any]:
+        if column.name not in own:
+            return column
+        kept = sa.func.coalesce(former.c[column.name], column)
+        if column.name not in writers:
+            return kept
+        return sa.case((table.is_from(rows, writers[column.name]), column), else_=kept)
+
+    names = [column.name for column in target.stored]
+    renumbered = [c.name for c in target.stored if c.name in writers or not database.is_identity(c)]
+    with target.scratch("carried", names) as carried, target.scratch("new", renumbered) as new:
+        known = sa.select(*map(value, target.stored)).select_from(rows.join(former, same_row)).where(inserted)
+        database.execute(carried.insert().from_select(names, known))
+        others = sa.select(*(rows.c[name] for name in renumbered)).where(inserted, ~sa.exists().where(same_row))
+        database.execute(new.insert().from_select(renumbered, others))
+        table.delete(inserted)
+        database.insert_whole_rows(rows, carried.select())
+        database.insert_from(rows, renumbered, new.select())
+    database.drop_temporary(former)
+
+
+def _same_row(table: FeedTable, saved: Saved) -> Condition:
+    """If two saved rows cannot be told apart, no row is taken for a known one."""
+    database, rows, former = table.database, table.target.table, saved.table
+    groups = (
+        sa.select(sa.func.count()).select_from(former).group_by(*(database.exact(former.c[n]) for n in saved.match))
+    )
+    if database.rows(groups.having(sa.func.count() > 1)):
+        database.execute(former.update().values(_line=None))
+    return sa.and_(*(database.same_key(rows.c[name], former.c[name]) for name in saved.match))

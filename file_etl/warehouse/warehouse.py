@@ -1,0 +1,98 @@
+"""Finds the tables that the config names, remembers what they look like, and has them changed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from file_etl.config.columns import ColumnType
+from file_etl.db.base import Database
+from file_etl.db.session import Change
+from file_etl.ledger.ledger import Ledger
+from file_etl.ledger.tables import KnownTable, TableName, moves
+from file_etl.warehouse.target import Target, reflect
+
+
+class Catalog:
+    def __init__(self, database: Database, ledger: Ledger) -> None:
+        self.database = database
+        self.ledger = ledger
+        self.stand_ins: dict[TableName, TableName] = {}  # for the tables that are being rebuilt under another name
+        # For those who only look: the columns of the tables that a load would make, and those that it would retype.
+        self.to_be_made: dict[TableName, dict[str, ColumnType]] = {}
+        self.to_be_retyped: dict[TableName, dict[str, ColumnType]] = {}
+        self._targets: dict[TableName, Target] = {}
+        self._references: dict[TableName, sa.Table | None] = {}
+        self.queries: dict[str, dict[str, TypeEngine[Any]]] = {}  # the columns of those that lookups use
+        database.after_rollback.append(self.forget)
+
+    def forget(self) -> None:
+        """Call it after a schema change."""
+        self._targets.clear()
+        self._references.clear()
+        self.queries.clear()
+
+    def name(self, text: str) -> TableName:
+        return TableName.parse(text, self.database.default_schema)
+
+    def target(self, name: TableName) -> Target:
+        if name not in self._targets:
+            known = self.ledger.tables.named(name)
+            side = known.side_table if known else self.ledger.tables.free_side_table(name)
+            if self._is_still_to_move(side):
+                side = TableName("", side.name)
+            table = reflect(self.database, self.stand_ins.get(name, name))
+            side, retyped = self.stand_ins.get(side, side), self.to_be_retyped.get(name, ())
+            self._targets[name] = Target(self.database, name, known, table, side, retyped)
+        return self._targets[name]
+
+    def _is_still_to_move(self, side: TableName) -> bool:
+        """A ledger that is looked at through a copy has not been migrated, which puts side tables in their schemas."""
+        is_copy = self.ledger.session is not self.database
+        return is_copy and bool(moves(self.database, TableName("", side.name), side.schema))
+
+    def reference(self, name: TableName) -> sa.Table | None:
+        """A table that is only read."""
+        if name not in self._references:
+            self._references[name] = reflect(self.database, name)
+        return self._references[name]
+
+    def prepared(self, name: TableName, needs: Callable[[Target], list[Change]]) -> Target:
+        """The table, once it needs no more changes. Call it within `atomically`."""
+        before = self.target(name)
+
+        def change() -> None:
+            self._register(before)
+            self.database.make(needs(self.target(name)))
+            self.forget()
+
+        if before.id is None or needs(before):
+            self.database.change_schema(change, undo=lambda: self._undo_additions(before))
+        return self.target(name)
+
+    def rename(self, table: KnownTable, name: TableName) -> None:
+        """Follows a table that its owner has renamed, or moved to another schema."""
+        with self.database.schema_change():
+            self.database.make(moves(self.database, table.side_table, name.schema))
+            self.ledger.tables.rename(table, name)
+        self.forget()
+
+    def _register(self, target: Target) -> None:
+        tables = self.ledger.tables
+        if (known := tables.named(target.name)) is None:
+            tables.add(target.name, made=not target.exists, side_table=target.side_name.name)
+        elif not target.has_lineage:  # so it is not the table that had this name before
+            tables.set_made(known, not target.exists)
+        self.forget()
+
+    def _undo_additions(self, before: Target) -> None:
+        """Drops the table or the columns that were added for a file that then failed. They are still empty."""
+        database, after = self.database, self.target(before.name)
+        if before.exists:
+            dropping = f"ALTER TABLE {database.name_of(after.table)} DROP COLUMN"
+            added = after.columns.keys() - before.columns.keys()
+            database.make([Change("ALTER", after.table, f"{dropping} {database.quote(name)}") for name in added])
+        elif after.exists:
+            after.table.drop(database.connection)
+        self.forget()
