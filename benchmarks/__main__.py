@@ -104,7 +104,7 @@ def idle():
                 project.cli("run")  # which compares all partitions once, as the first has made the assets
                 for n in range(count):
                     project.drop(f"{n}.csv", f"v\n{n}\n")
-                project.do(run.look)
+                project.do(run.find_files)
                 # Loading them all would take an hour, so they are given the record of the one that was loaded.
                 names = "state", "shown", "in_drop", "details", "settings", "archive", "row_count", "reject_count"
                 copied = ", ".join(f"{name} = (select {name} from file_etl_deliveries where id = 1)" for name in names)

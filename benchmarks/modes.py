@@ -59,7 +59,7 @@ def _times(kind, places, repeats, modes):
         times = {}
         for mode in modes:
             project.feed(**MODES[mode])
-            as_commands()  # which adds the lineage columns, the indexes and the side table
+            as_commands()  # which adds the lineage columns, the indexes and the undo table
             project.sql("analyze table t" if kind == "mariadb" else "analyze t")
             times[f"{mode} and back out, as commands"] = median_seconds(repeats, as_commands)
             times[f"{mode} and back out, the steps alone"] = median_seconds(repeats, as_steps)

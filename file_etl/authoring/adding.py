@@ -15,7 +15,7 @@ Describe = Callable[[Member], list[tuple[str | None, Keys]]]  # each of its tabl
 
 def feed_keys(config: Config, sample: Path, members: list[Member], describe: Describe, ask: naming.Ask) -> Keys:
     pattern = naming.guess_pattern(sample.name, ask)
-    keys = {"files": config.relative(f"{sample.parent.as_posix()}/{pattern.text}")} | comments(*pattern.doubts)
+    keys = {"files": config.relative(f"{sample.parent.as_posix()}/{pattern.text}")} | comments(*pattern.open_questions)
     if "{date" not in pattern.text:
         keys |= _resent(ask)
     tables: list[tuple[str, str | None, Keys]] = []
@@ -58,7 +58,7 @@ def guessed_tables(member: Member, ask: naming.Ask) -> list[tuple[str | None, Ke
 
 
 def _table_keys(found: guess.Guess) -> Keys:
-    keys = comments(*found.doubts)
+    keys = comments(*found.open_questions)
     if found.allow_missing:
         keys |= comments("Records may leave fields out.") | {"missing_columns": "allow"}
     if found.may_be_empty:

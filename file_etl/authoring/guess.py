@@ -17,10 +17,10 @@ from file_etl.errors import BadFile, quoted
 from file_etl.reading import formats, text
 from file_etl.reading.binding import Destination
 from file_etl.reading.containers import Member
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.formats import content
 from file_etl.reading.formats.documents import steps_of
-from file_etl.reading.raw import Doubt
+from file_etl.reading.raw import AmbiguousLayout
 from file_etl.reading.rows import Rows
 from file_etl.storage.store import File
 
@@ -58,7 +58,7 @@ class Guess:
     read: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
     paths: dict[str, str] = field(default_factory=dict)  # of the columns, in a document
-    doubts: list[str] = field(default_factory=list)
+    open_questions: list[str] = field(default_factory=list)
     allow_missing: bool = False
     may_be_empty: bool = False
 
@@ -84,7 +84,7 @@ def _settle_format(file: File, name: str, guess: Guess, ask: Ask) -> str:
     states_encoding = kind in ("xml", "html") and text.stated_encoding(file, "utf-8") != "utf-8"
     if kind not in ("excel", "parquet") and not states_encoding and (found := guess_encoding(file, ask)):
         guess.read["encoding"] = found[0]
-        guess.doubts += filter(None, found[1:])
+        guess.open_questions += filter(None, found[1:])
     spec = Table(table="t", read=Read(**guess.read))
     by_name = formats.format_of(file, name, spec)
     kind = content.format_of(file, spec.read.encoding) or (by_name if "json" in by_name else "delimited")
@@ -102,13 +102,18 @@ def _guess_sheets(file: File, name: str, first: Guess, sheets: list[str], ask: A
     for sheet in sheets:
         try:
             guesses.append(
-                _guess(file, name, Guess(sheet, {**first.read, "sheet": sheet}, doubts=first.doubts[:]), ask)
+                _guess(
+                    file,
+                    name,
+                    Guess(sheet, {**first.read, "sheet": sheet}, open_questions=first.open_questions[:]),
+                    ask,
+                )
             )
         except BadFile as error:
             left_out.append(f"The sheet {quoted(sheet)} is left out: {error}")
     if not guesses:
         raise BadFile(left_out[0])
-    guesses[0].doubts += left_out
+    guesses[0].open_questions += left_out
     return guesses
 
 
@@ -116,7 +121,7 @@ def _guess_lists(file: File, name: str, first: Guess, paths: list[str], ask: Ask
     guesses: dict[str, Guess] = {}
     for path in paths:
         subject = steps_of(path)[-1] if steps_of(path) and len(paths) > 1 else None
-        guess = Guess(subject, {**first.read, "records": path}, doubts=first.doubts[:])
+        guess = Guess(subject, {**first.read, "records": path}, open_questions=first.open_questions[:])
         guesses[path] = _guess(file, name, guess, ask, [other for other in paths if other != path])
         parent = nesting.parent_of(path, paths)
         guess.may_be_empty = parent is not None or len(steps_of(path)) > 1
@@ -128,43 +133,45 @@ def _guess_lists(file: File, name: str, first: Guess, paths: list[str], ask: Ask
             guess.paths[column] = ups + owner.paths[key]
             guess.allow_missing |= owner.allow_missing
         elif path != ".":
-            guess.doubts.append("Values outside these records are not loaded. A column takes one with from: ../name")
+            guess.open_questions.append(
+                "Values outside these records are not loaded. A column takes one with from: ../name"
+            )
     return list(guesses.values())
 
 
 def _guess(file: File, name: str, guess: Guess, ask: Ask, other_records: list[str] | None = None) -> Guess:
     read = guess.read
     while True:  # each try that stops settles a key
-        job = Job(Table(table="t", read=Read(**read, other_records=other_records or [])))
+        context = ReadContext(Table(table="t", read=Read(**read, other_records=other_records or [])))
         try:
-            columns = profile_of(file, name, job)
+            columns = profile_of(file, name, context)
             break
-        except Doubt as doubt:
-            _apply(doubt, guess)
+        except AmbiguousLayout as ambiguity:
+            _apply(ambiguity, guess)
     if read.get("header") is False:
-        guess.doubts.append("Give the columns their names, in file order.")
-    delimiter = job.layout.delimiter
+        guess.open_questions.append("Give the columns their names, in file order.")
+    delimiter = context.layout.delimiter
     if delimiter not in (None, ","):
         read["delimiter"] = delimiter
-    if delimiter and len(columns) == 1 and _is_no_list(columns[0], job):
+    if delimiter and len(columns) == 1 and _is_no_list(columns[0], context):
         raise BadFile(NO_TEXT)
 
     usual = "." if delimiter in (None, ",") else None
     point = _settle(_POINT, [column for column in columns if column.marked and column.example], guess, ask, usual)
     order = _settle(_ORDER, [column for column in columns if None not in column.ways(*_ORDER.kinds)], guess, ask)
     read |= ({"decimal": point} if point == "," else {}) | ({"date_order": order} if order else {})
-    guess.allow_missing = job.hints.some_are_optional or job.layout.format == "xml"
+    guess.allow_missing = context.hints.some_are_optional or context.layout.format == "xml"
     guess.columns = {column.name: column.type(point, order) for column in columns}
     for column in columns:
         if order in column.unsure_of_century and (kind := guess.columns[column.name]) in _ORDER.kinds:
             guess.columns[column.name] = "text"
-            guess.doubts.append(
+            guess.open_questions.append(
                 f"{column.name}: left as text, as its years of two digits could be of either century. "
                 f"Write {{type: {kind}, first_year: {date.today().year - 99}}} if they are all past."
             )
     if "records" in read:
         guess.paths = {column.name: column.header for column in columns}
-    if job.wide_titles:
+    if context.wide_titles:
         _settle_wide_titles(file, name, guess)
     return guess
 
@@ -175,20 +182,24 @@ def _settle_wide_titles(file: File, name: str, guess: Guess) -> None:
     try:
         with Rows([Member(name, None, lambda: contextlib.nullcontext(file))], spec, Destination(), {}):
             pass
-    except Doubt as doubt:
-        _apply(doubt, guess)
+    except AmbiguousLayout as ambiguity:
+        _apply(ambiguity, guess)
 
 
-def _apply(doubt: Doubt, guess: Guess) -> None:
-    if not doubt.remedy or doubt.remedy.keys() & guess.read.keys():
-        raise doubt
-    guess.read |= doubt.remedy
-    guess.doubts += [_WHY[key] for key in doubt.remedy if key in _WHY]
+def _apply(ambiguity: AmbiguousLayout, guess: Guess) -> None:
+    if not ambiguity.remedy or ambiguity.remedy.keys() & guess.read.keys():
+        raise ambiguity
+    guess.read |= ambiguity.remedy
+    guess.open_questions += [_WHY[key] for key in ambiguity.remedy if key in _WHY]
 
 
-def _is_no_list(column: Profile, job: Job) -> bool:
+def _is_no_list(column: Profile, context: ReadContext) -> bool:
     """One column of long or padded lines is a report, or a fixed-width file, whose first line is no header."""
-    return len(column.header) > _LONGEST_NAME or "  " in column.header.strip() or text.is_ebcdic(job.spec.read.encoding)
+    return (
+        len(column.header) > _LONGEST_NAME
+        or "  " in column.header.strip()
+        or text.is_ebcdic(context.spec.read.encoding)
+    )
 
 
 def _settle(
@@ -208,7 +219,7 @@ def _settle(
     example = quoted(columns[0].example)
     if not (answer := ask(f"{words} {example}?", best)):
         names = ", ".join(column.name for column in columns)
-        guess.doubts.append(
+        guess.open_questions.append(
             f"{names}: left as text, as {example} can be read two ways. "
             f"Set {key} to {' or '.join(map(repr, best))}, then the type."
         )

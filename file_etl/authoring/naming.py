@@ -24,7 +24,7 @@ _DATES = [
 
 class Guessed(NamedTuple):
     text: str
-    doubts: list[str]
+    open_questions: list[str]
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -70,11 +70,11 @@ def guess_pattern(name: str, ask: Ask) -> Guessed:
             if len(fitting) == 1:
                 return Guessed(f"{before}{{date:{fitting[0]}}}{after}", [])
             if fitting:
-                doubt = (
+                ambiguity = (
                     f"The name's date could be {{date:{fitting[0]}}} or {{date:{fitting[1]}}}. "
                     "Write one in place of the *, so that files apply in date order."
                 )
-                return Guessed(_loose(f"{before}*") + after, [doubt])
+                return Guessed(_loose(f"{before}*") + after, [ambiguity])
     return Guessed(_loose(stem + "*") + extension, [])
 
 

@@ -7,8 +7,8 @@ from file_etl.authoring import nesting
 from file_etl.authoring.profile import Profile
 from file_etl.config.columns import column_names
 from file_etl.reading.cell_types import Columns, Line, start_of
-from file_etl.reading.context import Job
-from file_etl.reading.raw import Doubt, Raw, Reject
+from file_etl.reading.context import ReadContext
+from file_etl.reading.raw import AmbiguousLayout, Raw, Reject
 from file_etl.reading.source import open_source, rows_in
 from file_etl.storage.store import File
 
@@ -16,14 +16,14 @@ _COMPARED = 100
 _MOST_HEADINGS = 20
 
 
-def profile_of(file: File, name: str, job: Job) -> list[Profile]:
-    source = open_source(file, name, job)
-    if job.hints.has_groups and job.spec.read.header is True:
-        raise Doubt("its names repeat under the names of groups.", {"header": 2})
+def profile_of(file: File, name: str, context: ReadContext) -> list[Profile]:
+    source = open_source(file, name, context)
+    if context.hints.has_groups and context.spec.read.header is True:
+        raise AmbiguousLayout("its names repeat under the names of groups.", {"header": 2})
     names = nesting.names_for(source.headers) if source.sparse else column_names(source.headers)
     columns = [Profile(name, header) for name, header in zip(names, source.headers, strict=True)]
     rows, lone, bad = Columns(len(columns)), list[Line](), list[Reject]()
-    for raw in rows_in(source, job, names):
+    for raw in rows_in(source, context, names):
         is_lone = _is_lone(raw) if source.by_hand else np.zeros(len(raw.lines), bool)
         for at in np.flatnonzero(~is_lone)[: _COMPARED - rows.count].tolist():
             rows.add(Line(0, raw.row(at)))
@@ -34,10 +34,10 @@ def profile_of(file: File, name: str, job: Job) -> list[Profile]:
             column.see(array)
     _doubt_bad_rows(bad)
     _doubt_headings([*lone, *(Line(0, reject.cells) for reject in bad)], rows)
-    _doubt_ragged_rows(bad, rows, job)
+    _doubt_ragged_rows(bad, rows, context)
     for at, column in enumerate(columns):
-        column.is_string = at in job.hints.strings
-        column.is_float = at in job.hints.floats
+        column.is_string = at in context.hints.strings
+        column.is_float = at in context.hints.floats
     return columns
 
 
@@ -53,7 +53,7 @@ def _doubt_bad_rows(bad: list[Reject]) -> None:
     """The last goes first, as a footer is the likeliest cause."""
     for reject in reversed(bad):
         if reject.remedy and "short_rows" not in reject.remedy:
-            raise Doubt(bad[0].reason, reject.remedy)
+            raise AmbiguousLayout(bad[0].reason, reject.remedy)
 
 
 def _doubt_headings(lines: list[Line], rows: Columns) -> None:
@@ -61,19 +61,19 @@ def _doubt_headings(lines: list[Line], rows: Columns) -> None:
     headings = [line for line in lines if line.filled == 1 and rows.count > 1 and rows.misfits(line)]
     starts = list(dict.fromkeys(filter(None, (start_of(line.label) for line in headings))))
     if 0 < len(starts) <= _MOST_HEADINGS:
-        raise Doubt(
+        raise AmbiguousLayout(
             "it has headings among its rows. Leave them out with read.only.",
             {"only": rf"(?!\W*(?:{'|'.join(starts)}))"},
         )
 
 
-def _doubt_ragged_rows(bad: list[Reject], rows: Columns, job: Job) -> None:
+def _doubt_ragged_rows(bad: list[Reject], rows: Columns, context: ReadContext) -> None:
     """Rows are padded only where that seems to be the sender's habit, and not one row's damage."""
     for reject in bad:
-        is_last = reject.line == job.layout.last_line
+        is_last = reject.line == context.layout.last_line
         is_short = 0 < len(reject.cells) < len(rows.seen)
         is_shifted = rows.count > 1 and rows.misfits(Line(reject.line, reject.cells))
         if (is_last and is_short and len(bad) == 1) or is_shifted or not (reject.remedy or is_short):
-            raise Doubt(reject.reason, {})
+            raise AmbiguousLayout(reject.reason, {})
     if bad:
-        raise Doubt(bad[0].reason, {"short_rows": "pad"})
+        raise AmbiguousLayout(bad[0].reason, {"short_rows": "pad"})

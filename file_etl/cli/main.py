@@ -201,9 +201,9 @@ def run(
     """Make one pass: archive, stage and load the files that are complete."""
     started, loaded = time.monotonic(), _load(config, *feeds or ())
     if new_database:
-        from file_etl.engine.context import writing
+        from file_etl.engine.context import open_for_writing
 
-        with writing(loaded, is_new=True):
+        with open_for_writing(loaded, is_new=True):
             pass
     with output.showing_progress():
         from file_etl.defs.parallel import run_feeds

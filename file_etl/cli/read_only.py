@@ -8,7 +8,7 @@ from file_etl.commands import check, ddl
 from file_etl.commands.try_file import Trial, try_file
 from file_etl.config.keys import Config
 from file_etl.config.locations import is_url
-from file_etl.engine.context import look_at_feed, looking
+from file_etl.engine.context import open_feed_read_only, open_read_only
 from file_etl.engine.failures import failure_reason
 from file_etl.errors import counted, withholding
 from file_etl.ledger.records import TableReport
@@ -29,8 +29,8 @@ def print_check(config: Config, offline: bool) -> int:
 
 
 def print_ddl(config: Config, feed: str | None) -> int:
-    with looking(config, any_database=True) as catalog:
-        statements, left_out = ddl.statements(config, catalog, feed)
+    with open_read_only(config, any_database=True) as warehouse:
+        statements, left_out = ddl.statements(config, warehouse, feed)
     for error in left_out:
         line = f"Left out: {' '.join(str(error).split())}"
         output.say(f"-- {line.replace(';', ',')}")
@@ -42,20 +42,20 @@ def print_ddl(config: Config, feed: str | None) -> int:
 
 def print_trial(config: Config, feed: str, file: str) -> int:
     location = file if is_url(file) else Path(file).absolute().as_posix()
-    with look_at_feed(config, feed, any_database=True) as context, withholding(False):
+    with open_feed_read_only(config, feed, any_database=True) as context, withholding(False):
         trial = try_file(context, location)
-        changes = [context.database.as_script(change.statement) for change in trial.foresight.changes]
+        changes = [context.database.as_script(change.statement) for change in trial.forecast.changes]
     for report in trial.reading.details.tables if trial.reading else ():
         _print_table(report)
     _print_bad_rows(trial)
     if changes and not trial.failure:
         output.say("\n".join(["It would first run:", *changes, ""]))
-    for line in *trial.notes, *trial.foresight.caveats:
+    for line in *trial.notes, *trial.forecast.caveats:
         output.say(line)
     if trial.failure:
         output.warn(f"It would fail. {failure_reason(trial.delivery, trial.failure, 'changed')}")
         return 1
-    for path in trial.foresight.staged:
+    for path in trial.forecast.staged:
         output.say(f"It would be staged as {path}.")
     if trial.reading and trial.reading.details.tables:
         counts = trial.reading.counts
@@ -75,6 +75,6 @@ def _print_table(report: TableReport) -> None:
 
 
 def _print_bad_rows(trial: Trial) -> None:
-    if reasons := trial.foresight.bad_rows:
+    if reasons := trial.forecast.bad_rows:
         is_all = trial.reading is not None and trial.reading.reject_count == len(reasons)
         output.say("\n  ".join(["Bad rows:" if is_all else "First bad rows:", *reasons]) + "\n")

@@ -40,7 +40,7 @@ def print_rejects(config: Config, feed: str, file: str) -> int:
                 spool.seek(offset)
                 yield StoredReject(*json.loads(spool.readline()))
 
-        problem = rejects.gather(config, feed, file, keep)
+        problem = rejects.collect_bad_rows(config, feed, file, keep)
         wanted = {"table": len(config.feed(feed).tables) > 1, "member": has_members, "text": has_text}
         own = [name for name in ("table", "member", "text", "line", "reason") if wanted.get(name, True)]
         _write(in_order(), headers, own)

@@ -8,7 +8,7 @@ from typing import TypedDict
 from file_etl.cli import output
 from file_etl.commands import find_file
 from file_etl.config.keys import Config, Feed
-from file_etl.engine.context import FeedContext, lock_names, looking, opened
+from file_etl.engine.context import FeedContext, lock_names, open_feed, open_read_only
 from file_etl.errors import ConfigError, Outage, Refused, counted, printable
 from file_etl.files import watch
 from file_etl.files.context import OpenFeed
@@ -20,7 +20,7 @@ from file_etl.ledger.states import State
 from file_etl.monitoring import attention
 from file_etl.monitoring.attention import Findings
 from file_etl.storage.stores import Stores
-from file_etl.warehouse.warehouse import Catalog
+from file_etl.warehouse.warehouse import Warehouse
 
 _CHANGES = ("inserted", "updated", "deleted")
 _RECENT = 50
@@ -44,13 +44,13 @@ class Entry(TypedDict):
 def show_status(config: Config, name: str | None, file: str | None, as_json: bool) -> int:
     """Returns the exit status."""
     feeds = [config.feed(name)] if name else list(config.feeds.values())
-    with looking(config) as catalog:
-        ledger = catalog.ledger
-        surveys = {feed.name: _survey(config, feed, ledger) for feed in feeds}
+    with open_read_only(config) as warehouse:
+        ledger = warehouse.ledger
+        scans = {feed.name: _scan(config, feed, ledger) for feed in feeds}
         # The forms for programs say only why files wait, so they need not look at the other feeds' tables.
-        asked = [feed for feed in feeds if surveys[feed.name].ready or not as_json]
-        found = {feed.name: _findings(config, feed, catalog, surveys[feed.name]) for feed in asked}
-        waiting = {feed.name: _waiting(feed, surveys[feed.name], found.get(feed.name, {})) for feed in feeds}
+        asked = [feed for feed in feeds if scans[feed.name].ready or not as_json]
+        found = {feed.name: _findings(config, feed, warehouse, scans[feed.name]) for feed in asked}
+        waiting = {feed.name: _waiting(feed, scans[feed.name], found.get(feed.name, {})) for feed in feeds}
         if name and file:
             _show_named(ledger, name, file, [entry for entry in waiting[name] if entry["name"] == file], as_json)
             is_told = as_json or any(entry["name"] == file for entry in waiting[name])
@@ -65,37 +65,37 @@ def show_status(config: Config, name: str | None, file: str | None, as_json: boo
         else:
             _show_attention(found)
             for feed in feeds:
-                strays = attention.strays(config, feed, surveys[feed.name], None if name else _RECENT_OF_ALL)
+                strays = attention.strays(config, feed, scans[feed.name], None if name else _RECENT_OF_ALL)
                 _show_feed(ledger, feed, waiting[feed.name], strays, _RECENT if name else _RECENT_OF_ALL)
     mistakes = [feed.mistake for feed in feeds if feed.mistake]
     if as_json or file:  # or else they have been shown
-        for problem in (*mistakes, *(problem for survey in surveys.values() for problem in survey.problems)):
+        for problem in (*mistakes, *(problem for scan in scans.values() for problem in scan.problems)):
             output.warn(problem)
     return ConfigError.exit_status if mistakes else 0
 
 
-def _survey(config: Config, feed: Feed, ledger: Ledger) -> watch.Survey:
+def _scan(config: Config, feed: Feed, ledger: Ledger) -> watch.FolderScan:
     if feed.mistake:
-        return watch.Survey()
+        return watch.FolderScan()
     with contextlib.closing(Stores(config, [feed])) as stores:
         try:
-            return watch.survey(OpenFeed(config, feed, ledger, stores))
+            return watch.scan(OpenFeed(config, feed, ledger, stores))
         except Outage as error:
-            return watch.Survey(problems=[str(error)])
+            return watch.FolderScan(problems=[str(error)])
 
 
-def _findings(config: Config, feed: Feed, catalog: Catalog, survey: watch.Survey) -> Findings:
+def _findings(config: Config, feed: Feed, warehouse: Warehouse, scan: watch.FolderScan) -> Findings:
     """The tables of a feed that is at work are not looked at, as that could mean waiting for its load."""
-    database, ledger = catalog.database, catalog.ledger
+    database, ledger = warehouse.database, warehouse.ledger
     names, obstacle = lock_names(database, [feed]), feed.mistake
     held = list(itertools.takewhile(database.try_lock, names))
-    with opened(FeedContext, config, feed, catalog) as context:
+    with open_feed(FeedContext, config, feed, warehouse) as context:
         if held == names:
-            obstacle = attention.obstacle_to(context, survey)
+            obstacle = attention.obstacle_to(context, scan)
         for name in held:
             database.unlock(name)
-        found = attention.findings(config, feed, ledger, survey, obstacle)
-        if held != names and (stuck := attention.stuck_behind_holder(context, survey)):
+        found = attention.findings(config, feed, ledger, scan, obstacle)
+        if held != names and (stuck := attention.stuck_behind_holder(context, scan)):
             found[attention.STUCK] = stuck
     return found
 
@@ -117,9 +117,9 @@ def _why_held(feed: Feed, found: Findings) -> str | None:
     return None
 
 
-def _waiting(feed: Feed, survey: watch.Survey, found: Findings) -> list[Entry]:
+def _waiting(feed: Feed, scan: watch.FolderScan, found: Findings) -> list[Entry]:
     why_ready = _why_held(feed, found) or "the next pass will take it"
-    in_drop = [*survey.waiting, *(watch.Waiting(arrival.entry, why_ready) for arrival in survey.ready)]
+    in_drop = [*scan.waiting, *(watch.Waiting(arrival.entry, why_ready) for arrival in scan.ready)]
     return [
         Entry(
             id=None, feed=feed.name, name=printable(entry.name), key=None, state="waiting",

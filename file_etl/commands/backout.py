@@ -8,7 +8,7 @@ from file_etl.engine import missing_copies
 from file_etl.engine.admission import admit
 from file_etl.engine.context import FeedContext
 from file_etl.engine.guards import manual_edits, settings
-from file_etl.engine.reconcile import Done, reconcile
+from file_etl.engine.reconcile import Reconciled, reconcile
 from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, NeedsForce, Refused, counted
 from file_etl.files.copies import ArchiveGone
@@ -27,23 +27,23 @@ def back_out(context: FeedContext, file: str, force: bool = False) -> None:
     """Takes the rows of the file that a name or a key means out of its tables."""
     dry_run = context.is_dry_run
     recover(context)
-    context = settings.as_filled(context)
+    context = settings.as_last_loaded(context)
     withdrawn = _withdrawn(context, _chosen(context, file))
     facts = missing_copies.found_again(context)
     facts += [Fact(Event.BACKED_OUT, d, f"To bring it back: {d.command('reload')}") for d in withdrawn]
-    care = context.mode.checks_for_back_out().unless(force)
+    safety = context.mode.checks_for_back_out().unless(force)
 
     def refuse_losses(plan: Plan) -> None:
         guarded = [] if force else context.mode.guarded_in_back_out(plan)
         manual_edits.refuse_to_discard(context, guarded)
-        if not care.spares_hand_work:  # or else those losses are found as the rows are deleted
+        if not safety.spares_manual_edits:  # or else those losses are found as the rows are deleted
             manual_edits.refuse_to_delete(context, guarded)
 
     obstacles = _obstacles(context, withdrawn)
     try:
         if obstacles and not force:
             raise NeedsForce(" ".join(obstacles))
-        done = reconcile(context, facts, care=care, first=refuse_losses, needs_every_file=not force)
+        done = reconcile(context, facts, safety=safety, first=refuse_losses, needs_every_file=not force)
     except NeedsForce as error:
         raise Refused(f"{error} Nothing was changed. To back out all the same, use --force.") from None
     except BadFile as error:
@@ -84,7 +84,7 @@ def _obstacles(context: FeedContext, withdrawn: list[Delivery]) -> list[str]:
     return obstacles
 
 
-def _described(withdrawn: list[Delivery], done: Done, dry_run: bool) -> list[str]:
+def _described(withdrawn: list[Delivery], done: Reconciled, dry_run: bool) -> list[str]:
     keys = ", ".join(delivery.key for delivery in withdrawn)
     out = counted(done.counts.deleted + done.counts.updated, "row")
     back = counted(done.counts.inserted + done.counts.updated, "row")

@@ -18,10 +18,10 @@ from file_etl.config.variables import expanded
 from file_etl.db import unopened
 from file_etl.db.base import Database
 from file_etl.db.session import Change
-from file_etl.engine.context import FeedContext, looking, opened
+from file_etl.engine.context import FeedContext, open_feed, open_read_only
 from file_etl.engine.guards import former_feeds, known_database, settings
 from file_etl.engine.loading.transforms import Transforms
-from file_etl.engine.statements import Effects, read_statements
+from file_etl.engine.statements import FeedStatements, read_statements
 from file_etl.errors import ConfigError, FileEtlError, Outage, Refused, counted, explained
 from file_etl.files import watch
 from file_etl.ledger import schema
@@ -62,12 +62,12 @@ def check(config: Config, offline: bool) -> tuple[Report, dict[str, Report]]:
         return shared, reports
     for report in reports.values():
         report.is_cut_short = True
-    with shared.catching(), looking(config, any_database=True) as catalog:
-        _check_shared(config, catalog.database, shared)
-        needs = ddl.Needs(catalog)
+    with shared.catching(), open_read_only(config, any_database=True) as warehouse:
+        _check_shared(config, warehouse.database, shared)
+        needs = ddl.Needs(warehouse)
         for feed in ddl.in_order(config, list(config.feeds)):
             if not feed.mistake:
-                with reports[feed.name].catching(), opened(FeedContext, config, feed, catalog) as context:
+                with reports[feed.name].catching(), open_feed(FeedContext, config, feed, warehouse) as context:
                     _check_feed(context, needs, reports[feed.name])
             reports[feed.name].is_cut_short = False
     return shared, reports
@@ -112,14 +112,14 @@ def _check_shared(config: Config, database: Database, report: Report) -> None:
 
 
 def _check_feed(context: FeedContext, needs: ddl.Needs, report: Report) -> None:
-    survey = _check_folders(context, report)
+    scan = _check_folders(context, report)
     with _as_problem(context.database, context.feed.name):
         if why := settings.unsettled(context):
             raise ddl.Unknown(why)
         for table in context.tables():
             _check_rights(context.database, [own for own in _tables_of(table) if own is not None])
         settings.check_settings(context)
-        former_feeds.refuse_same_sources(context, survey.ready)
+        former_feeds.refuse_same_sources(context, scan.ready)
         for table in context.tables():
             with report.catching():
                 _check_table(context, table, needs, report)
@@ -127,7 +127,7 @@ def _check_feed(context: FeedContext, needs: ddl.Needs, report: Report) -> None:
 
 
 def _tables_of(table: FeedTable) -> list[sa.Table | None]:
-    return [table.target.table, table.target.side] if table.target.exists else []
+    return [table.target.table, table.target.undo] if table.target.exists else []
 
 
 def _check_table(context: FeedContext, table: FeedTable, needs: ddl.Needs, report: Report) -> None:
@@ -175,7 +175,7 @@ def _check_statements(context: FeedContext, needs: ddl.Needs, report: Report) ->
         return
     tables = [context.table(spec) for feed in context.config.feeds.values() for spec in feed.tables.values()]
     to_come = [name for table in tables for name in needs.names_to_come(table)]
-    for key, statements in Effects(context).statements.items():
+    for key, statements in FeedStatements(context).statements.items():
         for at, statement in enumerate(statements):
             is_early = sql_text.mentioned("".join(token.text for token in statement.tokens), to_come)
             with context.database.transaction():
@@ -190,7 +190,7 @@ def _check_changes(database: Database, what: str, changes: Sequence[Change], rep
         c for c in changes if c.right == "CREATE" or (c.right == "ALTER" and database.name_of(c.table) not in made)
     ]
     if not all(database.may(change.right, change.table) for change in asked):
-        raise Refused(f"This login may not make {what} ready. {database.wanting(changes)}")
+        raise Refused(f"This login may not make {what} ready. {database.request_to_owner(changes)}")
     if changes:
         report.notes.append(f"Still to be made or altered: {what}, by {counted(len(changes), 'statement')}.")
 
@@ -213,11 +213,11 @@ def _as_problem(database: Database, place: str) -> Iterator[None]:
 # Folders
 
 
-def _check_folders(context: FeedContext, report: Report) -> watch.Survey:
-    feed, survey = context.feed, watch.Survey()
+def _check_folders(context: FeedContext, report: Report) -> watch.FolderScan:
+    feed, scan = context.feed, watch.FolderScan()
     with report.catching():
-        survey = watch.survey(context)
-    problems = list(survey.problems)
+        scan = watch.scan(context)
+    problems = list(scan.problems)
     for folder in feed.output_folders + ([feed.folder] if feed.take == "move" and not problems else []):
         if why := _why_unwritable(context, folder):
             problems.append(f"{feed.name}: {context.config.relative(folder)} cannot be written to. {why}")
@@ -226,7 +226,7 @@ def _check_folders(context: FeedContext, report: Report) -> watch.Survey:
     if feed.pgp_key and not shutil.which("gpg"):
         problems.append(f"{feed.name}: pgp_key needs gpg on the PATH.")
     report.problems += map(Outage, problems)
-    return survey
+    return scan
 
 
 def _why_unwritable(context: FeedContext, folder: str) -> str | None:

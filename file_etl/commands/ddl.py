@@ -10,7 +10,7 @@ from file_etl.config import order
 from file_etl.config.columns import LINEAGE, ColumnType
 from file_etl.config.keys import Config, Feed
 from file_etl.db.session import Change
-from file_etl.engine.context import FeedContext, opened
+from file_etl.engine.context import FeedContext, open_feed
 from file_etl.engine.loading import load
 from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, FileEtlError, Outage, Refused
@@ -26,7 +26,7 @@ from file_etl.storage.store import Entry
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.modes.base import Mode
 from file_etl.warehouse.sql.screening import Columns, Screen
-from file_etl.warehouse.warehouse import Catalog
+from file_etl.warehouse.warehouse import Warehouse
 
 
 class Unknown(Refused):
@@ -37,7 +37,7 @@ class Unknown(Refused):
 class Needs:
     """Of some feeds. Those that share a table get one set of statements for it."""
 
-    catalog: Catalog
+    warehouse: Warehouse
     _tables: dict[TableName, tuple[Mode, FeedTable, dict[str, ColumnType]]] = field(default_factory=dict)
 
     def add(self, context: FeedContext, table: FeedTable, columns: Columns) -> None:
@@ -49,7 +49,7 @@ class Needs:
         all_types |= types | all_types
         if not table.target.exists:
             period = dict.fromkeys(table.spec.valid or (), ColumnType("timestamp"))
-            self.catalog.to_be_made[table.name] = all_types | period
+            self.warehouse.to_be_made[table.name] = all_types | period
 
     def names_to_come(self, table: FeedTable) -> list[str]:
         """Its own name if it is to be made, or else those of the columns that it is to get."""
@@ -64,7 +64,7 @@ class Needs:
         mode, table, types = self._tables[name]
         changes, target = mode.may_need(table, types), table.target
         if not target.exists and target.id is None:
-            entry = table.database.sql_with_values(adding(name, True, target.side_name.name))
+            entry = table.database.sql_with_values(adding(name, True, target.undo_name.name))
             changes.append(Change("INSERT", schema.tables, entry))
         return changes
 
@@ -76,13 +76,13 @@ def in_order(config: Config, names: Sequence[str]) -> list[Feed]:
     return [config.feeds[name] for name in TopologicalSorter(needs).static_order() if name in wanted]
 
 
-def statements(config: Config, catalog: Catalog, feed: str | None) -> tuple[list[str], list[FileEtlError]]:
+def statements(config: Config, warehouse: Warehouse, feed: str | None) -> tuple[list[str], list[FileEtlError]]:
     """Those that an owner is to run, and why anything is left out."""
-    database, needs, names = catalog.database, Needs(catalog), [feed] if feed else list(config.feeds)
+    database, needs, names = warehouse.database, Needs(warehouse), [feed] if feed else list(config.feeds)
     left_out: list[FileEtlError] = []
     tables: list[TableName] = []
     for own in in_order(config, names):
-        with opened(FeedContext, config, own, catalog) as context:
+        with open_feed(FeedContext, config, own, warehouse) as context:
             errors = list(_add_tables(needs, context))
             if own.name in names:
                 left_out += errors
@@ -97,7 +97,7 @@ def statements(config: Config, catalog: Catalog, feed: str | None) -> tuple[list
             changes += needs.of_table(name)
         except FileEtlError as error:
             left_out.append(error)
-    changes += moves  # last, as the other statements name a side table where it is now
+    changes += moves  # last, as the other statements name a undo table where it is now
     schemas = dict.fromkeys(database.schema_of(change.table) for change in changes)
     creations = [database.creating_schema(name) for name in schemas if name and not database.spelled_schema(name)]
     return [database.as_script(text) for text in (*creations, *(change.statement for change in changes))], left_out
@@ -126,8 +126,8 @@ def refuse_unmade_references(context: FeedContext, table: FeedTable) -> None:
     for lookup in filter(None, (column.lookup for column in table.spec.columns.values())):
         for feed in order.looked_up(context.config.feeds.values(), lookup):
             for other in (context.table(spec) for spec in feed.tables.values() if order.reads(lookup, spec.table)):
-                is_foreseen = lookup.table and other.name in context.catalog.to_be_made
-                if not other.target.exists and not is_foreseen:
+                is_planned = lookup.table and other.name in context.warehouse.to_be_made
+                if not other.target.exists and not is_planned:
                     raise Unknown(f"{table.feed}: {table.name} looks up {other.name}, which must be made first.")
 
 
@@ -150,7 +150,7 @@ def columns_of_next_file(context: FeedContext, table: FeedTable) -> Columns | No
 def _next_file(context: FeedContext) -> Delivery | None:
     for archived in context.ledger.in_states(context.feed.name, [State.ARCHIVED]):
         return archived
-    ready = sorted(watch.survey(context).ready, key=lambda arrival: arrival.entry.modified)
+    ready = sorted(watch.scan(context).ready, key=lambda arrival: arrival.entry.modified)
     return as_delivery(context, ready[0].entry) if ready else None
 
 

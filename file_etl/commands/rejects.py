@@ -6,7 +6,7 @@ from typing import Any
 from file_etl.commands import find_file
 from file_etl.config.keys import Config
 from file_etl.engine import dry_run
-from file_etl.engine.context import FeedContext, look_at_feed
+from file_etl.engine.context import FeedContext, open_feed_read_only
 from file_etl.engine.guards import settings
 from file_etl.engine.loading import load
 from file_etl.engine.loading.bad_rows import set_aside_recorded
@@ -22,9 +22,9 @@ from file_etl.ledger.states import STANDING, State
 from file_etl.reading.raw import Reject
 
 
-def gather(config: Config, feed: str, file: str, on_bad_rows: OnBadRows) -> str | None:
+def collect_bad_rows(config: Config, feed: str, file: str, on_bad_rows: OnBadRows) -> str | None:
     """Returns what else is wrong with the file, if that kept it from being read to its end."""
-    with look_at_feed(config, feed) as context, withholding(False):
+    with open_feed_read_only(config, feed) as context, withholding(False):
         delivery, stored = _chosen(context.ledger, feed, file), context.ledger.rejects
         first = stored.first(delivery.id, 1)
         if delivery.state in STANDING and first and _was_withheld(first[0]) and not delivery.swept_at:
@@ -37,7 +37,7 @@ def gather(config: Config, feed: str, file: str, on_bad_rows: OnBadRows) -> str 
         settings.check_settings(context)
         plan = plan_for(context.ledger, context.mode, [Fact(Event.READ, delivery)])
         try:
-            dry_run.forecast(context, delivery, dry_run.foresight_for(plan, delivery), on_bad_rows)
+            dry_run.read(context, delivery, dry_run.forecast_for(plan, delivery), on_bad_rows)
         except BadFile as error:
             return f"{delivery.name}: {error}"
     return None

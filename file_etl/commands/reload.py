@@ -21,7 +21,7 @@ from file_etl.ledger.plan import Plan
 from file_etl.ledger.records import Step
 from file_etl.ledger.states import IN_EFFECT, PENDING, STANDING, State
 from file_etl.retention.keep_latest import keep_latest
-from file_etl.warehouse.feed_table import Care
+from file_etl.warehouse.feed_table import SafetyChecks
 
 
 def reload(context: FeedContext, file: str, failed: bool, every: bool, force: bool) -> None:
@@ -46,7 +46,7 @@ def reload_file(context: FeedContext, file: str, force: bool = False) -> None:
     if delivery.state in PENDING:
         if not isinstance(context, LockedFeed):
             raise Refused(f"{delivery.key} is not loaded yet. To look at it: file-etl try")
-        run.finish(context)
+        run.process_files(context)
         return
     backed_out = _backed_out_with(context, delivery)
     try:
@@ -82,7 +82,7 @@ def reload_all(context: FeedContext, force: bool = False) -> None:
     """Reloads all standing files in one transaction, and then each failed file by itself."""
     recover(context)
     settings.check_settings(context, rebuilding=True)
-    filled = settings.as_filled(context)
+    filled = settings.as_last_loaded(context)
     try:
         if context.feed.tables or filled is not context:
             reconcile_all(filled, context, force)
@@ -108,7 +108,7 @@ def reprocess(
     Unless it `overwrites`, a file whose rows have been changed by hand is refused.
     """
     last_step = "loaded" if context.feed.tables else "staged"
-    for stale in run.in_turn(context.feed, deliveries):
+    for stale in run.in_loading_order(context.feed, deliveries):
         delivery = context.ledger.get(stale.id)
         if delivery.state is State.BACKED_OUT:
             context.outcome.notes.append(f"{delivery.key} was backed out, and stays out. {delivery.reason}")
@@ -139,16 +139,16 @@ def _reload(
     """The group is one delivery, or the repeats of one file."""
     last = group[-1]
     stands = last.state in STANDING
-    care = Care(spares_hand_work=last.in_effect).unless(force)
+    safety = SafetyChecks(spares_manual_edits=last.in_effect).unless(force)
     notes: list[str] = []
 
-    def guard_corrections(plan: Plan) -> None:
+    def guard_manual_edits(plan: Plan) -> None:
         if last.state is State.LOADED:
             notes[:] = manual_edits.before_reloading(context, last, overwrites)
 
     try:
         facts = [reading_again(context, last)] if stands else admit(context, group, brought_back)
-        done = reconcile(context, facts, care=care, first=guard_corrections)
+        done = reconcile(context, facts, safety=safety, first=guard_manual_edits)
         context.outcome.notes += [*notes, *(dry_run.state_changes(done.plan) if context.is_dry_run else ())]
     except ArchiveGone as error:
         context.outcome.failures[last.id] = f"{error} Nothing was changed."

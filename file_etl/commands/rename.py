@@ -21,7 +21,7 @@ def rename(locked: LockedFeed, old: str) -> None:
     count = rename_feed(ledger, old, new)
     locked.outcome.notes.append(f"{new} now has the {counted(count, 'file')} of {old}.")
     if own:  # which may now displace the others, or be displaced
-        reconcile(settings.as_filled(locked), [], check=ledger.by_ids(delivery.id for delivery in own))
+        reconcile(settings.as_last_loaded(locked), [], check=ledger.by_ids(delivery.id for delivery in own))
 
 
 def _check_vanished(locked: LockedFeed, old: str) -> None:
@@ -37,5 +37,5 @@ def _check_alike(ledger: Ledger, old: str, new: str) -> None:
     """Two histories can be joined only if they filled the same tables in the same way."""
     latest = [ledger.newest(name, IN_EFFECT) for name in (old, new)]
     theirs, ours = (ledger.settings_of(delivery) if delivery else None for delivery in latest)
-    if theirs and ours and settings.filling_of(ledger, theirs) != settings.filling_of(ledger, ours):
+    if theirs and ours and settings.fill_settings_of(ledger, theirs) != settings.fill_settings_of(ledger, ours):
         raise Refused(f"{new} has loaded files of its own, with another table, mode or key. Back those out first.")

@@ -1,4 +1,4 @@
-"""A pass over a feed: `look` enters the files that are complete, and `finish` archives and loads them.
+"""A pass over a feed: `find_files` enters the files that are complete, and `process_files` archives and loads them.
 
 A sensor's tick only looks, as it must end within a minute, and the run that it asks for finishes.
 """
@@ -14,7 +14,7 @@ from file_etl.config.locations import is_url
 from file_etl.engine import missing_copies
 from file_etl.engine.admission import admit
 from file_etl.engine.context import LockedFeed
-from file_etl.engine.dependencies import Turn
+from file_etl.engine.dependencies import DependencyGate
 from file_etl.engine.failures import refusal
 from file_etl.engine.guards import former_feeds, known_database, settings
 from file_etl.engine.reconcile import reconcile
@@ -28,7 +28,7 @@ from file_etl.files.sources import due_for_recheck, recheck_sources, remove_sour
 from file_etl.ledger import privacy
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import in_order
-from file_etl.ledger.records import Trouble
+from file_etl.ledger.records import PassProblems
 from file_etl.ledger.states import PENDING, State
 from file_etl.outcome import progress
 from file_etl.retention.keep_latest import keep_latest
@@ -39,31 +39,31 @@ _KEPT_PROBLEMS = 20
 Before = Callable[[Delivery | None], None]
 
 
-def look(locked: LockedFeed, patient: bool = False) -> watch.Survey:
+def find_files(locked: LockedFeed, from_cli: bool = False) -> watch.FolderScan:
     """A patient look is a command's: it checks the config even if no file has come, and waits for remote files."""
     if not locked.feed.enabled:
-        return watch.Survey()
+        return watch.FolderScan()
     refuse_mistake(locked.feed)
     privacy.follow_preview(locked.ledger, locked.feed)
-    if patient:  # a sensor's tick has no time for it, and leaves it to a run
+    if from_cli:  # a sensor's tick has no time for it, and leaves it to a run
         recheck_sources(locked)
-    feed, survey = locked.feed, watch.survey(locked)
-    if patient or survey.ready or locked.ledger.newest(feed.name, PENDING):
+    feed, scan = locked.feed, watch.scan(locked)
+    if from_cli or scan.ready or locked.ledger.newest(feed.name, PENDING):
         settle_tables(locked)
         settings.check_settings(locked)
-    former_feeds.refuse_same_sources(locked, survey.ready)
-    watch.enter(locked, survey, lambda: locked.mode.time_step(locked.tables()))
-    if survey.ready:
+    former_feeds.refuse_same_sources(locked, scan.ready)
+    watch.enter(locked, scan, lambda: locked.mode.time_step(locked.tables()))
+    if scan.ready:
         known_database.remember(locked.config, locked.ledger)
-    if patient and survey.sightings and is_url(feed.folder) and 0 < feed.settle <= _LONGEST_WATCH_SECONDS:
+    if from_cli and scan.sightings and is_url(feed.folder) and 0 < feed.settle <= _LONGEST_WATCH_SECONDS:
         # A remote file settles only while it is watched, and the next pass may be a day away.
         progress.info("%s: waiting for files to settle", feed.name)
         time.sleep(feed.settle)
-        return look(locked)
-    return survey
+        return find_files(locked)
+    return scan
 
 
-def finish(locked: LockedFeed, before: Before = lambda delivery: None) -> None:
+def process_files(locked: LockedFeed, before: Before = lambda delivery: None) -> None:
     """Whatever keeps it from finishing is remembered, so that it is shown until a later pass does finish."""
     if not locked.feed.enabled:
         locked.outcome.notes.append(f"{locked.feed.name} is paused, by enabled: false.")
@@ -71,44 +71,44 @@ def finish(locked: LockedFeed, before: Before = lambda delivery: None) -> None:
     problems = locked.outcome.problems
     earlier = len(problems)
     try:
-        _finish(locked, before)
+        _process_files(locked, before)
     except (FileEtlError, OSError) as error:
-        _remember_trouble(locked, [*problems[earlier:], explained(error) if isinstance(error, OSError) else str(error)])
+        _record_problems(locked, [*problems[earlier:], explained(error) if isinstance(error, OSError) else str(error)])
         raise
     except locked.database.errors as error:
         failure = redacted(locked.database.failure(error))
-        _remember_trouble(locked, [*problems[earlier:], f"The database failed: {failure}"])
+        _record_problems(locked, [*problems[earlier:], f"The database failed: {failure}"])
         raise
-    _remember_trouble(locked, problems[earlier:])
+    _record_problems(locked, problems[earlier:])
 
 
-def _remember_trouble(locked: LockedFeed, problems: list[str]) -> None:
-    trouble = Trouble(problems=problems[:_KEPT_PROBLEMS])
+def _record_problems(locked: LockedFeed, problems: list[str]) -> None:
+    trouble = PassProblems(problems=problems[:_KEPT_PROBLEMS])
     with contextlib.suppress(FileEtlError, sa.exc.SQLAlchemyError):  # the trouble may be the database's own
-        if locked.ledger.recall(Trouble, locked.feed.name) != trouble:
+        if locked.ledger.recall(PassProblems, locked.feed.name) != trouble:
             locked.ledger.remember(trouble, locked.feed.name)
 
 
 def has_work(locked: LockedFeed) -> bool:
-    """Whether `finish` is worth calling."""
+    """Whether `process_files` is worth calling."""
     name, ledger = locked.feed.name, locked.ledger
     pending = ledger.in_states(name, PENDING)
     if pending:
-        turn = Turn(locked)
-        if _all_wait(locked, turn, pending):
+        gate = DependencyGate(locked)
+        if _all_wait(locked, gate, pending):
             return False
-        if any(delivery.state is State.FOUND or not turn.why_held(delivery) for delivery in pending):
+        if any(delivery.state is State.FOUND or not gate.why_blocked(delivery) for delivery in pending):
             return True
-        _say_why(locked, pending, turn.why_held(pending[0]))
-    return has_retries(locked) or bool(due_for_recheck(locked) or ledger.recall(Trouble, name).problems)
+        _say_why(locked, pending, gate.why_blocked(pending[0]))
+    return has_retries(locked) or bool(due_for_recheck(locked) or ledger.recall(PassProblems, name).problems)
 
 
 def has_retries(locked: LockedFeed) -> bool:
-    return bool(locked.ledger.newest(locked.feed.name, [State.FAILED]) and Turn(locked).worth_retrying()[0])
+    return bool(locked.ledger.newest(locked.feed.name, [State.FAILED]) and DependencyGate(locked).worth_retrying()[0])
 
 
-def _all_wait(locked: LockedFeed, turn: Turn, pending: list[Delivery]) -> bool:
-    why = turn.why_all_wait(min(pending, key=lambda delivery: delivery.found_at))
+def _all_wait(locked: LockedFeed, gate: DependencyGate, pending: list[Delivery]) -> bool:
+    why = gate.why_all_wait(min(pending, key=lambda delivery: delivery.found_at))
     _say_why(locked, pending if why else [], why)
     return bool(why)
 
@@ -120,7 +120,7 @@ def _say_why(locked: LockedFeed, waiting: list[Delivery], why: str | None) -> No
         locked.outcome.notes.append(f"{locked.feed.name}: {waiting[0].key} is not loaded yet. {why}{more}")
 
 
-def _finish(locked: LockedFeed, before: Before) -> None:
+def _process_files(locked: LockedFeed, before: Before) -> None:
     recover(locked)
     settings.check_settings(locked)
     recheck_sources(locked)
@@ -129,47 +129,49 @@ def _finish(locked: LockedFeed, before: Before) -> None:
     if found_again := missing_copies.found_again(locked):
         for delivery in reconcile(locked, found_again).plan.put_in:
             locked.outcome.notes.append(f"{delivery.key} is in the archive again, and so in effect again.")
-    _take_in_all(locked, before)
+    _load_all(locked, before)
     before(None)
     keep_latest(locked)
 
 
-def _take_in_all(locked: LockedFeed, before: Before) -> None:
+def _load_all(locked: LockedFeed, before: Before) -> None:
     ledger, name = locked.ledger, locked.feed.name
     archived = ledger.in_states(name, [State.ARCHIVED])
     if not archived and not ledger.newest(name, [State.FAILED]):
         return
-    turn = Turn(locked)
-    if archived and _all_wait(locked, turn, archived):
+    gate = DependencyGate(locked)
+    if archived and _all_wait(locked, gate, archived):
         return
-    retried, needs_now = turn.worth_retrying()
-    waiting = in_turn(locked.feed, in_order([*retried, *archived]))
-    with ledger.knowing_the_alone(waiting):
-        while len(held := _take_in_unheld(locked, turn, waiting, before)) < len(waiting):
+    retried, needs_now = gate.worth_retrying()
+    waiting = in_loading_order(locked.feed, in_order([*retried, *archived]))
+    with ledger.prefetch_unique(waiting):
+        while len(held := _load_unblocked(locked, gate, waiting, before)) < len(waiting):
             waiting = held  # a correction frees those before it
     held = [delivery for delivery in waiting if delivery.state is State.ARCHIVED]
-    _say_why(locked, held, turn.why_held(held[0]) if held else None)
-    if turn.needs:
+    _say_why(locked, held, gate.why_blocked(held[0]) if held else None)
+    if gate.needs:
         ledger.remember(needs_now, name)
 
 
-def _take_in_unheld(locked: LockedFeed, turn: Turn, deliveries: list[Delivery], before: Before) -> list[Delivery]:
+def _load_unblocked(
+    locked: LockedFeed, gate: DependencyGate, deliveries: list[Delivery], before: Before
+) -> list[Delivery]:
     """Returns the others."""
     held = []
     for delivery in deliveries:
-        if turn.why_held(delivery):
+        if gate.why_blocked(delivery):
             held.append(delivery)
         else:
-            take_in(locked, delivery, before)
+            admit_and_load(locked, delivery, before)
     return held
 
 
-def in_turn(feed: Feed, deliveries: list[Delivery]) -> list[Delivery]:
+def in_loading_order(feed: Feed, deliveries: list[Delivery]) -> list[Delivery]:
     """Under keep_latest the newest goes first, so that the others need not be read unless it fails."""
     return deliveries[::-1] if feed.keep_latest else deliveries
 
 
-def take_in(locked: LockedFeed, delivery: Delivery, before: Before) -> None:
+def admit_and_load(locked: LockedFeed, delivery: Delivery, before: Before) -> None:
     """Admits and loads a delivery that does not stand yet. If it is bad, it fails alone."""
     try:
         before(delivery)

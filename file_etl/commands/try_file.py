@@ -16,13 +16,13 @@ from file_etl.ledger.plan import Event, Plan
 from file_etl.ledger.planning import plan_for
 from file_etl.ledger.records import Marker
 from file_etl.storage.store import Entry
-from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.forecast import Forecast
 
 
 @dataclass
 class Trial:
     delivery: Delivery
-    foresight: Foresight = field(default_factory=Foresight)
+    forecast: Forecast = field(default_factory=Forecast)
     reading: Reading | None = None  # as far as it can be read, whatever the number of its bad rows
     failure: BadFile | None = None
     notes: list[str] = field(default_factory=list)  # on its place among the feed's files
@@ -41,14 +41,14 @@ def try_file(context: FeedContext, location: str) -> Trial:
         context = replace(context, feed=context.feed.model_copy(update={"control": None}))
     plan = _plan(context, trial)
     for on_bad_rows in None, lambda *_: None:  # first as a load would, and then whatever the number of bad rows
-        trial.foresight = dry_run.foresight_for(plan, trial.delivery)
+        trial.forecast = dry_run.forecast_for(plan, trial.delivery)
         try:
-            trial.reading = dry_run.forecast(context, trial.delivery, trial.foresight, on_bad_rows)
+            trial.reading = dry_run.read(context, trial.delivery, trial.forecast, on_bad_rows)
             break
         except BadFile as error:
             trial.failure = trial.failure or error
     if context.feed.statements:
-        trial.foresight.caveats.append("The feed's statements were not run.")
+        trial.forecast.caveats.append("The feed's statements were not run.")
     return trial
 
 

@@ -36,7 +36,7 @@ class Report:
 
 def verify(context: FeedContext) -> Report:
     recover(context)
-    context, report = settings.as_filled(context), Report()
+    context, report = settings.as_last_loaded(context), Report()
     name = context.feed.name
     counts = [(table, compare.rows_by_file(table.target)) for table in context.tables()]
     found_again = missing_copies.found_again(context)
@@ -133,7 +133,7 @@ def _fault_in_sql(table: FeedTable, report: TableReport) -> str | None:
         contextlib.suppress(Refused),
         table.database.transaction(),
         user_sql.as_written(table.database),
-        user_sql.blaming_the_sql(table.database, table.feed),  # as a table that it read may be gone
+        user_sql.as_sql_error(table.database, table.feed),  # as a table that it read may be gone
     ):
         return next(UserExpressions(table, types, computed).problems(with_tables=True), None)
     return None

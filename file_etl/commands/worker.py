@@ -27,7 +27,7 @@ from file_etl.errors import BadFile, FileEtlError, Outage, private, withholding
 from file_etl.ledger.audit import Cause
 from file_etl.ledger.delivery import Delivery
 from file_etl.outcome import Outcome, progress
-from file_etl.reading.transform import patience_seconds
+from file_etl.reading.transform import timeout_seconds
 
 DEATHS = 3
 _BEAT_SECONDS = 5
@@ -100,7 +100,7 @@ class _Supervisor:
                     return news.death
             elif not worker.is_alive() and not line.poll():  # a child of its own may hold the pipe open
                 return _death(worker.exitcode)
-            elif (silence := time.monotonic() - heard) > patience_seconds() + _GRACE_SECONDS:
+            elif (silence := time.monotonic() - heard) > timeout_seconds() + _GRACE_SECONDS:
                 return f"was ended after {silence:.0f} s without a sign of life"
 
     def _take(self, news: _News) -> None:
@@ -185,7 +185,7 @@ def _work(line: Connection, path: Path, feed: str, cause: Cause, deadly: dict[in
         is_private = not config.feed(feed).preview
         with lock_feed(config, feed, cause) as locked:
             reporter.outcome = locked.outcome
-            run.finish(locked, reporter.before)
+            run.process_files(locked, reporter.before)
     except FileEtlError as raised:
         error = (FileEtlError if raised.exit_status == 1 else type(raised))(str(raised))
     except Exception as raised:

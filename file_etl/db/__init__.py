@@ -58,12 +58,12 @@ def shown_url(config: Config) -> str:
     return str(url.database) if url.get_backend_name() == "sqlite" else url.set(query={}).render_as_string()
 
 
-def unopened(config: Config, wait: bool = True, only_looks: bool = False) -> Database:
+def unopened(config: Config, wait: bool = True, read_only: bool = False) -> Database:
     url = database_url(config)
     module, class_name, _ = DATABASES[url.get_backend_name()]
     try:
         return pkgutil.resolve_name(f"{__name__}.{module}.connection:{class_name}")(
-            url, wait, config.ledger_schema, only_looks
+            url, wait, config.ledger_schema, read_only
         )
     except ImportError as error:
         raise _no_driver(url, error) from None
@@ -75,8 +75,8 @@ def _no_driver(url: sa.URL, error: ImportError) -> ConfigError:
 
 
 @contextlib.contextmanager
-def connect(config: Config, wait: bool = True, only_looks: bool = False) -> Iterator[Database]:
-    database = unopened(config, wait, only_looks)
+def connect(config: Config, wait: bool = True, read_only: bool = False) -> Iterator[Database]:
+    database = unopened(config, wait, read_only)
     url, shown = database.url, shown_url(config)
     try:
         database.open()

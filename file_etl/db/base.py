@@ -25,10 +25,10 @@ Condition = sa.ColumnElement[bool]
 CONNECT_SECONDS = 10
 _ATTEMPTS = 5
 _ROW_RIGHTS: tuple[Right, ...] = ("SELECT", "INSERT", "UPDATE", "DELETE")
-IS_OURS = "file_etl"  # in the info of a side table or a temporary one
+IS_OURS = "file_etl"  # in the info of a undo table or a temporary one
 
 
-class Overtaken(Outage):
+class ConcurrentWrite(Outage):
     """Another application wrote a row that no lock could keep out. The transaction is worth trying again."""
 
 
@@ -57,7 +57,7 @@ class Database(Session):
     sql_dialect: str  # as sqlglot calls it
     enforces_types = True  # False where any column takes any value
     expressions = Expressions()
-    is_sealed = False  # users' statements run in its transactions, and must not commit them
+    forbids_commit = False  # users' statements run in its transactions, and must not commit them
 
     @property
     def is_absent(self) -> bool:
@@ -71,7 +71,7 @@ class Database(Session):
         """Writes rows by the fastest way that stays in the transaction. Each row also gets the constants."""
 
     @abstractmethod
-    def blames_data(self, error: BaseException) -> bool:
+    def is_data_error(self, error: BaseException) -> bool:
         """Whether a driver's error may be the rows' doing. Any may, but one of the connection, a resource or the SQL.
 
         A file fails only if it then does so once more.
@@ -86,7 +86,7 @@ class Database(Session):
 
         Where that cannot also keep out new rows that would match, it returns the number of rows that it locked.
         """
-        return None if self.only_looks else self._lock_rows(table, rows, *conditions)
+        return None if self.read_only else self._lock_rows(table, rows, *conditions)
 
     @abstractmethod
     def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int | None: ...
@@ -107,7 +107,7 @@ class Database(Session):
 
     def insert_from(self, table: sa.Table, names: Sequence[str], rows: sa.Select[Any]) -> int:
         """Inserts a query's rows into these columns, and returns their number."""
-        return self.write(strictly(table.insert()).from_select(list(names), rows, include_defaults=False))
+        return self.write(or_abort(table.insert()).from_select(list(names), rows, include_defaults=False))
 
     def insert_whole_rows(self, table: sa.Table, rows: sa.Select[Any]) -> None:
         """Inserts rows with the identities that they had before."""
@@ -336,9 +336,9 @@ class Database(Session):
 
     def parameter(self, value: object) -> tuple[str, object]:
         """What stands for a value in a statement, and the value as the driver takes it."""
-        return "%s" if self.marks_with_percent else "?", value
+        return "%s" if self.uses_percent_parameters else "?", value
 
-    def run_users(self, statement: str, parameters: Sequence[object]) -> None:
+    def run_user_statement(self, statement: str, parameters: Sequence[object]) -> None:
         """Reads all its results, as an error that follows one is raised only then."""
         with contextlib.closing(self.connection.connection.cursor()) as cursor:
             cursor.execute(statement, parameters)
@@ -346,12 +346,12 @@ class Database(Session):
                 pass
 
     @contextlib.contextmanager
-    def sealed(self, is_sealed: bool) -> Iterator[None]:
-        self.is_sealed = is_sealed
+    def forbidding_commit(self, forbids_commit: bool) -> Iterator[None]:
+        self.forbids_commit = forbids_commit
         try:
             yield
         finally:
-            self.is_sealed = False
+            self.forbids_commit = False
 
     # The transaction of a load
 
@@ -368,13 +368,13 @@ class Database(Session):
         try:
             while True:
                 try:
-                    with self.blaming_the_file(), self.transaction():
+                    with self.as_file_error(), self.transaction():
                         return work()
                 except _SchemaChange as needed:
                     made.append(needed)
-                    with self.blaming_the_file(), self.schema_change():
+                    with self.as_file_error(), self.schema_change():
                         needed.change()
-                except Overtaken:
+                except ConcurrentWrite:
                     if (attempts := attempts + 1) == _ATTEMPTS:
                         raise
         except BadFile:
@@ -389,11 +389,11 @@ class Database(Session):
         return sa.exc.DBAPIError, self.connection.dialect.loaded_dbapi.Error
 
     @contextlib.contextmanager
-    def blaming_the_file(self, what: str = "the database refused the rows") -> Iterator[None]:
+    def as_file_error(self, what: str = "the database refused the rows") -> Iterator[None]:
         try:
             yield
         except self.errors as error:
-            if self.blames_data(driver_error(error)):
+            if self.is_data_error(driver_error(error)):
                 raise RowsRefused(f"{what}: {private(self.reason(driver_error(error)))}") from None
             raise
 
@@ -401,7 +401,7 @@ class Database(Session):
         """Does some work. If the database refuses its rows, it undoes that work alone, and returns why."""
         with self.savepoint() as undo:
             try:
-                with self.blaming_the_file("the database refused it"):
+                with self.as_file_error("the database refused it"):
                     work()
             except RowsRefused as refusal:
                 try:
@@ -418,7 +418,7 @@ class Database(Session):
         change()
 
 
-def strictly(statement: Any) -> Any:
+def or_abort(statement: Any) -> Any:
     """Overrules a SQLite table's ON CONFLICT IGNORE or REPLACE, which would drop rows."""
     return statement.prefix_with("OR ABORT", dialect="sqlite")
 

@@ -17,7 +17,7 @@ from file_etl.db.session import driver_error
 from file_etl.timeout import is_done_within, started
 
 T = TypeVar("T")
-LOOK_SECONDS = 15.0
+CHECK_SECONDS = 15.0
 _LOOKS = 3  # in a row, that find the server not at work on the call that is waited for
 _DRIVER_CALLS = ("do_execute", "do_executemany", "do_execute_no_params", "do_commit", "do_rollback")
 
@@ -46,9 +46,9 @@ class Server(Database):
         self.watchdog = Watchdog(self, connection.engine)
         return connection
 
-    def run_users(self, statement: str, parameters: Any) -> None:
+    def run_user_statement(self, statement: str, parameters: Any) -> None:
         with self.watchdog.waiting():
-            super().run_users(statement, parameters)
+            super().run_user_statement(statement, parameters)
 
     def failure(self, error: BaseException) -> str:
         if self.watchdog.has_cut:
@@ -105,7 +105,7 @@ class Watchdog:
 
     def _watch(self) -> None:
         call, silent_looks = None, 0
-        while not self._stopped.wait(LOOK_SECONDS):
+        while not self._stopped.wait(CHECK_SECONDS):
             is_same = self._call is not None and self._call is call
             call = self._call
             silent_looks = silent_looks + 1 if is_same and not self._ask(self._server.is_at_work) else 0

@@ -74,13 +74,13 @@ class Session(ABC):
     connection: sa.Connection
 
     def __init__(
-        self, url: sa.URL, wait: bool = True, ledger_schema: str | None = None, only_looks: bool = False
+        self, url: sa.URL, wait: bool = True, ledger_schema: str | None = None, read_only: bool = False
     ) -> None:
         """One that only looks rolls every transaction back."""
         self.url = url
         self.wait = wait
         self.ledger_schema = ledger_schema
-        self.only_looks = only_looks
+        self.read_only = read_only
         self.in_transaction = False
         self.after_rollback: list[Callable[[], object]] = []  # for those who remember what they have read
         self._savepoints = itertools.count()
@@ -103,7 +103,7 @@ class Session(ABC):
         """The statement that moves a table, with its rows and indexes, to another schema."""
 
     @abstractmethod
-    def denies(self, error: BaseException) -> bool:
+    def is_permission_error(self, error: BaseException) -> bool:
         """Whether a driver's error is for want of a right."""
 
     def holder_of(self, name: str) -> str | None:
@@ -125,7 +125,7 @@ class Session(ABC):
         return contextlib.nullcontext()
 
     @contextlib.contextmanager
-    def proving_whole(self) -> Iterator[None]:
+    def checking_transaction(self) -> Iterator[None]:
         """Raises BrokenTransaction unless the block ends in the transaction that it began in.
 
         A driver can swallow the server's rollback and begin anew. A savepoint does not outlive that.
@@ -165,12 +165,12 @@ class Session(ABC):
     def user(self) -> str | None:
         return self.value(sa.select(self.current_user))
 
-    def lock(self, name: str, wait: bool | None = None, patience: float = math.inf) -> None:
-        """Raises Busy if it is not to wait, or has waited for `patience` seconds."""
+    def lock(self, name: str, wait: bool | None = None, timeout: float = math.inf) -> None:
+        """Raises Busy if it is not to wait, or has waited for `timeout` seconds."""
         started, has_said = time.monotonic(), False
         while not self.try_lock(name):
             waited = time.monotonic() - started
-            if not (self.wait if wait is None else wait) or waited > patience:
+            if not (self.wait if wait is None else wait) or waited > timeout:
                 raise Busy(f"{self.about_lock(name)}.")
             if waited > _QUIET_SECONDS and not has_said:
                 logging.getLogger("file_etl.progress").warning("%s. Waiting for it.", self.about_lock(name))
@@ -210,7 +210,7 @@ class Session(ABC):
     def failure(self, error: BaseException) -> str:
         """A driver's error as a message. If a right is missing, it gives the statement that needs it."""
         statement = getattr(error, "statement", None)
-        if statement and self.denies(driver_error(error)):
+        if statement and self.is_permission_error(driver_error(error)):
             return (
                 f"{explained(error).rstrip('.')}. Its login lacks a right for:\n{self.as_script(unexpanded(statement))}"
             )
@@ -219,17 +219,17 @@ class Session(ABC):
     # Changes
 
     def make(self, changes: Sequence[Change]) -> None:
-        assert not self.only_looks
+        assert not self.read_only
         for at, change in enumerate(changes):
             try:
-                self.giving_way(partial(self.run, change.statement))
+                self.retry_while_in_use(partial(self.run, change.statement))
             except sa.exc.DBAPIError as error:
-                if not self.denies(driver_error(error)):
+                if not self.is_permission_error(driver_error(error)):
                     raise
-                wanted = self.wanting(changes if self.transactional_ddl else changes[at:])
+                wanted = self.request_to_owner(changes if self.transactional_ddl else changes[at:])
                 raise Refused(f"The database's login lacks a right: {explained(error).rstrip('.')}. {wanted}") from None
 
-    def giving_way(self, alter: Callable[[], object]) -> None:
+    def retry_while_in_use(self, alter: Callable[[], object]) -> None:
         """While DDL waits for one long reader, all other readers queue behind it. So it tries now and then instead."""
         deadline = time.monotonic() + WAIT_SECONDS
         while True:
@@ -242,7 +242,7 @@ class Session(ABC):
                     raise
                 time.sleep(_PAUSE_SECONDS)
 
-    def wanting(self, changes: Sequence[Change]) -> str:
+    def request_to_owner(self, changes: Sequence[Change]) -> str:
         lines: list[str] = []
         for change in changes:
             if sum(len(text.splitlines()) for text in lines) < _SHOWN_LINES:
@@ -253,11 +253,11 @@ class Session(ABC):
 
     def as_script(self, statement: str) -> str:
         """A statement as a person would give it to the database's own client."""
-        plain = statement.replace("%%", "%") if self.marks_with_percent else statement
+        plain = statement.replace("%%", "%") if self.uses_percent_parameters else statement
         return plain.strip().replace(" \n", "\n").replace("\n\t", "\n    ") + self.statement_end
 
     @property
-    def marks_with_percent(self) -> bool:
+    def uses_percent_parameters(self) -> bool:
         """Whether the driver writes a parameter as %s, so that any other percent sign must be doubled."""
         return self.connection.dialect.paramstyle != "qmark"
 
@@ -300,7 +300,7 @@ class Session(ABC):
 
     def transaction(self) -> contextlib.AbstractContextManager[None]:
         """Commits when the block ends, once it is proved whole. Within another transaction it is part of that one."""
-        return self._transaction(self.proving_whole)
+        return self._transaction(self.checking_transaction)
 
     def schema_change(self) -> contextlib.AbstractContextManager[None]:
         """A transaction for DDL. Where DDL commits by itself, each statement must be safe to repeat."""
@@ -316,7 +316,7 @@ class Session(ABC):
             try:
                 with proof():
                     yield
-                if self.only_looks:
+                if self.read_only:
                     self._roll_back()
                 else:
                     self.connection.commit()

@@ -36,7 +36,7 @@ def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefini
         steps = [step for step, key in specs.asset_keys(feed).items() if key in context.selected_asset_keys]
 
         def act(locked: LockedFeed) -> None:
-            run.finish(locked)
+            run.process_files(locked)
             asked = [delivery for delivery in locked.ledger.by_ids(ids) if delivery.feed == feed.name]
             untouched = [delivery for delivery in asked if delivery.id not in locked.outcome.touched]
             reprocess(locked, untouched, steps[-1], overwrites=len(ids) == 1 and _BACKFILL_TAG not in context.run.tags)

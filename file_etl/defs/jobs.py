@@ -23,7 +23,7 @@ from file_etl.engine.recovery import recover
 from file_etl.errors import ConfigError, counted, printable
 from file_etl.ledger.audit import Cause
 from file_etl.outcome import Outcome, Result, Verdict
-from file_etl.retention.compaction import thin
+from file_etl.retention.compaction import compact
 from file_etl.retention.keep_latest import keep_latest
 from file_etl.retention.sweep import describe_sweep, sweep
 
@@ -130,10 +130,10 @@ def _finish(run: _Run, options: FinishOptions) -> None:
     name, context, outcome = options.feed, run.context, Outcome()
     cause = replace(run.cause, run_id=context.run_id)
     run.config.feed(name)
-    show_life = partial(workarounds.show_life, context.instance, context.run_id, name)
-    show_life()
+    heartbeat = partial(workarounds.heartbeat, context.instance, context.run_id, name)
+    heartbeat()
     with run.result.catching():
-        finish_apart(run.config.path, name, cause, outcome, on_alive=show_life)
+        finish_apart(run.config.path, name, cause, outcome, on_alive=heartbeat)
     run.on_feed(name, lambda locked: locked.outcome.add(outcome))
 
 
@@ -189,7 +189,7 @@ def _sweep(run: _Run, options: SweepOptions) -> None:
     result.plan = sweep(run.config, result.problems, context.run_id, homes)
     _log_plan(run, dry_run=False)
     for name in run.config.feeds:
-        on_feed(context, run.config, name, own := Result(), thin, thorough=True)
+        on_feed(context, run.config, name, own := Result(), compact, thorough=True)
         result.notes += own.notes
         result.problems += own.problems
 

@@ -55,10 +55,10 @@ def run_job(config: Config, name: str, **options: object) -> Result:
 def run_feed(config: Config, name: str) -> list[Result]:
     """What a sensor's tick and its run do."""
     with open_instance(config) as instance, quick_storage(dagster_home(config)):
-        looked = tick(config, name, instance, patient=True)
-        if not looked.needs_run:
-            return [looked.result]
-        return [looked.result, _execute(config, instance, "load", {"feed": name})]
+        ticked = tick(config, name, instance, from_cli=True)
+        if not ticked.needs_run:
+            return [ticked.result]
+        return [ticked.result, _execute(config, instance, "load", {"feed": name})]
 
 
 def _execute(config: Config, instance: dg.DagsterInstance, name: str, options: dict[str, object]) -> Result:

@@ -61,7 +61,7 @@ class Partitions:
         self.recorder = workarounds.RunRecorder(instance, locked.feed)
         self.has_partition = _has_partition(locked)
 
-    def mend(self, backlog: int, thorough: bool) -> None:
+    def sync(self, backlog: int, thorough: bool) -> None:
         """Shows all that this command changed, and up to `backlog` other files that are not shown as they are."""
         fingerprint = workarounds.fingerprint(self.instance, self.assets.values())
         is_as_compared = self.ledger.recall(Compared, self.feed.name).fingerprint == fingerprint

@@ -38,13 +38,13 @@ def on_feed(
         feed = config.feed(name)
         try:
             with lock_feed(config, name, replace(cause, run_id=run_id)) as locked:
-                workarounds.show_life(instance, run_id, name)
+                workarounds.heartbeat(instance, run_id, name)
                 with result.catching():
                     act(locked)
                 result.add(locked.outcome, locked.ledger)
                 found = show(locked, instance, InRun(run_id, context.log_event, planned), thorough=thorough)
                 result.notes += attention.reminders(found)
-                workarounds.show_life(instance, run_id, name)
+                workarounds.heartbeat(instance, run_id, name)
                 return True
         except FileEtlError as error:
             show_outage(config, feed, instance, str(error))

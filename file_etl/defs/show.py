@@ -10,7 +10,7 @@ import dagster as dg
 from file_etl.config.keys import Config, Feed
 from file_etl.defs import specs, workarounds
 from file_etl.defs.partitions import InRun, Partitions
-from file_etl.engine.context import LockedFeed, look_at_feed
+from file_etl.engine.context import LockedFeed, open_feed_read_only
 from file_etl.errors import FileEtlError
 from file_etl.files import watch
 from file_etl.monitoring import attention
@@ -25,21 +25,21 @@ def show(
     locked: LockedFeed,
     instance: dg.DagsterInstance,
     run: InRun | None = None,
-    survey: watch.Survey | None = None,
+    scan: watch.FolderScan | None = None,
     *,
     backlog: int = BACKLOG,
     thorough: bool = False,
 ) -> Findings:
     """Also sends the notices that are due. `thorough` compares every partition, even if no run has touched any."""
     config, feed = locked.config, locked.feed
-    if survey is None:
-        survey = watch.survey(locked) if feed.enabled and not feed.mistake else watch.Survey()
-    found = attention.findings(config, feed, locked.ledger, survey, attention.obstacle_to(locked, survey))
+    if scan is None:
+        scan = watch.scan(locked) if feed.enabled and not feed.mistake else watch.FolderScan()
+    found = attention.findings(config, feed, locked.ledger, scan, attention.obstacle_to(locked, scan))
     notify(config, feed, locked.ledger, found[attention.HELD_UP])
     if attention.UNSENT in found:
         found[attention.UNSENT] = unsent(config, feed)
     if not feed.mistake:  # or else its assets may not be the ones that it had
-        Partitions(locked, instance, run).mend(backlog, thorough)
+        Partitions(locked, instance, run).sync(backlog, thorough)
     _show_findings(config, feed, instance, found)
     return found
 
@@ -54,8 +54,8 @@ def show_outage(config: Config, feed: Feed, instance: dg.DagsterInstance, proble
 
 def show_busy(config: Config, feed: Feed, instance: dg.DagsterInstance) -> None:
     """In place of `show`, while another process has the feed. It tells only of files that have waited too long."""
-    with contextlib.suppress(FileEtlError), look_at_feed(config, feed.name) as locked:
-        if stuck := attention.stuck_behind_holder(locked, watch.survey(locked)):
+    with contextlib.suppress(FileEtlError), open_feed_read_only(config, feed.name) as locked:
+        if stuck := attention.stuck_behind_holder(locked, watch.scan(locked)):
             notify(config, feed, None, stuck)
             _show_findings(config, feed, instance, {attention.STUCK: stuck})
 

@@ -35,69 +35,73 @@ class Tick:
     newest_pending: int = 0  # the id of the last delivery that the run is to finish
     has_live_run: bool = False
     is_busy: bool = False  # another process has the feed
-    next_look: float = 0  # the seconds after which it is worth looking again, though nothing has been seen to change
+    next_tick_seconds: float = (
+        0  # the seconds after which it is worth looking again, though nothing has been seen to change
+    )
 
 
-def tick(config: Config, name: str, instance: dg.DagsterInstance, patient: bool = False) -> Tick:
+def tick(config: Config, name: str, instance: dg.DagsterInstance, from_cli: bool = False) -> Tick:
     """A patient tick is a command's: it waits its turn, and does itself what needs no run."""
-    looked = Tick()
+    ticked = Tick()
     feed = config.feed(name)
     try:
-        with lock_feed(config, name, wait=patient, is_pass=True) as locked:
-            _look(locked, instance, patient, looked)
+        with lock_feed(config, name, wait=from_cli, is_pass=True) as locked:
+            _tick(locked, instance, from_cli, ticked)
     except Busy as busy:
-        looked = Tick(is_busy=True)
-        looked.result.fail(busy)
-        if patient:
+        ticked = Tick(is_busy=True)
+        ticked.result.fail(busy)
+        if from_cli:
             show_busy(config, feed, instance)
     except FileEtlError as error:
-        looked = Tick(next_look=SLOW_SECONDS)
-        looked.result.fail(error)
+        ticked = Tick(next_tick_seconds=SLOW_SECONDS)
+        ticked.result.fail(error)
         show_outage(config, feed, instance, str(error))
-    return looked
+    return ticked
 
 
-def _look(locked: LockedFeed, instance: dg.DagsterInstance, patient: bool, looked: Tick) -> None:
-    feed, result, survey = locked.feed, looked.result, None
-    looked.has_live_run = bool(workarounds.live_runs(instance, feed))
+def _tick(locked: LockedFeed, instance: dg.DagsterInstance, from_cli: bool, ticked: Tick) -> None:
+    feed, result, scan = locked.feed, ticked.result, None
+    ticked.has_live_run = bool(workarounds.live_runs(instance, feed))
     with result.catching():
-        survey = run.look(locked, patient)
-        result.problems += survey.problems
-        result.notes += _in_the_drop_folder(locked, survey)
+        scan = run.find_files(locked, from_cli)
+        result.problems += scan.problems
+        result.notes += _in_the_drop_folder(locked, scan)
         pending = locked.ledger.in_states(feed.name, PENDING)
-        looked.newest_pending = max((delivery.id for delivery in pending), default=0)
-        is_idle = patient and not pending and not run.has_retries(locked)
+        ticked.newest_pending = max((delivery.id for delivery in pending), default=0)
+        is_idle = from_cli and not pending and not run.has_retries(locked)
         if is_idle or not feed.enabled:  # a source may linger, or a copy be back
-            run.finish(locked)
+            run.process_files(locked)
         else:
-            looked.needs_run = run.has_work(locked)
+            ticked.needs_run = run.has_work(locked)
     result.add(locked.outcome, locked.ledger)
-    if patient and looked.needs_run:
+    if from_cli and ticked.needs_run:
         return  # the run starts at once, and shows
-    found = show(locked, instance, None, survey, backlog=BACKLOG if patient else _BACKLOG_A_TICK)
+    found = show(locked, instance, None, scan, backlog=BACKLOG if from_cli else _BACKLOG_A_TICK)
     result.notes += attention.reminders(found)
-    looked.next_look = _next_look(locked, looked, survey, found)
+    ticked.next_tick_seconds = _next_tick_seconds(locked, ticked, scan, found)
 
 
-def _next_look(locked: LockedFeed, looked: Tick, survey: watch.Survey | None, found: attention.Findings) -> float:
+def _next_tick_seconds(
+    locked: LockedFeed, ticked: Tick, scan: watch.FolderScan | None, found: attention.Findings
+) -> float:
     feed, ledger = locked.feed, locked.ledger
-    waiting = survey.waiting if survey else []
+    waiting = scan.waiting if scan else []
     is_lively = ledger.newest(feed.name, PENDING, where.found_since(now() - timedelta(seconds=_LIVELY_SECONDS)))
     is_settling = any(feed.settle - SLOW_SECONDS < file.seconds < feed.settle + _LIVELY_SECONDS for file in waiting)
     if found[attention.HELD_UP]:
         return SLOW_SECONDS
-    if looked.needs_run or looked.has_live_run or is_lively or is_settling or has_backlog(locked):
+    if ticked.needs_run or ticked.has_live_run or is_lively or is_settling or has_backlog(locked):
         return 0
-    if waiting or looked.newest_pending or found.get(attention.UNSENT) or awaits_recheck(locked):
+    if waiting or ticked.newest_pending or found.get(attention.UNSENT) or awaits_recheck(locked):
         return SLOW_SECONDS
     return seconds_to_next_due(feed)
 
 
-def _in_the_drop_folder(locked: LockedFeed, survey: watch.Survey) -> list[str]:
+def _in_the_drop_folder(locked: LockedFeed, scan: watch.FolderScan) -> list[str]:
     name = locked.feed.name
-    lines = [printable(f"{name}: {file.entry.name} waits: {file.why}.") for file in survey.waiting[:_LISTED]]
-    if len(survey.waiting) > _LISTED:
-        lines.append(f"{name}: {len(survey.waiting) - _LISTED:,} more wait. For all: file-etl status {name} --json")
-    if strays := attention.strays(locked.config, locked.feed, survey):
+    lines = [printable(f"{name}: {file.entry.name} waits: {file.why}.") for file in scan.waiting[:_LISTED]]
+    if len(scan.waiting) > _LISTED:
+        lines.append(f"{name}: {len(scan.waiting) - _LISTED:,} more wait. For all: file-etl status {name} --json")
+    if strays := attention.strays(locked.config, locked.feed, scan):
         lines.append(strays)
     return lines

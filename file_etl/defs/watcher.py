@@ -20,9 +20,9 @@ from file_etl.config.locations import server_of
 from file_etl.defs import specs, workarounds
 from file_etl.defs.show import show_busy, show_outage
 from file_etl.defs.tick import SLOW_SECONDS, Tick, tick
-from file_etl.engine.context import looking
+from file_etl.engine.context import open_read_only
 from file_etl.errors import FileEtlError
-from file_etl.files.watch import glance
+from file_etl.files.watch import folder_fingerprint
 from file_etl.ledger import summaries
 from file_etl.storage.stores import Stores
 from file_etl.timeout import is_done_within, started
@@ -31,7 +31,7 @@ TURN_SECONDS = 30  # after which one more quiet feed is looked at
 POLL_SECONDS = 10  # between questions to the ledger and to Dagster
 _WORK_SECONDS = 3  # of ticks for feeds that have no new file, so that one that has is not kept waiting
 _LONGEST_WORK_SECONDS = 30  # Dagster ends an evaluation after 60
-_GLANCE_SECONDS = 25
+_LISTING_SECONDS = 25
 _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 30, 120
 _RECENT_RUNS = 50
 
@@ -40,9 +40,9 @@ _RECENT_RUNS = 50
 class _Known:
     """Of one feed."""
 
-    glance: int | None = None
+    folder_fingerprint: int | None = None
     has_new_files: bool = False
-    looked_at: float = -math.inf
+    ticked_at: float = -math.inf
     due_at: float = -math.inf
     said: str = ""
     busy_told_at: float = -math.inf
@@ -62,7 +62,7 @@ class Watcher:
         self._hanging: dict[str, Future[int | None]] = {}  # by folder
         self._polled_at = self._turned_at = -math.inf
         self._last_event: int | None = None
-        self._stirrings: dict[str, object] = {}
+        self._changes: dict[str, object] = {}
         self._runs: dict[str, object] = {}
         self._assets: set[dg.AssetKey] = set()
         self._outage: str | None = None
@@ -79,9 +79,9 @@ class Watcher:
             self._polled_at = began
             self._poll_ledger(config)
             self._poll_dagster(config, instance)
-        self._glance(config, feeds)
+        self._fingerprint_folders(config, feeds)
         self._take_turn(began)
-        needy = [name for name in self._due() if self._look(config, config.feeds[name], instance)]
+        needy = [name for name in self._due() if self._tick(config, config.feeds[name], instance)]
         return needy, list(dict.fromkeys(known.said for known in self._known.values() if known.said))
 
     def _wake(self, names: list[str]) -> None:
@@ -92,7 +92,7 @@ class Watcher:
         """Those with new files first, and then those that have waited longest, while there is time."""
         began = time.monotonic()
         due = {name: known for name, known in self._known.items() if known.has_new_files or known.due_at <= began}
-        for name in sorted(due, key=lambda name: (not due[name].has_new_files, due[name].looked_at)):
+        for name in sorted(due, key=lambda name: (not due[name].has_new_files, due[name].ticked_at)):
             if time.monotonic() - began > (_LONGEST_WORK_SECONDS if due[name].has_new_files else _WORK_SECONDS):
                 return
             yield name
@@ -100,19 +100,19 @@ class Watcher:
     def _take_turn(self, moment: float) -> None:
         if self._known and moment - self._turned_at >= TURN_SECONDS:
             self._turned_at = moment
-            self._wake([min(self._known, key=lambda name: self._known[name].looked_at)])
+            self._wake([min(self._known, key=lambda name: self._known[name].ticked_at)])
 
     # What has changed
 
     def _poll_ledger(self, config: Config) -> None:
         was_out, self._outage = self._outage, None
         try:
-            with looking(config) as catalog:
-                self._last_event, stirrings = summaries.changes_since(catalog.ledger, self._last_event)
+            with open_read_only(config) as warehouse:
+                self._last_event, changes = summaries.changes_since(warehouse.ledger, self._last_event)
         except FileEtlError as error:
-            self._outage, stirrings = str(error), {}
-        self._wake([name for name, marks in stirrings.items() if self._stirrings.get(name) != marks])
-        self._stirrings = stirrings
+            self._outage, changes = str(error), {}
+        self._wake([name for name, marks in changes.items() if self._changes.get(name) != marks])
+        self._changes = changes
         if bool(self._outage) != bool(was_out):
             self._wake(list(self._known))
 
@@ -130,7 +130,7 @@ class Watcher:
         if touched:
             self._wake([name for name in self._known if touched & set(specs.asset_keys(config.feeds[name]).values())])
 
-    def _glance(self, config: Config, feeds: list[Feed]) -> None:
+    def _fingerprint_folders(self, config: Config, feeds: list[Feed]) -> None:
         """Feeds that have the same options share a connection. A folder that does not answer keeps no other waiting."""
         with contextlib.ExitStack() as stack:
             stores: dict[str, Stores] = {}
@@ -139,49 +139,52 @@ class Watcher:
                 if (options := repr(feed.storage)) not in stores:
                     stores[options] = stack.enter_context(contextlib.closing(Stores(config, [feed])))
                 if feed.enabled and options not in unreachable:
-                    self._glance_at(config, feed, stores[options])
+                    self._fingerprint_folder(config, feed, stores[options])
                     if not stores[options].is_connected(feed.folder):
                         unreachable.add(options)
 
-    def _glance_at(self, config: Config, feed: Feed, stores: Stores) -> None:
+    def _fingerprint_folder(self, config: Config, feed: Feed, stores: Stores) -> None:
         known = self._known[feed.name]
         if feed.folder in self._hanging and not self._hanging[feed.folder].done():
             return
         self._hanging.pop(feed.folder, None)
-        if not is_done_within(_GLANCE_SECONDS, seen := started(partial(glance, config, feed, stores))):
+        if not is_done_within(_LISTING_SECONDS, seen := started(partial(folder_fingerprint, config, feed, stores))):
             self._hanging[feed.folder] = seen
             self._wake([feed.name])
-        elif seen.result() != known.glance:
-            known.has_new_files = known.glance is not None or seen.result() != hash(frozenset())
-            known.glance = seen.result()
+        elif seen.result() != known.folder_fingerprint:
+            known.has_new_files = known.folder_fingerprint is not None or seen.result() != hash(frozenset())
+            known.folder_fingerprint = seen.result()
 
     # One feed
 
-    def _look(self, config: Config, feed: Feed, instance: dg.DagsterInstance) -> bool:
+    def _tick(self, config: Config, feed: Feed, instance: dg.DagsterInstance) -> bool:
         """Says whether to ask for a run."""
         known, moment = self._known[feed.name], time.monotonic()
-        known.has_new_files, known.looked_at = False, moment
+        known.has_new_files, known.ticked_at = False, moment
         is_hanging = feed.folder in self._hanging
         if problem := f"{feed.name}: its drop folder does not answer." if is_hanging else self._outage:
             show_outage(config, feed, instance, problem)
             known.said, known.due_at = problem, moment + SLOW_SECONDS
             return False
-        looked = tick(config, feed.name, instance)
-        known.said, known.due_at = " ".join([*looked.result.problems, *looked.result.notes]), moment + looked.next_look
-        if looked.is_busy and moment - known.busy_told_at > SLOW_SECONDS:
+        ticked = tick(config, feed.name, instance)
+        known.said, known.due_at = (
+            " ".join([*ticked.result.problems, *ticked.result.notes]),
+            moment + ticked.next_tick_seconds,
+        )
+        if ticked.is_busy and moment - known.busy_told_at > SLOW_SECONDS:
             known.busy_told_at = moment
             show_busy(config, feed, instance)
-        if looked.has_live_run:
+        if ticked.has_live_run:
             known.said = f"{feed.name}: a run is on its way."
-        return looked.needs_run and not looked.has_live_run and _is_time_to_ask(feed, known, looked)
+        return ticked.needs_run and not ticked.has_live_run and _is_time_to_ask(feed, known, ticked)
 
 
-def _is_time_to_ask(feed: Feed, known: _Known, looked: Tick) -> bool:
-    tries = known.tries if looked.newest_pending == known.newest_pending else 0
+def _is_time_to_ask(feed: Feed, known: _Known, ticked: Tick) -> bool:
+    tries = known.tries if ticked.newest_pending == known.newest_pending else 0
     if time.monotonic() - known.asked_at < min(_RETRY_SECONDS * tries, _LONGEST_RETRY_SECONDS):
         known.said = (
             f"{feed.name}: the last run could not finish, and another will try soon. See the check not_held_up."
         )
         return False
-    known.asked_at, known.newest_pending, known.tries = time.monotonic(), looked.newest_pending, tries + 1
+    known.asked_at, known.newest_pending, known.tries = time.monotonic(), ticked.newest_pending, tries + 1
     return True

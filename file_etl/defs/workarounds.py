@@ -145,19 +145,19 @@ def show_checks(instance: dg.DagsterInstance, wanted: Mapping[dg.AssetCheckKey, 
 # Runs. Killing the whole process tree leaves a run STARTED for good, even with run monitoring.
 
 
-def show_life(instance: dg.DagsterInstance, run_id: str, feed: str) -> None:
+def heartbeat(instance: dg.DagsterInstance, run_id: str, feed: str) -> None:
     """Marks a run as the feed's, however it was launched, and starts its grace afresh."""
     instance.add_run_tags(run_id, {specs.FEED_TAG: feed, _ALIVE_TAG: f"{time.time():.1f}"})
 
 
-def _last_sign_of_life(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
+def _last_heartbeat(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
     """Not the run's update_timestamp, which PostgreSQL storage gives in the server's zone as though that were UTC."""
     latest = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
     times = [record.timestamp for record in latest]
     if _ALIVE_TAG in run.tags:
         times.append(float(run.tags[_ALIVE_TAG]))
     if not times:
-        show_life(instance, run.run_id, run.tags[specs.FEED_TAG])
+        heartbeat(instance, run.run_id, run.tags[specs.FEED_TAG])
     return max(times, default=time.time())
 
 
@@ -165,7 +165,7 @@ def live_runs(instance: dg.DagsterInstance, feed: Feed) -> list[dg.DagsterRun]:
     """The feed's unfinished runs, once those that were killed are ended. Call it with the feed's lock."""
     live = []
     for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED, tags={specs.FEED_TAG: feed.name})):
-        if time.time() - _last_sign_of_life(instance, run) > GRACE_SECONDS.get(run.status, float("inf")):
+        if time.time() - _last_heartbeat(instance, run) > GRACE_SECONDS.get(run.status, float("inf")):
             instance.report_run_failed(run, "Its process died. The next pass finishes its work.")
         else:
             live.append(run)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from file_etl.db.base import RowsRefused
 from file_etl.engine import inherited_columns, restore
 from file_etl.engine.context import LockedFeed
-from file_etl.engine.failures import blaming
+from file_etl.engine.failures import as_failure_of
 from file_etl.engine.loading import load
 from file_etl.engine.recorder import Recorder
-from file_etl.engine.statements import Effects, takes_effect
+from file_etl.engine.statements import FeedStatements, takes_effect
 from file_etl.errors import Refused, counted
 from file_etl.files import stage
 from file_etl.ledger.delivery import Delivery, now
@@ -18,24 +18,26 @@ from file_etl.ledger.plan import Event, Plan
 from file_etl.ledger.records import Effect, Step
 from file_etl.ledger.states import State
 from file_etl.warehouse import compare
-from file_etl.warehouse.feed_table import Care, FeedTable
+from file_etl.warehouse.feed_table import FeedTable, SafetyChecks
 from file_etl.warehouse.modes.base import Counts
 
 
 class Applier:
     """Applies plans. What it did reaches the feed's outcome only once the transaction has committed."""
 
-    def __init__(self, locked: LockedFeed, care: Care = Care(), reads_superseded: bool = True) -> None:
+    def __init__(
+        self, locked: LockedFeed, safety: SafetyChecks = SafetyChecks(), reads_superseded: bool = True
+    ) -> None:
         self.locked = locked
         self.ledger = locked.ledger
         self.mode = locked.mode
-        self.care = care
-        self.tables = locked.tables(care)
+        self.safety = safety
+        self.tables = locked.tables(safety)
         self.reads_superseded = reads_superseded and not locked.feed.keep_latest
         self.recorder = Recorder(locked)
-        self._effects = Effects(locked)
+        self._effects = FeedStatements(locked)
         self._corrected: set[Delivery] = set()  # by the plan that is being applied
-        self._options = load.LoadOptions(care)
+        self._options = load.LoadOptions(safety)
 
     def _atomically(self, work: Callable[[], None]) -> Counts:
         """Runs work in one transaction. If the database refuses a row, it starts again, and finds out which."""
@@ -45,7 +47,7 @@ class Applier:
             work()
 
         database = self.locked.database
-        with database.sealed(bool(self.locked.feed.statements)):
+        with database.forbidding_commit(bool(self.locked.feed.statements)):
             try:
                 database.atomically(attempt)
             except RowsRefused:
@@ -66,14 +68,14 @@ class Applier:
             if due := stage.due(self.locked.feed, plan, self._to_read(plan)):
                 stager = self.recorder.stager = stack.enter_context(stage.staging(self.locked))
                 for delivery in due:
-                    with self._blaming(delivery, "staged"):
+                    with self._as_failure_of(delivery, "staged"):
                         members = stack.enter_context(load.members_of(self.locked, delivery))
                         stager.write(delivery, members, newer.get(delivery.id))
             return self._atomically(work)
 
     def _apply_steps(self, plan: Plan) -> None:
         """Call it within `_atomically`. Files that only come back go first, so that the statements see their rows."""
-        self._effects.refuse_to_leave(plan, self.care)
+        self._effects.refuse_to_leave(plan, self.safety)
         self._corrected = set(self.mode.corrected_in(plan))
         self._clear_the_way(plan)
         for fact in plan.facts.values():
@@ -99,11 +101,11 @@ class Applier:
         effects = self._effects
         if delivery.in_effect and (self.mode.deleted_for_reload([delivery]) or effects.wants_rows_out(delivery)):
             self._take_out(self.tables, [delivery])
-        with self._blaming(delivery, "loaded"):
+        with self._as_failure_of(delivery, "loaded"):
             effects.undo(delivery)
             effects.run("before_load", delivery, lambda: self._read(plan, delivery, write=False).row_count)
         reading = self._put_in(plan, delivery, effects.of_load)
-        with self._blaming(delivery, "loaded"):
+        with self._as_failure_of(delivery, "loaded"):
             effects.run("after_load", delivery, lambda: reading.row_count)
 
     # Rows
@@ -112,17 +114,17 @@ class Applier:
         self._take_out(self.tables, plan.take_out)
         if plan.put_in:
             for table in reversed(self.tables):
-                self.recorder.counts += self.mode.make_room(table)
+                self.recorder.counts += self.mode.prepare_for_load(table)
         elif plan.take_out:
             for table in self.tables:
                 if table.target.has_lineage:
-                    self.recorder.counts += self.mode.give_back(table)
+                    self.recorder.counts += self.mode.restore_starting_rows(table)
 
     def _take_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
         if not deliveries:
             return Counts()
         tables = [table for table in tables if table.target.has_lineage]
-        restore.before_taking_out(self.locked, deliveries, self.care)
+        restore.before_taking_out(self.locked, deliveries, self.safety)
         counts = self.mode.take_out_of_all(tables, deliveries)
         for table in tables:
             self._check_gone(table, deliveries)
@@ -140,7 +142,7 @@ class Applier:
                 )
 
     def _put_in(self, plan: Plan, delivery: Delivery, effect: Effect | None = None) -> load.Reading:
-        restore.before_putting_in(self.locked, delivery, self.care)
+        restore.before_putting_in(self.locked, delivery, self.safety)
         # Whole seconds, which any column can hold.
         stamped = replace(delivery, loaded_at=now().replace(microsecond=0), run_id=self.ledger.run_id)
         if plan.reads_afresh(delivery) or not all(report.was_written for report in delivery.details.tables):
@@ -164,8 +166,8 @@ class Applier:
     def _read(self, plan: Plan, delivery: Delivery, write: bool) -> load.Reading:
         return load.read_for(self.locked, plan, delivery, replace(self._options, writes=write))
 
-    def _blaming(self, delivery: Delivery, step: Step) -> contextlib.AbstractContextManager[None]:
-        return blaming(self.locked.database, delivery, step, may_retry=not self._options.finds_refused_rows)
+    def _as_failure_of(self, delivery: Delivery, step: Step) -> contextlib.AbstractContextManager[None]:
+        return as_failure_of(self.locked.database, delivery, step, may_retry=not self._options.finds_refused_rows)
 
     def _supersede(self, plan: Plan, delivery: Delivery, newer: Delivery) -> None:
         reason = f"{newer.key} is newer."

@@ -14,18 +14,18 @@ from file_etl.warehouse.modes.base import Counts
 
 class RebuildApplier(Applier):
     def __init__(self, filled: LockedFeed, today: LockedFeed, plan: RebuildPlan) -> None:
-        super().__init__(today, plan.care, reads_superseded=False)
+        super().__init__(today, plan.safety, reads_superseded=False)
         self.filled = filled
         self.plan = plan
         self._saved: dict[TableName, Saved] = {}
 
     def rebuild(self) -> None:
         plan, database = self.plan, self.locked.database
-        old = self.filled.tables(self.care) if plan.empties_tables else []
+        old = self.filled.tables(self.safety) if plan.empties_tables else []
         tables = {table.name: table for table in (*old, *self.tables)}
         # Where DDL commits by itself, a table is emptied and retyped beforehand, in a copy that nobody else sees.
         copied = [] if database.transactional_ddl else list(plan.retypes)
-        stand_ins = retyping.StandIns(self.locked.catalog, self.locked.feed.name)
+        shadow_tables = retyping.ShadowTables(self.locked.warehouse, self.locked.feed.name)
 
         def empty_copies() -> Counts:
             plan.refuse_to_overwrite()
@@ -46,9 +46,9 @@ class RebuildApplier(Applier):
             for name, saved in self._saved.items():
                 preserved_columns.restore(tables[name], saved, self.mode.is_starting_row(tables[name]))
             if copied:
-                stand_ins.commit_to_swapping()
+                shadow_tables.commit_to_swapping()
 
-        with stand_ins.copying(copied):
+        with shadow_tables.copying(copied):
             of_copies = database.atomically(empty_copies) if copied else Counts()
             for name in copied:
                 with database.schema_change():
@@ -62,9 +62,9 @@ class RebuildApplier(Applier):
         tables = [self._preserving(table) for table in tables if table.target.has_lineage]
         counts = Applier(self.filled)._take_out(tables, self.plan.loaded)
         for table in tables:
-            counts += self.filled.mode.give_back(table)
-            if table.target.side is not None:  # what is left are versions of rows that someone deleted
-                table.database.execute(table.target.side.delete())
+            counts += self.filled.mode.restore_starting_rows(table)
+            if table.target.undo is not None:  # what is left are versions of rows that someone deleted
+                table.database.execute(table.target.undo.delete())
         return counts
 
     def _preserving(self, table: FeedTable) -> FeedTable:

@@ -29,10 +29,10 @@ from file_etl.ledger.tables import TableName
 from file_etl.ledger.unexpand import unexpand_variables
 from file_etl.outcome import Outcome, Result, progress
 from file_etl.storage.stores import Stores
-from file_etl.warehouse.feed_table import Care, FeedTable
+from file_etl.warehouse.feed_table import FeedTable, SafetyChecks
 from file_etl.warehouse.modes import mode_of
 from file_etl.warehouse.modes.base import Mode
-from file_etl.warehouse.warehouse import Catalog
+from file_etl.warehouse.warehouse import Warehouse
 
 FIRST_PASS_SECONDS = 3600
 LATER_PASS_SECONDS = 300  # if another pass already waits, which will take the same files
@@ -42,7 +42,7 @@ LATER_PASS_SECONDS = 300  # if another pass already waits, which will take the s
 class FeedContext(FeedFiles):
     """A feed with its tables. Unless it is a `LockedFeed`, its connection is read-only, and a command is a dry run."""
 
-    catalog: Catalog
+    warehouse: Warehouse
     transforms: Transforms
 
     @property
@@ -51,18 +51,18 @@ class FeedContext(FeedFiles):
 
     @property
     def database(self) -> Database:
-        return self.catalog.database
+        return self.warehouse.database
 
     @cached_property
     def mode(self) -> Mode:
         return mode_of(self.feed)
 
-    def table(self, spec: Table, care: Care = Care()) -> FeedTable:
-        return FeedTable(self.catalog, self.feed.name, spec, care)
+    def table(self, spec: Table, safety: SafetyChecks = SafetyChecks()) -> FeedTable:
+        return FeedTable(self.warehouse, self.feed.name, spec, safety)
 
-    def tables(self, care: Care = Care()) -> list[FeedTable]:
+    def tables(self, safety: SafetyChecks = SafetyChecks()) -> list[FeedTable]:
         """In the order in which they are loaded. A later one may refer to an earlier one."""
-        return [self.table(spec, care) for spec in self.feed.tables.values()]
+        return [self.table(spec, safety) for spec in self.feed.tables.values()]
 
 
 class LockedFeed(FeedContext):
@@ -73,7 +73,9 @@ AnyFeed = TypeVar("AnyFeed", bound=FeedContext)
 
 
 @contextlib.contextmanager
-def writing(config: Config, cause: Cause = Cause(), wait: bool = True, is_new: bool = False) -> Iterator[Catalog]:
+def open_for_writing(
+    config: Config, cause: Cause = Cause(), wait: bool = True, is_new: bool = False
+) -> Iterator[Warehouse]:
     """The database, with its ledger made or migrated if need be. Unless it `is_new`, it must be the project's own."""
     if not is_new and unopened(config).is_absent:
         known_database.refuse_other(config, "")
@@ -84,7 +86,7 @@ def writing(config: Config, cause: Cause = Cause(), wait: bool = True, is_new: b
         ledger = _open_ledger(database, cause)
         known_database.remember(config, ledger, always=is_new)
         unexpand_variables(config, ledger)
-        yield Catalog(database, ledger)
+        yield Warehouse(database, ledger)
 
 
 def _open_ledger(database: Database, cause: Cause) -> Ledger:
@@ -107,30 +109,33 @@ def _remember_once(ledger: Ledger, record: FeedRecord) -> None:
 
 
 @contextlib.contextmanager
-def looking(config: Config, any_database: bool = False) -> Iterator[Catalog]:
+def open_read_only(config: Config, any_database: bool = False) -> Iterator[Warehouse]:
     """The database, for a command that writes nothing. The ledger need not exist, or have today's format."""
-    with connect(config, only_looks=True) as database:
+    with connect(config, read_only=True) as database:
         check_place(database, config.feeds)
         if not any_database:
             known_database.refuse_other(config, stored_id(database))
         if stored_format(database) == schema.FORMAT_VERSION:
-            yield Catalog(database, Ledger(database))
+            yield Warehouse(database, Ledger(database))
             return
         with contextlib.closing(LedgerCopy(database)) as copy:
             copy.open()
-            yield Catalog(database, Ledger(copy))
+            yield Warehouse(database, Ledger(copy))
 
 
 @contextlib.contextmanager
-def look_at_feed(config: Config, name: str, any_database: bool = False) -> Iterator[FeedContext]:
+def open_feed_read_only(config: Config, name: str, any_database: bool = False) -> Iterator[FeedContext]:
     """Opens a feed read-only. It takes no lock, so it holds no load up."""
-    with looking(config, any_database) as catalog, opened(FeedContext, config, config.feed(name), catalog) as context:
+    with (
+        open_read_only(config, any_database) as warehouse,
+        open_feed(FeedContext, config, config.feed(name), warehouse) as context,
+    ):
         yield context
 
 
 def dry_run_on(config: Config, name: str, result: Result, act: Callable[[FeedContext], object]) -> None:
     """Runs a command on a read-only feed, so that it only says what it would do."""
-    with result.catching(), look_at_feed(config, name) as context:
+    with result.catching(), open_feed_read_only(config, name) as context:
         with result.catching():
             act(context)
         result.add(context.outcome, context.ledger)
@@ -142,35 +147,35 @@ def lock_feed(
 ) -> Iterator[LockedFeed]:
     """Raises Busy if it is not to wait. A pass waits only so long, as a scheduler would go on starting more."""
     feed = config.feed(name)
-    with writing(config, cause, wait) as catalog:
-        database = catalog.database
+    with open_for_writing(config, cause, wait) as warehouse:
+        database = warehouse.database
         progress.info("%s: waiting for its turn", name)
         queue = f"the queue for {name}"
         is_first = is_pass and wait and database.try_lock(queue)
-        patience = FIRST_PASS_SECONDS if is_first else LATER_PASS_SECONDS
-        take_locks(database, [feed], patience if is_pass else math.inf)
+        timeout = FIRST_PASS_SECONDS if is_first else LATER_PASS_SECONDS
+        take_locks(database, [feed], timeout if is_pass else math.inf)
         if is_first:
             database.unlock(queue)
-        with opened(LockedFeed, config, feed, catalog) as locked:
+        with open_feed(LockedFeed, config, feed, warehouse) as locked:
             yield locked
 
 
 @contextlib.contextmanager
-def opened(kind: type[AnyFeed], config: Config, feed: Feed, catalog: Catalog) -> Iterator[AnyFeed]:
+def open_feed(kind: type[AnyFeed], config: Config, feed: Feed, warehouse: Warehouse) -> Iterator[AnyFeed]:
     """Opens a feed in a database that is open. For a `LockedFeed`, the caller must hold the feed's locks."""
-    ledger = catalog.ledger
+    ledger = warehouse.ledger
     folders = Folders(config, feed, ledger)
     with (
         withholding(not feed.preview),
         _stores(config, feed) as stores,
         contextlib.closing(ArchiveCopies(folders, ledger, stores)) as copies,
     ):
-        yield kind(config, feed, ledger, stores, folders, copies, Outcome(), catalog, Transforms(config))
+        yield kind(config, feed, ledger, stores, folders, copies, Outcome(), warehouse, Transforms(config))
 
 
-def take_locks(database: Database, feeds: Iterable[Feed], patience: float = math.inf) -> None:
+def take_locks(database: Database, feeds: Iterable[Feed], timeout: float = math.inf) -> None:
     for name in lock_names(database, feeds):
-        database.lock(name, patience=patience)
+        database.lock(name, timeout=timeout)
 
 
 def about_holder(database: Database, feed: Feed) -> str:

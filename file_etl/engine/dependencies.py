@@ -21,7 +21,7 @@ from file_etl.warehouse.parents import parent_tables
 _SAME_DROP = timedelta(minutes=1)  # files that come within it are taken to belong together
 
 
-class Turn:
+class DependencyGate:
     def __init__(self, context: FeedContext) -> None:
         self.context = context
         self.ledger = context.ledger
@@ -44,13 +44,13 @@ class Turn:
             return "its files, once its config is mended"
         config = self.context.config
         with contextlib.closing(Stores(config, [other])) as stores, contextlib.suppress(Outage):
-            survey = watch.survey(OpenFeed(config, other, self.ledger, stores))
-            settling = [file.entry for file in survey.waiting if for_seconds <= file.seconds < other.settle]
-            for entry in (*(arrival.entry for arrival in survey.ready), *settling):
+            scan = watch.scan(OpenFeed(config, other, self.ledger, stores))
+            settling = [file.entry for file in scan.waiting if for_seconds <= file.seconds < other.settle]
+            for entry in (*(arrival.entry for arrival in scan.ready), *settling):
                 return printable(entry.name)
         return None
 
-    def why_held(self, delivery: Delivery) -> str | None:
+    def why_blocked(self, delivery: Delivery) -> str | None:
         if self.feed.on_failure != "hold":
             return None
         for failed in self.ledger.in_states(self.feed.name, [State.FAILED], older_than(delivery)):
@@ -92,6 +92,6 @@ def needs_in(config: Config) -> order.Needs:
     """For all feeds. Foreign keys count only if the database can be reached."""
     parents: list[tuple[str, str]] = []
     if sum(bool(feed.tables) for feed in config.feeds.values()) > 1:
-        with contextlib.suppress(FileEtlError), connect(config, wait=False, only_looks=True) as database:
+        with contextlib.suppress(FileEtlError), connect(config, wait=False, read_only=True) as database:
             parents = parent_tables(database, config.feeds.values())
     return order.needs_of(config.feeds, parents)

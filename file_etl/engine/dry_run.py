@@ -8,31 +8,31 @@ from file_etl.engine.failures import FileFailed
 from file_etl.engine.guards import manual_edits
 from file_etl.engine.loading import load
 from file_etl.engine.rebuild import RebuildPlan
-from file_etl.engine.statements import Effects
+from file_etl.engine.statements import FeedStatements
 from file_etl.errors import BadFile, counted
 from file_etl.files import stage
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.plan import Event, Plan
-from file_etl.warehouse.feed_table import Care
-from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.feed_table import SafetyChecks
+from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.modes.base import Counts
 
 
-def describe(context: FeedContext, plan: Plan, care: Care, first: Callable[[Plan], None]) -> Counts:
+def describe(context: FeedContext, plan: Plan, safety: SafetyChecks, first: Callable[[Plan], None]) -> Counts:
     """Counts the rows that would go and come back, and adds a note on each load. It raises what applying would."""
 
     def take_out() -> Counts:
         first(plan)
-        if care.spares_hand_work:  # a real run finds these losses as it deletes
+        if safety.spares_manual_edits:  # a real run finds these losses as it deletes
             reloaded = context.mode.deleted_for_reload([delivery for delivery in plan.put_in if delivery.in_effect])
             manual_edits.refuse_to_delete(context, [*plan.take_out, *reloaded])
-        tables = [table for table in context.tables(care) if plan.take_out and table.target.has_lineage]
-        return context.mode.foresee_taking_out(tables, plan.take_out, bool(plan.put_in)) if tables else Counts()
+        tables = [table for table in context.tables(safety) if plan.take_out and table.target.has_lineage]
+        return context.mode.count_taking_out_of_all(tables, plan.take_out, bool(plan.put_in)) if tables else Counts()
 
-    Effects(context).refuse_to_leave(plan, care)
+    FeedStatements(context).refuse_to_leave(plan, safety)
     counts = context.database.atomically(take_out)
     for delivery in plan.returning:
-        counts += Counts(inserted=load.read_for(context, plan, delivery, load.LoadOptions(care)).row_count or 0)
+        counts += Counts(inserted=load.read_for(context, plan, delivery, load.LoadOptions(safety)).row_count or 0)
     _describe_loads(context, plan)
     return counts
 
@@ -44,14 +44,14 @@ def describe_rebuild(rebuild: RebuildPlan) -> None:
         notes.append(f"Would rebuild {today.feed.name}: the rows of {files} would go first.")
     with today.database.transaction():
         rebuild.refuse_to_overwrite()
-        if rebuild.care.spares_hand_work:
+        if rebuild.safety.spares_manual_edits:
             manual_edits.refuse_to_delete(rebuild.filled, today.mode.deleted_for_reload(rebuild.read_again))
     for name, types in rebuild.retypes.items():
         notes += [f"Would change {column} of {name} to {kind}." for column, kind in types.items()]
-    today.catalog.to_be_retyped = rebuild.retypes
-    today.catalog.forget()
+    today.warehouse.to_be_retyped = rebuild.retypes
+    today.warehouse.forget()
     plan = rebuild.as_one_plan()
-    Effects(today).refuse_to_leave(plan, rebuild.care)
+    FeedStatements(today).refuse_to_leave(plan, rebuild.safety)
     _describe_loads(today, plan)
     notes += state_changes(plan)
 
@@ -65,23 +65,23 @@ def state_changes(plan: Plan) -> list[str]:
     ]
 
 
-def foresight_for(plan: Plan, delivery: Delivery) -> Foresight:
+def forecast_for(plan: Plan, delivery: Delivery) -> Forecast:
     read_again = [other for other in plan.put_in if other.in_effect]
-    return Foresight([*plan.take_out, *read_again], is_put_in=delivery in plan.put_in)
+    return Forecast([*plan.take_out, *read_again], is_put_in=delivery in plan.put_in)
 
 
-def forecast(
-    context: FeedContext, delivery: Delivery, foresight: Foresight, on_bad_rows: load.OnBadRows | None = None
+def read(
+    context: FeedContext, delivery: Delivery, forecast: Forecast, on_bad_rows: load.OnBadRows | None = None
 ) -> load.Reading:
     """Reads a file by today's config. Raises BadFile as a load would, but with `on_bad_rows` not for bad rows."""
-    options = load.LoadOptions(finds_refused_rows=True, foresight=foresight, on_bad_rows=on_bad_rows)
+    options = load.LoadOptions(finds_refused_rows=True, forecast=forecast, on_bad_rows=on_bad_rows)
     stamped = replace(delivery, loaded_at=now().replace(microsecond=0))
 
     def work() -> load.Reading:
         with load.members_of(context, delivery) as members:
             reading = load.Load(context, stamped, members, options).read(load.todays_parts(context))
             if context.feed.stage:
-                foresight.staged = stage.foresee(context, delivery, members)
+                forecast.staged = stage.describe(context, delivery, members)
             return reading
 
     return context.database.atomically(work)
@@ -89,23 +89,23 @@ def forecast(
 
 def _describe_loads(context: FeedContext, plan: Plan) -> None:
     superseded = {delivery.id for delivery, _ in plan.supersede}
-    read = [delivery for delivery in plan.concerned_by(Event.READ) if delivery.id not in superseded]
-    notes = [note for delivery in read for note in _describe_load(context, delivery, foresight_for(plan, delivery))]
+    loaded = [delivery for delivery in plan.concerned_by(Event.READ) if delivery.id not in superseded]
+    notes = [note for delivery in loaded for note in _describe_load(context, delivery, forecast_for(plan, delivery))]
     context.outcome.notes += dict.fromkeys(notes)
 
 
-def _describe_load(context: FeedContext, delivery: Delivery, foresight: Foresight) -> list[str]:
+def _describe_load(context: FeedContext, delivery: Delivery, forecast: Forecast) -> list[str]:
     try:
-        read = forecast(context, delivery, foresight)
+        reading = read(context, delivery, forecast)
     except BadFile as error:
         raise FileFailed(delivery, "loaded", error) from None
     line = f"Would load {delivery.key}"
-    if read.row_count is not None:
-        line += f": {_rows(read.row_count, read.reject_count)}"
+    if reading.row_count is not None:
+        line += f": {_rows(reading.row_count, reading.reject_count)}"
     if delivery.in_effect and delivery.row_count is not None:
         line += f", in place of {_rows(delivery.row_count, delivery.reject_count)}"
-    changes = [f"Would run: {context.database.as_script(change.statement)}" for change in foresight.changes]
-    return [f"{line}.", *changes, *foresight.caveats]
+    changes = [f"Would run: {context.database.as_script(change.statement)}" for change in forecast.changes]
+    return [f"{line}.", *changes, *forecast.caveats]
 
 
 def _rows(good: int, bad: int | None) -> str:

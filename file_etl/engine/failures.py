@@ -20,10 +20,10 @@ class FileFailed(BadFile):
 
 
 @contextlib.contextmanager
-def blaming(database: Database, delivery: Delivery, step: Step, may_retry: bool = False) -> Iterator[None]:
+def as_failure_of(database: Database, delivery: Delivery, step: Step, may_retry: bool = False) -> Iterator[None]:
     """Raises FileFailed for any fault of the file. If it `may_retry`, RowsRefused passes, to have the rows found."""
     try:
-        with database.blaming_the_file():
+        with database.as_file_error():
             yield
     except BadFile as error:
         if isinstance(error, FileFailed) or (may_retry and isinstance(error, RowsRefused) and database.in_transaction):

@@ -41,10 +41,10 @@ def _drop_column(locked: LockedFeed, table: FeedTable, name: str) -> None:
     if first := ledger.select(standing, where.with_settings(*bringing), limit=1):
         orphaned &= older_than(first[0])
     heirs = ledger.select(orphaned)
-    for heir in restore.thinned(locked, orphaned):
+    for heir in restore.compacted(locked, orphaned):
         restore.restore(locked, heir)
     if any(heir.in_effect for heir in heirs):
-        locked.mode.unwrite(table, name, orphaned)
+        locked.mode.clear_inherited_nulls(table, name, orphaned)
     for key in {heir.settings for heir in heirs if heir.settings}:
         amended = ledger.store_settings(_without(ledger.settings(key), table, name))
         ledger.update_all([heir.id for heir in heirs if heir.settings == key], settings=amended)

@@ -14,7 +14,7 @@ from file_etl.ledger.where import in_slot, older_than
 _PAGE = 200
 
 
-def plan_around_missing(context: FeedContext, facts: Sequence[Fact], check: Sequence[Delivery]) -> Plan:
+def plan_without_missing_copies(context: FeedContext, facts: Sequence[Fact], check: Sequence[Delivery]) -> Plan:
     """The plan for some facts, which passes over each file that should come back and whose copy is gone."""
     while True:
         plan = plan_for(context.ledger, context.mode, facts, check)

@@ -18,7 +18,7 @@ from file_etl.ledger.planning import plan_for
 from file_etl.ledger.states import STANDING, State
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse import retyping
-from file_etl.warehouse.feed_table import Care
+from file_etl.warehouse.feed_table import SafetyChecks
 
 
 class RebuildPlan:
@@ -27,7 +27,7 @@ class RebuildPlan:
         self.filled = filled
         self.today = today
         self.ledger = today.ledger
-        self.care = Care(spares_hand_work=True).unless(force)
+        self.safety = SafetyChecks(spares_manual_edits=True).unless(force)
         self.retypes = _retypes(today)
         self.empties_tables = filled is not today or bool(self.retypes or settings.lost_tables(filled))
         self.keeps_mode = type(filled.mode) is type(today.mode) and filled.mode.applied is today.mode.applied
@@ -46,7 +46,7 @@ class RebuildPlan:
 
     def refuse_to_overwrite(self) -> None:
         """Refuses to lose manual edits. Call it within the transaction that would."""
-        if self.care.spares_hand_work:
+        if self.safety.spares_manual_edits:
             self._unchecked = manual_edits.refuse_to_overwrite(self.filled, self.read_again)
 
     def steps(self) -> Iterator[Plan]:
@@ -63,7 +63,7 @@ class RebuildPlan:
             except BadFile as error:
                 raise FileFailed(delivery, "staged", error) from None
             yield plan_for(self.ledger, today.mode, facts)
-        yield missing_copies.plan_around_missing(today, [], self._duplicates())
+        yield missing_copies.plan_without_missing_copies(today, [], self._duplicates())
 
     def as_one_plan(self) -> Plan:
         """Under another mode this serves only a dry run, as it does not ask whether the files clash."""
@@ -72,7 +72,7 @@ class RebuildPlan:
             return plan([], [Fact(Event.READ, own) for own in self.standing if not own.swept_at], today.mode)
         superseded = self.ledger.by_ids(own.id for own in self.standing if own.state is State.SUPERSEDED)
         facts = [*missing_copies.found_again(today), *(reading_again(today, delivery) for delivery in self.read_again)]
-        return missing_copies.plan_around_missing(today, facts, [*superseded, *self._duplicates()])
+        return missing_copies.plan_without_missing_copies(today, facts, [*superseded, *self._duplicates()])
 
     def _duplicates(self) -> list[Delivery]:
         return self.ledger.in_states(self.today.feed.name, [State.DUPLICATE])
@@ -87,11 +87,11 @@ class RebuildPlan:
         for table in self.today.tables():
             retyping.refuse_to_convert(table, self.retypes.get(table.name, {}))
         for table in settings.lost_tables(self.filled):
-            side = table.target.side
+            undo = table.target.undo
             if (
-                side is not None
-                and self.care.spares_hand_work
-                and (rows := table.database.count(side, side.c._file_id.is_(None)))
+                undo is not None
+                and self.safety.spares_manual_edits
+                and (rows := table.database.count(undo, undo.c._file_id.is_(None)))
             ):
                 raise NeedsForce(
                     f"{settings.table_is_gone(table)} A rebuild would lose {counted(rows, 'row')} that they displaced."

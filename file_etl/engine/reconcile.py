@@ -15,12 +15,12 @@ from file_etl.engine.rebuild import RebuildPlan
 from file_etl.errors import NeedsForce
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.plan import Event, Fact, Plan
-from file_etl.warehouse.feed_table import Care
+from file_etl.warehouse.feed_table import SafetyChecks
 from file_etl.warehouse.modes.base import Counts
 
 
 @dataclass
-class Done:
+class Reconciled:
     """What was done or, in a dry run, would be."""
 
     plan: Plan
@@ -32,24 +32,24 @@ def reconcile(
     facts: Sequence[Fact],
     *,
     check: Sequence[Delivery] = (),
-    care: Care = Care(),
+    safety: SafetyChecks = SafetyChecks(),
     first: Callable[[Plan], None] = lambda plan: None,
     needs_every_file: bool = False,
-) -> Done:
+) -> Reconciled:
     """Plans, and applies the plan in one transaction, in which `first` may still refuse it.
 
     A file that should come back, and cannot, is passed over or failed, and the plan is made again.
     Under `needs_every_file` that is refused, unless it is a bad file that was never read.
     """
     while True:
-        plan = missing_copies.plan_around_missing(context, facts, check)
+        plan = missing_copies.plan_without_missing_copies(context, facts, check)
         missing = [fact for fact in plan.facts.values() if fact.event is Event.PASSED_OVER]
         if missing and needs_every_file:
             raise NeedsForce(f"{missing[0].reason} So it cannot come back.")
         try:
             if isinstance(context, LockedFeed):
-                return Done(plan, Applier(context, care).apply(plan, first))
-            return Done(plan, dry_run.describe(context, plan, care, first))
+                return Reconciled(plan, Applier(context, safety).apply(plan, first))
+            return Reconciled(plan, dry_run.describe(context, plan, safety, first))
         except FileFailed as error:
             failed = next((delivery for delivery in plan.returning if delivery.id == error.delivery.id), None)
             if failed is None:

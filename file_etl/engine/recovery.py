@@ -7,7 +7,7 @@ from file_etl.errors import ConfigError, Refused
 from file_etl.files import stage
 from file_etl.files.deletion import settle_deletions
 from file_etl.ledger import privacy
-from file_etl.warehouse.retyping import StandIns
+from file_etl.warehouse.retyping import ShadowTables
 
 
 def recover(context: FeedContext) -> None:
@@ -24,9 +24,9 @@ def recover(context: FeedContext) -> None:
 
 def settle_tables(locked: LockedFeed) -> None:
     """Finishes a rebuild's exchange of tables, and records a table's new name."""
-    StandIns(locked.catalog, locked.feed.name).finish_swaps()
+    ShadowTables(locked.warehouse, locked.feed.name).finish_swaps()
     for known, name in settings.renamed_tables(locked):
-        locked.catalog.rename(known, name)
+        locked.warehouse.rename(known, name)
         locked.outcome.notes.append(f"{locked.feed.name}: the table {known.name} is now {name}.")
 
 

@@ -1,4 +1,4 @@
-"""Puts back the versions that the sweep has thinned out, before anything that depends on them."""
+"""Puts back the versions that the sweep has compacted, before anything that depends on them."""
 
 from collections.abc import Sequence
 
@@ -13,39 +13,39 @@ from file_etl.ledger.states import State
 from file_etl.ledger.where import Condition, newer_than, older_than
 from file_etl.outcome import progress
 from file_etl.warehouse import compaction
-from file_etl.warehouse.feed_table import Care
+from file_etl.warehouse.feed_table import SafetyChecks
 
 
-def thinned(context: FeedContext, *conditions: Condition) -> list[Delivery]:
+def compacted(context: FeedContext, *conditions: Condition) -> list[Delivery]:
     if not context.mode.compactable(context.tables()):
         return []
-    return context.ledger.in_states(context.feed.name, [State.LOADED], where.THINNED, *conditions)
+    return context.ledger.in_states(context.feed.name, [State.LOADED], where.COMPACTED, *conditions)
 
 
-def before_taking_out(context: FeedContext, leaving: Sequence[Delivery], care: Care) -> None:
+def before_taking_out(context: FeedContext, leaving: Sequence[Delivery], safety: SafetyChecks) -> None:
     ids = {delivery.id for delivery in leaving}
-    if not (others := thinned(context)):
+    if not (others := compacted(context)):
         return
-    context.ledger.update_all(ids, thinned=False)
+    context.ledger.update_all(ids, compacted=False)
     if all(other.id in ids for other in others):
         return
     for own in leaving:
-        _neighbours(context, leaving, own, thinned(context, older_than(own))[::-1], is_needed=care.spares_versions)
-        _neighbours(context, leaving, own, thinned(context, newer_than(own)), is_needed=False)
+        _neighbours(context, leaving, own, compacted(context, older_than(own))[::-1], is_needed=safety.spares_versions)
+        _neighbours(context, leaving, own, compacted(context, newer_than(own)), is_needed=False)
 
 
-def before_putting_in(context: FeedContext, delivery: Delivery, care: Care) -> None:
+def before_putting_in(context: FeedContext, delivery: Delivery, safety: SafetyChecks) -> None:
     """Its keys are not known yet, and it may come between any newer version and that one's model."""
-    for newer in thinned(context, newer_than(delivery)):
+    for newer in compacted(context, newer_than(delivery)):
         restore(context, newer)
     if delivery.in_effect:
-        before_taking_out(context, [delivery], care)
+        before_taking_out(context, [delivery], safety)
 
 
 def _neighbours(
     context: FeedContext, leaving: Sequence[Delivery], own: Delivery, nearest_first: list[Delivery], is_needed: bool
 ) -> None:
-    tables = [table for table in context.tables() if table.target.has_lineage and table.target.side is not None]
+    tables = [table for table in context.tables() if table.target.has_lineage and table.target.undo is not None]
     for other in nearest_first:
         if not any(compaction.may_lack_neighbour(table, leaving, own, other) for table in tables):
             return
@@ -59,21 +59,21 @@ def restore(context: FeedContext, delivery: Delivery) -> str | None:
     try:
         with context.database.connection.begin_nested():  # so that the transaction outlives a replay that fails
             for part in load.recorded_parts(context, delivery):
-                if (thinner := thinner_of(context, part)) is not None:
+                if (compactor := compactor_of(context, part)) is not None:
                     with replayed(context, delivery, part) as batches:
-                        thinner.put_back(delivery, batches)
+                        compactor.put_back(delivery, batches)
     except ArchiveGone as error:
         return str(error)
     except BadFile as error:
         return f"{delivery.key} no longer reads as it did: {error}"
-    context.ledger.update_all([delivery.id], thinned=False)
+    context.ledger.update_all([delivery.id], compacted=False)
     return None
 
 
-def thinner_of(context: FeedContext, part: load.Part) -> compaction.Thinner | None:
+def compactor_of(context: FeedContext, part: load.Part) -> compaction.Compactor | None:
     """None for a table whose rows the archive alone does not give: a transform may be edited at any time."""
     table = context.table(part.spec)
-    if not part.replay or part.spec.transform or not table.target.has_lineage or table.target.side is None:
+    if not part.replay or part.spec.transform or not table.target.has_lineage or table.target.undo is None:
         return None
-    thinner = compaction.Thinner(table, part.replay.shape)
-    return thinner if thinner.knows_keys else None
+    compactor = compaction.Compactor(table, part.replay.shape)
+    return compactor if compactor.knows_keys else None

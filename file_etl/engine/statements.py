@@ -14,7 +14,7 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import in_order
 from file_etl.ledger.plan import Event, Plan
 from file_etl.ledger.records import Effect
-from file_etl.warehouse.feed_table import Care
+from file_etl.warehouse.feed_table import SafetyChecks
 from file_etl.warehouse.sql.statements import Statement, statements_in
 
 Key = Literal["before_load", "after_load", "after_backout"]
@@ -54,7 +54,7 @@ def _script(config: Config, place: str, item: str) -> str:
         raise ConfigError(f"{place}: {item} is not UTF-8. Save it again in that encoding.") from None
 
 
-class Effects:
+class FeedStatements:
     """Today's config supplies the statements."""
 
     def __init__(self, context: FeedContext) -> None:
@@ -82,9 +82,9 @@ class Effects:
         """Those that are backed out or corrected, or have become duplicates."""
         return in_order([*plan.concerned_by(Event.BACKED_OUT), *plan.demoted, *self.context.mode.corrected_in(plan)])
 
-    def refuse_to_leave(self, plan: Plan, care: Care) -> None:
+    def refuse_to_leave(self, plan: Plan, safety: SafetyChecks) -> None:
         """Refuses a plan for which `after_backout` is due, if the feed has none."""
-        if self.feed.after_backout or not care.spares_effects:
+        if self.feed.after_backout or not safety.spares_effects:
             return
         reloaded = [delivery for delivery in plan.put_in if takes_effect(plan, delivery)]
         for delivery in *self.withdrawn(plan), *reloaded:

@@ -104,7 +104,7 @@ def _remove_markers(files: FeedFiles, deliveries: list[Delivery]) -> None:
     """A marker stays while another file needs it, and if it has content that is not in the archive."""
     if not deliveries:
         return
-    needed = {arrival.marker.location for arrival in watch.listing(files, watch.Survey()) if arrival.marker}
+    needed = {arrival.marker.location for arrival in watch.listing(files, watch.FolderScan()) if arrival.marker}
     for delivery in deliveries:
         marker = delivery.details.marker
         assert marker

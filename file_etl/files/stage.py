@@ -129,7 +129,7 @@ def _refuse_taken(files: FeedFiles, target: str, sha256: str) -> None:
             raise BadFile(_name_taken(files, target))
 
 
-def foresee(files: FeedFiles, delivery: Delivery, members: list[Member]) -> list[str]:
+def describe(files: FeedFiles, delivery: Delivery, members: list[Member]) -> list[str]:
     """Where its copies would go. Raises BadFile as `staging` would."""
     targets = _targets(files, delivery, members)
     for target, member in targets.items():

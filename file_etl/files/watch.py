@@ -41,7 +41,7 @@ class Waiting(NamedTuple):
 
 
 @dataclass
-class Survey:
+class FolderScan:
     ready: list[Arrival] = field(default_factory=list)
     waiting: list[Waiting] = field(default_factory=list)
     strays: list[str] = field(default_factory=list)  # the locations of the files that no feed takes
@@ -53,7 +53,7 @@ def path_below(feed: Feed, location: str) -> str:
     return location[len(feed.folder) + 1 :]
 
 
-def listing(opened: OpenFeed, survey: Survey) -> list[Arrival]:
+def listing(opened: OpenFeed, scan: FolderScan) -> list[Arrival]:
     """Every file that the feed's pattern matches, whether or not it is complete or has been taken.
 
     The survey is told of the other files, and of folders that cannot be read.
@@ -64,7 +64,7 @@ def listing(opened: OpenFeed, survey: Survey) -> list[Arrival]:
         feed.folder,
         wanted=lambda name: feed.pattern.match(name) or is_marker(feed, name),
         descend=lambda folder: watches(config, feed, folder),
-        on_error=lambda folder, error: survey.problems.append(f"{feed.name}: {explained(error)}"),
+        on_error=lambda folder, error: scan.problems.append(f"{feed.name}: {explained(error)}"),
         on_unwanted=others.append,
     )
     own = set(own_files(config))
@@ -74,7 +74,7 @@ def listing(opened: OpenFeed, survey: Survey) -> list[Arrival]:
             markers[plain(entry.location)] = entry
         elif entry.location not in own and parent(entry.location) not in own:
             files.append(entry)
-    survey.strays = sorted(location for location in others if location not in own and _is_stray(config, location))
+    scan.strays = sorted(location for location in others if location not in own and _is_stray(config, location))
     return [_arrival(feed, entry, markers) for entry in files]
 
 
@@ -106,7 +106,7 @@ def marker_name(feed: Feed, entry: Entry) -> str:
     return Template(feed.done_file or "").render(Fields(entry.name, feed.name, date=match.date, words=match.words))
 
 
-def glance(config: Config, feed: Feed, stores: Stores) -> int | None:
+def folder_fingerprint(config: Config, feed: Feed, stores: Stores) -> int | None:
     """Differs if a file has come, gone or changed in the drop folder. None if that cannot be read."""
     try:
         store = stores.at(feed.folder)
@@ -116,9 +116,9 @@ def glance(config: Config, feed: Feed, stores: Stores) -> int | None:
         return None
 
 
-def survey(opened: OpenFeed) -> Survey:
+def scan(opened: OpenFeed) -> FolderScan:
     """Sorts the new files into those that are ready and those that must wait."""
-    config, feed, result = opened.config, opened.feed, Survey()
+    config, feed, result = opened.config, opened.feed, FolderScan()
     try:
         arrivals = listing(opened, result)
     except OSError as error:
@@ -169,7 +169,7 @@ def _incomplete(feed: Feed, arrival: Arrival, unchanged_for: float) -> str | Non
     return None
 
 
-def enter(files: FeedFiles, found: Survey, time_step: Callable[[], timedelta]) -> None:
+def enter(files: FeedFiles, found: FolderScan, time_step: Callable[[], timedelta]) -> None:
     """Gives the ready files their ids, and so their places in the order. Undated ones lie `time_step` apart."""
     feed, ledger = files.feed, files.ledger
     if found.sightings != ledger.recall(Sightings, feed.name).first_seen:

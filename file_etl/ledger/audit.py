@@ -23,7 +23,7 @@ class Cause:
         return f"{given.rstrip('.')}. {own}" if given and own else given or own
 
 
-class Happening(NamedTuple):
+class HistoryEvent(NamedTuple):
     """The fields are columns of file_etl_events."""
 
     happened_at: datetime

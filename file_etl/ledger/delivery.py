@@ -80,7 +80,7 @@ class Delivery:
     inserted_count: int | None = None
     updated_count: int | None = None
     deleted_count: int | None = None
-    thinned: bool = False
+    compacted: bool = False
     content_sha256: str | None = None
     effective_at: datetime | None = None
     recheck: bool = False

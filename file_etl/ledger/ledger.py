@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from file_etl.db.process import os_user
 from file_etl.db.session import Session, chunks
 from file_etl.ledger import feed_records, schema
-from file_etl.ledger.audit import Cause, Happening
+from file_etl.ledger.audit import Cause, HistoryEvent
 from file_etl.ledger.delivery import Delivery, digest, now, partition_key
 from file_etl.ledger.joins import NEWEST_FIRST, OLDEST_FIRST
 from file_etl.ledger.migrations import make_current
@@ -55,7 +55,7 @@ class Ledger:
         self.tables = KnownTables(session)
         self.rejects = StoredRejects(session)
         self._settings: dict[str, Settings] = {}
-        self._alone: dict[str, int] = {}  # by checksum
+        self._unique: dict[str, int] = {}  # by checksum
         session.after_rollback.append(self._settings.clear)
 
     @cached_property
@@ -102,7 +102,7 @@ class Ledger:
         return max((Delivery(*row) for row in found), key=lambda other: other.rank, default=None)
 
     @contextlib.contextmanager
-    def knowing_the_alone(self, deliveries: Iterable[Delivery]) -> Iterator[None]:
+    def prefetch_unique(self, deliveries: Iterable[Delivery]) -> Iterator[None]:
         """Finds out at once which share neither name nor bytes with another, which spares each a few queries.
 
         Within it, their feed is locked and gets no new delivery.
@@ -111,18 +111,18 @@ class Ledger:
         pairs = ("identity", "identity"), ("sha256", "sha256"), ("content_sha256", "sha256")
         is_alone = [~sa.exists().where(other[theirs] == D[own], other.id != D.id) for theirs, own in pairs]
         for ids in chunks(delivery.id for delivery in deliveries):
-            self._alone.update(self.session.rows(sa.select(D.sha256, D.id).where(D.id.in_(ids), *is_alone)))
+            self._unique.update(self.session.rows(sa.select(D.sha256, D.id).where(D.id.in_(ids), *is_alone)))
         try:
             yield
         finally:
-            self._alone.clear()
+            self._unique.clear()
 
-    def is_known_alone(self, delivery: Delivery) -> bool:
-        return not delivery.content_sha256 and self._alone.get(delivery.sha256 or "") == delivery.id
+    def is_known_unique(self, delivery: Delivery) -> bool:
+        return not delivery.content_sha256 and self._unique.get(delivery.sha256 or "") == delivery.id
 
     def same_bytes(self, delivery: Delivery) -> list[Delivery]:
         """The other deliveries, of any feed, with its bytes as it came or as it unpacks. In the order of their ids."""
-        if self.is_known_alone(delivery):
+        if self.is_known_unique(delivery):
             return []
         checksums = [checksum for checksum in (delivery.sha256, delivery.content_sha256) if checksum]
         is_same = D.sha256.in_(checksums) | D.content_sha256.in_(checksums)
@@ -181,7 +181,7 @@ class Ledger:
     def update(self, delivery: Delivery, details: Details | None = None, **values: Any) -> Delivery:
         if details:
             values["details_json"] = details.to_json()
-        self._alone.pop(values.get("content_sha256") or "", None)
+        self._unique.pop(values.get("content_sha256") or "", None)
         with self.session.transaction():
             self.session.execute(_UPDATE, {**values, "which": delivery.id})
         return replace(delivery, **values)
@@ -219,15 +219,15 @@ class Ledger:
         self, ids: Iterable[int], what: str, reason: str | None, rows: Mapping[str, int] | None = None
     ) -> None:
         cause = self.cause
-        event = Happening(now(), what, cause.explaining(reason), cause.command, os_user(), self.session.user)
+        event = HistoryEvent(now(), what, cause.explaining(reason), cause.command, os_user(), self.session.user)
         values = event._asdict() | {"run_id": self.run_id, **(rows or {})}
         self.session.execute(_EVENT, [values | {"file_id": file_id} for file_id in ids])
 
-    def history(self, delivery: Delivery) -> list[Happening]:
+    def history(self, delivery: Delivery) -> list[HistoryEvent]:
         events = schema.events.c
-        query = sa.select(*(events[name] for name in Happening._fields)).where(events.file_id == delivery.id)
+        query = sa.select(*(events[name] for name in HistoryEvent._fields)).where(events.file_id == delivery.id)
         later = self.session.rows(query.order_by(events.id))
-        return [Happening(delivery.found_at, State.FOUND.value), *map(Happening._make, later)]
+        return [HistoryEvent(delivery.found_at, State.FOUND.value), *map(HistoryEvent._make, later)]
 
     # The settings of loads
 

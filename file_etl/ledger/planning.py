@@ -34,7 +34,7 @@ def plan_for(ledger: Ledger, mode: StoredPrecedence, facts: Sequence[Fact], chec
         facts_by_slot.setdefault(mode.slot(fact.delivery), []).append(fact)
     concerned = list(check)
     for slot, own_facts in facts_by_slot.items():
-        has_no_other = slot and slot.identity and own_facts and ledger.is_known_alone(own_facts[0].delivery)
+        has_no_other = slot and slot.identity and own_facts and ledger.is_known_unique(own_facts[0].delivery)
         if slot and not has_no_other:
             concerned += _concerned_in(ledger, mode, slot, own_facts)
     return plan(concerned, facts, mode)
@@ -60,7 +60,7 @@ def _around_twins(ledger: Ledger, mode: RepeatRules, changed: Sequence[Delivery]
     if len(changed) == 1 and not twins and first.state is not State.DUPLICATE:
         rivals = mode.rivals(first)
         is_later = in_slot(rivals), where.in_state(*STANDING, State.DUPLICATE), newer_than(first)
-        if (rivals.identity and ledger.is_known_alone(first)) or not ledger.any(*is_later):
+        if (rivals.identity and ledger.is_known_unique(first)) or not ledger.any(*is_later):
             return []
     ranks = [delivery.rank_at for delivery in (*changed, *twins)]
     span = ledger.span_of_repeated_names(first.feed, min(ranks), max(ranks))

@@ -10,7 +10,7 @@ from file_etl.errors import WITHHELD
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
-from file_etl.ledger.records import Details, Trouble, Withheld
+from file_etl.ledger.records import Details, PassProblems, Withheld
 from file_etl.ledger.schema import D
 from file_etl.ledger.states import State
 
@@ -53,4 +53,4 @@ def _withhold(ledger: Ledger, feed: str) -> None:
     in_archive = rejects.c.file_id.in_(own.where(D.swept_at.is_(None)))
     reason_of_row = "line " + sa.cast(rejects.c.line, sa.String(20)) + f": {WITHHELD}"
     session.execute(rejects.update().where(in_archive).values(text="", record=None, reason=reason_of_row))
-    ledger.remember(Trouble(), feed)
+    ledger.remember(PassProblems(), feed)

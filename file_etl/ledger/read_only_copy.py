@@ -24,7 +24,7 @@ class LedgerCopy(Session):
                     self._copy(table)
             migrate_rows(self, found or schema.FORMAT_VERSION)
             self.execute(schema.version.insert().values(format=schema.FORMAT_VERSION))
-        self.only_looks = True
+        self.read_only = True
 
     def _copy(self, table: sa.Table) -> None:
         original = self._original
@@ -46,5 +46,5 @@ class LedgerCopy(Session):
     def moving(self, table: sa.Table, destination: str) -> str:
         return self._original.moving(table, destination)
 
-    def denies(self, error: BaseException) -> bool:
+    def is_permission_error(self, error: BaseException) -> bool:
         return False

@@ -128,7 +128,7 @@ class LateNotice(FeedRecord):
     due: str = ""  # the missed time that was last notified, until the all-clear
 
 
-class Trouble(FeedRecord):
+class PassProblems(FeedRecord):
     """What kept the last pass from finishing."""
 
     kind = "trouble"

@@ -11,10 +11,10 @@ from file_etl.ledger.records import (
     FormerNames,
     LateNotice,
     NeedsSeen,
+    PassProblems,
     Sightings,
     Staging,
     Swaps,
-    Trouble,
     Withheld,
 )
 from file_etl.ledger.schema import D
@@ -53,5 +53,5 @@ def _move_records(ledger: Ledger, old: str, new: str) -> None:
     ledger.remember(FormerNames(names=list(dict.fromkeys(names))), new)
     for moved in Staging, Swaps, LateNotice:
         ledger.remember(ledger.recall(moved, old), new)
-    for kind in FormerNames, Staging, Swaps, LateNotice, NeedsSeen, Sightings, Trouble, Compared, Withheld:
+    for kind in FormerNames, Staging, Swaps, LateNotice, NeedsSeen, Sightings, PassProblems, Compared, Withheld:
         ledger.remember(kind(), old)

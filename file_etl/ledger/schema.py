@@ -66,8 +66,8 @@ deliveries = _table(
     sa.Column("inserted_count", sa.BigInteger),
     sa.Column("updated_count", sa.BigInteger),
     sa.Column("deleted_count", sa.BigInteger),
-    # The side table lacks some of its rows, which its archive copy gives back when they are needed.
-    sa.Column("thinned", sa.Boolean, nullable=False, server_default=sa.false()),
+    # The undo table lacks some of its rows, which its archive copy gives back when they are needed.
+    sa.Column("thinned", sa.Boolean, key="compacted", nullable=False, server_default=sa.false()),
     # Of a packed or encrypted file that has rows: the checksum of the members that its tables take.
     sa.Column("content_sha256", _DIGEST),
     # Of a file with no date in its name: when its rows count from under `history`. No other such file has this time.
@@ -140,6 +140,6 @@ tables = _table(
     sa.Column("schema_name", _TEXT, nullable=False),  # empty for the default schema
     sa.Column("name", _TEXT, nullable=False),
     sa.Column("made", sa.Boolean, nullable=False),  # by file_etl
-    sa.Column("side_table", _NAME, nullable=False),  # its name, in the same schema
+    sa.Column("side_table", _NAME, key="undo_table", nullable=False),  # its name, in the same schema
 )
 version = _table("version", sa.Column("format", sa.Integer, primary_key=True, autoincrement=False))

@@ -55,8 +55,8 @@ def moves(session: Session, table: TableName, schema_name: str) -> list[Change]:
     return [Change("ALTER", moved, session.moving(moved, destination))]
 
 
-def adding(name: TableName, made: bool, side_table: str) -> sa.Insert:
-    row = {"schema_name": name.schema, "name": name.name, "made": made, "side_table": side_table}
+def adding(name: TableName, made: bool, undo_table: str) -> sa.Insert:
+    row = {"schema_name": name.schema, "name": name.name, "made": made, "undo_table": undo_table}
     return schema.tables.insert().values(row).inline()
 
 
@@ -65,7 +65,7 @@ class KnownTable:
     id: int
     name: TableName
     made: bool  # by file_etl
-    side_table: TableName
+    undo_table: TableName
 
 
 class KnownTables:
@@ -82,7 +82,7 @@ class KnownTables:
             self._all = []
             for row in self._session.rows(schema.tables.select()):
                 name = TableName(row.schema_name, row.name)
-                self._all.append(KnownTable(row.id, name, row.made, name.beside(row.side_table)))
+                self._all.append(KnownTable(row.id, name, row.made, name.beside(row.undo_table)))
         return self._all
 
     def get(self, table_id: int) -> KnownTable:
@@ -91,14 +91,14 @@ class KnownTables:
     def named(self, name: TableName) -> KnownTable | None:
         return next((table for table in self.all() if table.name == name), None)
 
-    def free_side_table(self, name: TableName) -> TableName:
-        """A name for a new table's side table. A table that was renamed keeps the one that it had."""
-        taken = {table.side_table.name for table in self.all()}
+    def free_undo_table(self, name: TableName) -> TableName:
+        """A name for a new table's undo table. A table that was renamed keeps the one that it had."""
+        taken = {table.undo_table.name for table in self.all()}
         choices = (own_name("held", str(name), *["again"] * turn) for turn in itertools.count())
         return name.beside(next(choice for choice in choices if choice not in taken))
 
-    def add(self, name: TableName, made: bool, side_table: str) -> KnownTable:
-        self._session.execute(adding(name, made, side_table))
+    def add(self, name: TableName, made: bool, undo_table: str) -> KnownTable:
+        self._session.execute(adding(name, made, undo_table))
         self.forget()
         return next(table for table in self.all() if table.name == name)
 

@@ -10,7 +10,7 @@ from file_etl.config.variables import expanded, values_in
 from file_etl.errors import unexpanded
 from file_etl.ledger import schema, variables
 from file_etl.ledger.ledger import Ledger
-from file_etl.ledger.records import ExpandedVariables, TableSettings, Trouble
+from file_etl.ledger.records import ExpandedVariables, PassProblems, TableSettings
 from file_etl.ledger.schema import D
 from file_etl.ledger.states import State
 
@@ -49,8 +49,8 @@ def _unexpand(ledger: Ledger, feed: Feed) -> None:
     own, events, rejects = sa.select(D.id).where(D.feed == feed.name), schema.events, schema.rejects
     _unexpand_reasons(ledger, events, events.c.file_id.in_(own), events.c.state == State.FAILED.value)
     _unexpand_reasons(ledger, rejects, rejects.c.file_id.in_(own), rejects.c.column_name.is_(None))
-    problems = ledger.recall(Trouble, feed.name).problems
-    ledger.remember(Trouble(problems=[*map(unexpanded, problems)]), feed.name)
+    problems = ledger.recall(PassProblems, feed.name).problems
+    ledger.remember(PassProblems(problems=[*map(unexpanded, problems)]), feed.name)
 
 
 def _unexpand_reasons(ledger: Ledger, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> None:

@@ -18,7 +18,7 @@ NEEDS_RECHECK = D.recheck == sa.true()
 ARCHIVED = D.archived_at.is_not(None)
 SWEPT, NOT_SWEPT = D.swept_at.is_not(None), D.swept_at.is_(None)
 PASSED_OVER, NOT_PASSED_OVER = D.passed_over == sa.true(), D.passed_over == sa.false()
-THINNED = D.thinned == sa.true()
+COMPACTED = D.compacted == sa.true()
 WAS_READ = D.settings.is_not(None)
 HAS_ROWS = D.row_count > 0
 HAS_BAD_ROWS = D.reject_count > 0

@@ -9,11 +9,11 @@ from file_etl.config.keys import Config, Feed
 from file_etl.engine.context import FeedContext, about_holder
 from file_etl.engine.guards import former_feeds, settings
 from file_etl.errors import FileEtlError, counted, listed, printable
-from file_etl.files.watch import Survey, Waiting
+from file_etl.files.watch import FolderScan, Waiting
 from file_etl.ledger import where
 from file_etl.ledger.delivery import local_time, now
 from file_etl.ledger.ledger import LAST_FOUND_FIRST, Ledger
-from file_etl.ledger.records import Trouble
+from file_etl.ledger.records import PassProblems
 from file_etl.ledger.states import PENDING, State
 from file_etl.monitoring import notices
 from file_etl.monitoring.lateness import dated_far_ahead, lateness
@@ -58,15 +58,15 @@ def checks_of(feed: Feed) -> list[Check]:
     return [check for check in CHECKS if check.applies(feed)]
 
 
-def findings(config: Config, feed: Feed, ledger: Ledger, survey: Survey, obstacle: str | None) -> Findings:
+def findings(config: Config, feed: Feed, ledger: Ledger, scan: FolderScan, obstacle: str | None) -> Findings:
     """`obstacle` is what `obstacle_to` gave."""
     late, ahead = lateness(ledger, feed), dated_far_ahead(ledger, feed)
-    held_up = [obstacle] if obstacle else [*survey.problems, *ledger.recall(Trouble, feed.name).problems]
+    held_up = [obstacle] if obstacle else [*scan.problems, *ledger.recall(PassProblems, feed.name).problems]
     found = {
         HELD_UP: list(dict.fromkeys(held_up)),
         FAILED: _failed(ledger, feed),
         LATE: [late.message] if late else [],
-        STUCK: [] if held_up else _stuck(ledger, feed, survey),
+        STUCK: [] if held_up else _stuck(ledger, feed, scan),
         UNSENT: notices.unsent(config, feed),
         BAD_ROWS: _bad_rows(ledger, feed),
         AHEAD: [ahead] if ahead else [],
@@ -81,7 +81,7 @@ def without_ledger(config: Config, feed: Feed, problem: str) -> Findings:
     return {check: problems for check, problems in found.items() if check.applies(feed)}
 
 
-def obstacle_to(context: FeedContext, survey: Survey) -> str | None:
+def obstacle_to(context: FeedContext, scan: FolderScan) -> str | None:
     """Why a pass would be refused. It writes nothing."""
     if context.feed.mistake:
         return context.feed.mistake
@@ -89,7 +89,7 @@ def obstacle_to(context: FeedContext, survey: Survey) -> str | None:
         if settings.unsettled(context):
             return None
         settings.check_settings(context)
-        former_feeds.refuse_same_sources(context, survey.ready)
+        former_feeds.refuse_same_sources(context, scan.ready)
     except FileEtlError as error:
         return str(error)
     return None
@@ -120,11 +120,11 @@ def _more(problems: list[str]) -> str:
     return " (and more)" if len(problems) > 1 else ""
 
 
-def strays(config: Config, feed: Feed, survey: Survey, limit: int | None = 10) -> str | None:
+def strays(config: Config, feed: Feed, scan: FolderScan, limit: int | None = 10) -> str | None:
     """Names the files in the drop folder that no feed takes. They need nobody, but may explain a quiet feed."""
-    if not survey.strays:
+    if not scan.strays:
         return None
-    names = [location[len(feed.folder) + 1 :] for location in survey.strays]
+    names = [location[len(feed.folder) + 1 :] for location in scan.strays]
     rest = f" For all: file-etl status {feed.name}" if limit and len(names) > limit else ""
     pattern = config.relative(feed.files)
     return printable(
@@ -146,21 +146,21 @@ def _failed(ledger: Ledger, feed: Feed) -> list[str]:
     return lines + _rest(ledger.count_by_state(feed.name)[State.FAILED], feed)
 
 
-def _stuck(ledger: Ledger, feed: Feed, survey: Survey) -> list[str]:
+def _stuck(ledger: Ledger, feed: Feed, scan: FolderScan) -> list[str]:
     longest = TOO_LONG.total_seconds() + feed.settle
-    lines = [printable(f"{file.entry.name} waits: {file.why}.") for file in survey.waiting if file.seconds > longest]
+    lines = [printable(f"{file.entry.name} waits: {file.why}.") for file in scan.waiting if file.seconds > longest]
     for delivery in ledger.in_states(feed.name, PENDING, where.found_before(now() - TOO_LONG)):
         found = f"{local_time(delivery.found_at):%Y-%m-%d at %H:%M}"
         lines.append(f"{delivery.key} was found on {found}, and is still not loaded.")
     return lines[:_LISTED] + _rest(len(lines), feed)
 
 
-def stuck_behind_holder(context: FeedContext, survey: Survey) -> list[str]:
+def stuck_behind_holder(context: FeedContext, scan: FolderScan) -> list[str]:
     """For a feed whose lock another process has. Then even a file that is ready may wait."""
     moment = time.time()
-    ready = [Waiting(a.entry, "the feed is busy", moment - (a.entry.changed or moment)) for a in survey.ready]
+    ready = [Waiting(a.entry, "the feed is busy", moment - (a.entry.changed or moment)) for a in scan.ready]
     holder = about_holder(context.database, context.feed)
-    return [f"{line} {holder}." for line in _stuck(context.ledger, context.feed, Survey(waiting=ready))]
+    return [f"{line} {holder}." for line in _stuck(context.ledger, context.feed, FolderScan(waiting=ready))]
 
 
 def _bad_rows(ledger: Ledger, feed: Feed) -> list[str]:

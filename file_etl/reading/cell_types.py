@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 
-class Look(enum.Enum):
+class CellType(enum.Enum):
     BLANK = enum.auto()  # or a word for "no value"
     WORD = enum.auto()
     NUMBER = enum.auto()
@@ -16,7 +16,7 @@ class Look(enum.Enum):
     CODE = enum.auto()  # other digits and signs, such as 555-0100
 
 
-FIGURES = frozenset({Look.NUMBER, Look.DATE, Look.CODE})
+FIGURES = frozenset({CellType.NUMBER, CellType.DATE, CellType.CODE})
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}\.?"
 _LOOKS = re.compile(
     r"(?P<BLANK>[-./?*]{0,3}|#?n/?a|nan|null|none|nil|tbd|unknown|missing|pending)"
@@ -35,10 +35,10 @@ _MESSAGE = re.compile(
 )
 
 
-def look_of(cell: str) -> Look:
+def cell_type_of(cell: str) -> CellType:
     cell = cell.strip()
     found = _LOOKS.fullmatch(cell) if len(cell) <= _LONGEST_FIGURE else None
-    return Look[found.lastgroup] if found and found.lastgroup else Look.WORD
+    return CellType[found.lastgroup] if found and found.lastgroup else CellType.WORD
 
 
 def filled(cells: Iterable[str]) -> int:
@@ -57,12 +57,12 @@ class Line:
         self.filled = filled(self.cells)
 
     @cached_property
-    def looks(self) -> list[Look]:
-        return [look_of(cell) for cell in self.cells]
+    def cell_types(self) -> list[CellType]:
+        return [cell_type_of(cell) for cell in self.cells]
 
     @property
     def has_figures(self) -> bool:
-        return not FIGURES.isdisjoint(self.looks)
+        return not FIGURES.isdisjoint(self.cell_types)
 
     @property
     def is_rule(self) -> bool:
@@ -88,7 +88,7 @@ def start_of(label: str) -> str | None:
     """A regular expression for the words that a line starts with, which the next file's will start with too."""
     label = label.replace('"', "").partition("\n")[0]
     found = re.match(r"([\d.,]+ )?([^\d\s:]{1,24}(?: +[^\d\s:]{1,24}){0,2}:?)", label)
-    if not found or look_of(label) is not Look.WORD:
+    if not found or cell_type_of(label) is not CellType.WORD:
         return None
     count, words = r"[\d.,]+ " if found[1] else "", found[2].strip()
     following = label[found.start(2) + len(words) :][:1]
@@ -108,7 +108,7 @@ class Columns:
     """What some rows have in each column. `typed` are the places of columns that cannot hold a word."""
 
     def __init__(self, width: int, rows: Iterable[Line] = (), typed: Collection[int] = ()) -> None:
-        self.seen: list[set[Look]] = [set() for _ in range(width)]
+        self.seen: list[set[CellType]] = [set() for _ in range(width)]
         self.typed = typed
         self.count = 0
         for row in rows:
@@ -116,28 +116,30 @@ class Columns:
 
     def add(self, row: Line) -> None:
         for at, seen in enumerate(self.seen):
-            seen.add(row.looks[at] if at < len(row.looks) else Look.BLANK)
+            seen.add(row.cell_types[at] if at < len(row.cell_types) else CellType.BLANK)
         self.count += 1
 
     @property
     def of_figures(self) -> list[int]:
         return [
-            at for at, seen in enumerate(self.seen) if at in self.typed or (seen & FIGURES and Look.WORD not in seen)
+            at
+            for at, seen in enumerate(self.seen)
+            if at in self.typed or (seen & FIGURES and CellType.WORD not in seen)
         ]
 
     @property
     def always_filled(self) -> list[int]:
-        return [at for at, seen in enumerate(self.seen) if seen and Look.BLANK not in seen]
+        return [at for at, seen in enumerate(self.seen) if seen and CellType.BLANK not in seen]
 
     def misfits(self, line: Line) -> list[int]:
         """Where a line has a word, and the rows have figures."""
-        return [at for at in self.of_figures if line.looks[at : at + 1] == [Look.WORD]]
+        return [at for at in self.of_figures if line.cell_types[at : at + 1] == [CellType.WORD]]
 
     def holes(self, line: Line) -> list[int]:
         """Where a line has nothing, and every row has something."""
-        return [at for at in self.always_filled if line.looks[at : at + 1] in ([], [Look.BLANK])]
+        return [at for at in self.always_filled if line.cell_types[at : at + 1] in ([], [CellType.BLANK])]
 
     def strangers(self, line: Line) -> list[int]:
         """Where a line has a figure of a kind that the rows never have there."""
-        pairs = enumerate(zip(line.looks, self.seen, strict=False))
-        return [at for at, (look, seen) in pairs if look in FIGURES and seen - {Look.BLANK} and look not in seen]
+        pairs = enumerate(zip(line.cell_types, self.seen, strict=False))
+        return [at for at, (look, seen) in pairs if look in FIGURES and seen - {CellType.BLANK} and look not in seen]

@@ -193,5 +193,5 @@ def _unzip(archive: zipfile.ZipFile, file: File, entry: zipfile.ZipInfo, passwor
     ) as error:
         if getattr(error, "errno", None) not in (None, 22):
             raise
-        doubt = ", or the password is wrong" if encrypted else ""
-        raise BadFile(f"the zip is corrupt at {member}{doubt}: {str(error) or type(error).__name__}.") from None
+        ambiguity = ", or the password is wrong" if encrypted else ""
+        raise BadFile(f"the zip is corrupt at {member}{ambiguity}: {str(error) or type(error).__name__}.") from None

@@ -24,7 +24,7 @@ class Hints:
 
 
 @dataclass
-class Job:
+class ReadContext:
     spec: Table
     known: frozenset[str] = frozenset()  # the folded names that a header may be expected to hold
     is_replay: bool = False  # the file has been loaded before, so nothing in it is doubted

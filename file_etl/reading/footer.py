@@ -9,9 +9,9 @@ import numpy as np
 
 from file_etl.config.columns import ColumnType
 from file_etl.errors import BadFile, private, quoted
-from file_etl.reading.cell_types import Columns, Line, Look, start_of
-from file_etl.reading.context import Job
-from file_etl.reading.raw import BLOCK_BYTES, Doubt, Raw, Reject, Remedy, advice
+from file_etl.reading.cell_types import CellType, Columns, Line, start_of
+from file_etl.reading.context import ReadContext
+from file_etl.reading.raw import BLOCK_BYTES, AmbiguousLayout, Raw, Reject, Remedy, advice
 from file_etl.reading.values.convert import Spelling, convert
 from file_etl.reading.values.numbers import BadValue, parse_number
 
@@ -31,9 +31,11 @@ _SUMMARY = re.compile(
 _NOTE = re.compile(r"^[*#(†©-]|:( |$)|[：。]|\w{3}\.$")
 
 
-def without_footer(batches: Iterator[Raw], job: Job, typed: Collection[int], by_hand: bool) -> Iterator[Raw]:
+def without_footer(
+    batches: Iterator[Raw], context: ReadContext, typed: Collection[int], by_hand: bool
+) -> Iterator[Raw]:
     """Holds a batch back until enough records follow it to be the footer."""
-    enough = _TAIL + (job.spec.read.skip_footer or 0)
+    enough = _TAIL + (context.spec.read.skip_footer or 0)
     held = next(batches, None)
     if held is None:
         return
@@ -48,13 +50,13 @@ def without_footer(batches: Iterator[Raw], job: Job, typed: Collection[int], by_
             continue
         head = head or [Line(int(number), ready.row(at)) for at, number in enumerate(ready.lines[:_HEAD])]
         yield ready
-    yield _End(held, head, job, typed).without_footer(by_hand)
+    yield _End(held, head, context, typed).without_footer(by_hand)
 
 
 class _End:
-    def __init__(self, raw: Raw, head: list[Line], job: Job, typed: Collection[int]) -> None:
+    def __init__(self, raw: Raw, head: list[Line], context: ReadContext, typed: Collection[int]) -> None:
         self.raw = raw
-        self.job = job
+        self.context = context
         self.width = len(raw.columns)
         self.is_whole = not head
         self.rows = Columns(self.width, head, typed)
@@ -66,30 +68,30 @@ class _End:
         self._running = functools.cache(self._running_totals)
 
     def without_footer(self, by_hand: bool) -> Raw:
-        job, count = self.job, self.job.spec.read.skip_footer
-        if job.recorded:
+        context, count = self.context, self.context.spec.read.skip_footer
+        if context.recorded:
             return self._cut(
-                [line for line in self._tail(_TAIL + (count or 0)) if line.number > job.recorded.last_line]
+                [line for line in self._tail(_TAIL + (count or 0)) if line.number > context.recorded.last_line]
             )
-        doubts = by_hand and not job.is_replay
-        if count is None and not job.footer and (not doubts or self._ends_as_it_began()):
+        is_checked = by_hand and not context.is_replay
+        if count is None and not context.footer and (not is_checked or self._ends_as_it_began()):
             return self.raw
         lines = self._tail(_TAIL + (count or 0))
         counted_off = lines[-count:] if count else []
-        suspects = self._suspects(lines[: len(lines) - len(counted_off)]) if doubts else []
-        if doubts:
+        suspects = self._suspects(lines[: len(lines) - len(counted_off)]) if is_checked else []
+        if is_checked:
             self._refuse_rows(counted_off, "skip_footer")
-            self._refuse_rows(job.footer, "until")
+            self._refuse_rows(context.footer, "until")
         if count is not None or not suspects:
             return self._cut(counted_off)
-        return self._doubt(suspects)
+        return self._refuse_ambiguous(suspects)
 
     def _tail(self, count: int) -> list[Line]:
         start = max(len(self.raw.lines) - count, 0)
         rows = zip(*(column[start:].to_pylist() for column in self.raw.columns), strict=True)
         cells = {n: [cell or "" for cell in row] for n, row in zip(self.raw.lines[start:].tolist(), rows, strict=False)}
         cells |= {number: list(reject.cells or [reject.text]) for number, reject in self.bad.items()}
-        lines, end, nulls = [], None, self.job.spec.read.nulls
+        lines, end, nulls = [], None, self.context.spec.read.nulls
         for number in sorted(cells)[-count:]:
             own = ["-" if cell.strip() in nulls else cell for cell in cells[number]] if nulls else cells[number]
             lines.append(Line(number, own, after_gap=end is not None and number > end + 1))
@@ -101,11 +103,13 @@ class _End:
         if self.bad or not len(self.raw.lines):
             return not self.bad
         first, last = Line(0, self.raw.row(0)), Line(0, self.raw.row(len(self.raw.lines) - 1))
-        return Look.DATE in last.looks and last.looks == first.looks and not _SUMMARY.search(last.text)
+        return (
+            CellType.DATE in last.cell_types and last.cell_types == first.cell_types and not _SUMMARY.search(last.text)
+        )
 
     def _cut(self, footer: list[Line]) -> Raw:
         for line in footer:
-            self.job.skip("footer", line.number, line.text)
+            self.context.skip("footer", line.number, line.text)
         return self.raw.split(footer[0].number)[0] if footer else self.raw
 
     # Which lines are no rows
@@ -142,7 +146,9 @@ class _End:
         return line.number in self.bad or bool(self.rows.misfits(line) or self.rows.holes(line))
 
     def _is_dated(self, line: Line) -> bool:
-        return any(look is Look.DATE and look in seen for look, seen in zip(line.looks, self.rows.seen, strict=False))
+        return any(
+            look is CellType.DATE and look in seen for look, seen in zip(line.cell_types, self.rows.seen, strict=False)
+        )
 
     def _is_bad_by_type(self, line: Line) -> bool:
         return any(at in self.rows.typed for at in self.rows.misfits(line))
@@ -153,14 +159,14 @@ class _End:
     def _is_prose(self, line: Line) -> bool:
         """Words in one cell, or a sentence that its own commas have split."""
         values = [cell for cell in line.cells if cell.strip()]
-        is_sentence = len(values) > 1 and line.looks[0] is Look.WORD and not line.has_figures
+        is_sentence = len(values) > 1 and line.cell_types[0] is CellType.WORD and not line.has_figures
         is_sentence = is_sentence and len(line.text.split()) >= 2 * len(values) + 2 and bool(_NOTE.search(line.text))
-        return is_sentence or (len(values) == 1 and Look.WORD in line.looks and _is_phrase(line.text))
+        return is_sentence or (len(values) == 1 and CellType.WORD in line.cell_types and _is_phrase(line.text))
 
     def _is_note(self, line: Line) -> bool:
         if line.filled > 1:
             return self._is_prose(line) and (line.number in self.bad or bool(self.rows.misfits(line)))
-        if Look.WORD not in line.looks or (self.has_lone_values and not self.rows.misfits(line)):
+        if CellType.WORD not in line.cell_types or (self.has_lone_values and not self.rows.misfits(line)):
             return False
         if self._is_apart(line) or (line.number in self.bad and self.rows.count):
             return True
@@ -184,16 +190,20 @@ class _End:
 
     def _is_total(self, line: Line) -> bool:
         """By its label alone if that says nothing but "total". Otherwise by its label and its shape, or by its sum."""
-        words = [cell.strip()[:200] for cell, look in zip(line.cells, line.looks, strict=True) if look is Look.WORD]
+        words = [
+            cell.strip()[:200] for cell, look in zip(line.cells, line.cell_types, strict=True) if look is CellType.WORD
+        ]
         if len(words) == 1 and _TOTAL.fullmatch(words[0]) and (self.width > 1 or re.search(r"\d", words[0])):
             return True
         is_labelled, is_dated = any(map(_SUMMARY.search, words[:1])), self._is_dated(line)
         if is_labelled and not is_dated and self.width > 1 and self._is_irregular(line):
             return True
-        has_no_key = line.looks[0] is Look.BLANK and not words
-        if not is_labelled and (is_dated or not (has_no_key or line.looks[0] is Look.WORD)):
+        has_no_key = line.cell_types[0] is CellType.BLANK and not words
+        if not is_labelled and (is_dated or not (has_no_key or line.cell_types[0] is CellType.WORD)):
             return False
-        addends = [self._addends(line, at) for at in self.rows.of_figures if line.looks[at : at + 1] == [Look.NUMBER]]
+        addends = [
+            self._addends(line, at) for at in self.rows.of_figures if line.cell_types[at : at + 1] == [CellType.NUMBER]
+        ]
         if is_labelled or has_no_key:
             return any(count > 1 for count in addends)
         # 1, 2 and 3 add up by chance. Each further sign makes that less likely.
@@ -204,7 +214,7 @@ class _End:
         """How many values above a line add up to its own, or 0. If some have been passed on, it need only exceed."""
         place = int(np.searchsorted(self.raw.lines, line.number))
         try:
-            stated = float(parse_number(line.cells[at], self.job.spec.read.decimal))
+            stated = float(parse_number(line.cells[at], self.context.spec.read.decimal))
         except BadValue:
             return 0
         above, count = (running[place] for running in self._running(at))
@@ -216,7 +226,7 @@ class _End:
 
     def _running_totals(self, at: int) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the sum of a column's values above it, and the count of those that are not 0."""
-        spelling = Spelling(self.job.spec.read.decimal, trim=True)
+        spelling = Spelling(self.context.spec.read.decimal, trim=True)
         values = np.append(0, convert(self.raw.columns[at], ColumnType("float"), spelling)[0].fill_null(0).to_numpy())
         with np.errstate(all="ignore"):
             return np.cumsum(values), np.cumsum(values != 0)
@@ -226,7 +236,7 @@ class _End:
     def _refuse_rows(self, skipped: list[Line], key: str) -> None:
         """A key that leaves a footer out must not take a row with it."""
         for line in skipped:
-            if len(line.cells) < self.width and self.job.spec.read.short_rows == "pad":
+            if len(line.cells) < self.width and self.context.spec.read.short_rows == "pad":
                 line = replace(line, cells=[*line.cells, *[""] * (self.width - len(line.cells))])
             if self._reads_as_a_row(line):
                 raise BadFile(
@@ -247,7 +257,7 @@ class _End:
         misfits = [] if self._is_dated(line) else self.rows.misfits(line)
         return bool(misfits) and (bool(self.rows.holes(line)) or 2 * len(misfits) > len(self.rows.of_figures))
 
-    def _doubt(self, footer: list[Line]) -> Raw:
+    def _refuse_ambiguous(self, footer: list[Line]) -> Raw:
         """A footer that would be bad rows anyway stays that, so that max_rejects may set it aside."""
         first = footer[0]
         start = start_of(first.label)
@@ -259,7 +269,7 @@ class _End:
             remedies = f"If it is an error that cut the export short, have the file sent again. If not, set {advised}."
         problem = f"{quoted(private(first.text))} looks like {what} below the rows. {remedies}"
         if not all(line.number in self.bad or self._is_bad_by_type(line) for line in footer):
-            raise Doubt(f"line {first.number}: {problem} To load it, set read.skip_footer to 0.", remedy)
+            raise AmbiguousLayout(f"line {first.number}: {problem} To load it, set read.skip_footer to 0.", remedy)
         if first.number in self.bad and what == "a note":
             problem += " If it is a row, the file may have been cut off."
         rows, _ = self.raw.split(first.number)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from file_etl.config.columns import folded
 from file_etl.errors import BadFile, private, quoted
-from file_etl.reading.cell_types import FIGURES, Columns, Line, Look, filled, usual_width
-from file_etl.reading.context import Job
-from file_etl.reading.raw import Doubt, Remedy, advice
+from file_etl.reading.cell_types import FIGURES, CellType, Columns, Line, filled, usual_width
+from file_etl.reading.context import ReadContext
+from file_etl.reading.raw import AmbiguousLayout, Remedy, advice
 
 SAMPLE_LINES = 200
 _ROWS_COMPARED = 10
@@ -17,18 +17,18 @@ _MOST_HEADER_ROWS = 3
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
-def find_header(lines: Sequence[Line], job: Job) -> slice:
+def find_header(lines: Sequence[Line], context: ReadContext) -> slice:
     """The header's place among the first lines. Those above it are skipped, so any doubt refuses the file."""
     if not lines:
         raise BadFile("it is empty: it has no header and no rows.")
-    height = int(job.spec.read.header)
-    if job.recorded:
-        at = next((n for n, line in enumerate(lines) if line.number == job.recorded.header_line), 0)
+    height = int(context.spec.read.header)
+    if context.recorded:
+        at = next((n for n, line in enumerate(lines) if line.number == context.recorded.header_line), 0)
     else:
-        at = _Top(lines, job).header()
-    job.found(header_line=lines[at].number)
+        at = _Top(lines, context).header()
+    context.found(header_line=lines[at].number)
     is_underlined = any(line.is_rule for line in lines[at + height : at + height + 1])
-    was_loaded_as_a_row = job.is_replay and not job.recorded
+    was_loaded_as_a_row = context.is_replay and not context.recorded
     return slice(at, at + height + (is_underlined and not was_loaded_as_a_row))
 
 
@@ -49,33 +49,33 @@ def joined(rows: Sequence[Sequence[str]]) -> list[str]:
     return names
 
 
-def best_match(lines: Sequence[Line], job: Job) -> tuple[int, int]:
+def best_match(lines: Sequence[Line], context: ReadContext) -> tuple[int, int]:
     """How many known names the likeliest header holds, and its place."""
-    best, height = (0, 0), int(job.spec.read.header)
-    for at in range(len(lines) if job.known and height else 0):
+    best, height = (0, 0), int(context.spec.read.header)
+    for at in range(len(lines) if context.known and height else 0):
         names = joined([line.cells for line in lines[at : at + height]])
-        count = len(job.known.intersection(folded(name) for name in names if len(name) < 300))
+        count = len(context.known.intersection(folded(name) for name in names if len(name) < 300))
         if count > best[0]:
             best = count, at
-        if count == len(job.known) or 1 < count == filled(names) * height:
+        if count == len(context.known) or 1 < count == filled(names) * height:
             break
     return best
 
 
 class _Top:
-    def __init__(self, lines: Sequence[Line], job: Job) -> None:
+    def __init__(self, lines: Sequence[Line], context: ReadContext) -> None:
         self.lines = lines
-        self.job = job
-        self.read = job.spec.read
+        self.context = context
+        self.read = context.spec.read
         self.width = usual_width(lines)
 
     def header(self) -> int:
-        named, at = best_match(self.lines, self.job)
+        named, at = best_match(self.lines, self.context)
         if self.read.skip_rows is not None:
-            named, at = best_match(self.lines[: int(self.read.header)], self.job)[0], 0
+            named, at = best_match(self.lines[: int(self.read.header)], self.context)[0], 0
         elif not named:
             at = self._top_of(self._by_shape())
-        if self.job.is_replay:
+        if self.context.is_replay:
             return at
         if not named and (line := self.lines[at]).is_message:
             raise BadFile(f"line {line.number}, {quoted(private(line.text))}, is an error message, and no header.")
@@ -87,10 +87,10 @@ class _Top:
             self._refuse_table_above(at)
         if self._has_rows_above(at):
             raise self._unclear(at)
-        self.job.hints.has_groups = self._has_groups(at)
-        titles = self.lines[: at - self.job.hints.has_groups]
+        self.context.hints.has_groups = self._has_groups(at)
+        titles = self.lines[: at - self.context.hints.has_groups]
         wide = [line for line in titles if self._has_width_of(line, self.lines[at])]
-        self.job.wide_titles = [(line, self._below(at).misfits(line)) for line in wide]
+        self.context.wide_titles = [(line, self._below(at).misfits(line)) for line in wide]
         return at
 
     def _has_width_of(self, title: Line, header: Line) -> bool:
@@ -98,7 +98,7 @@ class _Top:
         is_as_wide = len(title.cells) >= len(header.cells) and not filled(title.cells[len(header.cells) :])
         if not is_as_wide or title.filled < min(header.filled, 2) or title.is_rule:
             return False
-        return self.job.layout.delimiter is not None or 2 * title.filled > header.filled
+        return self.context.layout.delimiter is not None or 2 * title.filled > header.filled
 
     # Finding it
 
@@ -138,7 +138,7 @@ class _Top:
             return header
         if line.has_figures or titles[0].filled > line.filled:
             return 0 if len(titles) == 1 or self._is_a_row(header) else header
-        if self.job.is_replay:
+        if self.context.is_replay:
             return header
         raise self._unclear(header)
 
@@ -162,7 +162,10 @@ class _Top:
         line = self.lines[at]
         is_title = line.filled <= 2 and (_TITLE.search(line.text) or line.label.endswith(":"))
         is_comment = line.label.startswith("# ")
-        return not (line.has_figures or is_title or is_comment) and 3 * line.looks.count(Look.WORD) > 2 * line.filled
+        return (
+            not (line.has_figures or is_title or is_comment)
+            and 3 * line.cell_types.count(CellType.WORD) > 2 * line.filled
+        )
 
     def _heads_figures(self, at: int) -> bool:
         return bool(self._below(at).misfits(self.lines[at]))
@@ -170,7 +173,7 @@ class _Top:
     def _is_a_row(self, at: int) -> bool:
         """It has figures, like those below it. Years, and 1, 2, 3, can be names."""
         line, below = self.lines[at], self._below(at)
-        figures = {n: cell.strip() for n, cell in enumerate(line.cells) if line.looks[n] in FIGURES}
+        figures = {n: cell.strip() for n, cell in enumerate(line.cells) if line.cell_types[n] in FIGURES}
         unlike = below.misfits(line) + below.strangers(line)
         are_whole = all(cell.isdecimal() and len(cell) < 6 for cell in figures.values())
         if len(unlike) >= len(figures) or (unlike and are_whole):
@@ -184,8 +187,8 @@ class _Top:
     def _has_rows_above(self, at: int) -> bool:
         """Lines that look just like a row below the header. For words alone, that takes two and no gap."""
         first_row = at + int(self.read.header)
-        shapes = [line.looks for line in self.lines[first_row : first_row + 5]] if at else []
-        alike = [line for line in self.lines[:at] if line.looks in shapes and (line.filled > 1 or self.width == 1)]
+        shapes = [line.cell_types for line in self.lines[first_row : first_row + 5]] if at else []
+        alike = [line for line in self.lines[:at] if line.cell_types in shapes and (line.filled > 1 or self.width == 1)]
         return any(line.has_figures for line in alike) or (len(alike) > 1 and not self.lines[at].after_gap)
 
     def _has_groups(self, at: int) -> bool:
@@ -197,8 +200,8 @@ class _Top:
 
     def _refuse_table_above(self, at: int) -> None:
         """Details above a table are mostly a label and a value. Several fuller lines of numbers are rows."""
-        with_numbers = [line for line in self.lines[:at] if Look.NUMBER in line.looks]
-        rows = [line for line in with_numbers if line.filled > (2 if Look.DATE in line.looks else 3)]
+        with_numbers = [line for line in self.lines[:at] if CellType.NUMBER in line.cell_types]
+        rows = [line for line in with_numbers if line.filled > (2 if CellType.DATE in line.cell_types else 3)]
         if len(rows) > 2:
             raise BadFile(
                 f"it has a table at line {rows[0].number} and another at line {self.lines[at].number}. Declare the "
@@ -214,7 +217,7 @@ class _Top:
         second = between[0]
         height, last = len(between) + 1, between[-1].number
         remedy: Remedy = {"header": height} if height <= _MOST_HEADER_ROWS else {"header": False, "skip_rows": last}
-        raise Doubt(
+        raise AmbiguousLayout(
             f"line {second.number}, {quoted(private(second.text))}, looks like more of the header. "
             f"Set {advice(remedy)}, or read.header to 1 if it is a row.",
             remedy,
@@ -225,7 +228,7 @@ class _Top:
         rows = [line for line in self.lines[first_row:] if line.filled > 1]
         names = [folded(cell) for cell in self.lines[at].cells]
         words = below.of_figures if second.has_figures else below.misfits(second)
-        is_a_bad_row = any(name in self.job.typed for n, name in enumerate(names) if n in below.misfits(second))
+        is_a_bad_row = any(name in self.context.typed for n, name in enumerate(names) if n in below.misfits(second))
         is_a_heading = second.filled == 1 and bool(second.cells[0].strip())
         if is_a_bad_row or is_a_heading or 2 * len(words) < max(len(below.of_figures), 1):
             return False
@@ -238,42 +241,42 @@ class _Top:
     def _has_numbers(self, at: int, header: int) -> bool:
         """Years under names that repeat are no numbers, but tell those names apart."""
         line, names = self.lines[at], [cell.strip() for cell in self.lines[header].cells]
-        numbers = [n for n, look in enumerate(line.looks[: len(names)]) if look is Look.NUMBER]
+        numbers = [n for n, look in enumerate(line.cell_types[: len(names)]) if look is CellType.NUMBER]
         if at == header + 1 and len(numbers) > 1 and len({names[n] for n in numbers} - {""}) < len(numbers):
             return self._is_a_row(at)
         return bool(numbers) or (line.has_figures and at == header + 1)
 
-    def _no_header(self, at: int) -> Doubt:
+    def _no_header(self, at: int) -> AmbiguousLayout:
         while at and not self.lines[at].after_gap and len(self.lines[at - 1].cells) > 1 and self._is_a_row(at - 1):
             at -= 1
         line = self.lines[at]
         remedy: Remedy = {"header": False, "skip_rows": line.number - 1} if at else {"header": False}
-        return Doubt(
+        return AmbiguousLayout(
             f"line {line.number}, {quoted(private(line.text))}, looks like a row, not a header. "
             f"Set {advice(remedy)}, or read.header to 1 if it is the header.",
             remedy,
         )
 
-    def _unclear(self, at: int) -> Doubt:
+    def _unclear(self, at: int) -> AmbiguousLayout:
         number = self.lines[at].number
-        return Doubt(
+        return AmbiguousLayout(
             f"it is not clear which line is the header. If it is line {number}, set read.skip_rows to {number - 1}; "
             "if not, to the number of lines above it.",
             {"skip_rows": number - 1},
         )
 
 
-def refuse_rows_above(job: Job, fits: Callable[[int, str, bool], bool]) -> None:
+def refuse_rows_above(context: ReadContext, fits: Callable[[int, str, bool], bool]) -> None:
     """Refuses a title that has the header's width, and whose cells all fit their columns.
 
     `fits` is given a column's place, the cell, and whether that is a word where the rows have figures.
     """
-    for title, words in job.wide_titles:
-        named = [at for at in range(min(len(title.cells), job.layout.width)) if at not in job.layout.unnamed]
+    for title, words in context.wide_titles:
+        named = [at for at in range(min(len(title.cells), context.layout.width)) if at not in context.layout.unnamed]
         is_row = all(fits(place, title.cells[at], at in words) for place, at in enumerate(named))
-        if is_row and not job.is_named_by_a_key((job.layout.delimiter or ",").join(title.cells)):
-            remedy: Remedy = {"skip_rows": (job.layout.header_line or 1) - 1}
-            raise Doubt(
+        if is_row and not context.is_named_by_a_key((context.layout.delimiter or ",").join(title.cells)):
+            remedy: Remedy = {"skip_rows": (context.layout.header_line or 1) - 1}
+            raise AmbiguousLayout(
                 f"line {title.number}, {quoted(private(title.text))}, stands above the header, but reads as a good "
                 f"row. If it is a title, set {advice(remedy)}.",
                 remedy,

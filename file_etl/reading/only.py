@@ -8,46 +8,46 @@ import pyarrow.compute as pc
 
 from file_etl.config.columns import actual_name
 from file_etl.errors import BadFile
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.raw import Raw, Reject
 
 
-def wanted_values(job: Job) -> dict[str, list[str]]:
-    only = job.spec.read.only
+def wanted_values(context: ReadContext) -> dict[str, list[str]]:
+    only = context.spec.read.only
     return only if isinstance(only, dict) else {}
 
 
-def is_wanted(job: Job, name: str, values: pa.Array) -> np.ndarray:
+def is_wanted(context: ReadContext, name: str, values: pa.Array) -> np.ndarray:
     """Values are compared as text, without padding. In a column of numbers, leading zeros are padding too."""
-    column = job.spec.columns.get(actual_name(name, job.spec.columns))
-    both = [pc.ascii_trim(array, " \t\0") for array in (values.fill_null(""), pa.array(wanted_values(job)[name]))]
+    column = context.spec.columns.get(actual_name(name, context.spec.columns))
+    both = [pc.ascii_trim(array, " \t\0") for array in (values.fill_null(""), pa.array(wanted_values(context)[name]))]
     if column and column.declared.kind in ("integer", "decimal"):
         both = [pc.replace_substring_regex(array, r"^0+(\d)", r"\1") for array in both]
     return pc.is_in(*both).to_numpy(zero_copy_only=False)
 
 
-def only_wanted(batches: Iterator[Raw], job: Job, names: list[str]) -> Iterator[Raw]:
-    if not wanted_values(job):
+def only_wanted(batches: Iterator[Raw], context: ReadContext, names: list[str]) -> Iterator[Raw]:
+    if not wanted_values(context):
         return batches
-    if lacking := [name for name in wanted_values(job) if actual_name(name, names) not in names]:
+    if lacking := [name for name in wanted_values(context) if actual_name(name, names) not in names]:
         raise BadFile(f"it lacks the column {lacking[0]}, which read.only asks for.")
-    places = {name: names.index(actual_name(name, names)) for name in wanted_values(job)}
-    separator = job.layout.delimiter or ","
+    places = {name: names.index(actual_name(name, names)) for name in wanted_values(context)}
+    separator = context.layout.delimiter or ","
 
     def is_of_another_type(reject: Reject) -> bool:
         """As such, it may have any number of fields."""
         own = {name: pa.array([*reject.cells[at : at + 1], ""][:1]) for name, at in places.items()}
-        return bool(reject.cells) and not all(is_wanted(job, name, value)[0] for name, value in own.items())
+        return bool(reject.cells) and not all(is_wanted(context, name, value)[0] for name, value in own.items())
 
     def chosen(raw: Raw) -> Raw:
-        mask = np.logical_and.reduce([is_wanted(job, name, raw.columns[at]) for name, at in places.items()])
+        mask = np.logical_and.reduce([is_wanted(context, name, raw.columns[at]) for name, at in places.items()])
         others = {reject.line: reject.text for reject in raw.bad if is_of_another_type(reject)}
-        if job.from_line:
+        if context.from_line:
             others |= {int(raw.lines[at]): separator.join(raw.row(at)) for at in np.flatnonzero(~mask).tolist()}
         else:
-            job.left_out += int(np.count_nonzero(~mask))
+            context.left_out += int(np.count_nonzero(~mask))
         for number, text in others.items():
-            job.leave_out(text, number)
+            context.leave_out(text, number)
         kept = raw.keeping(mask)
         kept.bad = [reject for reject in raw.bad if reject.line not in others]
         return kept

@@ -16,7 +16,7 @@ MAX_COLUMNS = 1000
 Remedy = Mapping[str, str | int]  # keys under `read`, with their values
 
 
-class Doubt(BadFile):
+class AmbiguousLayout(BadFile):
     """A refusal that keys under `read` settle. Its message advises the likeliest ones, and `add` tries them."""
 
     def __init__(self, message: str, remedy: Remedy, bad_rows: Sequence[str] = ()) -> None:

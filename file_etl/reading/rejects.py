@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from file_etl.config.table_keys import Table
 from file_etl.errors import counted, printable
-from file_etl.reading.raw import Doubt, Reject, Remedy
+from file_etl.reading.raw import AmbiguousLayout, Reject, Remedy
 
 SHOWN = 10
 _RECORD_CHARACTERS = 1_000_000  # a row of the ledger must fit one of MariaDB's packets
@@ -71,7 +71,7 @@ class Rejects:
 
     def _check(self) -> None:
         if self.count > self.limit:
-            error = Doubt(self.first[0] + self._why_fatal(), self._remedy, self.first)
+            error = AmbiguousLayout(self.first[0] + self._why_fatal(), self._remedy, self.first)
             error.lacks_reference = self._lacks_reference
             raise error
 

@@ -19,7 +19,7 @@ from file_etl.errors import BadFile, FileEtlError, counted, printable, private, 
 from file_etl.reading import transform
 from file_etl.reading.binding import Binding, Destination
 from file_etl.reading.containers import Member
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.header import refuse_rows_above
 from file_etl.reading.raw import Raw, Reject, Source
 from file_etl.reading.rejects import Rejects
@@ -112,8 +112,8 @@ class Rows:
         """Reads a member once more, as text, for the whole records of rows that turned out to be bad later."""
         layout = self.layouts[self.members.index(member)]
         with member.open() as file:
-            job = Job(self.spec, self.binding.known, True, layout, self.binding.typed, self.is_lenient)
-            yield from rows_in(open_source(file, member.name, job), job, layout.columns)
+            context = ReadContext(self.spec, self.binding.known, True, layout, self.binding.typed, self.is_lenient)
+            yield from rows_in(open_source(file, member.name, context), context, layout.columns)
 
     def names_in(self, member: Member) -> list[str]:
         """The columns of its records' cells."""
@@ -181,28 +181,30 @@ class Rows:
             with self._about(member):
                 recorded = self.replay.layout_of(member.path) if self.replay else None
                 is_replay = self.replay is not None
-                job = Job(self.spec, self.binding.known, is_replay, recorded, self.binding.typed, self.is_lenient)
-                source = open_source(file, member.name, job)
-                headers = [*source.headers, *job.from_line]
+                context = ReadContext(
+                    self.spec, self.binding.known, is_replay, recorded, self.binding.typed, self.is_lenient
+                )
+                source = open_source(file, member.name, context)
+                headers = [*source.headers, *context.from_line]
                 names = self.binding.follow(recorded, headers) if recorded else self.binding.names(headers)
-                job.found(member=member.path, columns=names)
+                context.found(member=member.path, columns=names)
                 self._names[member.path], self._is_typed = names, source.typed
-                refuse_rows_above(job, partial(self._fits, names))
+                refuse_rows_above(context, partial(self._fits, names))
                 self.binding.is_sparse |= source.sparse
                 if source.sparse and not headers:  # it has no records, and so lacks nothing
                     names = self.binding.expected()
                     source = replace(source, batches=_none_but(source.batches))
-                batches = self._typed(names, source, job)
+                batches = self._typed(names, source, context)
                 if self.function:
                     batches = self._transformed(batches)
                     first = next(batches)
                     names, batches = list(first.columns), itertools.chain([first], batches)
             yield names, batches
 
-    def _typed(self, names: list[str], source: Source, job: Job) -> Iterator[_Typed]:
+    def _typed(self, names: list[str], source: Source, context: ReadContext) -> Iterator[_Typed]:
         """Yields at least one batch, so that a transform can show its columns for a file with no rows."""
         binding, currencies = self.binding, Currencies()
-        trailer = Totals(self.spec, job.trailer.groupindex if job.trailer else ())
+        trailer = Totals(self.spec, context.trailer.groupindex if context.trailer else ())
         groups = dict(zip(binding.declared, self.spec.read_columns, strict=True))
         plan = {}
         for name in names:
@@ -214,7 +216,7 @@ class Rows:
                 column = TEXT  # its length is checked after the transform, which may be there to shorten it
             plan[name] = column, self.spelling(name)
         typed = [at for at, name in enumerate(names) if plan[name][0].kind != "text" and binding.holds_no_words(name)]
-        batches = rows_in(source, job, names, typed)
+        batches = rows_in(source, context, names, typed)
         for raw in itertools.chain([next(batches, None) or Raw.of_rows([], [], len(names))], batches):
             wanted = {
                 name: text
@@ -227,12 +229,12 @@ class Rows:
                     if groups.get(name) in totals.sums:  # with the rows that are bad in some other column
                         totals.add(groups[name], convert(wanted[name], *plan[name])[0])
             yield _converted(wanted, raw, plan, currencies)
-        trailer.check_trailers(job)
+        trailer.check_trailers(context)
         self.has_stated_count |= "rows" in trailer.sums
-        self.left_out += job.left_out
-        self.left_out_by_only += job.left_out
-        self.notes += job.all_notes()
-        self.layouts.append(job.layout)
+        self.left_out += context.left_out
+        self.left_out_by_only += context.left_out
+        self.notes += context.all_notes()
+        self.layouts.append(context.layout)
 
     def _transformed(self, batches: Iterator[_Typed]) -> Iterator[_Typed]:
         assert self.function

@@ -10,50 +10,50 @@ import pyarrow.compute as pc
 from file_etl.config.columns import folded
 from file_etl.errors import BadFile
 from file_etl.reading import formats
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.footer import without_footer
 from file_etl.reading.only import only_wanted
 from file_etl.reading.raw import Raw, Reject, Source
 from file_etl.storage.store import File
 
 
-def open_source(file: File, name: str, job: Job) -> Source:
+def open_source(file: File, name: str, context: ReadContext) -> Source:
     """Its headers are final, those of the `from_line` columns apart. Pass it to `rows_in` for its batches."""
     file.seek(0)
     if not file.read(1):
         raise BadFile("it is empty: it has no bytes.")
-    source = formats.read(file, name, job)
-    job.found(width=len(source.headers))
+    source = formats.read(file, name, context)
+    context.found(width=len(source.headers))
     if source.by_hand:
         source = replace(source, batches=map(_without_blanks, source.batches))
-    for column in job.from_line:
+    for column in context.from_line:
         if folded(column) in map(folded, source.headers):
             raise BadFile(f"it has a column {column}, which from_line would fill too. Give that one another name.")
-    return _without_unnamed_blanks(source, job)
+    return _without_unnamed_blanks(source, context)
 
 
-def rows_in(source: Source, job: Job, names: list[str], typed: Collection[int] = ()) -> Iterator[Raw]:
+def rows_in(source: Source, context: ReadContext, names: list[str], typed: Collection[int] = ()) -> Iterator[Raw]:
     """`names` are the headers' columns, and `typed` the places of those that cannot hold a word."""
-    batches = only_wanted(source.batches, job, names)
+    batches = only_wanted(source.batches, context, names)
     if source.by_hand:
-        batches = (_without_repeated_header(raw, source.headers, job) for raw in batches)
-    for raw in without_footer(batches, job, typed, source.by_hand):
-        last_line = max([job.layout.last_line, *raw.lines[-1:].tolist(), *(reject.line for reject in raw.bad)])
-        job.found(records=job.layout.records + raw.size, last_line=last_line)
-        yield replace(raw, columns=[*raw.columns, *(_from_above(raw, job, name) for name in job.from_line)])
+        batches = (_without_repeated_header(raw, source.headers, context) for raw in batches)
+    for raw in without_footer(batches, context, typed, source.by_hand):
+        last_line = max([context.layout.last_line, *raw.lines[-1:].tolist(), *(reject.line for reject in raw.bad)])
+        context.found(records=context.layout.records + raw.size, last_line=last_line)
+        yield replace(raw, columns=[*raw.columns, *(_from_above(raw, context, name) for name in context.from_line)])
 
 
-def _from_above(raw: Raw, job: Job, name: str) -> pa.Array:
-    numbers = sorted(job.above[name])
+def _from_above(raw: Raw, context: ReadContext, name: str) -> pa.Array:
+    numbers = sorted(context.above[name])
     places = np.searchsorted(numbers, raw.lines)
-    if len(places) and not places[0] and job.spec.missing_columns == "fail":
+    if len(places) and not places[0] and context.spec.missing_columns == "fail":
         raise BadFile(
             f"no line above line {raw.lines[0]} starts with the from_line of {name}. "
             "To load NULL there, set missing_columns to allow."
         )
-    values = pa.array([None, *(job.above[name][number] for number in numbers)], pa.string()).take(places)
+    values = pa.array([None, *(context.above[name][number] for number in numbers)], pa.string()).take(places)
     for number in numbers[: max(places[-1] - 1, 0) if len(places) else 0]:  # which no later row can need
-        del job.above[name][number]
+        del context.above[name][number]
     return values
 
 
@@ -71,7 +71,7 @@ def _without_blanks(raw: Raw) -> Raw:
     return raw.keeping(~blank)
 
 
-def _without_repeated_header(raw: Raw, headers: list[str], job: Job) -> Raw:
+def _without_repeated_header(raw: Raw, headers: list[str], context: ReadContext) -> Raw:
     """Files that were joined end to end would load their headers as values. Under headings, repeats are usual."""
     same = np.full(len(raw.lines), sum(map(bool, headers)) > 1)
     for column, header in list(zip(raw.columns, headers, strict=True))[::-1]:
@@ -80,22 +80,22 @@ def _without_repeated_header(raw: Raw, headers: list[str], job: Job) -> Raw:
             return raw
     rows = [at for at in np.flatnonzero(same).tolist() if [cell.lstrip("\ufeff") for cell in raw.row(at)] == headers]
     bad = [Reject(int(raw.lines[at]), None, ",".join(headers), "this row repeats the header.", headers) for at in rows]
-    return raw.keeping(~np.isin(np.arange(len(same)), rows), [] if job.from_line else bad)
+    return raw.keeping(~np.isin(np.arange(len(same)), rows), [] if context.from_line else bad)
 
 
-def _without_unnamed_blanks(source: Source, job: Job) -> Source:
+def _without_unnamed_blanks(source: Source, context: ReadContext) -> Source:
     """A column with no name and no value is a trailing separator or a margin. The first batch decides."""
     if all(header.strip() for header in source.headers):
         return source
     first = next(source.batches, None)
     unnamed = [at for at, header in enumerate(source.headers) if not header.strip()]
-    if job.recorded:
-        spare = job.recorded.unnamed
+    if context.recorded:
+        spare = context.recorded.unnamed
     else:
         spare = [at for at in unnamed if not first or _blank(first.columns[at]).all()]
-    if not job.spec.read.header and not job.recorded:  # its columns are known by their places
+    if not context.spec.read.header and not context.recorded:  # its columns are known by their places
         spare = [at for at in spare if set(range(at, len(source.headers))) <= set(spare)]
-    job.found(unnamed=spare)
+    context.found(unnamed=spare)
 
     def narrowed(raw: Raw) -> Raw:
         for at in spare:
@@ -114,8 +114,8 @@ def _without_unnamed_blanks(source: Source, job: Job) -> Source:
     def batches() -> Iterator[Raw]:
         yield from map(narrowed, [first] if first else [])
         yield from map(narrowed, source.batches)
-        for n, line in enumerate(job.footer):
-            job.footer[n] = replace(line, cells=[cell for at, cell in enumerate(line.cells) if at not in spare])
+        for n, line in enumerate(context.footer):
+            context.footer[n] = replace(line, cells=[cell for at, cell in enumerate(line.cells) if at not in spare])
 
     headers = [header for at, header in enumerate(source.headers) if at not in spare]
     return replace(source, headers=headers, batches=batches())

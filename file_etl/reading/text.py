@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from file_etl.errors import BadFile
-from file_etl.reading.raw import BLOCK_BYTES, MAX_RECORD_BYTES, Doubt
+from file_etl.reading.raw import BLOCK_BYTES, MAX_RECORD_BYTES, AmbiguousLayout
 from file_etl.storage.store import File
 
 _MARKS = {
@@ -83,7 +83,9 @@ def refuse_disguise(data: bytes, encoding: str) -> None:
     if encoding.startswith("utf") or data.isascii():
         return
     if not is_ebcdic(encoding) and looks_ebcdic(data):
-        raise Doubt(f"it is EBCDIC, not {encoding}. Set read.encoding, perhaps to cp037.", {"encoding": "cp037"})
+        raise AmbiguousLayout(
+            f"it is EBCDIC, not {encoding}. Set read.encoding, perhaps to cp037.", {"encoding": "cp037"}
+        )
     if encoding.startswith("iso8859") and re.search(rb"(?<![\x80-\xff])[\x80-\x9f]", data):
         raise BadFile(f"it has bytes that are no letters in {encoding}. Set read.encoding, perhaps to cp1252.")
     try:
@@ -91,7 +93,7 @@ def refuse_disguise(data: bytes, encoding: str) -> None:
     except UnicodeDecodeError:
         return
     if not decoded.isascii():
-        raise Doubt(f"it is UTF-8, not {encoding}. Set read.encoding to utf-8.", {"encoding": "utf-8"})
+        raise AmbiguousLayout(f"it is UTF-8, not {encoding}. Set read.encoding to utf-8.", {"encoding": "utf-8"})
 
 
 def chunks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:

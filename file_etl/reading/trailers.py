@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile, private, quoted
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.values.numbers import BadValue, parse_number
 from file_etl.reading.values.stored import unpunched
 
@@ -27,12 +27,12 @@ class Totals:
             with localcontext(prec=100):
                 self.sums[group] += values
 
-    def check_trailers(self, job: Job) -> None:
+    def check_trailers(self, context: ReadContext) -> None:
         """Several trailers, as after each batch of a payment file, are added up."""
-        if job.trailer and not job.trailers:
+        if context.trailer and not context.trailers:
             raise BadFile("no line matches read.trailer. The file may have been cut off.")
         for group in self.sums:
-            self.check(group, {f"the trailer on line {line}": match[group] or "" for line, match in job.trailers})
+            self.check(group, {f"the trailer on line {line}": match[group] or "" for line, match in context.trailers})
 
     def check(self, group: str, texts: dict[str, str]) -> None:
         """`texts` are the numbers that should add up to a group's total, by where each is stated."""

@@ -17,7 +17,7 @@ _INDEX = "_line_index"
 _PATIENCE = "FILE_ETL_TRANSFORM_SECONDS"
 
 
-def patience_seconds() -> float:
+def timeout_seconds() -> float:
     try:
         return float(os.environ.get(_PATIENCE) or 240)
     except ValueError:
@@ -40,7 +40,7 @@ def apply(
     }
     frame = pa.table({**columns, "_line": lines}).to_pandas(types_mapper=pd.ArrowDtype)
     frame.index = pd.Index(lines, name=_INDEX)
-    call, seconds = started(lambda: function(frame)), patience_seconds()
+    call, seconds = started(lambda: function(frame)), timeout_seconds()
     if not is_done_within(seconds, call):
         raise BadFile(
             f"the transform did not return from one batch within {seconds:,g} s. If it is only slow, set "

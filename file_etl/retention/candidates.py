@@ -23,7 +23,7 @@ from file_etl.storage.store import Entry
 from file_etl.storage.stores import Stores
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.modes import mode_of
-from file_etl.warehouse.warehouse import Catalog
+from file_etl.warehouse.warehouse import Warehouse
 
 _OWN = "it belongs to the project"
 
@@ -37,11 +37,11 @@ class SweepableFiles:
     """What is known of the files that a rule may reach."""
 
     def __init__(
-        self, config: Config, catalog: Catalog, stores: Stores, problems: list[str], dagster_folders: Iterable[str]
+        self, config: Config, warehouse: Warehouse, stores: Stores, problems: list[str], dagster_folders: Iterable[str]
     ) -> None:
         self.config = config
-        self.catalog = catalog
-        self.ledger = ledger = catalog.ledger
+        self.warehouse = warehouse
+        self.ledger = ledger = warehouse.ledger
         self.stores = stores
         self.problems = problems
         self._real = functools.cache(real_folder)
@@ -64,7 +64,7 @@ class SweepableFiles:
     def candidates(self) -> list[Candidate]:
         """Each file under each rule that matches it."""
         candidates = list(self.under_archive_days())
-        for row in read_rules(self.catalog.database, self.config.sweep.table):
+        for row in read_rules(self.warehouse.database, self.config.sweep.table):
             try:
                 candidates += self.under(Rule.of(row))
             except (ValueError, OSError, Outage) as error:
@@ -82,7 +82,7 @@ class SweepableFiles:
         for delivery in ledger.select(where.in_state(*PENDING, State.FAILED)):
             yield delivery.id, "it failed" if delivery.state is State.FAILED else "it is under way"
         for feed in self.config.feeds.values():
-            tables = [FeedTable(self.catalog, feed.name, spec) for spec in feed.tables.values()]
+            tables = [FeedTable(self.warehouse, feed.name, spec) for spec in feed.tables.values()]
             yield from mode_of(feed).needed_for_back_out(ledger, tables)
 
     def _locations_of(self, delivery: Delivery) -> list[str]:

@@ -1,4 +1,4 @@
-"""The sweep's work on a merge's side tables, which would otherwise grow by a table for each snapshot."""
+"""The sweep's work on a merge's undo tables, which would otherwise grow by a table for each snapshot."""
 
 import contextlib
 from collections.abc import Sequence
@@ -26,11 +26,11 @@ _LEAST_SHARE = 0.1  # of a file's rows, for which it is worth reading
 
 def before_deleting(locked: LockedFeed, doomed: Sequence[Delivery]) -> None:
     """This is the last time that their archive copies can give rows back, or show that nobody has changed any."""
-    locked = settings.as_filled(locked)
+    locked = settings.as_last_loaded(locked)
     for delivery in doomed:
         if delivery.state is not State.LOADED or not locked.mode.compactable(locked.tables()):
             continue
-        if delivery.thinned:
+        if delivery.compacted:
             with locked.database.transaction():
                 restore.restore(locked, delivery)
         with contextlib.suppress(ArchiveGone, BadFile, ConfigError):
@@ -38,20 +38,20 @@ def before_deleting(locked: LockedFeed, doomed: Sequence[Delivery]) -> None:
             locked.ledger.update(delivery, delivery.details.changed(was_exact=is_exact))
 
 
-def thin(locked: LockedFeed) -> None:
+def compact(locked: LockedFeed) -> None:
     if not locked.mode.compactable(locked.tables()):
         return
     recover(locked)
-    locked = settings.as_filled(locked)
+    locked = settings.as_last_loaded(locked)
     for table in locked.mode.compactable(locked.tables()):
         if compaction.is_large(table):
             with locked.database.transaction():
-                table.database.ready_indexes(table.target.table, table.side)
-                table.database.refresh_statistics(table.side)
+                table.database.ready_indexes(table.target.table, table.undo)
+                table.database.refresh_statistics(table.undo)
                 dropped = _drop_for_good(locked, table) + _drop_for_now(locked, table)
             if dropped:
                 locked.outcome.notes.append(
-                    f"{table.feed}: the side table of {table.name} has {counted(dropped, 'row')} less."
+                    f"{table.feed}: the undo table of {table.name} has {counted(dropped, 'row')} less."
                 )
 
 
@@ -61,9 +61,9 @@ def _last_swept(locked: LockedFeed) -> Delivery | None:
 
 def _drop_for_good(locked: LockedFeed, table: FeedTable) -> int:
     last = _last_swept(locked)
-    if last is None or restore.thinned(locked, older_than(last), where.NOT_SWEPT):  # whose models might go
+    if last is None or restore.compacted(locked, older_than(last), where.NOT_SWEPT):  # whose models might go
         return 0
-    has_versions = sa.exists().where(joins.is_file_of(table.side))
+    has_versions = sa.exists().where(joins.is_file_of(table.undo))
     swept = locked.ledger.in_states(table.feed, [State.LOADED], where.SWEPT, has_versions)
     return sum(compaction.drop_for_good(table, delivery) for delivery in swept if delivery.details.was_exact)
 
@@ -74,15 +74,15 @@ def _drop_for_now(locked: LockedFeed, table: FeedTable) -> int:
         [sample] = ledger.select(
             where.of_feed(table.feed), where.in_state(State.LOADED), where.with_settings(key), limit=1
         )
-        if (thinner := restore.thinner_of(locked, _part_for(locked, sample, table))) is None:
+        if (compactor := restore.compactor_of(locked, _part_for(locked, sample, table))) is None:
             continue
-        with thinner.droppable(key) as droppable:
+        with compactor.droppable(key) as droppable:
             file_id = droppable.c._file_id
             counts = dict(table.database.rows(sa.select(file_id, sa.func.count()).group_by(file_id)))
             for delivery in ledger.by_ids(counts):
                 is_worth_it = counts[delivery.id] >= _LEAST_SHARE * delivery.rows_in(table.target.id)
                 if is_worth_it and (last is None or delivery.rank > last.rank):
-                    dropped += _drop(locked, delivery, thinner, droppable)
+                    dropped += _drop(locked, delivery, compactor, droppable)
     return dropped
 
 
@@ -90,16 +90,16 @@ def _part_for(locked: LockedFeed, delivery: Delivery, table: FeedTable) -> load.
     return next(part for part in load.recorded_parts(locked, delivery) if locked.table(part.spec).name == table.name)
 
 
-def _drop(locked: LockedFeed, delivery: Delivery, thinner: compaction.Thinner, droppable: sa.Table) -> int:
+def _drop(locked: LockedFeed, delivery: Delivery, compactor: compaction.Compactor, droppable: sa.Table) -> int:
     """A file that cannot be read keeps its rows. `verify` tells of it."""
-    progress.info("%s: thinning out %s", delivery.feed, delivery.name)
+    progress.info("%s: compacting %s", delivery.feed, delivery.name)
     with contextlib.suppress(ArchiveGone, BadFile), locked.database.connection.begin_nested():
-        if not delivery.thinned and _lacks_rows(locked, delivery):
+        if not delivery.compacted and _lacks_rows(locked, delivery):
             return 0
-        with replayed(locked, delivery, _part_for(locked, delivery, thinner.table)) as batches:
-            dropped = thinner.drop(delivery, batches, droppable)
+        with replayed(locked, delivery, _part_for(locked, delivery, compactor.table)) as batches:
+            dropped = compactor.drop(delivery, batches, droppable)
         if dropped:
-            locked.ledger.update_all([delivery.id], thinned=True)
+            locked.ledger.update_all([delivery.id], compacted=True)
         return dropped
     return 0
 
@@ -107,9 +107,9 @@ def _drop(locked: LockedFeed, delivery: Delivery, thinner: compaction.Thinner, d
 def _lacks_rows(locked: LockedFeed, delivery: Delivery) -> bool:
     """In any of its tables, as all are restored together. Counting them spares most files a second reading."""
     for part in load.recorded_parts(locked, delivery):
-        thinner, table = restore.thinner_of(locked, part), locked.table(part.spec)
-        if thinner and compare.rows_kept(locked.mode, table, delivery) < delivery.rows_in(table.target.id):
+        compactor, table = restore.compactor_of(locked, part), locked.table(part.spec)
+        if compactor and compare.rows_kept(locked.mode, table, delivery) < delivery.rows_in(table.target.id):
             with replayed(locked, delivery, part) as batches:
-                if thinner.seems_thinned(delivery, batches):
+                if compactor.seems_compacted(delivery, batches):
                     return True
     return False

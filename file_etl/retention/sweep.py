@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import date, datetime
 
 from file_etl.config.keys import Config
-from file_etl.engine.context import LockedFeed, looking, opened, take_locks, writing
+from file_etl.engine.context import LockedFeed, open_feed, open_for_writing, open_read_only, take_locks
 from file_etl.errors import ConfigError, FileEtlError
 from file_etl.files.deletion import delete, settle_deletions, with_marker_copies
 from file_etl.ledger.audit import Cause
@@ -17,22 +17,22 @@ from file_etl.retention.candidates import SweepableFiles
 from file_etl.retention.policy import plan_sweep
 from file_etl.retention.rules import rules_changes
 from file_etl.storage.stores import Stores
-from file_etl.warehouse.warehouse import Catalog
+from file_etl.warehouse.warehouse import Warehouse
 
 
 def sweep(config: Config, problems: list[str], run_id: str | None = None, spared: Iterable[str] = ()) -> list[Verdict]:
     """Deletes old files, but none in the `spared` folders. Returns what became of each."""
     _refuse_mistakes(config)
-    with writing(config, Cause("sweep", run_id=run_id)) as catalog, _stores(config) as stores:
-        database, ledger = catalog.database, catalog.ledger
+    with open_for_writing(config, Cause("sweep", run_id=run_id)) as warehouse, _stores(config) as stores:
+        database, ledger = warehouse.database, warehouse.ledger
         # With every feed held, no file can come to be needed between the plan and its application.
         take_locks(database, config.feeds.values())
         database.lock("the sweep")
         settle_deletions(config, ledger, stores, ["", *config.feeds])
         with database.schema_change():
             database.make(rules_changes(database, config.sweep.table))
-        plan = plan_sweep(SweepableFiles(config, catalog, stores, problems, spared).candidates(), time.time())
-        plan = _once_restored(config, catalog, plan, problems)
+        plan = plan_sweep(SweepableFiles(config, warehouse, stores, problems, spared).candidates(), time.time())
+        plan = _once_restored(config, warehouse, plan, problems)
         return delete(config, ledger, stores, with_marker_copies(config, ledger, plan), problems)
 
 
@@ -42,9 +42,9 @@ def describe_sweep(
     """The plan of a sweep, today or on another day, made on a read-only connection."""
     _refuse_mistakes(config)
     moment = datetime.combine(as_of, datetime.now().time()).timestamp() if as_of else time.time()
-    with looking(config) as catalog, _stores(config) as stores:
-        plan = plan_sweep(SweepableFiles(config, catalog, stores, problems, spared).candidates(), moment)
-        return with_marker_copies(config, catalog.ledger, plan)
+    with open_read_only(config) as warehouse, _stores(config) as stores:
+        plan = plan_sweep(SweepableFiles(config, warehouse, stores, problems, spared).candidates(), moment)
+        return with_marker_copies(config, warehouse.ledger, plan)
 
 
 def _refuse_mistakes(config: Config) -> None:
@@ -57,18 +57,18 @@ def _stores(config: Config) -> contextlib.closing[Stores]:
     return contextlib.closing(Stores(config, config.feeds.values()))
 
 
-def _once_restored(config: Config, catalog: Catalog, plan: list[Verdict], problems: list[str]) -> list[Verdict]:
-    """A copy is kept if the side table lacks rows that only it has."""
+def _once_restored(config: Config, warehouse: Warehouse, plan: list[Verdict], problems: list[str]) -> list[Verdict]:
+    """A copy is kept if the undo table lacks rows that only it has."""
     ids = [verdict.file_id for verdict in plan if verdict.deletes and verdict.file_id]
     by_feed: dict[str, list[Delivery]] = {}
-    for delivery in catalog.ledger.by_ids(ids):
+    for delivery in warehouse.ledger.by_ids(ids):
         by_feed.setdefault(delivery.feed, []).append(delivery)
     for name in by_feed.keys() & config.feeds.keys():
         try:
-            with opened(LockedFeed, config, config.feeds[name], catalog) as locked:
+            with open_feed(LockedFeed, config, config.feeds[name], warehouse) as locked:
                 compaction.before_deleting(locked, by_feed[name])
         except FileEtlError as error:
             problems.append(str(error))
-    needed = {delivery.id for delivery in catalog.ledger.by_ids(ids) if delivery.thinned}
-    why = "the side table lacks rows that only it has"
+    needed = {delivery.id for delivery in warehouse.ledger.by_ids(ids) if delivery.compacted}
+    why = "the undo table lacks rows that only it has"
     return [verdict.kept(why) if verdict.file_id in needed else verdict for verdict in plan]

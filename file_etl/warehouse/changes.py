@@ -1,4 +1,4 @@
-"""The statements that make a table, and its side table, ready for a file. Working them out changes nothing."""
+"""The statements that make a table, and its undo table, ready for a file. Working them out changes nothing."""
 
 import io
 import itertools
@@ -14,7 +14,7 @@ from file_etl.db.session import Change
 from file_etl.errors import Refused
 from file_etl.ledger.tables import own_name
 from file_etl.warehouse.target import Target, schema_of
-from file_etl.warehouse.undo_table import MARK, mark_column
+from file_etl.warehouse.undo_table import UNDO_KIND, undo_kind_column
 
 Types = dict[str, TypeEngine[Any]]
 _LINEAGE_TYPES = {
@@ -25,11 +25,11 @@ _LINEAGE_TYPES = {
 }
 
 
-class Side(NamedTuple):
-    """What a mode needs of a side table."""
+class UndoTable(NamedTuple):
+    """What a mode needs of a undo table."""
 
     key: Sequence[str] = ()
-    marked: bool = False
+    has_tombstones: bool = False
 
 
 class _Table:
@@ -73,7 +73,7 @@ def _has_index(table: sa.Table, names: Sequence[str], in_load_order: bool) -> bo
 
 
 def for_table(
-    target: Target, columns: dict[str, ColumnType], key: Sequence[str] = (), side: Side | None = None
+    target: Target, columns: dict[str, ColumnType], key: Sequence[str] = (), undo: UndoTable | None = None
 ) -> list[Change]:
     """The table gets these columns, the lineage columns, and indexes on `_file_id` and the key."""
     database, table = target.database, _as_it_is(target)
@@ -81,8 +81,8 @@ def for_table(
     key = [actual_name(name, names) for name in key]
     lacking = {name: kind for name, kind in (columns | _LINEAGE_TYPES).items() if name not in table.types}
     written = {name: database.new_type(kind, name in key) for name, kind in lacking.items()}
-    if target.side is not None and not target.has_lineage:  # left by a table of this name that someone dropped
-        table.changes.append(Change("ALTER", target.side, f"DROP TABLE {database.name_of(target.side)}"))
+    if target.undo is not None and not target.has_lineage:  # left by a table of this name that someone dropped
+        table.changes.append(Change("ALTER", target.undo, f"DROP TABLE {database.name_of(target.undo)}"))
     if target.exists:
         for name, kind in written.items():
             table.add(name, kind)
@@ -93,15 +93,15 @@ def for_table(
     table.index(["_file_id"], in_load_order=not key)
     if key:
         table.index(key)
-    if side is None:
+    if undo is None:
         return table.changes
-    spelled_side = Side([actual_name(name, names) for name in side.key], side.marked)
-    return table.changes + _for_side(target, table, spelled_side, written)
+    spelled_undo = UndoTable([actual_name(name, names) for name in undo.key], undo.has_tombstones)
+    return table.changes + _for_undo_table(target, table, spelled_undo, written)
 
 
-def for_side_table(target: Target, key: Sequence[str] = (), marked: bool = False) -> list[Change]:
+def for_undo_table(target: Target, key: Sequence[str] = (), has_tombstones: bool = False) -> list[Change]:
     """For a table that stays as it is."""
-    return _for_side(target, _as_it_is(target), Side(key, marked), {})
+    return _for_undo_table(target, _as_it_is(target), UndoTable(key, has_tombstones), {})
 
 
 def _as_it_is(target: Target) -> _Table:
@@ -118,39 +118,39 @@ def _creation(target: Target, table: sa.Table) -> Change:
     return Change("CREATE", table, database.creating(table))
 
 
-def _for_side(target: Target, table: _Table, wanted: Side, added: Types) -> list[Change]:
-    """The side table follows the table's columns and types, so that it bends nothing that it is given."""
+def _for_undo_table(target: Target, table: _Table, wanted: UndoTable, added: Types) -> list[Change]:
+    """The undo table follows the table's columns and types, so that it bends nothing that it is given."""
     database = target.database
-    side = _Table(database, target.side if target.has_lineage else None, target.side_name.name, table.schema)
+    undo = _Table(database, target.undo if target.has_lineage else None, target.undo_name.name, table.schema)
     computed = {name for name, held in target.columns.items() if held.computed}
     stored = {name: kind for name, kind in table.types.items() if name not in computed}
-    if side.now is None:
-        new = side.with_columns({})
-        side.changes.append(Change("CREATE", new, database.creating_like(new, list(table.with_columns(stored).c))))
+    if undo.now is None:
+        new = undo.with_columns({})
+        undo.changes.append(Change("CREATE", new, database.creating_like(new, list(table.with_columns(stored).c))))
     else:
-        for name in [name for name in stored if name not in side.types]:
-            _add_side_column(target, side, name, added.get(name, stored[name]))
+        for name in [name for name in stored if name not in undo.types]:
+            _add_undo_column(target, undo, name, added.get(name, stored[name]))
         described = database.column_type
         stale = {
-            n: kind for n, kind in stored.items() if n in side.now.c and described(kind) != described(side.types[n])
+            n: kind for n, kind in stored.items() if n in undo.now.c and described(kind) != described(undo.types[n])
         }
         if stale and database.enforces_types:
-            side.changes += _retyping(database, side.now, stale)
-    side.types |= stored
-    if wanted.marked and MARK not in side.types:
-        side.add(MARK, mark_column().type)
+            undo.changes += _retyping(database, undo.now, stale)
+    undo.types |= stored
+    if wanted.has_tombstones and UNDO_KIND not in undo.types:
+        undo.add(UNDO_KIND, undo_kind_column().type)
     if wanted.key:
-        side.index(["_file_id"])
-        side.index(wanted.key)
-    return side.changes
+        undo.index(["_file_id"])
+        undo.index(wanted.key)
+    return undo.changes
 
 
-def _add_side_column(target: Target, side: _Table, name: str, kind: TypeEngine[Any]) -> None:
+def _add_undo_column(target: Target, undo: _Table, name: str, kind: TypeEngine[Any]) -> None:
     """The rows that wait there get the default, as those in the table did."""
-    side.add(name, kind)
+    undo.add(name, kind)
     if name in target.columns and (default := target.default_of(name)) is not None:
-        widened = side.with_columns({name: kind})
-        side.changes.append(Change("UPDATE", widened, target.database.sql(widened.update().values({name: default}))))
+        widened = undo.with_columns({name: kind})
+        undo.changes.append(Change("UPDATE", widened, target.database.sql(widened.update().values({name: default}))))
 
 
 def _retyping(database: Database, table: sa.Table, types: Types) -> list[Change]:

@@ -1,4 +1,4 @@
-"""Drops versions from a merge's side table, and puts them back from their files.
+"""Drops versions from a merge's undo table, and puts them back from their files.
 
 A version may go if its file gives its values, and the version just below it has the same in all other columns: that one
 is its model. So a key's oldest version always stays, and shows that there may be others above it. Its newest stays too.
@@ -21,24 +21,24 @@ from file_etl.warehouse.incoming import lineage
 from file_etl.warehouse.modes.keyed import file_of
 from file_etl.warehouse.modes.versions import Versions
 from file_etl.warehouse.queries import columns_of, insert_from
-from file_etl.warehouse.undo_table import unmarked
+from file_etl.warehouse.undo_table import is_saved_row
 
-_TIMES_THE_TABLE = 2  # up to which a side table is left whole
+_TIMES_THE_TABLE = 2  # up to which a undo table is left whole
 
 
 def is_large(table: FeedTable) -> bool:
     target, count = table.target, table.database.count
     return (
-        target.has_lineage and target.side is not None and count(target.side) > _TIMES_THE_TABLE * count(target.table)
+        target.has_lineage and target.undo is not None and count(target.undo) > _TIMES_THE_TABLE * count(target.table)
     )
 
 
 def _is_from(rows: sa.FromClause, *files: Condition) -> Condition:
-    return joins.comes_from(rows, *files).correlate(rows) & unmarked(rows)
+    return joins.comes_from(rows, *files).correlate(rows) & is_saved_row(rows)
 
 
 def _has_version(table: FeedTable, keys: sa.FromClause, place: sa.Table, *files: Condition) -> Condition:
-    """The condition that a key has a version in the table or the side table, from one of some files."""
+    """The condition that a key has a version in the table or the undo table, from one of some files."""
     other = place.alias()
     return sa.exists().where(table.same_key(other, keys), _is_from(other, *files)).correlate(keys)
 
@@ -46,19 +46,19 @@ def _has_version(table: FeedTable, keys: sa.FromClause, place: sa.Table, *files:
 def is_dropped(table: FeedTable, delivery: Delivery, rows: sa.Table) -> Condition:
     """The condition that one of a file's rows is nowhere, and has a model."""
     is_there = [
-        _has_version(table, rows, place, where.is_delivery(delivery)) for place in (table.target.table, table.side)
+        _has_version(table, rows, place, where.is_delivery(delivery)) for place in (table.target.table, table.undo)
     ]
-    return ~is_there[0] & ~is_there[1] & _has_version(table, rows, table.side, older_than(delivery))
+    return ~is_there[0] & ~is_there[1] & _has_version(table, rows, table.undo, older_than(delivery))
 
 
-class Thinner:
+class Compactor:
     """For the files of one table that were loaded with the same settings."""
 
     def __init__(self, table: FeedTable, shape: Shape) -> None:
         self.table = table
         self.database = table.database
-        self.side = table.side
-        stored = [column.name for column in table.target.stored if column.name in self.side.c]
+        self.undo = table.undo
+        stored = [column.name for column in table.target.stored if column.name in self.undo.c]
         self.read = [name for name in shape.as_read if name in stored]
         self._others = [name for name in stored if name not in (*self.read, *LINEAGE)]
 
@@ -68,16 +68,16 @@ class Thinner:
 
     @contextlib.contextmanager
     def droppable(self, settings: str) -> Iterator[sa.Table]:
-        """The keys and files of the versions that have a model, and a newer version in the side table."""
-        side, exact, key = self.side, self.database.exact, self.table.key
-        in_turn = {"partition_by": [exact(side.c[name]) for name in key], "order_by": OLDEST_FIRST}
-        values = [joins.SETTINGS, *(exact(side.c[name]) for name in self._others)]
+        """The keys and files of the versions that have a model, and a newer version in the undo table."""
+        undo, exact, key = self.undo, self.database.exact, self.table.key
+        in_turn = {"partition_by": [exact(undo.c[name]) for name in key], "order_by": OLDEST_FIRST}
+        values = [joins.SETTINGS, *(exact(undo.c[name]) for name in self._others)]
         own = [value.label(f"_file_etl_own_{n}") for n, value in enumerate(values)]
         below = [sa.func.lag(v).over(**in_turn).label(f"_file_etl_below_{n}") for n, v in enumerate(values)]  # type: ignore[arg-type]
         above = sa.func.lead(joins.FILE_ID).over(**in_turn).label("_file_etl_above")  # type: ignore[arg-type]
         names = [*key, "_file_id"]
-        query = sa.select(*(side.c[name] for name in names), *own, *below, above)
-        ranked = query.where(joins.is_file_of(side), unmarked(side)).subquery()
+        query = sa.select(*(undo.c[name] for name in names), *own, *below, above)
+        ranked = query.where(joins.is_file_of(undo), is_saved_row(undo)).subquery()
         same = [ranked.c[a.name].is_not_distinct_from(ranked.c[b.name]) for a, b in zip(own, below, strict=True)]
         wanted = sa.select().where(ranked.c[own[0].name] == settings, ranked.c[above.name].is_not(None), *same)
         with self.table.target.scratch("droppable", names, ["_file_id"]) as found:
@@ -92,53 +92,53 @@ class Thinner:
             self.database.index_temporary(rows, self.table.key)
             yield rows
 
-    def seems_thinned(self, delivery: Delivery, batches: Batches) -> bool:
+    def seems_compacted(self, delivery: Delivery, batches: Batches) -> bool:
         """A row that someone deleted could not be told from a dropped one, and would come back."""
         with self._replayed(delivery, batches) as rows:
             return bool(self.database.count(rows, is_dropped(self.table, delivery, rows)))
 
     def drop(self, delivery: Delivery, batches: Batches, droppable: sa.Table) -> int:
         """Drops those of a file's droppable versions that are just as the file has them."""
-        database, table, side, exact = self.database, self.table, self.side, self.database.exact
+        database, table, undo, exact = self.database, self.table, self.undo, self.database.exact
         with self._replayed(delivery, batches) as rows, table.target.scratch("going", table.key, table.key) as going:
-            same = [exact(side.c[name]).is_not_distinct_from(exact(rows.c[name])) for name in rows.c.keys()]  # noqa: SIM118
-            is_own = table.same_key(side, rows), file_of(side) == delivery.id, unmarked(side)
+            same = [exact(undo.c[name]).is_not_distinct_from(exact(rows.c[name])) for name in rows.c.keys()]  # noqa: SIM118
+            is_own = table.same_key(undo, rows), file_of(undo) == delivery.id, is_saved_row(undo)
             chosen = sa.select().where(droppable.c._file_id == delivery.id, table.same_key(rows, droppable))
             insert_from(database, going, columns_of(rows, table.key), chosen.where(*is_own, *same))
             return _delete(table, delivery, going)
 
     def put_back(self, delivery: Delivery, batches: Batches) -> None:
-        database, table, side = self.database, self.table, self.side
+        database, table, undo = self.database, self.table, self.undo
         with self._replayed(delivery, batches) as rows:
             database.execute(rows.delete().where(~is_dropped(table, delivery, rows)))
-            below = _is_from(side, older_than(delivery))
+            below = _is_from(undo, older_than(delivery))
             models = Versions(table).best_below(rows, [*table.key, *self._others], below).subquery()
             values = columns_of(rows, rows.c.keys()) | columns_of(models, self._others)
-            insert_from(database, side, values, sa.select().where(table.same_key(models, rows)))
+            insert_from(database, undo, values, sa.select().where(table.same_key(models, rows)))
 
 
 def _delete(table: FeedTable, delivery: Delivery, keys: sa.Table) -> int:
-    database, side = table.database, table.side
+    database, undo = table.database, table.undo
     database.index_temporary(keys, table.key)
-    is_own = table.same_key(side, keys), side.c._file_id == delivery.id, unmarked(side)
-    return database.write(database.delete_joined(side, keys, *is_own))
+    is_own = table.same_key(undo, keys), undo.c._file_id == delivery.id, is_saved_row(undo)
+    return database.write(database.delete_joined(undo, keys, *is_own))
 
 
-def may_lack_neighbour(table: FeedTable, leaving: Sequence[Delivery], own: Delivery, thinned: Delivery) -> bool:
-    """Whether, for some key of one of the leaving files, the next version towards a thinned file may be that file's.
+def may_lack_neighbour(table: FeedTable, leaving: Sequence[Delivery], own: Delivery, compacted: Delivery) -> bool:
+    """Whether, for some key of one of the leaving files, the next version towards a compacted file may be that file's.
 
     The one below would come into the table in its place, and the one above has it for its model.
     """
-    is_below = thinned.rank < own.rank
+    is_below = compacted.rank < own.rank
     beyond, short_of = (older_than, newer_than) if is_below else (newer_than, older_than)
     stays = ~where.id_in(delivery.id for delivery in leaving)
-    places = table.target.table, table.side
+    places = table.target.table, table.undo
     for place in places:
         rows = place.alias()
-        has_beyond = sa.or_(*(_has_version(table, rows, other, beyond(thinned)) for other in places))
-        between = stays, beyond(own), short_of(thinned) | where.is_delivery(thinned)
+        has_beyond = sa.or_(*(_has_version(table, rows, other, beyond(compacted)) for other in places))
+        between = stays, beyond(own), short_of(compacted) | where.is_delivery(compacted)
         has_between = sa.or_(*(_has_version(table, rows, other, *between) for other in places))
-        query = sa.select(rows.c._line).where(rows.c._file_id == own.id, unmarked(rows), has_beyond, ~has_between)
+        query = sa.select(rows.c._line).where(rows.c._file_id == own.id, is_saved_row(rows), has_beyond, ~has_between)
         if table.database.rows(query.limit(1)):
             return True
     return False
@@ -149,10 +149,10 @@ def drop_for_good(table: FeedTable, swept: Delivery) -> int:
 
     That file must have come before this one was swept, which was the last time that its rows could be checked.
     """
-    side = table.side.alias()
+    undo = table.undo.alias()
     covers = newer_than(swept), where.SWEPT, where.loaded_before(swept.swept_at), where.with_settings(swept.settings)
-    is_covered = sa.or_(*(_has_version(table, side, place, *covers) for place in (table.target.table, table.side)))
+    is_covered = sa.or_(*(_has_version(table, undo, place, *covers) for place in (table.target.table, table.undo)))
     with table.target.scratch("going", table.key, table.key) as going:
-        own = sa.select().where(side.c._file_id == swept.id, unmarked(side), is_covered)
-        insert_from(table.database, going, columns_of(side, table.key), own)
+        own = sa.select().where(undo.c._file_id == swept.id, is_saved_row(undo), is_covered)
+        insert_from(table.database, going, columns_of(undo, table.key), own)
         return _delete(table, swept, going)

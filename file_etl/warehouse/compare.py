@@ -27,17 +27,17 @@ def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[st
     database, names = table.database, [*names, *LINEAGE]
 
     def signed(rows: sa.FromClause, sign: int) -> Any:
-        # A side table lacks a column that was added by hand since the last load.
+        # A undo table lacks a column that was added by hand since the last load.
         values = [database.exact(rows.c[n]).label(n) if n in rows.c else sa.null().label(n) for n in names]
         return sa.select(*values, sa.literal_column(str(sign)).label("_sign")).where(rows.c._file_id == delivery.id)
 
     with table.target.scratch("expected", names) as expected:
         database.insert(expected, batches, lineage(delivery))
-        if delivery.thinned and table.target.side is not None and set(table.key) <= set(names):
+        if delivery.compacted and table.target.undo is not None and set(table.key) <= set(names):
             database.execute(expected.delete().where(compaction.is_dropped(table, delivery, expected)))
         names = [name for name in names if _with_defaults(table.target, expected, name)]
         database.ready_indexes(table.target.table)
-        both = sa.union_all(signed(expected, 1), *(signed(rows, -1) for rows in mode.places(table))).subquery()
+        both = sa.union_all(signed(expected, 1), *(signed(rows, -1) for rows in mode.row_locations(table))).subquery()
         total = sa.func.sum(both.c._sign)
         groups = sa.select(both.c._line, total.label("_total")).group_by(*(both.c[name] for name in names))
         odd = groups.having(total != 0).subquery()
@@ -75,4 +75,4 @@ def size_up_to(target: Target, limit: int) -> int:
 def rows_kept(mode: Mode, table: FeedTable, delivery: Delivery) -> int:
     """How many rows bear a file's id."""
     table.database.ready_indexes(table.target.table)
-    return sum(table.database.count(rows, rows.c._file_id == delivery.id) for rows in mode.places(table))
+    return sum(table.database.count(rows, rows.c._file_id == delivery.id) for rows in mode.row_locations(table))

@@ -16,21 +16,21 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.states import State
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse.target import Target
-from file_etl.warehouse.warehouse import Catalog
+from file_etl.warehouse.warehouse import Warehouse
 
 
 @dataclass(frozen=True)
-class Care:
+class SafetyChecks:
     """What taking rows out refuses to lose."""
 
     spares_other_tables: bool = True
-    spares_hand_work: bool = False  # values that someone put in columns that the row's file does not write
+    spares_manual_edits: bool = False  # values that someone put in columns that the row's file does not write
     spares_effects: bool = True  # of after_load, where no after_backout would undo them
-    spares_versions: bool = True  # that were thinned out, and whose archive copy is gone
+    spares_versions: bool = True  # that were compacted, and whose archive copy is gone
     spares_computed_values: bool = True  # of a file that comes back, whose SQL has a variable that has changed
 
-    def unless(self, force: bool) -> "Care":
-        return Care(False, False, False, False, False) if force else self
+    def unless(self, force: bool) -> "SafetyChecks":
+        return SafetyChecks(False, False, False, False, False) if force else self
 
 
 class Saved(NamedTuple):
@@ -42,23 +42,23 @@ class Saved(NamedTuple):
 
 @dataclass(frozen=True)
 class FeedTable:
-    catalog: Catalog
+    warehouse: Warehouse
     feed: str
     spec: Table
-    care: Care = Care()
+    safety: SafetyChecks = SafetyChecks()
     saves_to: Saved | None = None
 
     @property
     def database(self) -> Database:
-        return self.catalog.database
+        return self.warehouse.database
 
     @property
     def name(self) -> TableName:
-        return self.catalog.name(self.spec.table)
+        return self.warehouse.name(self.spec.table)
 
     @property
     def target(self) -> Target:
-        return self.catalog.target(self.name)
+        return self.warehouse.target(self.name)
 
     @property
     def key(self) -> list[str]:
@@ -70,10 +70,10 @@ class FeedTable:
         return self.spelled([*self.spec.key, *self.spec.per])
 
     @property
-    def side(self) -> sa.Table:
+    def undo(self) -> sa.Table:
         """For a mode that has made sure of one."""
-        assert self.target.side is not None
-        return self.target.side
+        assert self.target.undo is not None
+        return self.target.undo
 
     def has_columns(self, names: Sequence[str]) -> bool:
         return all(name in self.target.columns for name in names)
@@ -88,13 +88,13 @@ class FeedTable:
 
     def shapes(self) -> dict[str, Shape]:
         """Those of the loaded files, by the key of their settings."""
-        in_use = self.catalog.ledger.settings_in_use(self.feed, [State.LOADED])
+        in_use = self.warehouse.ledger.settings_in_use(self.feed, [State.LOADED])
         own = {key: settings.of_table(self.target.id) for key, settings in in_use.items()}
         return {key: table.shape for key, table in own.items() if table}
 
     def written_by(self, delivery: Delivery) -> list[str]:
         """The columns that its last load wrote, and that the table still has."""
-        settings = self.catalog.ledger.settings_of(delivery)
+        settings = self.warehouse.ledger.settings_of(delivery)
         own = settings.of_table(self.target.id) if settings else None
         return [name for name in own.shape.written if name in self.target.columns] if own else []
 
@@ -120,7 +120,7 @@ class FeedTable:
         filled = {*self.written_by(delivery), *LINEAGE, *(report.filled_by_triggers if report else ())}
         return [column.name for column in self.target.stored if column.name not in filled]
 
-    def hand_filled(self, rows: sa.FromClause, names: Sequence[str], *conditions: Condition) -> dict[str, int]:
+    def manually_filled(self, rows: sa.FromClause, names: Sequence[str], *conditions: Condition) -> dict[str, int]:
         """For each of these columns that has any, the number of rows with a value that is not the default."""
         tests = {name: test for name in names if (test := self._is_not_default(rows.c[name])) is not None}
         if not tests:
@@ -140,8 +140,8 @@ class FeedTable:
             return None
         return exact(column) != exact(default)
 
-    def refuse_to_lose(self, hand_filled: dict[str, int]) -> None:
-        if losses := [f"{name} in {counted(count, 'row')}" for name, count in hand_filled.items()]:
+    def refuse_to_lose(self, manually_filled: dict[str, int]) -> None:
+        if losses := [f"{name} in {counted(count, 'row')}" for name, count in manually_filled.items()]:
             raise NeedsForce(f"{self.name} would lose values that no file put there: {listed(losses)}.")
 
     # Deleting
@@ -157,14 +157,14 @@ class FeedTable:
             names = [name for name in dict.fromkeys((*match, *unwritten)) if name in saved.c]
             rows = sa.select(*(table.c[name] for name in names)).where(*conditions)
             self.database.execute(saved.insert().from_select(names, rows))
-        elif self.care.spares_hand_work:
-            self.refuse_to_lose(self.hand_filled(table, unwritten, *conditions))
+        elif self.safety.spares_manual_edits:
+            self.refuse_to_lose(self.manually_filled(table, unwritten, *conditions))
         return self.delete(*conditions, among=among)
 
     def delete(self, *conditions: Condition, among: sa.Table | None = None) -> int:
         """`among` is a table that the conditions join, with at most one row for each of this one's."""
         table = self.target.table
-        if self.care.spares_other_tables:
+        if self.safety.spares_other_tables:
             self._refuse_cascades(conditions)
         if among is None:
             return self.database.write(table.delete().where(*conditions))

@@ -14,7 +14,7 @@ from file_etl.ledger.tables import TableName
 
 
 @dataclass
-class Foresight:
+class Forecast:
     leaving: Sequence[Delivery] = ()  # whose rows would be out by then
     is_put_in: bool = True  # or else it would be superseded as it comes
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from file_etl.db.base import Batches, Condition, Database
 from file_etl.ledger.delivery import Delivery
 from file_etl.warehouse.queries import columns_of, insert_from
-from file_etl.warehouse.undo_table import MARK, Mark
+from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,7 +32,7 @@ class Incoming(ABC):
     def write(self, table: sa.Table) -> int:
         """Inserts the rows, with their lineage, and returns their number."""
 
-    def write_marks(self, table: sa.Table, key: Sequence[str]) -> None:  # noqa: B027  only some have any
+    def write_tombstones(self, table: sa.Table, key: Sequence[str]) -> None:  # noqa: B027  only some have any
         """Inserts a marked row for each key that the file deletes, or has in a bad row."""
 
 
@@ -72,8 +72,8 @@ class Selected(Incoming):
     def write(self, table: sa.Table) -> int:
         return insert_from(self.database, table, self.values, sa.select().where(self.is_good).order_by(*self.order))
 
-    def write_marks(self, table: sa.Table, key: Sequence[str]) -> None:
+    def write_tombstones(self, table: sa.Table, key: Sequence[str]) -> None:
         values = {name: value for name, value in self.values.items() if name in key or name not in self.names}
-        mark = sa.case((self.deletes, Mark.DELETION.sql), else_=Mark.KEPT.sql)
-        insert_from(self.database, table, values | {MARK: mark}, sa.select().where(self.deletes | self.keeps))
-        self.database.insert(table, self.more_kept(), lineage(self.delivery) | {MARK: Mark.KEPT.value})
+        mark = sa.case((self.deletes, UndoKind.DELETION.sql), else_=UndoKind.KEPT.sql)
+        insert_from(self.database, table, values | {UNDO_KIND: mark}, sa.select().where(self.deletes | self.keeps))
+        self.database.insert(table, self.more_kept(), lineage(self.delivery) | {UNDO_KIND: UndoKind.KEPT.value})

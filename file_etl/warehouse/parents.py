@@ -34,5 +34,5 @@ def parents_of(table: FeedTable) -> Iterator[tuple[TableName, dict[str, str]]]:
     """For each foreign key, the table that it refers to, and that one's columns with its own."""
     own = table.target.table
     for key in sa.inspect(table.database.connection).get_foreign_keys(own.name, own.schema):
-        parent = table.catalog.name(".".join(filter(None, (key["referred_schema"], key["referred_table"]))))
+        parent = table.warehouse.name(".".join(filter(None, (key["referred_schema"], key["referred_table"]))))
         yield parent, dict(zip(key["referred_columns"], key["constrained_columns"], strict=False))

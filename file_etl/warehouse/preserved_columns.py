@@ -10,7 +10,7 @@ from file_etl.db.base import Condition
 from file_etl.warehouse.feed_table import FeedTable, Saved
 
 
-def start_saving(table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
+def start_preserving(table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
     """Makes the place for it, unless files write every column. `future` is the table as it is to be filled."""
     key, period = future.key, future.spelled(future.spec.valid or ())
     target, shapes = table.target, table.shapes().values()
@@ -32,8 +32,8 @@ def restore(table: FeedTable, saved: Saved, is_starting_row: Condition) -> None:
     inserted = sa.and_(table.is_from(rows), ~is_starting_row)  # any other was there all along
     same_row = _same_row(table, saved)
     own = [column.name for column in former.c if column.name not in saved.match]
-    if table.care.spares_hand_work:
-        table.refuse_to_lose(table.hand_filled(former, own, ~sa.exists().where(same_row, inserted)))
+    if table.safety.spares_manual_edits:
+        table.refuse_to_lose(table.manually_filled(former, own, ~sa.exists().where(same_row, inserted)))
 
     writers = table.writers()
 

@@ -15,8 +15,8 @@ from file_etl.ledger.tables import TableName, own_name
 from file_etl.warehouse import changes
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.target import Target, reflect, schema_of
-from file_etl.warehouse.undo_table import without_marks
-from file_etl.warehouse.warehouse import Catalog
+from file_etl.warehouse.undo_table import saved_rows
+from file_etl.warehouse.warehouse import Warehouse
 
 NewTypes = dict[str, ColumnType]
 
@@ -29,7 +29,7 @@ def refuse_to_convert(table: FeedTable, types: NewTypes) -> None:
         only_widens = old.kind == new.kind and (new.size is None or (old.size and old.within(new)))
         if only_widens:
             continue
-        places = [without_marks(rows) for rows in (target.table, target.side) if rows is not None and name in rows.c]
+        places = [saved_rows(rows) for rows in (target.table, target.undo) if rows is not None and name in rows.c]
         if count := sum(table.database.count(rows, rows.c[name].is_not(None), ~table.is_from(rows)) for rows in places):
             raise Refused(
                 f"{table.name} has {counted(count, 'row')} that came from no file of {table.feed}. "
@@ -38,22 +38,22 @@ def refuse_to_convert(table: FeedTable, types: NewTypes) -> None:
 
 
 def retype(table: FeedTable, types: NewTypes) -> None:
-    """The feed's rows have been taken out. So its side table is empty, and is made anew when it is needed."""
+    """The feed's rows have been taken out. So its undo table is empty, and is made anew when it is needed."""
     database, target = table.database, table.target
     with database.retyping(target.table):
-        if target.side is not None:
-            target.side.drop(database.connection)
+        if target.undo is not None:
+            target.undo.drop(database.connection)
         sql_types = {name: database.sql_type(new, name in table.indexed) for name, new in types.items()}
-        database.giving_way(lambda: changes.retype(database, target.table, sql_types))
-    table.catalog.forget()
+        database.retry_while_in_use(lambda: changes.retype(database, target.table, sql_types))
+    table.warehouse.forget()
 
 
-class StandIns:
+class ShadowTables:
     """Within `copying`, the catalog gives the copies in place of the tables."""
 
-    def __init__(self, catalog: Catalog, feed: str) -> None:
-        self.catalog = catalog
-        self.database = catalog.database
+    def __init__(self, warehouse: Warehouse, feed: str) -> None:
+        self.warehouse = warehouse
+        self.database = warehouse.database
         self.feed = feed
         self._originals: list[tuple[Target, int]] = []  # each with its checksum
 
@@ -61,16 +61,16 @@ class StandIns:
     def copying(self, names: Sequence[TableName]) -> Iterator[None]:
         try:
             for name in names:
-                self._copy(self.catalog.target(name))
+                self._copy(self.warehouse.target(name))
             yield
         except FileEtlError:
             with self.database.schema_change():
-                for copy in self.catalog.stand_ins.values():
+                for copy in self.warehouse.shadow_tables.values():
                     self.database.run(f"DROP TABLE IF EXISTS {self._quoted(copy)}")
             raise
         finally:
-            self.catalog.stand_ins.clear()
-            self.catalog.forget()
+            self.warehouse.shadow_tables.clear()
+            self.warehouse.forget()
         self.finish_swaps()
 
     def commit_to_swapping(self) -> None:
@@ -78,35 +78,35 @@ class StandIns:
         for original, checksum in self._originals:
             if self._checksum(original) != checksum:
                 raise Refused(f"Something else wrote to {original.name} during the rebuild. Nothing was changed.")
-            if original.side is not None:
-                self.database.execute(original.side.delete())
-        pairs = [(name.schema, name.name, copy.name) for name, copy in self.catalog.stand_ins.items()]
-        self.catalog.ledger.remember(Swaps(tables=pairs), self.feed)
+            if original.undo is not None:
+                self.database.execute(original.undo.delete())
+        pairs = [(name.schema, name.name, copy.name) for name, copy in self.warehouse.shadow_tables.items()]
+        self.warehouse.ledger.remember(Swaps(tables=pairs), self.feed)
 
     def finish_swaps(self) -> None:
         """Safe to repeat, so whoever next takes the feed finishes what a kill interrupted."""
-        ledger = self.catalog.ledger
+        ledger = self.warehouse.ledger
         if self.database.transactional_ddl or not (pairs := ledger.recall(Swaps, self.feed).tables):
             return
         with self.database.schema_change():
             for schema, name, copy in pairs:
                 self._swap(TableName(schema, name), TableName(schema, copy))
             ledger.remember(Swaps(), self.feed)
-        self.catalog.forget()
+        self.warehouse.forget()
 
     def _copy(self, target: Target) -> None:
         database = self.database
         with database.retyping(target.table), database.schema_change():
             self._originals.append((target, self._checksum(target)))
-            for name, table in (target.name, target.table), (target.side_name, target.side):
-                copy = self.catalog.stand_ins[name] = name.beside(own_name("new", str(name)))
+            for name, table in (target.name, target.table), (target.undo_name, target.undo):
+                copy = self.warehouse.shadow_tables[name] = name.beside(own_name("new", str(name)))
                 database.run(f"DROP TABLE IF EXISTS {self._quoted(copy)}")
                 if table is not None:
                     columns = ", ".join(database.quote(c.name) for c in table.c if not database.is_computed(c))
                     new, old = self._quoted(copy), database.name_of(table)
                     database.run(f"CREATE TABLE {new} LIKE {old}")
                     database.run(f"INSERT INTO {new} ({columns}) SELECT {columns} FROM {old}")
-        self.catalog.forget()
+        self.warehouse.forget()
 
     def _swap(self, name: TableName, copy: TableName) -> None:
         database = self.database
@@ -117,7 +117,7 @@ class StandIns:
             else:
                 current = database.name_of(old)
                 swap = f"RENAME TABLE {current} TO {retired}, {self._quoted(copy)} TO {current}"
-                database.giving_way(lambda: database.run(swap))
+                database.retry_while_in_use(lambda: database.run(swap))
         database.run(f"DROP TABLE IF EXISTS {retired}")
 
     def _checksum(self, target: Target) -> int:

@@ -34,7 +34,7 @@ def reflect(database: Database, name: TableName) -> sa.Table | None:
 
 
 class Target:
-    """`side` is its side table, for the rows that files displaced: starting rows, and older versions of a key."""
+    """`undo` is its undo table, for the rows that files displaced: starting rows, and older versions of a key."""
 
     def __init__(
         self,
@@ -42,17 +42,17 @@ class Target:
         name: TableName,
         known: KnownTable | None,
         table: sa.Table | None,
-        side: TableName,
+        undo: TableName,
         hidden: Container[str] = (),
     ) -> None:
         """The `hidden` columns are taken for ones that it has yet to get."""
         self.database = database
         self.name = name
         self.id = known.id if known else None
-        self.side_name = side
-        self.side = reflect(database, side)
-        if self.side is not None:
-            self.side.info[IS_OURS] = True
+        self.undo_name = undo
+        self.undo = reflect(database, undo)
+        if self.undo is not None:
+            self.undo.info[IS_OURS] = True
         self._table = table
         self.exists = table is not None
         self.has_lineage = table is not None and "_file_id" in table.c

@@ -1,4 +1,4 @@
-"""What a side table records of files, beside the rows that they displaced. Such a row has no mark."""
+"""What a undo table records of files, beside the rows that they displaced. Such a row has no mark."""
 
 from enum import IntEnum
 from typing import Any
@@ -8,10 +8,10 @@ import sqlalchemy as sa
 from file_etl.db.base import Condition
 from file_etl.db.expressions import Value, number
 
-MARK = "_file_etl_mark"
+UNDO_KIND = "_file_etl_mark"
 
 
-class Mark(IntEnum):
+class UndoKind(IntEnum):
     """The values are stored."""
 
     DELETION = 1  # a file deletes this key
@@ -25,21 +25,21 @@ class Mark(IntEnum):
         return number(self.value)
 
     def on(self, rows: sa.FromClause) -> Condition:
-        return rows.c[MARK] == self.sql
+        return rows.c[UNDO_KIND] == self.sql
 
 
-def mark_column() -> sa.Column[Any]:
-    return sa.Column(MARK, sa.BigInteger)
+def undo_kind_column() -> sa.Column[Any]:
+    return sa.Column(UNDO_KIND, sa.BigInteger)
 
 
-def unmarked(rows: sa.FromClause) -> Condition:
-    return rows.c[MARK].is_(None) if MARK in rows.c else sa.true()
+def is_saved_row(rows: sa.FromClause) -> Condition:
+    return rows.c[UNDO_KIND].is_(None) if UNDO_KIND in rows.c else sa.true()
 
 
-def says_what_key_is(rows: sa.FromClause) -> Condition:
+def is_version_or_deletion(rows: sa.FromClause) -> Condition:
     """The condition that a row is a version of its key, or its deletion."""
-    return unmarked(rows) | Mark.DELETION.on(rows) if MARK in rows.c else sa.true()
+    return is_saved_row(rows) | UndoKind.DELETION.on(rows) if UNDO_KIND in rows.c else sa.true()
 
 
-def without_marks(side: sa.Table) -> sa.FromClause:
-    return side.select().where(unmarked(side)).subquery() if MARK in side.c else side
+def saved_rows(undo: sa.Table) -> sa.FromClause:
+    return undo.select().where(is_saved_row(undo)).subquery() if UNDO_KIND in undo.c else undo

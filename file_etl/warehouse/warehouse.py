@@ -14,11 +14,11 @@ from file_etl.ledger.tables import KnownTable, TableName, moves
 from file_etl.warehouse.target import Target, reflect
 
 
-class Catalog:
+class Warehouse:
     def __init__(self, database: Database, ledger: Ledger) -> None:
         self.database = database
         self.ledger = ledger
-        self.stand_ins: dict[TableName, TableName] = {}  # for the tables that are being rebuilt under another name
+        self.shadow_tables: dict[TableName, TableName] = {}  # for the tables that are being rebuilt under another name
         # For those who only look: the columns of the tables that a load would make, and those that it would retype.
         self.to_be_made: dict[TableName, dict[str, ColumnType]] = {}
         self.to_be_retyped: dict[TableName, dict[str, ColumnType]] = {}
@@ -39,18 +39,18 @@ class Catalog:
     def target(self, name: TableName) -> Target:
         if name not in self._targets:
             known = self.ledger.tables.named(name)
-            side = known.side_table if known else self.ledger.tables.free_side_table(name)
-            if self._is_still_to_move(side):
-                side = TableName("", side.name)
-            table = reflect(self.database, self.stand_ins.get(name, name))
-            side, retyped = self.stand_ins.get(side, side), self.to_be_retyped.get(name, ())
-            self._targets[name] = Target(self.database, name, known, table, side, retyped)
+            undo = known.undo_table if known else self.ledger.tables.free_undo_table(name)
+            if self._is_still_to_move(undo):
+                undo = TableName("", undo.name)
+            table = reflect(self.database, self.shadow_tables.get(name, name))
+            undo, retyped = self.shadow_tables.get(undo, undo), self.to_be_retyped.get(name, ())
+            self._targets[name] = Target(self.database, name, known, table, undo, retyped)
         return self._targets[name]
 
-    def _is_still_to_move(self, side: TableName) -> bool:
-        """A ledger that is looked at through a copy has not been migrated, which puts side tables in their schemas."""
+    def _is_still_to_move(self, undo: TableName) -> bool:
+        """A ledger that is looked at through a copy has not been migrated, which puts undo tables in their schemas."""
         is_copy = self.ledger.session is not self.database
-        return is_copy and bool(moves(self.database, TableName("", side.name), side.schema))
+        return is_copy and bool(moves(self.database, TableName("", undo.name), undo.schema))
 
     def reference(self, name: TableName) -> sa.Table | None:
         """A table that is only read."""
@@ -74,14 +74,14 @@ class Catalog:
     def rename(self, table: KnownTable, name: TableName) -> None:
         """Follows a table that its owner has renamed, or moved to another schema."""
         with self.database.schema_change():
-            self.database.make(moves(self.database, table.side_table, name.schema))
+            self.database.make(moves(self.database, table.undo_table, name.schema))
             self.ledger.tables.rename(table, name)
         self.forget()
 
     def _register(self, target: Target) -> None:
         tables = self.ledger.tables
         if (known := tables.named(target.name)) is None:
-            tables.add(target.name, made=not target.exists, side_table=target.side_name.name)
+            tables.add(target.name, made=not target.exists, undo_table=target.undo_name.name)
         elif not target.has_lineage:  # so it is not the table that had this name before
             tables.set_made(known, not target.exists)
         self.forget()

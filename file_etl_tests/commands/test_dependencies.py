@@ -35,7 +35,7 @@ def test_a_file_waits_while_a_feed_that_it_needs_has_a_file_to_load(project):
     project.drop("sales.csv", "town\nYork\n")
     project.drop("towns.csv", "id,name\n2,York\n")
     assert "It waits for towns to load towns.csv" in project.run().notes[0]
-    project.do(run.look, feed="towns")
+    project.do(run.find_files, feed="towns")
     project.do(run.has_work)
     assert not project.returned
     assert "waits for towns" in project.cli("status").stdout

@@ -108,10 +108,12 @@ def test_the_counts_that_try_gives_are_those_of_the_load(each, keys):
     for day in [1, 2, 3, 4] if keys["mode"] == "history" else [2, 5, 3, 6, 1]:
         rows = "".join(f"{k},{chance.choice(['a', 'b', 'D', ''])}\n" for k in chance.sample(range(1, 7), 4))
         path = each.drop(f"2024010{day}.csv", f"k,v\n0,a\n{rows}")
-        foreseen = re.search(r"insert (\d+) rows?, update (\d+) and delete (\d+)", each.call("try", "t", path))
+        described = re.search(r"insert (\d+) rows?, update (\d+) and delete (\d+)", each.call("try", "t", path))
         assert each.run().messages == []
         counts = each.deliveries()[-1].counts
-        assert list(map(int, foreseen.groups())) == [counts.get(name, 0) for name in ("inserted", "updated", "deleted")]
+        assert list(map(int, described.groups())) == [
+            counts.get(name, 0) for name in ("inserted", "updated", "deleted")
+        ]
 
 
 def test_a_dry_reload_tells_of_each_file_and_of_a_rebuild(each):

@@ -228,7 +228,7 @@ def test_a_copied_database_deletes_nothing_of_the_original_site(tmp_path):
         live.drop(f"2024010{day}.csv", f"id\n{day}\n", "../drop_live")
         live.run()
     live.drop("20240103.csv", "id\n3\n", "../drop_live")
-    live.do(run.look)
+    live.do(run.find_files)
     before = [live.names(f"../{folder}_live") for folder in ("drop", "archive", "stage")]
     test = copy()
     for day in 4, 5:

@@ -112,7 +112,7 @@ class Proxy:
 @on_servers
 @pytest.mark.parametrize("fatal", [b"a-value", b"UPDATE file_etl_deliveries SET state"])
 def test_a_connection_that_goes_silent_is_cut_and_its_locks_are_freed(each, monkeypatch, fatal):
-    monkeypatch.setattr(server, "LOOK_SECONDS", 0.3)
+    monkeypatch.setattr(server, "CHECK_SECONDS", 0.3)
     url = sa.make_url(each.url)
     with contextlib.closing(Proxy(url.host, url.port or {"postgresql": 5432, "mysql": 3306}[each.dialect])) as proxy:
         plain = {"postgresql": {"sslmode": "disable"}, "mysql": {"ssl_disabled": "true"}}[each.dialect]
@@ -128,7 +128,7 @@ def test_a_connection_that_goes_silent_is_cut_and_its_locks_are_freed(each, monk
 
 @on_servers
 def test_a_long_statement_or_a_slow_transform_is_not_taken_for_silence(each, monkeypatch):
-    monkeypatch.setattr(server, "LOOK_SECONDS", 0.2)
+    monkeypatch.setattr(server, "CHECK_SECONDS", 0.2)
     (each.root / "own.py").write_text(
         "import time\ndef step(f):\n    time.sleep(1.5 * (f._line.min() > 2))\n    return f\n"
     )
@@ -150,7 +150,7 @@ def test_a_command_says_whom_it_waits_for_and_a_pass_gives_up_in_the_end(each, m
 
 def test_a_feed_that_is_stuck_behind_its_lock_is_reported(project, dagster):
     project.drop("a.csv", "n\n1\n")
-    project.do(run.look)
+    project.do(run.find_files)
     project.sql("update file_etl_deliveries set found_at = '2020-01-01 00:00:00.000000'")
     with lock_feed(project.config, "t"):
         dagster.tick()

@@ -68,7 +68,9 @@ class History:
 
     def restart_after_a_commit(self):
         self.drop()
-        self.project.do(self.random.choice([run.look, lambda locked: (run.look(locked), run.finish(locked))]))
+        self.project.do(
+            self.random.choice([run.find_files, lambda locked: (run.find_files(locked), run.process_files(locked))])
+        )
         self.dagster.tick_and_run()
 
     def wipe(self):

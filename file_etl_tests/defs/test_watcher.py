@@ -61,7 +61,7 @@ def test_quiet_feeds_take_turns_so_that_a_dropped_table_is_noticed(project, dags
 
 def test_a_feed_is_looked_at_when_its_file_is_due(project, dagster):
     project.feed(expect={"cron": "0 * * * *"})
-    assert 0 < watcher.tick(project.config, "t", dagster.instance).next_look <= 3600
+    assert 0 < watcher.tick(project.config, "t", dagster.instance).next_tick_seconds <= 3600
 
 
 def test_a_database_that_is_down_is_tried_once_for_all_feeds(project, dagster, looks):
@@ -76,9 +76,11 @@ def test_a_database_that_is_down_is_tried_once_for_all_feeds(project, dagster, l
 
 
 def test_a_folder_that_does_not_answer_keeps_no_other_feed_waiting(project, dagster, looks, monkeypatch):
-    answer, glance = threading.Event(), watcher.glance
-    monkeypatch.setattr(watcher, "_GLANCE_SECONDS", 1)
-    monkeypatch.setattr(watcher, "glance", lambda *args: answer.wait() if args[1].name == "t" else glance(*args))
+    answer, folder_fingerprint = threading.Event(), watcher.folder_fingerprint
+    monkeypatch.setattr(watcher, "_LISTING_SECONDS", 1)
+    monkeypatch.setattr(
+        watcher, "glance", lambda *args: answer.wait() if args[1].name == "t" else folder_fingerprint(*args)
+    )
     project.drop("a.csv", "n\n1\n", "drop/v")
     assert looks() == ["v"]
     assert "does not answer" in dagster.problems("not_held_up")[0]

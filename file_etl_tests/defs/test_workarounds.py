@@ -88,7 +88,7 @@ def test_a_run_is_judged_alive_by_our_clock_whatever_the_zone_of_dagsters_storag
         with dg.instance_for_test(storage) as instance:
             job = Dagster(project, instance).definitions.resolve_job_def("file_etl_load")
             run = instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED)
-            workarounds.show_life(instance, run.run_id, "t")
+            workarounds.heartbeat(instance, run.run_id, "t")
             assert len(workarounds.live_runs(instance, feed)) == 1
             monkeypatch.setitem(workarounds.GRACE_SECONDS, dg.DagsterRunStatus.STARTED, -1)
             assert workarounds.live_runs(instance, feed) == []

@@ -93,7 +93,7 @@ def test_a_killed_load_and_back_out_keep_rows_state_and_statements_together(cras
         p.sql("create table t (k varchar(9), v varchar(9))")
         p.sql("insert into t values ('1', 'start'), ('2', 'start')")
         p.drop("a.csv", "k,v\n1,D\n3,a\n")
-        p.do(run.look)
+        p.do(run.find_files)
         p.do(archive)
         p.do(remove_sources)
 
@@ -108,7 +108,7 @@ def test_a_killed_load_and_back_out_keep_rows_state_and_statements_together(cras
 
 
 def load_and_back_out(locked):
-    run.finish(locked)
+    run.process_files(locked)
     back_out(locked, "a.csv")
 
 

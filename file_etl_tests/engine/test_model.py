@@ -20,7 +20,7 @@ import sqlalchemy as sa
 from file_etl.commands.reload import reload_failed
 from file_etl.commands.rename import rename
 from file_etl.errors import Refused
-from file_etl.retention.compaction import thin
+from file_etl.retention.compaction import compact
 from file_etl.warehouse import compaction
 from file_etl_tests.conftest import new_database
 from file_etl_tests.support.model import HISTORIES, MERGING, File, Model, WouldBeRefused
@@ -82,7 +82,7 @@ def hard_cases(start):
     return cases
 
 
-def _filling(mode):
+def _fill_settings(mode):
     return MODE_KEYS[mode].get("mode", "replace" if mode == "keep_latest" else "append"), MODE_KEYS[mode].get("per")
 
 
@@ -139,12 +139,12 @@ class History:
     def compare(self):
         model = self.model
         if model.mode in MERGING:
-            self.project.do(thin)
+            self.project.do(compact)
         expected = sorted(((file and file.id, *values) for file, *values in model.table()), key=repr)
         assert self.rows() == expected, self.log
         deliveries = self.project.deliveries()
         assert [FATES[delivery.state] for delivery in deliveries] == [file.fate for file in model.files], self.log
-        if any(delivery.thinned for delivery in deliveries):
+        if any(delivery.compacted for delivery in deliveries):
             model.reached.add("thinned")
         self.reached |= model.reached if model.mode == self.start else model.reached & {"rebuilt"}
         model.reached.clear()
@@ -185,7 +185,7 @@ class History:
         self.project.run()
         self.configure()
         model.files.append(file)
-        model.take_in(file)
+        model.admit_and_load(file)
         file.is_broken = False
         return file
 
@@ -210,11 +210,11 @@ class History:
                 self.model.reached.add("a back-out refused")
 
     def back_out_as_foretold(self, file, force):
-        """The dry run gives the counts of the real one, where that takes one file out and thinning hides nothing."""
+        """The dry run gives the counts of the real one, where that takes one file out and compaction hides nothing."""
         before = self.project.deliveries()
         foretold, done = (self.project.back_out(file.key, force=force, dry_run=dry).notes for dry in (True, False))
         pairs = zip(before, self.project.deliveries(), strict=True)
-        if sum(old.in_effect and not new.in_effect for old, new in pairs) < 2 and not any(d.thinned for d in before):
+        if sum(old.in_effect and not new.in_effect for old, new in pairs) < 2 and not any(d.compacted for d in before):
             assert re.findall(r"(\d+) rows?", " ".join(foretold)) == re.findall(r"(\d+) rows?", " ".join(done)), (
                 self.log
             )
@@ -231,7 +231,7 @@ class History:
             self.project.reload(file.key)
             if file.fate != "failed":
                 (self.model.reload if file.fate == "stands" else self.model.bring_back)(file)
-            elif self.model.take_in(file) and file.fate == "stands":
+            elif self.model.admit_and_load(file) and file.fate == "stands":
                 self.model.reached.add("a failed file mended")
 
     def reload_all(self):
@@ -245,7 +245,9 @@ class History:
 
     def change_mode(self):
         model = self.model
-        rebuilding = [mode for mode in MODE_KEYS if mode != "keep_latest" and _filling(mode) != _filling(model.mode)]
+        rebuilding = [
+            mode for mode in MODE_KEYS if mode != "keep_latest" and _fill_settings(mode) != _fill_settings(model.mode)
+        ]
         mode = self.chance.choice(rebuilding)
         self.log.append(mode)
         was, model.mode = model.mode, mode

@@ -15,7 +15,7 @@ from file_etl_tests.support.project import need, zipped
 
 
 def waiting(project):
-    project.do(watch.survey)
+    project.do(watch.scan)
     return {file.entry.name: file.why for file in project.returned.waiting}
 
 
@@ -137,10 +137,10 @@ def test_a_file_that_changes_or_goes_after_it_was_found_is_no_delivery(project):
     project.feed()
     project.drop("a.csv", "v\n1\n")
     gone = project.drop("b.csv", "v\n2\n")
-    project.do(run.look)
+    project.do(run.find_files)
     gone.unlink()
     project.drop("a.csv", "v\n1\n3\n")
-    project.do(run.finish)
+    project.do(run.process_files)
     assert (project.states(), project.names("archive")) == ([], [])
     project.run()
     assert (project.states(), project.values("v")) == (["loaded"], ["1", "3"])

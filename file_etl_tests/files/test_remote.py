@@ -313,24 +313,24 @@ def gpg():
 def test_openpgp_is_decrypted_then_unpacked_and_the_archive_stays_encrypted(project, gpg):
     (project.root / "key.asc").write_bytes(gpg("--armor", "--export-secret-keys", "=us"))
     project.feed(pgp_key="key.asc", password="sesame")
-    sealed = gpg("--encrypt", "--sign", "-u", "=them", "-r", "=us", data=zipped({"a.csv": "v\n1\n"}))
-    project.load("a.pgp", sealed)
+    forbidding_commit = gpg("--encrypt", "--sign", "-u", "=them", "-r", "=us", data=zipped({"a.csv": "v\n1\n"}))
+    project.load("a.pgp", forbidding_commit)
     project.load("b.csv", gpg("--armor", "--encrypt", "-r", "=us", data=b"v\n2\n"))
     for name, content in {
-        "cut": sealed[:-9],
-        "altered": sealed[:-30] + bytes([sealed[-30] ^ 1]) + sealed[-29:],
+        "cut": forbidding_commit[:-9],
+        "altered": forbidding_commit[:-30] + bytes([forbidding_commit[-30] ^ 1]) + forbidding_commit[-29:],
         "for another": gpg("--encrypt", "-r", "=them", data=b"v\n3\n"),
         "not encrypted": gpg("--store", data=b"v\n3\n"),
     }.items():
         assert "could not be decrypted" in project.refuse(f"{name}.csv.gpg", content)
     assert (project.values("v"), project.differences()) == (["1", "2"], [])
-    assert (project.root / project.deliveries()[0].archive).read_bytes() == sealed
+    assert (project.root / project.deliveries()[0].archive).read_bytes() == forbidding_commit
     project.feed(pgp_key="key.asc", password="barley")
     assert "password" in project.refuse("c.csv.gpg", gpg("--encrypt", "-r", "=us", data=b"v\n4\n"))
 
 
 def test_a_signers_key_makes_its_signature_required(project, gpg):
-    def sealed(*options):
+    def forbidding_commit(*options):
         return gpg("--encrypt", *options, "-r", "=us", data=b"v\n2\n")
 
     own = gpg("--armor", "--export-secret-keys", "=us")
@@ -338,9 +338,9 @@ def test_a_signers_key_makes_its_signature_required(project, gpg):
     project.feed(pgp_key="key.asc", password="sesame")
     project.load("before.csv", "v\n1\n")
     (project.root / "key.asc").write_bytes(own + gpg("--armor", "--export", "=them"))
-    project.load("good.csv.gpg", sealed("--sign", "-u", "=them"))
-    assert "is not signed" in project.refuse("a.csv.gpg", sealed())
-    assert "signed by another key" in project.refuse("b.csv.gpg", sealed("--sign", "-u", "=us"))
+    project.load("good.csv.gpg", forbidding_commit("--sign", "-u", "=them"))
+    assert "is not signed" in project.refuse("a.csv.gpg", forbidding_commit())
+    assert "signed by another key" in project.refuse("b.csv.gpg", forbidding_commit("--sign", "-u", "=us"))
     assert "neither encrypted nor signed" in project.refuse("c.csv", "v\n3\n")
     altered = gpg("--sign", "-u", "=them", "-z", "0", data=b"v\nhonest\n").replace(b"honest", b"forged")
     assert "does not fit" in project.refuse("d.csv.gpg", gpg("--encrypt", "--no-literal", "-r", "=us", data=altered))

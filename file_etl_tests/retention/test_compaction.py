@@ -1,4 +1,4 @@
-"""The sweep keeps a merge's side table small, and no back-out can tell."""
+"""The sweep keeps a merge's undo table small, and no back-out can tell."""
 
 import os
 import random
@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from file_etl.errors import Refused
-from file_etl.retention.compaction import thin
+from file_etl.retention.compaction import compact
 from file_etl.warehouse import compaction
 from file_etl_tests.support.project import Project
 
@@ -94,7 +94,7 @@ def any_step(chance, loaded, days):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FILE_ETL_TEST_EXAMPLES", "2"))))
 def test_a_table_is_the_same_with_and_without_thinning(tmp_path, monkeypatch, keys, seed):
     monkeypatch.setattr(compaction, "_TIMES_THE_TABLE", 0)
-    whole, thinned = both = Project(tmp_path / "whole"), Project(tmp_path / "thinned")
+    whole, compacted = both = Project(tmp_path / "whole"), Project(tmp_path / "thinned")
     chance, days, ever_thinned = random.Random(seed), [date(2024, 1, day) for day in range(1, 32)], False
     for project in both:
         project.sql("create table t (id integer primary key autoincrement, k text, v text, note text)")
@@ -105,9 +105,9 @@ def test_a_table_is_the_same_with_and_without_thinning(tmp_path, monkeypatch, ke
         step, args, options = any_step(chance, loaded, days)
         for project in both:
             getattr(project, step)(*args, **options)
-        thinned.do(thin)
-        ever_thinned |= any(delivery.thinned for delivery in thinned.deliveries())
+        compacted.do(compact)
+        ever_thinned |= any(delivery.compacted for delivery in compacted.deliveries())
         columns = "id, k, v, note" + (", _file_id, _line" if loaded else "")
-        assert thinned.rows(columns) == whole.rows(columns)
+        assert compacted.rows(columns) == whole.rows(columns)
     assert ever_thinned
-    assert bool(thinned.differences()) == bool(whole.differences())
+    assert bool(compacted.differences()) == bool(whole.differences())

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from file_etl.engine.context import look_at_feed
+from file_etl.engine.context import open_feed_read_only
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.records import Details
 from file_etl.ledger.states import State
@@ -81,7 +81,7 @@ def test_older_files_go_with_their_staged_copies_but_not_with_anothers_file(proj
         project.load(f"2024010{day}.txt", day)
     project.drop("20240102.txt", "not ours", "out")
     project.feed(**keys, keep_latest={"older": "delete"})
-    with look_at_feed(project.config, "t") as locked:
+    with open_feed_read_only(project.config, "t") as locked:
         assert [verdict.action for verdict in keep_latest(locked)] == ["delete"] * 3 + ["keep"]
     assert len(project.names("archive")) == 3
     project.run()

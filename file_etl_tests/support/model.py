@@ -179,7 +179,7 @@ class Model:
             return True
         return file.rows == "bad" or file.is_broken
 
-    def take_in(self, *files, fate="new", reads_superseded=True):
+    def admit_and_load(self, *files, fate="new", reads_superseded=True):
         """Says whether they were accepted."""
         before, were = self.in_effect(), [(file.fate, file.rule) for file in files]
         for file in files:
@@ -222,7 +222,7 @@ class Model:
                 self.reached.add("a column left with its file")
 
     def bring_back(self, file):
-        self.take_in(*(twin for twin in self.twins(file) if twin.fate == "out"), fate="back")
+        self.admit_and_load(*(twin for twin in self.twins(file) if twin.fate == "out"), fate="back")
 
     def reload(self, file):
         if file in self.in_effect():
@@ -248,7 +248,7 @@ class Model:
         for file in *standing, *duplicates:
             file.fate, file.x = "pending", None
         for file in reversed(standing) if self.replaces else standing:
-            if not self.take_in(file, fate="back", reads_superseded=False):
+            if not self.admit_and_load(file, fate="back", reads_superseded=False):
                 raise WouldBeRefused
         before = self.in_effect()
         for file in duplicates:
@@ -260,7 +260,7 @@ class Model:
     def _retry_failed(self):
         failed = sorted((f for f in self.files if f.fate == "failed"), key=lambda f: f.rank)
         for file in reversed(failed) if self.mode == "keep_latest" else failed:
-            self.take_in(file)
+            self.admit_and_load(file)
 
     def _read(self, file):
         earlier = [f for f in self.standing() if f.rank < file.rank and f.x]

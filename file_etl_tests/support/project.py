@@ -22,11 +22,11 @@ from typer.testing import CliRunner
 from file_etl.cli.main import app
 from file_etl.commands import backout, reload, run, verify
 from file_etl.config.file import load_config
-from file_etl.engine.context import lock_feed, look_at_feed, writing
+from file_etl.engine.context import lock_feed, open_feed_read_only, open_for_writing
 from file_etl.errors import FileEtlError
 from file_etl.ledger import where
 from file_etl.ledger.ledger import AS_FOUND
-from file_etl.retention.compaction import thin
+from file_etl.retention.compaction import compact
 from file_etl.retention.sweep import describe_sweep, sweep
 
 DAY = 86_400
@@ -86,8 +86,8 @@ class Project:
         """What a tick and its run do, without Dagster."""
 
         def one_pass(locked):
-            locked.outcome.problems += run.look(locked).problems
-            run.finish(locked)
+            locked.outcome.problems += run.find_files(locked).problems
+            run.process_files(locked)
 
         return self.do(one_pass, feed=feed)
 
@@ -105,7 +105,7 @@ class Project:
     def back_out(self, file, dry_run=False, **options):
         if not dry_run:
             return self.do(backout.back_out, file, **options)
-        with look_at_feed(self.config, self.name) as locked:
+        with open_feed_read_only(self.config, self.name) as locked:
             backout.back_out(locked, file, **options)
             return locked.outcome
 
@@ -122,13 +122,13 @@ class Project:
         self.problems = []
         plan = (describe_sweep if dry_run else sweep)(self.config, self.problems, **options)
         for name in self.config.feeds if not dry_run else ():
-            self.do(thin, feed=name)
+            self.do(compact, feed=name)
         return plan
 
     def deliveries(self, feed=None):
         feed = feed or self.name
-        with writing(self.config) as catalog:
-            return catalog.ledger.select(where.of_feed(feed), ~where.in_state("withdrawn"), order=AS_FOUND)
+        with open_for_writing(self.config) as warehouse:
+            return warehouse.ledger.select(where.of_feed(feed), ~where.in_state("withdrawn"), order=AS_FOUND)
 
     def states(self):
         return [delivery.state for delivery in self.deliveries()]

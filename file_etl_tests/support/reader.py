@@ -9,7 +9,7 @@ from file_etl.errors import BadFile
 from file_etl.reading.binding import Destination
 from file_etl.reading.containers import matching, unpacked
 from file_etl.reading.pgp import Secrets
-from file_etl.reading.raw import Doubt
+from file_etl.reading.raw import AmbiguousLayout
 from file_etl.reading.rows import Rows
 
 
@@ -38,7 +38,7 @@ def refusal(content, name="a.csv", **keys):
 
 def advised(content, name="a.csv", read=None, **keys):
     """Reads a file that is refused, by the keys that the refusal advises."""
-    with pytest.raises(Doubt) as refused:
+    with pytest.raises(AmbiguousLayout) as refused:
         Read(content, name, read=read or {}, **keys)
     remedy = refused.value.remedy
     assert remedy and all(f"read.{key}" in str(refused.value) for key in remedy), refused.value

@@ -19,7 +19,7 @@ class Form:
     zeros: int = 0  # that follow its digits, and are not stored
     type_with_zeros: str | None = None
     unsupported: str | None = None  # what it is, if no column can read it
-    doubt: str | None = None
+    ambiguity: str | None = None
 
 
 def form_of(entry: Entry) -> Form:
@@ -68,8 +68,8 @@ def _number(entry: Entry, signs: str, usage: str) -> Form:
             raise Refused(f"{entry.name} is {usage}, whose size depends on the compiler.")
     if precision + zeros > 38:
         return Form(size, unsupported="a number of more than 38 digits")
-    doubt = "is BLANK WHEN ZERO, so its zeros are read as NULL" if entry.is_blank_when_zero else None
-    return Form(size, _type(precision, scale), stored, zeros, _type(precision + zeros, scale), doubt=doubt)
+    ambiguity = "is BLANK WHEN ZERO, so its zeros are read as NULL" if entry.is_blank_when_zero else None
+    return Form(size, _type(precision, scale), stored, zeros, _type(precision + zeros, scale), ambiguity=ambiguity)
 
 
 def _type(precision: int, scale: int) -> str:
@@ -88,5 +88,7 @@ def _edited(entry: Entry, signs: str) -> Form:
     is_printed = re.fullmatch(r"([+-]|[$+-][$+,-]+|[Z,]*)[9,]*(\.[9Z]+)?[+-]?", signs)
     is_implied = re.fullmatch(r"([+-]|[+-]{2,}|Z*)9*V[9Z]+\+?", signs)
     if precision > 38 or not (is_printed or is_implied):
-        return Form(size, doubt=f"is PIC {entry.picture}, which is not supported as a number, and is loaded as text")
+        return Form(
+            size, ambiguity=f"is PIC {entry.picture}, which is not supported as a number, and is loaded as text"
+        )
     return Form(size, _type(precision, scale), "zoned" if point == "V" else None)

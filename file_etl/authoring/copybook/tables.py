@@ -20,7 +20,7 @@ from file_etl.reading.values.stored import counts
 
 _MOST_COLUMNS = 1000 - 4  # the lineage columns count too
 _NO_FOOTER = {"skip_footer": 0}  # which bad records at the end would be taken for
-Taken = tuple[Field, str | None]  # and why it is not loaded
+LoadResult = tuple[Field, str | None]  # and why it is not loaded
 
 
 def copybook_tables(layout: Part, member: Member, ask: Ask) -> list[tuple[str | None, Keys]]:
@@ -55,7 +55,7 @@ def _table_of_type(types: RecordTypes, part: Part) -> Keys:
     return comments(said) | _table(sample, fields, {teller: types.values[part]})
 
 
-def _fields(item: Field | Part | Choice, sample: Sample, chosen: dict[Choice, Part]) -> Iterator[Taken]:
+def _fields(item: Field | Part | Choice, sample: Sample, chosen: dict[Choice, Part]) -> Iterator[LoadResult]:
     if isinstance(item, Field):
         yield item, _why_not(item, sample)
     elif isinstance(item, Part):
@@ -67,7 +67,7 @@ def _fields(item: Field | Part | Choice, sample: Sample, chosen: dict[Choice, Pa
         yield from _views(item, sample, chosen)
 
 
-def _views(choice: Choice, sample: Sample, chosen: dict[Choice, Part]) -> Iterator[Taken]:
+def _views(choice: Choice, sample: Sample, chosen: dict[Choice, Part]) -> Iterator[LoadResult]:
     """Each way to read the same bytes is loaded if the sample bears it out. Any bytes read as a binary number."""
     fitting = [part for part in choice.parts if sample.is_whole(part).all()] or choice.parts[:1]
     for part in choice.parts:
@@ -106,7 +106,7 @@ def _stays_in_place(varying: Varying, sample: Sample) -> bool:
     return is_shown
 
 
-def _table(sample: Sample, fields: list[Taken], only: dict[Field, list[str]]) -> Keys:
+def _table(sample: Sample, fields: list[LoadResult], only: dict[Field, list[str]]) -> Keys:
     fields = [(own, why) for own, why in fields if not own.entry.is_filler]
     names = _names([own for own, why in fields if not why])
     if not 0 < len(names) <= _MOST_COLUMNS:
@@ -135,14 +135,14 @@ def _names(fields: list[Field]) -> dict[Field, str]:
     return dict(zip(fields, column_names(headers), strict=True))
 
 
-def _columns(fields: list[Taken], names: dict[Field, str]) -> Keys:
+def _columns(fields: list[LoadResult], names: dict[Field, str]) -> Keys:
     columns: Keys = {}
     told = set()
     for own, why in fields:
-        if (why or own.form.doubt) and own.entry not in told:
+        if (why or own.form.ambiguity) and own.entry not in told:
             told.add(own.entry)
             place = f"{own.entry.name}, at {column_of(own)['at']}{' and so on' if own.numbers else ''},"
-            columns[Caution(f"{place} is not loaded: {why}." if why else f"{place} {own.form.doubt}.")] = None
+            columns[Caution(f"{place} is not loaded: {why}." if why else f"{place} {own.form.ambiguity}.")] = None
         if why:
             continue
         keys = column_of(own)

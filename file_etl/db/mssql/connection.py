@@ -169,7 +169,7 @@ class SqlServer(Database):
         yield
 
     @contextlib.contextmanager
-    def proving_whole(self) -> Iterator[None]:
+    def checking_transaction(self) -> Iterator[None]:
         """A savepoint cannot be released here, but each transaction has an id. Reading a table starts one."""
         current = sa.text("SELECT TOP 1 CURRENT_TRANSACTION_ID() FROM sys.objects")
         began = self.value(current)
@@ -206,7 +206,7 @@ class SqlServer(Database):
     def moving(self, table: sa.Table, destination: str) -> str:
         return f"ALTER SCHEMA {self.quote(destination)} TRANSFER {self.name_of(table)}"
 
-    def denies(self, error: BaseException) -> bool:
+    def is_permission_error(self, error: BaseException) -> bool:
         return not _numbers(error).isdisjoint(_DENIALS)
 
     def may(self, right: Right, table: sa.Table) -> bool:
@@ -239,7 +239,7 @@ class SqlServer(Database):
     def is_computed(self, column: sa.Column[Any]) -> bool:
         return super().is_computed(column) or isinstance(column.type, mssql.TIMESTAMP)  # a row version
 
-    def blames_data(self, error: BaseException) -> bool:
+    def is_data_error(self, error: BaseException) -> bool:
         """Nearly every error of the server's has the state 42000, so only its number tells."""
         numbers = _numbers(error)
         if not numbers or str(error.args[0]).startswith(("08", "28", "40", "HYT", "HY008", "IM", "42S0")):

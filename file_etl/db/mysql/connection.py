@@ -117,10 +117,10 @@ class MySql(Server):
         return getattr(self.connection.dialect, "is_mariadb", False)
 
     @contextlib.contextmanager
-    def proving_whole(self) -> Iterator[None]:
+    def checking_transaction(self) -> Iterator[None]:
         """Within an XA transaction the server refuses whatever would commit. MySQL allows no temporary table there."""
-        if not (self.is_sealed and self._is_mariadb) or self._is_within_xa:
-            with super().proving_whole():
+        if not (self.forbids_commit and self._is_mariadb) or self._is_within_xa:
+            with super().checking_transaction():
                 yield
             return
         name = f"'file_etl {uuid.uuid4().hex}'"
@@ -128,7 +128,7 @@ class MySql(Server):
         self.run(f"XA START {name}")
         self._is_within_xa = True
         try:
-            with super().proving_whole():
+            with super().checking_transaction():
                 yield
             self.run(f"XA END {name}")
             self.run(f"XA COMMIT {name} ONE PHASE")
@@ -171,7 +171,7 @@ class MySql(Server):
     def moving(self, table: sa.Table, destination: str) -> str:
         return f"RENAME TABLE {self.name_of(table)} TO {self.quote(destination)}.{self.quote(table.name)}"
 
-    def denies(self, error: BaseException) -> bool:
+    def is_permission_error(self, error: BaseException) -> bool:
         return bool(_DENIALS & set(error.args[:1]))
 
     def may(self, right: Right, table: sa.Table) -> bool:
@@ -208,7 +208,7 @@ class MySql(Server):
         default = super().default_sql(column)
         return default and re.sub(r" ON UPDATE \w+(\(\d*\))?$", "", default)
 
-    def blames_data(self, error: BaseException) -> bool:
+    def is_data_error(self, error: BaseException) -> bool:
         state, number = getattr(error, "sqlstate", None), error.args[0] if error.args else 0
         if state is None:  # so it is not the server's
             return False

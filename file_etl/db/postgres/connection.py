@@ -177,7 +177,7 @@ class Postgres(Server):
     def moving(self, table: sa.Table, destination: str) -> str:
         return f"ALTER TABLE {self.name_of(table)} SET SCHEMA {self.quote(destination)}"
 
-    def denies(self, error: BaseException) -> bool:
+    def is_permission_error(self, error: BaseException) -> bool:
         return isinstance(error, psycopg.errors.InsufficientPrivilege) and not _is_raised_for_a_row(error)
 
     def may(self, right: Right, table: sa.Table) -> bool:
@@ -202,7 +202,7 @@ class Postgres(Server):
         """A partition may have triggers of its own, so a table with partitions counts."""
         return self.rows(_TRIGGERS, {"schema": table.schema, "table": table.name})[0][0]
 
-    def blames_data(self, error: BaseException) -> bool:
+    def is_data_error(self, error: BaseException) -> bool:
         if not isinstance(error, psycopg.Error) or not error.sqlstate:
             return False
         return _is_raised_for_a_row(error) or not _OF_SURROUNDINGS.match(error.sqlstate)
@@ -239,14 +239,14 @@ class Postgres(Server):
 
     def ready_indexes(self, *tables: sa.Table) -> None:
         """A block-range index covers new rows only once they are summarized, which autovacuum does late."""
-        if self.only_looks:
+        if self.read_only:
             return
         for table in tables:
             self.rows(_SUMMARIZE, {"schema": table.schema, "table": table.name})
 
     def refresh_statistics(self, table: sa.Table) -> None:
         """The planner would take a table that was last seen empty for an empty one, and read it once for each key."""
-        if not self.only_looks and self.rows(_IS_MISJUDGED, {"schema": table.schema, "table": table.name}):
+        if not self.read_only and self.rows(_IS_MISJUDGED, {"schema": table.schema, "table": table.name}):
             self.run(f"ANALYZE {self.name_of(table)}")
 
     def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:

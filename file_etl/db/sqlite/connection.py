@@ -47,10 +47,10 @@ class Sqlite(Database):
     def open(self) -> None:
         self._path = path = str(self.url.database)
         is_new = self.is_absent
-        if is_new and not self.only_looks:  # closed to other users, as are the files that SQLite then makes beside it
+        if is_new and not self.read_only:  # closed to other users, as are the files that SQLite then makes beside it
             with contextlib.suppress(OSError):  # which connecting reports
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o660))
-        if is_new and self.only_looks:  # connecting would make the file
+        if is_new and self.read_only:  # connecting would make the file
             self.url = self.url.set(database=":memory:")
         self._locks: dict[str, filelock.BaseFileLock] = {}
         # The driver's own transaction handling is off: it would leave DDL outside the transaction.
@@ -68,7 +68,7 @@ class Sqlite(Database):
         self._has_guards = False
         self._lock_folder = os.path.realpath(path) + ".locks"
         # So that readers don't wait for a load. An existing database keeps its owner's choice.
-        if is_new and not self.only_looks:
+        if is_new and not self.read_only:
             self.lock("the database", wait=True)
             self.run("PRAGMA journal_mode = WAL")
             self.unlock("the database")
@@ -77,7 +77,7 @@ class Sqlite(Database):
 
     def try_lock(self, name: str) -> bool:
         lock = filelock.FileLock(self._lock_file(name))
-        if self.only_looks and not os.path.exists(lock.lock_file):  # so nobody holds it, and it need not be made
+        if self.read_only and not os.path.exists(lock.lock_file):  # so nobody holds it, and it need not be made
             return True
         try:
             lock.acquire(blocking=False)
@@ -86,7 +86,7 @@ class Sqlite(Database):
         except OSError as error:
             raise Outage(f"The lock folder {self._lock_folder} cannot be used: {error.strerror}") from None
         self._locks[name] = lock
-        if name != "the database" and not self.only_looks:  # which every transaction takes
+        if name != "the database" and not self.read_only:  # which every transaction takes
             with contextlib.suppress(OSError):
                 Path(f"{lock.lock_file}.holder").write_text(this_command(), encoding="utf-8")
         return True
@@ -113,7 +113,7 @@ class Sqlite(Database):
     @contextlib.contextmanager
     def begin(self) -> Iterator[None]:
         """Feeds wait for each other without limit, and for other applications only so long."""
-        if self.only_looks:
+        if self.read_only:
             self.run("BEGIN")
             yield
             return
@@ -125,7 +125,7 @@ class Sqlite(Database):
             self.unlock("the database")
 
     @contextlib.contextmanager
-    def proving_whole(self) -> Iterator[None]:
+    def checking_transaction(self) -> Iterator[None]:
         """This driver never begins anew, so it can simply be asked. A savepoint would slow a large load down."""
         yield
         self._check_transaction()
@@ -158,7 +158,7 @@ class Sqlite(Database):
             return f"{explained(error)}. Its own disk has no room, or the temporary folder {tempfile.gettempdir()}."
         return super().failure(error)
 
-    def denies(self, error: BaseException) -> bool:
+    def is_permission_error(self, error: BaseException) -> bool:
         return getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY")
 
     def may(self, right: Right, table: sa.Table) -> bool:
@@ -205,7 +205,7 @@ class Sqlite(Database):
     def reason(self, error: BaseException) -> str:
         return self._fault if _FUNCTION_FAILED in str(error) else super().reason(error)
 
-    def blames_data(self, error: BaseException) -> bool:
+    def is_data_error(self, error: BaseException) -> bool:
         is_of_values = re.search(f"too many columns|integer overflow|malformed JSON|{_FUNCTION_FAILED}", str(error))
         return isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) or bool(is_of_values)
 
@@ -277,7 +277,7 @@ class Sqlite(Database):
 
     def ready_indexes(self, *tables: sa.Table) -> None:
         """If someone analyzed a table while it was small, the planner would go on scanning it."""
-        if not self.only_looks and self.rows(sa.text("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'")):
+        if not self.read_only and self.rows(sa.text("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'")):
             self.run("PRAGMA analysis_limit = 1000")
             for table in tables:
                 self.run(f"ANALYZE {self.name_of(table)}")

@@ -10,7 +10,7 @@ from file_etl.warehouse.compare import Difference
 from file_etl.warehouse.feed_table import FeedTable
 
 
-class Corrected(NeedsForce):
+class ManuallyEdited(NeedsForce):
     """Some of a file's rows have been changed by hand. `tables` has each table with such rows, and its difference."""
 
     def __init__(self, delivery: Delivery, tables: list[tuple[FeedTable, Difference]]) -> None:
@@ -26,7 +26,7 @@ def refuse_to_discard(context: FeedContext, deliveries: Sequence[Delivery]) -> N
     """Compares the rows with their files. A row that was deleted by hand is no loss."""
     for delivery in deliveries:
         try:
-            _refuse_corrections(context, delivery)
+            _refuse_manual_edits(context, delivery)
         except (BadFile, ConfigError) as error:
             raise NeedsForce(f"{delivery.key} cannot be checked for changes made by hand: {error}") from None
 
@@ -43,7 +43,7 @@ def refuse_to_overwrite(context: FeedContext, deliveries: Sequence[Delivery]) ->
                 unchecked.append(delivery)
                 continue
             with context.database.connection.begin_nested():  # so that the transaction outlives a replay that fails
-                _refuse_corrections(context, delivery)
+                _refuse_manual_edits(context, delivery)
         except (BadFile, ConfigError):
             unchecked.append(delivery)
     return unchecked
@@ -53,7 +53,7 @@ def before_reloading(context: FeedContext, delivery: Delivery, overwrites: bool)
     """Returns what is to be said once a loaded file is reloaded. Unless it `overwrites`, a changed row refuses that."""
     try:
         unchecked = refuse_to_overwrite(context, [delivery])
-    except Corrected as corrected:
+    except ManuallyEdited as corrected:
         if not overwrites:
             raise
         verb = "would overwrite" if context.is_dry_run else "overwrote"
@@ -75,15 +75,15 @@ def refuse_to_delete(context: FeedContext, deliveries: Sequence[Delivery]) -> No
     for table in (table for table in context.tables() if table.target.has_lineage):
         for delivery in deliveries:
             deleted = context.mode.deleted_with(table, delivery, [other.id for other in deliveries])
-            table.refuse_to_lose(table.hand_filled(table.target.table, table.unwritten_by(delivery), deleted))
+            table.refuse_to_lose(table.manually_filled(table.target.table, table.unwritten_by(delivery), deleted))
 
 
-def _refuse_corrections(context: FeedContext, delivery: Delivery) -> None:
+def _refuse_manual_edits(context: FeedContext, delivery: Delivery) -> None:
     for table in context.tables():
         if table.target.has_lineage:
             context.mode.lock_rows_of(table, delivery)
     if changed := [(table, found) for table, found in compared(context, delivery) if found.changed_rows]:
-        raise Corrected(delivery, changed)
+        raise ManuallyEdited(delivery, changed)
 
 
 def _transform_has_changed(context: FeedContext, delivery: Delivery) -> bool:

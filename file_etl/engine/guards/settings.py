@@ -10,7 +10,7 @@ from file_etl.config.keys import ownership_conflicts
 from file_etl.config.table_keys import Table
 from file_etl.engine.context import AnyFeed, FeedContext
 from file_etl.engine.guards import former_feeds
-from file_etl.engine.statements import Effects
+from file_etl.engine.statements import FeedStatements
 from file_etl.errors import ConfigError, Refused
 from file_etl.ledger import joins, where
 from file_etl.ledger.ledger import Ledger
@@ -21,7 +21,7 @@ from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.modes import mode_of
 
 
-class Filling(NamedTuple):
+class FillSettings(NamedTuple):
     """What cannot change without a rebuild. The fields are named as the keys are."""
 
     table: frozenset[TableName]
@@ -31,7 +31,7 @@ class Filling(NamedTuple):
     valid: dict[TableName, tuple[str, ...]]
 
     @classmethod
-    def of(cls, mode: str, specs: dict[TableName, Table]) -> "Filling":
+    def of(cls, mode: str, specs: dict[TableName, Table]) -> "FillSettings":
         return cls(
             frozenset(specs),
             mode,
@@ -41,13 +41,13 @@ class Filling(NamedTuple):
         )
 
 
-def filling_of(ledger: Ledger, settings: Settings) -> Filling:
-    return Filling.of(settings.mode, {ledger.tables.get(own.table_id).name: own.spec for own in settings.tables})
+def fill_settings_of(ledger: Ledger, settings: Settings) -> FillSettings:
+    return FillSettings.of(settings.mode, {ledger.tables.get(own.table_id).name: own.spec for own in settings.tables})
 
 
-def _filling(context: FeedContext) -> Filling:
-    return Filling.of(
-        context.feed.mode, {context.catalog.name(spec.table): spec for spec in context.feed.tables.values()}
+def _fill_settings(context: FeedContext) -> FillSettings:
+    return FillSettings.of(
+        context.feed.mode, {context.warehouse.name(spec.table): spec for spec in context.feed.tables.values()}
     )
 
 
@@ -64,10 +64,10 @@ def _latest(context: FeedContext, *groups: tuple[State, ...]) -> Settings | None
     return None
 
 
-def as_filled(context: AnyFeed) -> AnyFeed:
+def as_last_loaded(context: AnyFeed) -> AnyFeed:
     """The feed as its tables were filled. That is the feed itself, unless its table, mode or key has changed since."""
     latest = _latest(context, IN_EFFECT, (State.SUPERSEDED,))
-    if latest is None or filling_of(context.ledger, latest) == _filling(context):
+    if latest is None or fill_settings_of(context.ledger, latest) == _fill_settings(context):
         return context
     specs = [spec_today(context.ledger, own) for own in latest.tables]
     then = context.feed.model_copy(update={"mode": latest.mode, "tables": {spec.table: spec for spec in specs}})
@@ -82,7 +82,7 @@ def renamed_tables(context: FeedContext) -> list[tuple[KnownTable, TableName]]:
     if latest is None:
         return []
     tables, renamed = context.ledger.tables, []
-    today = {context.catalog.name(spec.table): spec for spec in context.feed.tables.values()}
+    today = {context.warehouse.name(spec.table): spec for spec in context.feed.tables.values()}
     new_names = today.keys() - {tables.get(own.table_id).name for own in latest.tables}
     for own in latest.tables:
         known = tables.get(own.table_id)
@@ -98,7 +98,7 @@ def renamed_tables(context: FeedContext) -> list[tuple[KnownTable, TableName]]:
 
 
 def _has_our_rows(context: FeedContext, name: TableName) -> bool:
-    target = context.catalog.target(name)
+    target = context.warehouse.target(name)
     if not target.has_lineage:
         return False
     ours = target.table.c._file_id.in_(joins.file_ids(where.of_feed(context.feed.name)))
@@ -109,8 +109,8 @@ def _may_be(context: FeedContext, name: TableName, former: TableName) -> bool:
     """Whether a table may be the one that had the former name. Without a row to prove it, it must be no other."""
     if _has_our_rows(context, name):
         return True
-    target = context.catalog.target(name)
-    return target.has_lineage and target.id is None and not context.catalog.target(former).exists
+    target = context.warehouse.target(name)
+    return target.has_lineage and target.id is None and not context.warehouse.target(former).exists
 
 
 def unsettled(context: FeedContext) -> str | None:
@@ -139,11 +139,11 @@ def table_is_gone(table: FeedTable) -> str:
 def check_settings(context: FeedContext, rebuilding: bool = False) -> None:
     """Refuses, before any file is touched, a config that the tables contradict."""
     feed, rebuild = context.feed, f"file-etl reload {context.feed.name} --all"
-    for owner, problem in ownership_conflicts(context.config.feeds.values(), context.catalog.name):
+    for owner, problem in ownership_conflicts(context.config.feeds.values(), context.warehouse.name):
         if owner.name == feed.name:
             raise ConfigError(f"{feed.name}: {problem}.")
-    then, today = _filling(as_filled(context)), _filling(context)
-    changed = [key for key in Filling._fields if getattr(then, key) != getattr(today, key)]
+    then, today = _fill_settings(as_last_loaded(context)), _fill_settings(context)
+    changed = [key for key in FillSettings._fields if getattr(then, key) != getattr(today, key)]
     if changed and not rebuilding:
         raise Refused(
             f"{feed.name}: its {changed[0]} has changed since its files were loaded. Change it back, "
@@ -151,7 +151,7 @@ def check_settings(context: FeedContext, rebuilding: bool = False) -> None:
         )
     if not rebuilding and (lost := lost_tables(context)):
         raise Refused(f"{table_is_gone(lost[0])} To make it again: {rebuild}")
-    Effects(context).check()
+    FeedStatements(context).check()
     is_first = context.ledger.newest(feed.name, [State.LOADED]) is None
     for spec in feed.tables.values():
         table = context.table(spec)

@@ -87,7 +87,7 @@ class _Parents:
         return reject
 
     def _is_own(self, table: str) -> bool:
-        return self._locked.catalog.name(table) == self._screen.table.name
+        return self._locked.warehouse.name(table) == self._screen.table.name
 
     def _search(self, table: str, columns: tuple[str, ...]) -> dict[tuple[str, ...], str]:
         known: dict[tuple[str, ...], str] = {}

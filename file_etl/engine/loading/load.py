@@ -12,11 +12,11 @@ from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
 from file_etl.db.base import RowsRefused
 from file_etl.engine.context import FeedContext
-from file_etl.engine.failures import blaming
+from file_etl.engine.failures import as_failure_of
 from file_etl.engine.guards.settings import spec_today
 from file_etl.engine.loading.control_file import Control
 from file_etl.engine.loading.table_forecast import TableForecast
-from file_etl.engine.loading.table_validator import TableValidator, Taken
+from file_etl.engine.loading.table_validator import LoadResult, TableValidator
 from file_etl.engine.loading.table_writer import TableWriter
 from file_etl.errors import BadFile, NeedsForce, counted, is_withholding, printable, quoted
 from file_etl.ledger import variables
@@ -31,8 +31,8 @@ from file_etl.reading.rows import Rows
 from file_etl.reading.stamps import StampValues
 from file_etl.reading.trailers import Totals
 from file_etl.warehouse import compare
-from file_etl.warehouse.feed_table import Care, FeedTable
-from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.feed_table import FeedTable, SafetyChecks
+from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.modes.base import Counts
 
 _LISTED_MEMBERS = 100
@@ -172,24 +172,24 @@ def _stamped_path(context: FeedContext, delivery: Delivery) -> str:
 class LoadOptions:
     """How a delivery is read. By default its rows are only validated."""
 
-    care: Care = Care()
+    safety: SafetyChecks = SafetyChecks()
     writes: bool = False
     finds_refused_rows: bool = False  # each row that the database refuses is found, at some cost
     on_bad_rows: OnBadRows | None = None  # is given them all, whatever max_rejects says
-    foresight: Foresight | None = None  # is told what writing the rows would do
+    forecast: Forecast | None = None  # is told what writing the rows would do
 
 
 def read_for(context: FeedContext, plan: Plan, delivery: Delivery, options: LoadOptions) -> Reading:
     """Reads a delivery as a plan says: by today's config, or as a replay of its last load. Raises FileFailed."""
     is_replay = not plan.reads_afresh(delivery)
-    if is_replay and options.care.spares_computed_values and (why := variables.why_changed(context.ledger, delivery)):
+    if is_replay and options.safety.spares_computed_values and (why := variables.why_changed(context.ledger, delivery)):
         raise NeedsForce(why)
     parts = recorded_parts(context, delivery) if is_replay else todays_parts(context)
     with contextlib.ExitStack() as stack:
-        with blaming(context.database, delivery, "staged"):
+        with as_failure_of(context.database, delivery, "staged"):
             members = stack.enter_context(members_of(context, delivery))
         step: Step = "staged" if context.feed.stage else "loaded"  # a file that fails leaves no staged copy
-        with blaming(context.database, delivery, step, may_retry=not options.finds_refused_rows):
+        with as_failure_of(context.database, delivery, step, may_retry=not options.finds_refused_rows):
             return Load(context, delivery, members, options).read(parts)
 
 
@@ -234,19 +234,19 @@ class Load:
 
     def _read_part(self, part: Part, previous: Delivery | None) -> tuple[TableSettings, TableReport]:
         context, spec = self.context, part.spec
-        table = context.table(spec, self.options.care)
+        table = context.table(spec, self.options.safety)
         totals = self._control.totals(spec) if self._control else None
         earlier, unlimited = shape_in(context, previous, table), self.options.on_bad_rows is not None
         rows = open_rows(context, self.delivery, self.members, part, earlier, totals, unlimited)
         self._readers.append(rows)
         with rows:
-            taken = self._take(table, rows, part)
-            report = self._report(table, rows, taken, part)
+            result = self._take(table, rows, part)
+            report = self._report(table, rows, result, part)
             if self.options.writes:
-                self._check_kept(table, taken)
+                self._check_kept(table, result)
             if self.options.writes and not part.report:
                 context.ledger.rejects.add(stored_rejects(self.delivery, rows))
-                context.ledger.rejects.set_unloaded(self.delivery.id, report.table_id, taken.unloaded)
+                context.ledger.rejects.set_unloaded(self.delivery.id, report.table_id, result.unloaded)
         if not part.report and not self.options.on_bad_rows and (spec.has_sql or not part.replay):
             self._check_min_rows(spec, report.rows, previous.rows_in(table.target.id) if previous else 0)
         checksum, shape = context.transforms.of(spec).checksum, rows.binding.shape
@@ -260,34 +260,34 @@ class Load:
         )
         return used, report
 
-    def _take(self, table: FeedTable, rows: Rows, part: Part) -> Taken:
-        options, foresight = self.options, self.options.foresight
+    def _take(self, table: FeedTable, rows: Rows, part: Part) -> LoadResult:
+        options, forecast = self.options, self.options.forecast
         unloaded = unloaded_by(self.context, self.delivery, part)
         source = self.context, self.delivery, table, rows, options.finds_refused_rows, unloaded
         loader = TableWriter(*source) if options.writes else TableValidator(*source)
         try:
-            taken = (TableForecast(*source, foresight) if foresight else loader).load()
+            result = (TableForecast(*source, forecast) if forecast else loader).load()
         finally:
-            if foresight:
-                foresight.bad_rows += rows.rejects.first
+            if forecast:
+                forecast.bad_rows += rows.rejects.first
             if options.on_bad_rows:
                 options.on_bad_rows(stored_rejects(self.delivery, rows), rows.binding.headers)
-        self.counts += taken.counts
-        return taken
+        self.counts += result.counts
+        return result
 
-    def _report(self, table: FeedTable, rows: Rows, taken: Taken, part: Part) -> TableReport:
+    def _report(self, table: FeedTable, rows: Rows, result: LoadResult, part: Part) -> TableReport:
         report = TableReport(
             table_id=table.target.id or 0,  # only a dry run reads for a table that the ledger does not know
             table=part.spec.table,
-            rows=taken.good,
+            rows=result.good,
             rejected=rows.rejects.count,
-            rejected_in_database=taken.rejected,
-            left_out=rows.left_out + taken.left_out,
+            rejected_in_database=result.rejected,
+            left_out=rows.left_out + result.left_out,
             layouts=rows.layouts,
-            types={column: str(kind) for column, kind in taken.types.items()},
-            preview=[] if is_withholding() else taken.preview,
+            types={column: str(kind) for column, kind in result.types.items()},
+            preview=[] if is_withholding() else result.preview,
             notes=rows.notes,
-            filled_by_triggers=self._filled_by_triggers(table, [*taken.types, *rows.binding.period]),
+            filled_by_triggers=self._filled_by_triggers(table, [*result.types, *rows.binding.period]),
             was_written=self.options.writes,
         )
         if not (then := part.report):
@@ -295,13 +295,13 @@ class Load:
         verdicts = {"rejected": then.rejected, "rejected_in_database": then.rejected_in_database}
         return report.changed(rows=then.rows, left_out=then.left_out, **verdicts)
 
-    def _check_kept(self, table: FeedTable, taken: Taken) -> None:
+    def _check_kept(self, table: FeedTable, result: LoadResult) -> None:
         if not table.target.has_triggers:
             return
         mode, delivery = self.context.mode, self.delivery
-        if (kept := compare.rows_kept(mode, table, delivery) - mode.misplaced(table, delivery)) < taken.stored:
+        if (kept := compare.rows_kept(mode, table, delivery) - mode.misplaced(table, delivery)) < result.stored:
             raise BadFile(
-                f"{table.name} kept only {kept:,} of its {counted(taken.stored, 'row')}. A trigger or rule on the "
+                f"{table.name} kept only {kept:,} of its {counted(result.stored, 'row')}. A trigger or rule on the "
                 "table dropped the others. Have it raise an error, or leave those rows out with where."
             )
 
@@ -311,7 +311,7 @@ class Load:
             return []
         target = table.target
         unwritten = [name for name, held in target.columns.items() if name not in written and not held.computed]
-        return list(table.hand_filled(target.table, unwritten, target.table.c._file_id == self.delivery.id))
+        return list(table.manually_filled(target.table, unwritten, target.table.c._file_id == self.delivery.id))
 
     def _check_some_taken(self) -> None:
         """Fails a file that has records, if `only` takes none of them for any of the tables that read them."""
@@ -320,9 +320,9 @@ class Load:
         for member in {rows.spec.member for rows in self._readers}:
             readers = [rows for rows in self._readers if rows.spec.member == member]
             left_out = max(rows.left_out_by_only for rows in readers)
-            taken = sum(layout.records for rows in readers for layout in rows.layouts)
+            result = sum(layout.records for rows in readers for layout in rows.layouts)
             may_be_empty = all(rows.spec.min_rows == "0" for rows in readers)
-            if left_out and not (taken or may_be_empty or any(rows.has_stated_count for rows in readers)):
+            if left_out and not (result or may_be_empty or any(rows.has_stated_count for rows in readers)):
                 raise BadFile(
                     f"read.only takes none of its {counted(left_out, 'record')}. "
                     "Check read.only, or set min_rows to 0 if a file may have none to load."

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from file_etl.config import order
 from file_etl.config.columns import ColumnType
 from file_etl.engine.loading.bad_rows import set_aside_recorded
-from file_etl.engine.loading.table_validator import TableValidator, Taken
+from file_etl.engine.loading.table_validator import LoadResult, TableValidator
 from file_etl.reading.raw import Reject
-from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.sql import constraints
 from file_etl.warehouse.sql.screening import Screen
@@ -20,19 +20,19 @@ _RECORDED_REFUSAL = re.compile(r"line (\d+)(?:, (\w+))?: ((?:the database refuse
 
 @dataclass
 class TableForecast(TableValidator):
-    foresight: Foresight
+    forecast: Forecast
 
-    def load(self) -> Taken:
-        caveats = self.foresight.caveats
+    def load(self) -> LoadResult:
+        caveats = self.forecast.caveats
         earlier_caveats = len(caveats)
         if earlier := self._looked_up_in_same_file():
             caveats.append(
                 f"The SQL for {self.table.name} was not tried, as it looks up rows that the file gives {earlier}."
             )
-        taken = self._load_directly() if earlier else super().load()
+        result = self._load_directly() if earlier else super().load()
         if self.rows.rejects.unlimited and len(caveats) > earlier_caveats:
             self._add_recorded_refusals()
-        return taken
+        return result
 
     def _looked_up_in_same_file(self) -> str | None:
         specs = list(self.context.feed.tables.values())
@@ -56,23 +56,23 @@ class TableForecast(TableValidator):
         set_aside_recorded(rows, member, sorted(recorded, key=lambda reject: reject.line))
 
     def _prepare_table(self, types: dict[str, ColumnType]) -> None:
-        if self.foresight.is_put_in:
-            self.foresight.changes += self.context.mode.needs(self.table, types)
+        if self.forecast.is_put_in:
+            self.forecast.changes += self.context.mode.needs(self.table, types)
 
     def _reject_refused(self, screen: Screen) -> None:
-        table, foresight, own_tables = self.table, self.foresight, [table.name for table in self.context.tables()]
-        if not (foresight.is_put_in and table.target.exists):
+        table, forecast, own_tables = self.table, self.forecast, [table.name for table in self.context.tables()]
+        if not (forecast.is_put_in and table.target.exists):
             return
         constraints.reject_orphans(screen, own_tables)
         may_go = self.context.mode.may_remove_other_rows(table.spec)
-        constraints.foresee_refusals(screen, sa.false() if may_go else ~foresight.is_leaving(table.target.table))
+        constraints.reject_violations(screen, sa.false() if may_go else ~forecast.is_leaving(table.target.table))
         if table.target.has_triggers:
-            foresight.caveats.append(f"The triggers of {table.name} were not run.")
+            forecast.caveats.append(f"The triggers of {table.name} were not run.")
         for parent, _ in parents_of(table):
             if parent in own_tables:
-                foresight.caveats.append(f"The foreign key from {table.name} to {parent} was not tried.")
+                forecast.caveats.append(f"The foreign key from {table.name} to {parent} was not tried.")
 
-    def _put_screened(self, screen: Screen, taken: Taken) -> Taken:
-        if self.foresight.is_put_in:
-            taken.counts = self.context.mode.foresee_putting(self.table, self._incoming(screen), self.foresight)
-        return taken
+    def _put_screened(self, screen: Screen, result: LoadResult) -> LoadResult:
+        if self.forecast.is_put_in:
+            result.counts = self.context.mode.count_putting(self.table, self._incoming(screen), self.forecast)
+        return result

@@ -24,7 +24,7 @@ from file_etl.warehouse.sql.screening import ROW, Columns, Screen
 
 
 @dataclass
-class Taken:
+class LoadResult:
     """What became of the rows that the reader found good."""
 
     types: dict[str, ColumnType]
@@ -58,7 +58,7 @@ class TableValidator:
     unloaded: bytes | None  # by an earlier load, whose verdicts then stand
     _passed: int = field(default=0, init=False)  # rows that the reader has handed on
 
-    def load(self) -> Taken:
+    def load(self) -> LoadResult:
         spec = self.table.spec
         if not (spec.has_sql or spec.full or spec.repeated_keys == "last" or self.finds_refused_rows):
             return self._load_directly()
@@ -78,8 +78,8 @@ class TableValidator:
     def _reject_refused(self, screen: Screen) -> None:
         """Rejects the rows of which it can tell beforehand that the table would refuse them."""
 
-    def _put_screened(self, screen: Screen, taken: Taken) -> Taken:
-        return taken
+    def _put_screened(self, screen: Screen, result: LoadResult) -> LoadResult:
+        return result
 
     @property
     def _judged_first(self) -> int | None:
@@ -94,7 +94,7 @@ class TableValidator:
             self._passed += len(batch)
             yield batch
 
-    def _load_directly(self) -> Taken:
+    def _load_directly(self) -> LoadResult:
         """The quick way, straight from the reader."""
         rows = self.rows
         types = {name: kind for name, kind in rows.columns.items() if name not in rows.binding.unstored}
@@ -102,9 +102,9 @@ class TableValidator:
         counts = self._put_directly(types)
         shown = [at for at, name in enumerate(list(rows.columns)[:PREVIEW_COLUMNS]) if name in types]
         preview = [[row[at] for at in shown] for row in rows.preview]
-        return Taken(types, preview, self._passed, self._passed, counts=counts)
+        return LoadResult(types, preview, self._passed, self._passed, counts=counts)
 
-    def _load_screened(self) -> Taken:
+    def _load_screened(self) -> LoadResult:
         """By way of temporary tables, in which the database judges each row."""
         rows, binding = self.rows, self.rows.binding
         columns = Columns(rows.columns, binding.unstored, binding.why_needed, rows.is_lenient)
@@ -113,11 +113,11 @@ class TableValidator:
         room = self._room if self.finds_refused_rows else None
         with screen.judging(self._numbered(), self.unloaded is None, room, self._judged_first):
             self._reject_refused(screen)
-            taken = self._put_screened(screen, self._judged(screen))
-            set_aside(self.context, screen, rows, taken.rejected)
-            taken.unloaded = screen.unloaded() if taken.stored < self._passed else b""
-            taken.preview = _preview(screen, taken.unloaded)
-        return taken
+            result = self._put_screened(screen, self._judged(screen))
+            set_aside(self.context, screen, rows, result.rejected)
+            result.unloaded = screen.unloaded() if result.stored < self._passed else b""
+            result.preview = _preview(screen, result.unloaded)
+        return result
 
     def _numbered(self) -> Iterator[pa.RecordBatch]:
         for batch in self._batches():
@@ -127,7 +127,7 @@ class TableValidator:
         """For more bad rows."""
         return self.rows.rejects.limit - self.rows.rejects.count if self.unloaded is None else 0
 
-    def _judged(self, screen: Screen) -> Taken:
+    def _judged(self, screen: Screen) -> LoadResult:
         """Fails the file if the verdicts so far call for that."""
         tally = screen.tally(self._passed)
         if tally.bad and self.unloaded is not None:
@@ -138,7 +138,7 @@ class TableValidator:
             for name in self.table.key:
                 for bad in screen.bad_rows(screen.rows.c[name].is_(None)):
                     raise unknown_key(as_reject(bad).reason)
-        return Taken(screen.types, [], tally.good, tally.good - tally.deleting, tally.left_out, tally.bad)
+        return LoadResult(screen.types, [], tally.good, tally.good - tally.deleting, tally.left_out, tally.bad)
 
     def _incoming(self, screen: Screen) -> Selected:
         return replace(screen.incoming(self.delivery), stamped_slices=self.rows.stamped_slices)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from file_etl.config.columns import ColumnType
 from file_etl.db.base import RowsRefused
-from file_etl.engine.loading.table_validator import TableValidator, Taken
+from file_etl.engine.loading.table_validator import LoadResult, TableValidator
 from file_etl.reading.bad_keys import keys_of_bad_rows
 from file_etl.warehouse.incoming import Streamed
 from file_etl.warehouse.modes.base import Counts
@@ -19,7 +19,7 @@ JUDGED_FIRST = 1000
 
 class TableWriter(TableValidator):
     def _prepare_table(self, types: dict[str, ColumnType]) -> None:
-        self.context.catalog.prepared(self.table.name, lambda _: self.context.mode.needs(self.table, types))
+        self.context.warehouse.prepared(self.table.name, lambda _: self.context.mode.needs(self.table, types))
 
     def _put_directly(self, types: dict[str, ColumnType]) -> Counts:
         table, slices = self.table, self.rows.stamped_slices
@@ -40,31 +40,31 @@ class TableWriter(TableValidator):
         expects_all = not (spec.where or spec.max_rejects or self.finds_refused_rows)
         return JUDGED_FIRST if expects_all and not (spec.key or spec.per) else None
 
-    def _put_screened(self, screen: Screen, taken: Taken) -> Taken:
-        taken = self._put_judged(screen, taken)
+    def _put_screened(self, screen: Screen, result: LoadResult) -> LoadResult:
+        result = self._put_judged(screen, result)
         if self._judged_first and self._passed > self._judged_first:
-            taken.counts += self.context.mode.put(self.table, screen.rest(self.delivery))
-            if taken.counts.inserted != self._passed:
+            result.counts += self.context.mode.put(self.table, screen.rest(self.delivery))
+            if result.counts.inserted != self._passed:
                 raise RowsRefused("some row is bad.")
-        return taken
+        return result
 
-    def _put_judged(self, screen: Screen, taken: Taken) -> Taken:
+    def _put_judged(self, screen: Screen, result: LoadResult) -> LoadResult:
         table, mode, incoming = self.table, self.context.mode, self._incoming(screen)
         if table.spec.full and not self.rows.rejects.unlimited:
             incoming = replace(incoming, more_kept=partial(keys_of_bad_rows, self.rows))
 
         def put() -> None:
-            taken.counts = mode.put(table, incoming)
+            result.counts = mode.put(table, incoming)
 
         if not self.finds_refused_rows:
             put()
         elif refusal := table.database.refusal_of(put):
-            room = self._room() - taken.rejected
+            room = self._room() - result.rejected
             if not constraints.reject_refused(screen, incoming, self._passed, room, partial(mode.try_rows, table)):
                 raise refusal
-            taken = self._judged(screen)
+            result = self._judged(screen)
             put()
-        return taken
+        return result
 
 
 def _without_empty(batch: pa.RecordBatch, defaulted: list[str]) -> pa.RecordBatch:

@@ -21,7 +21,7 @@ class Migration(NamedTuple):
 
 
 MIGRATIONS = {
-    1: Migration(from_format_1.change_rows, from_format_1.finish_swaps, from_format_1.side_table_moves),
+    1: Migration(from_format_1.change_rows, from_format_1.finish_swaps, from_format_1.undo_table_moves),
     2: Migration(from_format_2.change_rows),
 }
 

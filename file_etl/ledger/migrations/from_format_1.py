@@ -19,7 +19,7 @@ D = schema.deliveries.c
 _PAGE = 1000
 
 
-def side_table_moves(session: Session) -> list[Change]:
+def undo_table_moves(session: Session) -> list[Change]:
     """Format 1 kept them all in the default schema."""
     changes = []
     for spelling in _spellings(session):

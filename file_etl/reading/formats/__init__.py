@@ -4,7 +4,7 @@ import importlib
 
 from file_etl.config.table_keys import Table
 from file_etl.config.templates import split_name
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.formats import content
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
@@ -36,8 +36,8 @@ def format_of(file: File, name: str, spec: Table) -> str:
     return next((name for name, extensions in FORMATS.items() if extension in extensions), "delimited")
 
 
-def read(file: File, name: str, job: Job) -> Source:
-    kind = job.recorded.format if job.recorded else format_of(file, name, job.spec)
-    job.found(format=kind)
+def read(file: File, name: str, context: ReadContext) -> Source:
+    kind = context.recorded.format if context.recorded else format_of(file, name, context.spec)
+    context.found(format=kind)
     file.seek(0)
-    return importlib.import_module(f"{__name__}.{kind}").read(file, job)
+    return importlib.import_module(f"{__name__}.{kind}").read(file, context)

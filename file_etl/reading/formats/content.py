@@ -6,7 +6,7 @@ import re
 from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile
 from file_etl.reading import text
-from file_etl.reading.raw import MAX_RECORD_BYTES, Doubt
+from file_etl.reading.raw import MAX_RECORD_BYTES, AmbiguousLayout
 from file_etl.storage.store import File
 
 _MAGIC = {b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel", b"PAR1\x15": "parquet"}
@@ -48,7 +48,7 @@ def is_markup(file: File, encoding: str) -> bool:
 def refuse_all_but_text(file: File, read: Read) -> None:
     kind = format_of(file, read.encoding)
     if kind and not (kind == "json" and read.delimiter):  # which may be how its lines are kept whole
-        raise Doubt(
+        raise AmbiguousLayout(
             f"it is {_WORDS[kind]}, not delimited text. If it does hold the rows, give it its own extension, "
             f"or set read.format to {kind}.",
             {"format": kind},

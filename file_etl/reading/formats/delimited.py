@@ -13,10 +13,10 @@ import pyarrow.csv
 from file_etl.errors import BadFile
 from file_etl.reading import header, text
 from file_etl.reading.cell_types import Line, filled, usual_width
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.formats import content, misshapen
 from file_etl.reading.formats.dialect import Dialect, choose_delimiter, lines_of
-from file_etl.reading.raw import MAX_RECORD_BYTES, Doubt, Raw, Reject, Source, check_width
+from file_etl.reading.raw import MAX_RECORD_BYTES, AmbiguousLayout, Raw, Reject, Source, check_width
 from file_etl.storage.store import File
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*[\r\n]*', re.IGNORECASE)
@@ -24,19 +24,19 @@ _LINES = re.compile(rb"[^\r\n]*+(?:\r\n|\r|\n)|[^\r\n]++")
 _UNIT_SEPARATOR = b"\x1f"
 
 
-def read(file: File, job: Job) -> Source:
-    if not job.is_replay:
-        content.refuse_all_but_text(file, job.spec.read)
-    return _Reader(file, job).source()
+def read(file: File, context: ReadContext) -> Source:
+    if not context.is_replay:
+        content.refuse_all_but_text(file, context.spec.read)
+    return _Reader(file, context).source()
 
 
 class _Reader:
     dialect: Dialect
     width: int
 
-    def __init__(self, file: File, job: Job) -> None:
-        self.job, self.options = job, job.spec.read
-        job.found(encoding=text.skip_mark(file, self.options.encoding))
+    def __init__(self, file: File, context: ReadContext) -> None:
+        self.context, self.options = context, context.spec.read
+        context.found(encoding=text.skip_mark(file, self.options.encoding))
         self.blocks = text.blocks(file, self.options.encoding)
         self.data, self.last = next(self.blocks)
         self.line = 1  # of the start of `data`
@@ -44,20 +44,20 @@ class _Reader:
     # The top of the file
 
     def source(self) -> Source:
-        job, recorded = self.job, self.job.recorded
+        context, recorded = self.context, self.context.recorded
         hinted = self._pass_separator_line()
         self._skip_to((recorded and recorded.header_line) or (self.options.skip_rows or 0) + 1)
         lines = self._without_control_records(self._top(header.SAMPLE_LINES))
         if self.options.header and "\0" in "".join(lines[:1]).strip("\0\r\n "):
             problem = f"line {self.line} holds NUL bytes. If the file is UTF-16, set read.encoding to utf-16-le."
-            raise Doubt(problem, {"encoding": "utf-16-le"})
+            raise AmbiguousLayout(problem, {"encoding": "utf-16-le"})
         delimiter = recorded.delimiter if recorded else self.options.delimiter or hinted
-        self.dialect = Dialect(delimiter or choose_delimiter(lines, job), self.options)
-        job.found(delimiter=self.dialect.delimiter)
+        self.dialect = Dialect(delimiter or choose_delimiter(lines, context), self.options)
+        context.found(delimiter=self.dialect.delimiter)
         records, ends = self.dialect.sample(lines, self.line)
-        headers = job.positional
+        headers = context.positional
         if self.options.header:
-            place = header.find_header(records, job)
+            place = header.find_header(records, context)
             self._skip_to(records[place][0].number)
             headers = self._take_header(ends[records[place][-1].number])
             records = records[place.stop :]
@@ -88,12 +88,12 @@ class _Reader:
     def _skip_to(self, line: int) -> None:
         while self.line < line and (titles := self._top(min(line - self.line, header.SAMPLE_LINES))):
             for number, title in enumerate(titles, self.line):
-                self.job.skip("title", number, title.rstrip("\r\n"))
+                self.context.skip("title", number, title.rstrip("\r\n"))
             self._pass(titles)
 
     def _without_control_records(self, lines: list[str]) -> list[str]:
         """They are left blank. The header lies above the first line that `only` takes."""
-        only, trailer = self.job.only, self.job.trailer
+        only, trailer = self.context.only, self.context.trailer
         takes = [not only or bool(only.match(line)) for line in lines]
         top = [*takes, True].index(True) if self.options.header else 0
         return [
@@ -114,12 +114,12 @@ class _Reader:
         """A trailing separator counts only if all rows have it. On some rows alone it may be a shifted value."""
         usual = usual_width(rows)
         named = len(headers) - len(list(itertools.takewhile(lambda name: not name.strip(), reversed(headers))))
-        open_ended = not self.options.header and (not headers or self.job.spec.new_columns == "ignore")
+        open_ended = not self.options.header and (not headers or self.context.spec.new_columns == "ignore")
         if open_ended and self.options.short_rows == "pad":
             return max([1, len(headers), *(len(row.cells) for row in rows)])
         if open_ended and usual >= len(headers):
             return max(usual, 1)
-        if not self.options.header and self.job.spec.transform and 0 < usual < named:
+        if not self.options.header and self.context.spec.transform and 0 < usual < named:
             return usual  # the transform makes the other declared columns
         has_usual_width = any(len(row.cells) == usual and not filled(row.cells[len(headers) :]) for row in rows)
         has_header_width = any(len(row.cells) == len(headers) and 2 * row.filled > named for row in rows)
@@ -144,7 +144,7 @@ class _Reader:
         delimiter, quote = dialect.delimiter.encode(), dialect.quote.encode()
         if len(quote) > 1 or data.startswith(b"\xef\xbb\xbf") or (dialect.escape and dialect.escape.encode() in data):
             return None
-        if self.job.picks_lines and not self.job.takes_all([line.decode() for line in data.splitlines()]):
+        if self.context.picks_lines and not self.context.takes_all([line.decode() for line in data.splitlines()]):
             return None
         if len(delimiter) > 1:
             if _UNIT_SEPARATOR in data or (quote and quote in data):
@@ -178,7 +178,7 @@ class _Reader:
     def _careful_block(self) -> Raw:
         """Leaves in `data` a last record that the next block must finish."""
         block = self.data.decode()
-        lines = _Lines(block, self.line, self.dialect, self.job)
+        lines = _Lines(block, self.line, self.dialect, self.context)
         reader, restores = self.dialect.reader(lines, strict=True), self.dialect.needs_restoring(block)
         rows, numbers, bad = [], [], list[Reject]()
         while True:
@@ -195,7 +195,7 @@ class _Reader:
             if len(record) > 1 and self.options.quote is None:
                 misshapen.refuse_swallowed_rows(self.dialect, number, record, self.width)
             if restores:
-                self.job.hints.strings.update(at for at, cell in enumerate(row) if cell.startswith('="'))
+                self.context.hints.strings.update(at for at, cell in enumerate(row) if cell.startswith('="'))
                 row = self.dialect.restored(row)
             if len(row) != self.width and self.options.short_rows == "pad" and not filled(row[self.width :]):
                 row = [*row, *[""] * self.width][: self.width]
@@ -211,17 +211,17 @@ class _Reader:
 class _Lines:
     """Gives the csv module the lines of a block that are rows, and knows which of them made up its last record."""
 
-    def __init__(self, block: str, first: int, dialect: Dialect, job: Job) -> None:
+    def __init__(self, block: str, first: int, dialect: Dialect, context: ReadContext) -> None:
         self.written = lines_of(block)
         self.prepared = lines_of(dialect.prepared(block))
         self.first = first
         self.dialect = dialect
-        self.job = job
+        self.context = context
         self.start = 0  # of the record that is being read
         self.end = 0
 
     def __iter__(self) -> Iterator[str]:
-        picks_lines = self.job.picks_lines
+        picks_lines = self.context.picks_lines
         for line in self.prepared:
             self.end += 1
             if picks_lines and self.end == self.start + 1 and not self._loads(self.written[self.start].rstrip("\r\n")):
@@ -230,7 +230,7 @@ class _Lines:
                 yield line
 
     def _loads(self, line: str) -> bool:
-        return self.job.loads(line, self.number, functools.partial(self.dialect.cells, line))
+        return self.context.loads(line, self.number, functools.partial(self.dialect.cells, line))
 
     @property
     def number(self) -> int:

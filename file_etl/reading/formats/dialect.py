@@ -10,8 +10,8 @@ from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile
 from file_etl.reading import header, text
 from file_etl.reading.cell_types import FIGURES, Line, usual_width
-from file_etl.reading.context import Job
-from file_etl.reading.raw import MAX_COLUMNS, MAX_RECORD_BYTES, Doubt, check_width
+from file_etl.reading.context import ReadContext
+from file_etl.reading.raw import MAX_COLUMNS, MAX_RECORD_BYTES, AmbiguousLayout, check_width
 
 USUAL = "\t,;|"
 _SIGNS = re.compile(r"[|~^:;#@*!$¦\x01\x1f][|~^:;#@*!$¦\x01\x1f]*")
@@ -87,11 +87,11 @@ class Dialect:
         return records, ends
 
 
-def choose_delimiter(lines: list[str], job: Job) -> str:
+def choose_delimiter(lines: list[str], context: ReadContext) -> str:
     """Known names decide; then a header-less file's number of columns; then how evenly, and how finely, it splits."""
-    read = job.spec.read
+    read = context.spec.read
     default = ";" if read.decimal == "," else ","
-    wanted = 0 if read.header else len(job.positional)
+    wanted = 0 if read.header else len(context.positional)
     candidates = _candidates([line for line in lines if line.strip()])
     if wanted == 1 or candidates in ([], [default]):
         return default
@@ -99,7 +99,7 @@ def choose_delimiter(lines: list[str], job: Job) -> str:
     for delimiter in candidates:
         records, _ = Dialect(delimiter, read).sample(lines, 1)
         width = usual_width(records)
-        named, at = header.best_match(records, job)
+        named, at = header.best_match(records, context)
         if named and len(records[at].cells) == 1:
             scores[default] = max(scores.get(default, (0, False, 0.0, False, 0)), (named, False, 0.0, False, 1))
         elif records and (width > 1 or len(records[at].cells) > 1):
@@ -111,7 +111,7 @@ def choose_delimiter(lines: list[str], job: Job) -> str:
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
         choices = " or ".join(map(repr, best))
-        raise Doubt(f"its fields could be separated by {choices}. Set read.delimiter.", {})
+        raise AmbiguousLayout(f"its fields could be separated by {choices}. Set read.delimiter.", {})
     return best[0] if best else default
 
 
@@ -133,5 +133,7 @@ def _candidates(lines: list[str]) -> list[str]:
 
 def _holds(record: Line, separators: set[str]) -> bool:
     """Whether a value has one of them, other than as a decimal comma."""
-    words = (cell for cell, look in zip(record.cells, record.looks, strict=True) if look not in FIGURES or ";" in cell)
+    words = (
+        cell for cell, look in zip(record.cells, record.cell_types, strict=True) if look not in FIGURES or ";" in cell
+    )
     return any(separator in cell.strip() for cell in words for separator in separators)

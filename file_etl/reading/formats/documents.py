@@ -19,8 +19,17 @@ import pyarrow as pa
 from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile, listed, quoted
 from file_etl.reading import text
-from file_etl.reading.context import Job
-from file_etl.reading.raw import BLOCK_BYTES, MAX_COLUMNS, MAX_RECORD_BYTES, Doubt, Raw, Reject, Source, check_width
+from file_etl.reading.context import ReadContext
+from file_etl.reading.raw import (
+    BLOCK_BYTES,
+    MAX_COLUMNS,
+    MAX_RECORD_BYTES,
+    AmbiguousLayout,
+    Raw,
+    Reject,
+    Source,
+    check_width,
+)
 from file_etl.storage.store import File
 
 Fields = dict[str, Any]  # by path: a text, None, or Several
@@ -82,13 +91,15 @@ class Outline:
     def paths(self) -> list[str]:
         return [path for path in self.counts if path in self.lists]
 
-    def doubt(self, problem: str, otherwise: str = "") -> BadFile:
+    def ambiguity(self, problem: str, otherwise: str = "") -> BadFile:
         if not self.paths:
             return BadFile(f"{problem}, and no list of records. It may be an error message.{otherwise}")
         outermost = [path for path in self.paths if not any(path.startswith(f"{other}/") for other in self.paths)]
         likeliest = max(outermost, key=self.counts.__getitem__) or "."
         found = listed([quoted(path or ".") for path in self.paths])
-        return Doubt(f"{problem}. It has lists at {found}. Set read.records.{otherwise}", {"records": likeliest})
+        return AmbiguousLayout(
+            f"{problem}. It has lists at {found}. Set read.records.{otherwise}", {"records": likeliest}
+        )
 
 
 class _Spool:
@@ -108,8 +119,8 @@ class _Spool:
 class Records:
     """What a walk reports to. A depth counts the steps from the root, so the records lie at `len(steps)`."""
 
-    def __init__(self, job: Job, steps: list[str]) -> None:
-        self.job = job
+    def __init__(self, context: ReadContext, steps: list[str]) -> None:
+        self.context = context
         self.steps = steps
         self.count = 0
         self.is_in_record = False  # and is keeping what it reads
@@ -117,16 +128,16 @@ class Records:
         self.has_first_step = False
         self.not_text: set[str] = set()  # the paths at which JSON has had a number or a boolean
         self.files = contextlib.ExitStack()
-        own = [path for path in declared_paths(job.spec) if not path.startswith("../")]
+        own = [path for path in declared_paths(context.spec) if not path.startswith("../")]
         inner = [
             steps_of(path)[len(steps) :]
-            for path in job.spec.read.other_records
+            for path in context.spec.read.other_records
             if steps_of(path)[: len(steps)] == steps
         ]
         # The lists within a record that other tables take.
         self.skipped = {path for path in map("/".join, inner) if not _leads_to_any(path, own)}
         self.of_parents: dict[int, dict[str, str]] = {}  # by depth: each path that is wanted there, and its header
-        for header in declared_paths(job.spec):
+        for header in declared_paths(context.spec):
             ups = len(list(itertools.takewhile("..".__eq__, steps_of(header))))
             if 0 < ups <= len(steps):
                 self.of_parents.setdefault(len(steps) - ups, {})["/".join(steps_of(header)[ups:])] = header
@@ -195,19 +206,19 @@ class Records:
         parents = ancestors(self._filled)
         own = [path for path, count in self._filled.items() if count or path not in parents]
         inherited = self._inherited_headers() if self.count else []
-        hints = self.job.hints
+        hints = self.context.hints
         hints.some_are_optional = any(self._filled[path] < self.count for path in own)
-        if self.job.layout.format == "json":
+        if self.context.layout.format == "json":
             hints.strings = {at for at, path in enumerate(own) if path not in self.not_text}
         return Source([*own, *inherited], self._read_back(own, inherited), by_hand=False, sparse=True)
 
     def _inherited_headers(self) -> list[str]:
         """One for each column that asks a parent, so that `../id` is never taken for the record's own `id`."""
         headers = []
-        for name, column in self.job.spec.columns.items():
+        for name, column in self.context.spec.columns.items():
             asked = [path for path in column.from_ if path.startswith("../")]
             found = [path for path in asked if path in self._found_in_parents]
-            if asked and not found and self.job.spec.missing_columns == "fail" and asked == column.from_:
+            if asked and not found and self.context.spec.missing_columns == "fail" and asked == column.from_:
                 raise BadFile(f"it lacks {asked[0]} for the column {name}. To load NULL, set missing_columns to allow.")
             headers += found[:1] or (asked[:1] if asked == column.from_ else [])
         return headers
@@ -237,10 +248,12 @@ def _array(values: list[Any]) -> pa.Array:
 
 def source_of(records: Records, outline: Callable[[], Outline]) -> Source:
     """A document with nothing at the path is more likely a wrong path, or an error message, than an empty list."""
-    job = records.job
-    may_be_empty = job.spec.min_rows == "0" and (records.has_first_step or len(records.steps) < 2)
-    if not records.count and not (records.has_empty_list or may_be_empty or job.is_replay):
+    context = records.context
+    may_be_empty = context.spec.min_rows == "0" and (records.has_first_step or len(records.steps) < 2)
+    if not records.count and not (records.has_empty_list or may_be_empty or context.is_replay):
         records.files.close()
-        otherwise = "" if job.spec.min_rows == "0" else " If a file may have no records, set min_rows to 0."
-        raise outline().doubt(f"it has nothing at read.records, {quoted(job.spec.read.records or '.')}", otherwise)
+        otherwise = "" if context.spec.min_rows == "0" else " If a file may have no records, set min_rows to 0."
+        raise outline().ambiguity(
+            f"it has nothing at read.records, {quoted(context.spec.read.records or '.')}", otherwise
+        )
     return records.source()

@@ -18,15 +18,15 @@ from python_calamine import (
 from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile, private
 from file_etl.reading import text
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.formats import content, excel_2003, xlsx
 from file_etl.reading.formats.sheets import Merge, Sheet, named, source_of
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
 
 
-def read(file: File, job: Job) -> Source:
-    return source_of(read_sheets(file, job.spec.read), job, typed=True)
+def read(file: File, context: ReadContext) -> Source:
+    return source_of(read_sheets(file, context.spec.read), context, typed=True)
 
 
 def read_sheets(file: File, options: Read) -> dict[str, Sheet]:

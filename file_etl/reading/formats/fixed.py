@@ -12,32 +12,34 @@ from file_etl.config.columns import actual_name
 from file_etl.config.table_keys import Column
 from file_etl.errors import BadFile, printable
 from file_etl.reading import only, text
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.formats.fixed_records import CutOff, is_text, records_of
 from file_etl.reading.raw import BLOCK_BYTES, Raw, Reject, Source
 from file_etl.reading.values.stored import Problems, counts, decoded, stored_number
 from file_etl.storage.store import File
 
 
-def read(file: File, job: Job) -> Source:
-    encoding = text.skip_mark(file, job.spec.read.encoding)
+def read(file: File, context: ReadContext) -> Source:
+    encoding = text.skip_mark(file, context.spec.read.encoding)
     if len("a".encode(encoding)) > 1:
         raise BadFile(
             f"its encoding is {encoding}, but positions count bytes. It must be sent in UTF-8 or a code page."
         )
-    columns = {name: column for name, column in job.spec.columns.items() if column.at}
-    blocks = records_of(file, job.spec, encoding)
-    job.found(encoding=encoding, width=len(columns))
-    return Source(list(columns), _batches(blocks, job, columns, encoding))
+    columns = {name: column for name, column in context.spec.columns.items() if column.at}
+    blocks = records_of(file, context.spec, encoding)
+    context.found(encoding=encoding, width=len(columns))
+    return Source(list(columns), _batches(blocks, context, columns, encoding))
 
 
-def _batches(blocks: Iterator[list[bytes]], job: Job, columns: dict[str, Column], encoding: str) -> Iterator[Raw]:
-    options, line = job.spec.read, 1
+def _batches(
+    blocks: Iterator[list[bytes]], context: ReadContext, columns: dict[str, Column], encoding: str
+) -> Iterator[Raw]:
+    options, line = context.spec.read, 1
     least = max(column.span[1] for column in columns.values())
     is_ragged = any(column.is_ragged for column in columns.values())
     for block in blocks:
         numbers, line = np.arange(line, line + len(block)), line + len(block)
-        keep = _are_rows(block, numbers.tolist(), job, columns, encoding)
+        keep = _are_rows(block, numbers.tolist(), context, columns, encoding)
         if not all(keep):
             block, numbers = list(itertools.compress(block, keep)), numbers[keep]
         if block and isinstance(block[-1], CutOff) and len(block[-1]) < least and not options.skip_footer:
@@ -51,7 +53,7 @@ def _batches(blocks: Iterator[list[bytes]], job: Job, columns: dict[str, Column]
             lengths = np.fromiter(map(len, records), np.int64, len(records))
             even = bool(lengths.min() == lengths.max() >= end)
             data = b"".join(records) if even else _fields(records, 0, end, encoding)
-            if is_text(job.spec):
+            if is_text(context.spec):
                 text.refuse_disguise(data, encoding)
             may_count_characters = encoding == "utf-8" and not options.record_length and not data.isascii()
             if may_count_characters and not (even and lengths[0] == end):
@@ -66,20 +68,20 @@ def _fields(records: list[bytes], start: int, end: int, encoding: str) -> bytes:
 
 
 def _are_rows(
-    block: list[bytes], numbers: list[int], job: Job, columns: dict[str, Column], encoding: str
+    block: list[bytes], numbers: list[int], context: ReadContext, columns: dict[str, Column], encoding: str
 ) -> list[bool]:
-    blank, titles = " \x1a".encode(encoding), job.spec.read.skip_rows or 0
+    blank, titles = " \x1a".encode(encoding), context.spec.read.skip_rows or 0
     keep = [bool(record.strip(blank)) for record in block]
-    if not (job.picks_lines or only.wanted_values(job) or numbers[0] <= titles):
+    if not (context.picks_lines or only.wanted_values(context) or numbers[0] <= titles):
         return keep
-    is_of_type = _are_of_wanted_type(block, job, columns, encoding)
+    is_of_type = _are_of_wanted_type(block, context, columns, encoding)
     for at, (record, number) in enumerate(zip(block, numbers, strict=True)):
         line = record.decode(encoding, "replace")
         if number <= titles:
-            job.skip("title", number, line)
-        elif not is_of_type[at] and not (job.trailer and job.trailer.match(line)):
-            job.leave_out(line, number)
-        elif job.loads(line, number, functools.partial(_cells, line, columns)):
+            context.skip("title", number, line)
+        elif not is_of_type[at] and not (context.trailer and context.trailer.match(line)):
+            context.leave_out(line, number)
+        elif context.loads(line, number, functools.partial(_cells, line, columns)):
             continue
         keep[at] = False
     return keep
@@ -89,17 +91,19 @@ def _cells(line: str, columns: dict[str, Column]) -> list[str]:
     return [line[column.place] for column in columns.values()]
 
 
-def _are_of_wanted_type(block: list[bytes], job: Job, columns: dict[str, Column], encoding: str) -> np.ndarray:
+def _are_of_wanted_type(
+    block: list[bytes], context: ReadContext, columns: dict[str, Column], encoding: str
+) -> np.ndarray:
     """Only the fields that tell the type are decoded, as another type has other things in the rest."""
     wanted = np.ones(len(block), bool)
-    for name in only.wanted_values(job):
+    for name in only.wanted_values(context):
         column = columns[actual_name(name, columns)]
         field = np.frombuffer(_fields(block, *column.span, encoding), np.uint8).reshape(len(block), -1)
         if column.stored:
-            values = stored_number(field, column, encoding, job.spec.read.decimal, Problems())
+            values = stored_number(field, column, encoding, context.spec.read.decimal, Problems())
         else:
             values = pa.array([value.tobytes().decode(encoding, "replace") for value in field], pa.string())
-        wanted &= only.is_wanted(job, name, values)
+        wanted &= only.is_wanted(context, name, values)
     return wanted
 
 

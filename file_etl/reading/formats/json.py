@@ -11,7 +11,7 @@ import ijson
 from file_etl.config.columns import folded
 from file_etl.errors import BadFile, private, shortened
 from file_etl.reading import text
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.formats import json_surrogates
 from file_etl.reading.formats.documents import Fields, Outline, Records, declared_paths, source_of, steps_of
 from file_etl.reading.formats.json_surrogates import LoneSurrogates
@@ -23,21 +23,21 @@ Events = Iterator[tuple[str, Any]]
 _PIECE_BYTES = 1 << 16  # all of whose events are held at once
 
 
-def read(file: File, job: Job) -> Source:
-    options = job.spec.read
-    job.found(encoding=text.skip_mark(file, options.encoding))
-    survey = functools.partial(outline, file, options.encoding)
+def read(file: File, context: ReadContext) -> Source:
+    options = context.spec.read
+    context.found(encoding=text.skip_mark(file, options.encoding))
+    scan = functools.partial(outline, file, options.encoding)
     is_an_object = text.start_of(file, options.encoding).lstrip().startswith("{")
-    if options.records is None and is_an_object and (found := survey()).paths:
-        raise found.doubt("it does not say which of its values are the rows")
-    records = Records(job, steps_of(options.records or ""))
+    if options.records is None and is_an_object and (found := scan()).paths:
+        raise found.ambiguity("it does not say which of its values are the rows")
+    records = Records(context, steps_of(options.records or ""))
     chunks, surrogates = records.chunks(file, options.encoding), LoneSurrogates()
-    with _parsed(chunks if job.is_lenient else surrogates.marked(chunks)) as events:
+    with _parsed(chunks if context.is_lenient else surrogates.marked(chunks)) as events:
         walk = _Walk(events, records, surrogates)
         for event, value in events:
             walk.step(event, value, 0)
     records.not_text = walk.flattener.not_text
-    return source_of(records, survey)
+    return source_of(records, scan)
 
 
 def outline(file: File, encoding: str) -> Outline:
@@ -77,7 +77,7 @@ class _Walk:
         self.surrogates = surrogates
         self.records = records
         self.steps = records.steps
-        spec = records.job.spec
+        spec = records.context.spec
         whole = {folded(name) for name in (*spec.read_columns, *declared_paths(spec))}  # an object that is one column
         self.flattener = Flattener(declared_paths(spec), spec.read.decimal, lambda path: folded(path) not in whole)
         of_parents = [path for wanted in records.of_parents.values() for path in wanted]

@@ -5,24 +5,24 @@ from collections.abc import Iterator
 
 from file_etl.config.columns import folded
 from file_etl.reading import text
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.formats.documents import Fields, as_cell, declared_paths
 from file_etl.reading.formats.json_values import Flattener, Number, Pairs
-from file_etl.reading.raw import Doubt, Raw, Reject, Source, check_width
+from file_etl.reading.raw import AmbiguousLayout, Raw, Reject, Source, check_width
 from file_etl.storage.store import File
 
 _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=Number, object_pairs_hook=Pairs)
 Record = tuple[int, str, Fields | Exception]  # a line's number, its text, and its fields or why it has none
 
 
-def read(file: File, job: Job) -> Source:
+def read(file: File, context: ReadContext) -> Source:
     """Any line may bring a new key, so a first pass collects them."""
     places: dict[str, int] = {}
     headers: list[str] = []
     spellings: dict[str, int] = {}
     sizes = set[int]()
-    flattener = Flattener(declared_paths(job.spec), job.spec.read.decimal, opens=lambda path: False)
-    for records in _records(file, Job(job.spec, is_lenient=job.is_lenient), flattener):
+    flattener = Flattener(declared_paths(context.spec), context.spec.read.decimal, opens=lambda path: False)
+    for records in _records(file, ReadContext(context.spec, is_lenient=context.is_lenient), flattener):
         for _, _, record in records:
             keys = record if isinstance(record, dict) else {}
             sizes.add(len(keys))
@@ -36,27 +36,29 @@ def read(file: File, job: Job) -> Source:
                     check_width(len(headers))
                 places[key] = place
                 check_width(len(places) // 4)
-    job.hints.strings = set(places.values()) - {places.get(key) for key in flattener.not_text}
-    job.hints.some_are_optional = len(sizes) > 1 or bool(sizes and min(sizes) < len(headers))
-    job.found(encoding=text.skip_mark(file, job.spec.read.encoding))
-    headers = headers or job.positional
-    return Source(headers, _batches(_records(file, job, flattener), places, len(headers)), by_hand=False)
+    context.hints.strings = set(places.values()) - {places.get(key) for key in flattener.not_text}
+    context.hints.some_are_optional = len(sizes) > 1 or bool(sizes and min(sizes) < len(headers))
+    context.found(encoding=text.skip_mark(file, context.spec.read.encoding))
+    headers = headers or context.positional
+    return Source(headers, _batches(_records(file, context, flattener), places, len(headers)), by_hand=False)
 
 
-def _records(file: File, job: Job, flattener: Flattener) -> Iterator[list[Record]]:
+def _records(file: File, context: ReadContext, flattener: Flattener) -> Iterator[list[Record]]:
     """Those of each block."""
     number, seen = 0, False
-    for block, _ in text.blocks(file, job.spec.read.encoding):
+    for block, _ in text.blocks(file, context.spec.read.encoding):
         records: list[Record] = []
         for encoded in block.splitlines():
             number, line = number + 1, encoded.decode().strip()
-            if number <= (job.spec.read.skip_rows or 0):
-                job.skip("title", number, line)
-            elif line and job.loads(line, number, line.splitlines):
+            if number <= (context.spec.read.skip_rows or 0):
+                context.skip("title", number, line)
+            elif line and context.loads(line, number, line.splitlines):
                 if not seen and (line == "{" or line.startswith("[")):
-                    raise Doubt("it is one document, not JSON Lines. Set read.format to json.", {"format": "json"})
+                    raise AmbiguousLayout(
+                        "it is one document, not JSON Lines. Set read.format to json.", {"format": "json"}
+                    )
                 seen = True
-                records.append((number, line, _fields(line, flattener, job.is_lenient)))
+                records.append((number, line, _fields(line, flattener, context.is_lenient)))
         yield records
 
 

@@ -5,9 +5,9 @@ import re
 
 from file_etl.errors import BadFile, counted
 from file_etl.reading import text
-from file_etl.reading.cell_types import FIGURES, filled, look_of
+from file_etl.reading.cell_types import FIGURES, cell_type_of, filled
 from file_etl.reading.formats.dialect import Dialect
-from file_etl.reading.raw import Doubt, Reject, Remedy
+from file_etl.reading.raw import AmbiguousLayout, Reject, Remedy
 
 _BACKSLASH: Remedy = {"escape": "\\"}
 _PAD: Remedy = {"short_rows": "pad"}
@@ -36,7 +36,7 @@ def of_wrong_width(dialect: Dialect, line: int, record: str, cells: list[str], w
 def quoted_wrongly(dialect: Dialect, line: int, record: list[str], block: str, error: csv.Error) -> Reject:
     """A stray quote that is confined to its line makes a bad row. Any other may have taken in rows, and is raised."""
     fault = bad_quote(dialect, line, record, block, error)
-    if len(record) > 1 or record[0].count(dialect.quote) % 2 or not isinstance(fault, Doubt):
+    if len(record) > 1 or record[0].count(dialect.quote) % 2 or not isinstance(fault, AmbiguousLayout):
         raise fault
     written = record[0].rstrip("\r\n")
     return Reject(line, None, written, f"it {str(fault).split(' ', 2)[2]}", dialect.cells(written), fault.remedy)
@@ -49,12 +49,14 @@ def bad_quote(dialect: Dialect, line: int, record: list[str], block: str, error:
     problem = "a quote that is never closed. The file may have been cut off." if is_open else "a stray quote."
     problem = f"line {line} has {problem}"
     if not dialect.escape and "\\" + dialect.quote in "".join(record[:3]):
-        return Doubt(f"{problem} If its backslash is an escape, set read.escape to '\\'.", _BACKSLASH)
+        return AmbiguousLayout(f"{problem} If its backslash is an escape, set read.escape to '\\'.", _BACKSLASH)
     mark, quote = re.escape(dialect.delimiter), re.escape(dialect.quote)
     if re.search(rf"(?m)(?:^|{mark}){quote}[^{quote}\n]*{quote}(?:{mark}|\r?$)", block[:100_000]):
-        return Doubt(f"{problem} Other values are quoted, so its sender must double a quote within a value.", {})
+        return AmbiguousLayout(
+            f"{problem} Other values are quoted, so its sender must double a quote within a value.", {}
+        )
     remedy: Remedy = {} if is_open and len(record) == 1 else {"quote": ""}
-    return Doubt(f"{problem} If quotes are plain text in this feed, set read.quote to ''.", remedy)
+    return AmbiguousLayout(f"{problem} If quotes are plain text in this feed, set read.quote to ''.", remedy)
 
 
 def refuse_swallowed_rows(dialect: Dialect, line: int, record: list[str], width: int) -> None:
@@ -62,10 +64,10 @@ def refuse_swallowed_rows(dialect: Dialect, line: int, record: list[str], width:
     rows = [own.replace(dialect.quote, "").split(dialect.delimiter) for own in record if own.strip()]
     if len(rows) < 2 or width < 2 or {len(row) for row in rows} != {width}:
         return
-    kinds = [{look_of(cell) in FIGURES for cell in column if cell.strip()} for column in zip(*rows, strict=True)]
+    kinds = [{cell_type_of(cell) in FIGURES for cell in column if cell.strip()} for column in zip(*rows, strict=True)]
     is_ditto = all(own.rstrip().endswith(dialect.delimiter + dialect.quote) for own in (record[0], record[-1]))
     if all(len(kind) < 2 for kind in kinds) and ({True} in kinds or is_ditto):
-        raise Doubt(
+        raise AmbiguousLayout(
             f"line {line} opens a quote that takes in the next {counted(len(record) - 1, 'line')}, which look like "
             "rows. Set read.quote to '\"' if that is one value, or to '' if quotes are plain text.",
             {},

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from file_etl.errors import BadFile
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.raw import BATCH_ROWS, BLOCK_BYTES, Raw, Source, check_width
 from file_etl.reading.values.typed import any_as_text
 from file_etl.storage.store import File
 
 
-def read(file: File, job: Job) -> Source:
+def read(file: File, context: ReadContext) -> Source:
     try:
         parquet = pyarrow.parquet.ParquetFile(
             file, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
@@ -25,12 +25,12 @@ def read(file: File, job: Job) -> Source:
         f for f in parquet.schema_arrow if not (f.name.startswith("__index_level_") and pa.types.is_integer(f.type))
     ]
     names = [field.name for field in fields]
-    job.hints.strings = {
+    context.hints.strings = {
         at for at, f in enumerate(fields) if pa.types.is_string(f.type) or pa.types.is_large_string(f.type)
     }
-    job.hints.floats = {at for at, field in enumerate(fields) if pa.types.is_floating(field.type)}
+    context.hints.floats = {at for at, field in enumerate(fields) if pa.types.is_floating(field.type)}
     check_width(len(names))
-    return Source(names, _batches(parquet, names, job.spec.read.decimal), by_hand=False, typed=True)
+    return Source(names, _batches(parquet, names, context.spec.read.decimal), by_hand=False, typed=True)
 
 
 def _batches(parquet: pyarrow.parquet.ParquetFile, names: list[str], point: str) -> Iterator[Raw]:

@@ -10,7 +10,7 @@ from file_etl.config.values import nearest
 from file_etl.errors import BadFile, quoted
 from file_etl.reading import header
 from file_etl.reading.cell_types import Line, filled
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.raw import BATCH_ROWS, Raw, Source, check_width
 
 MAX_CELLS = 50_000_000
@@ -68,28 +68,28 @@ def named(names: list[str], wanted: str) -> str:
     raise BadFile(f"it has no sheet {quoted(wanted)}, only {others}.{nearest(wanted, names)} See read.sheet.")
 
 
-def source_of(sheets: dict[str, Sheet], job: Job, typed: bool) -> Source:
-    recorded = job.recorded
-    name = recorded.sheet if recorded and recorded.sheet else _choose(sheets, job)
-    job.notes += [f"Skipped sheet {quoted(other)}" for other in sheets if other != name]
-    sheet, above, margin = sheets[name], job.spec.read.skip_rows or 0, 0
+def source_of(sheets: dict[str, Sheet], context: ReadContext, typed: bool) -> Source:
+    recorded = context.recorded
+    name = recorded.sheet if recorded and recorded.sheet else _choose(sheets, context)
+    context.notes += [f"Skipped sheet {quoted(other)}" for other in sheets if other != name]
+    sheet, above, margin = sheets[name], context.spec.read.skip_rows or 0, 0
     check_width(sheet.width)
     top = sheet.top(above)
     sheet.spread_merges()
-    if job.spec.read.header:
+    if context.spec.read.header:
         if sheet.merges:  # a merged cell counts as one value, unless known names need it spread
-            top = max(top, sheet.top(above), key=lambda lines: header.best_match(lines, job)[0])
-        numbers = [line.number for line in top[header.find_header(top, job)]]
+            top = max(top, sheet.top(above), key=lambda lines: header.best_match(lines, context)[0])
+        numbers = [line.number for line in top[header.find_header(top, context)]]
         headers = header.joined([sheet.rows[number] for number in numbers])
         above, last = numbers[0] - 1, numbers[-1]
     else:
-        headers, last = job.positional, above
+        headers, last = context.positional, above
         margin = recorded.margin if recorded else _margin(sheet, above, len(headers))
-    job.found(sheet=name, margin=margin)
+    context.found(sheet=name, margin=margin)
     for number in itertools.takewhile(lambda number: number <= above, sheet.rows):
-        job.skip("title", number, ",".join(sheet.rows[number]))
+        context.skip("title", number, ",".join(sheet.rows[number]))
     width = max(sheet.width - margin, len(headers))
-    return Source(_padded(headers, width), _batches(sheet, last, margin, width, job), typed=typed)
+    return Source(_padded(headers, width), _batches(sheet, last, margin, width, context), typed=typed)
 
 
 def _padded(cells: list[str], width: int) -> list[str]:
@@ -102,26 +102,26 @@ def _margin(sheet: Sheet, above: int, wanted: int) -> int:
     return max(min([*starts, sheet.width - wanted]), 0)
 
 
-def _batches(sheet: Sheet, above: int, margin: int, width: int, job: Job) -> Iterator[Raw]:
-    rows = _rows(sheet, above, margin, width, job)
+def _batches(sheet: Sheet, above: int, margin: int, width: int, context: ReadContext) -> Iterator[Raw]:
+    rows = _rows(sheet, above, margin, width, context)
     while batch := dict(itertools.islice(rows, min(BATCH_ROWS, _BATCH_CELLS // max(width, 1)))):
         yield Raw.of_rows(list(batch.values()), list(batch), width)
 
 
-def _rows(sheet: Sheet, above: int, margin: int, width: int, job: Job) -> Iterator[tuple[int, list[str]]]:
+def _rows(sheet: Sheet, above: int, margin: int, width: int, context: ReadContext) -> Iterator[tuple[int, list[str]]]:
     for number, written in sheet.rows.items():
         if number <= above:
             continue
-        if job.picks_lines and number > above + 1 and number - 1 not in sheet.rows:
-            job.loads("", number - 1, list)  # `until` may look for a blank line
+        if context.picks_lines and number > above + 1 and number - 1 not in sheet.rows:
+            context.loads("", number - 1, list)  # `until` may look for a blank line
         cells = _padded(written[margin:], width)
-        if not job.picks_lines or job.loads(",".join(cells), number, cells.copy):
+        if not context.picks_lines or context.loads(",".join(cells), number, cells.copy):
             yield number, cells
 
 
-def _choose(sheets: dict[str, Sheet], job: Job) -> str:
+def _choose(sheets: dict[str, Sheet], context: ReadContext) -> str:
     """Without `sheet`, the one sheet that has the expected columns, or else the one that holds a table."""
-    counts = {name: header.best_match(sheet.top(), job)[0] for name, sheet in sheets.items()}
+    counts = {name: header.best_match(sheet.top(), context)[0] for name, sheet in sheets.items()}
     choices = [name for name, count in counts.items() if count and 2 * count > max(counts.values())]
     choices = choices or [name for name, sheet in sheets.items() if sheet.has_table] or list(sheets)
     if not choices:

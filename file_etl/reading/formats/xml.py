@@ -6,7 +6,7 @@ from xml.parsers import expat
 
 from file_etl.errors import BadFile, private
 from file_etl.reading import text
-from file_etl.reading.context import Job
+from file_etl.reading.context import ReadContext
 from file_etl.reading.formats.documents import Fields, Outline, Records, put, source_of, steps_of
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
@@ -15,19 +15,19 @@ Attributes = dict[str, str]
 _DEEPEST = 200
 
 
-def read(file: File, job: Job) -> Source:
-    options = job.spec.read
+def read(file: File, context: ReadContext) -> Source:
+    options = context.spec.read
     encoding = text.stated_encoding(file, options.encoding)
-    job.found(encoding=text.skip_mark(file, encoding))
-    survey = functools.partial(outline, file, options.encoding)
+    context.found(encoding=text.skip_mark(file, encoding))
+    scan = functools.partial(outline, file, options.encoding)
     if options.records is None:
-        raise survey().doubt("it is XML that does not say which of its elements are the rows")
+        raise scan().ambiguity("it is XML that does not say which of its elements are the rows")
     steps = [_local(step) for step in steps_of(options.records)]
-    walk = _walked(file, encoding, job, steps)
+    walk = _walked(file, encoding, context, steps)
     if not walk.records.has_first_step and steps[:1] == [walk.root]:  # the path may name the root too
         walk.records.files.close()
-        walk = _walked(file, encoding, job, steps[1:])
-    return source_of(walk.records, survey)
+        walk = _walked(file, encoding, context, steps[1:])
+    return source_of(walk.records, scan)
 
 
 def outline(file: File, encoding: str) -> Outline:
@@ -59,8 +59,8 @@ def outline(file: File, encoding: str) -> Outline:
     return found
 
 
-def _walked(file: File, encoding: str, job: Job, steps: list[str]) -> "_Walk":
-    walk = _Walk(Records(job, steps))
+def _walked(file: File, encoding: str, context: ReadContext, steps: list[str]) -> "_Walk":
+    walk = _Walk(Records(context, steps))
     _parse(walk.records.chunks(file, encoding), walk.start, walk.end, walk.text)
     return walk
 

@@ -44,7 +44,7 @@ class Append(Mode):
         return self.feed.resent if delivery.resent == "refuse" else delivery.resent
 
     def clash(self, ledger: Ledger, delivery: Delivery, same_bytes: Sequence[Delivery]) -> str | None:
-        if not self.feed.tables or ledger.is_known_alone(delivery):
+        if not self.feed.tables or ledger.is_known_unique(delivery):
             return None
         if self.resent_rule(delivery) == "refuse":
             same_name = where.named_like(delivery), where.in_state(State.LOADED), ~where.is_delivery(delivery)

@@ -21,8 +21,8 @@ from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.plan import Plan, Slot
 from file_etl.ledger.states import State, state_in_effect
 from file_etl.warehouse import changes
-from file_etl.warehouse.feed_table import Care, FeedTable, Saved
-from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.feed_table import FeedTable, SafetyChecks, Saved
+from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
 
 
@@ -128,7 +128,7 @@ class Mode:
         """With those that depend on the rows that the table has by then."""
         return self.needs(table, columns)
 
-    def make_room(self, table: FeedTable) -> Counts:
+    def prepare_for_load(self, table: FeedTable) -> Counts:
         """Called before any rows are put in."""
         return Counts()
 
@@ -136,10 +136,10 @@ class Mode:
         """Unless the mode has a key, the rows of an earlier load of this delivery have been taken out."""
         return Counts(inserted=incoming.write(table.target.table))
 
-    def foresee_putting(self, table: FeedTable, incoming: Selected, foresight: Foresight) -> Counts:
+    def count_putting(self, table: FeedTable, incoming: Selected, forecast: Forecast) -> Counts:
         """What the load of a new file would do, with the files that it displaces. It writes only to scratch tables."""
         database, target = table.database, table.target
-        going = database.count(target.table, foresight.is_leaving(target.table)) if target.exists else 0
+        going = database.count(target.table, forecast.is_leaving(target.table)) if target.exists else 0
         return Counts(inserted=database.count(incoming.rows, incoming.is_good), deleted=going)
 
     def try_rows(self, table: FeedTable, some: Selected) -> None:
@@ -155,8 +155,8 @@ class Mode:
         """Those of some loaded deliveries whose rows a reload deletes first, as against updating them in place."""
         return list(deliveries)
 
-    def checks_for_back_out(self) -> Care:
-        return Care()
+    def checks_for_back_out(self) -> SafetyChecks:
+        return SafetyChecks()
 
     def guarded_in_back_out(self, plan: Plan) -> list[Delivery]:
         """The deliveries whose manual edits a back-out must not lose: those that nobody has asked to take out."""
@@ -170,7 +170,7 @@ class Mode:
         return None
 
     def compactable(self, tables: Sequence[FeedTable]) -> list[FeedTable]:
-        """The tables whose side tables the sweep can thin out."""
+        """The tables whose undo tables the sweep can compact."""
         return []
 
     def take_out_of_all(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
@@ -182,7 +182,7 @@ class Mode:
         table.database.ready_indexes(table.target.table)
         return Counts(deleted=sum(table.delete_rows_of(delivery) for delivery in reversed(deliveries)))
 
-    def give_back(self, table: FeedTable) -> Counts:
+    def restore_starting_rows(self, table: FeedTable) -> Counts:
         """Called when rows have been taken out, and none are put in."""
         return Counts()
 
@@ -190,8 +190,10 @@ class Mode:
         """Which of the table's rows `take_out` would delete for a delivery, as one of some that leave together."""
         return table.target.table.c._file_id == delivery.id
 
-    def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
-        """What `take_out_of_all` would do and, unless other rows are put in, `give_back`."""
+    def count_taking_out_of_all(
+        self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool
+    ) -> Counts:
+        """What `take_out_of_all` would do and, unless other rows are put in, `restore_starting_rows`."""
         return sum((self.count_taking_out(table, deliveries) for table in tables), Counts())
 
     def count_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
@@ -206,7 +208,7 @@ class Mode:
         """The condition that a row of the table is a starting row that a file has updated in place."""
         return sa.false()
 
-    def unwrite(self, table: FeedTable, column: str, files: Condition) -> None:
+    def clear_inherited_nulls(self, table: FeedTable, column: str, files: Condition) -> None:
         """Makes the rows of some files as they would be, had those not put NULL in the column."""
         rows, default = table.target.table, table.target.default_of(column)
         if default is not None:
@@ -215,7 +217,7 @@ class Mode:
 
     # How rows are compared
 
-    def places(self, table: FeedTable) -> list[sa.FromClause]:
+    def row_locations(self, table: FeedTable) -> list[sa.FromClause]:
         """Where the rows of a loaded file may be."""
         return [table.target.table]
 
@@ -224,7 +226,7 @@ class Mode:
         return where.of_feed(self.feed.name)
 
     def misplaced_starting_rows(self, rows_by_file: dict[int | None, int]) -> int:
-        """How many starting rows are in the table, although they should be in the side table."""
+        """How many starting rows are in the table, although they should be in the undo table."""
         return 0
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:

@@ -1,7 +1,7 @@
 """A merge in which files also delete: by a row that says so, or by being full and lacking a key.
 
 A key's best version is in the table, unless a deletion outranks it or a newer full file lacks it. Then all its versions
-wait in the side table, each as a whole row, so that the key comes back with its identity and what people put in it.
+wait in the undo table, each as a whole row, so that the key comes back with its identity and what people put in it.
 
 Every change is made in the same way: gather the keys that it may concern, and settle each of them by that rule.
 """
@@ -13,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
-from file_etl.db.base import Condition, Overtaken, strictly
+from file_etl.db.base import ConcurrentWrite, Condition, or_abort
 from file_etl.db.expressions import Value, number
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
@@ -25,7 +25,7 @@ from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.keyed import Query, file_of
 from file_etl.warehouse.modes.versions import Versions
 from file_etl.warehouse.queries import columns_of, insert_from
-from file_etl.warehouse.undo_table import MARK, Mark, mark_column, says_what_key_is, unmarked
+from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row, is_version_or_deletion, undo_kind_column
 
 _HOLDER = "_file_etl_holder"  # the file of a key's row in the table: 0 for a starting row, and NULL if it has none
 _IS_HIDDEN = "_file_etl_hidden"
@@ -35,37 +35,37 @@ _NO_FILE = -1
 class Deletions:
     def __init__(self, versions: Versions, incoming: Incoming | None = None) -> None:
         self.versions = versions
-        self.fed = versions.fed
+        self.feed_table = versions.feed_table
         self.database = versions.database
         self.table = versions.table
-        self.side = versions.side
+        self.undo = versions.undo
         self.key = versions.key
         self.same_key = versions.same_key
         self.incoming = incoming
-        self.writers = keyed.Writers(self.fed, incoming)
+        self.writers = keyed.Writers(self.feed_table, incoming)
         self.stored = [column.name for column in versions.target.stored]
         self.values = [name for name in self.stored if name not in (*self.key, *LINEAGE)]
 
     def put(self) -> Counts:
         assert self.incoming
-        delivery, is_full = self.incoming.delivery, self.fed.spec.full
+        delivery, is_full = self.incoming.delivery, self.feed_table.spec.full
         leaving = [delivery] if delivery.in_effect else []
         unwritten = [name for name in self.writers.names if name not in self.incoming.names]
-        with keyed.arriving(self.fed, self.incoming, unwritten) as rows:
-            sources = [keyed.keys_in(self.fed, rows), *self._keys_of(leaving)]
+        with keyed.arriving(self.feed_table, self.incoming, unwritten) as rows:
+            sources = [keyed.keys_in(self.feed_table, rows), *self._keys_of(leaving)]
             if is_full:
-                sources.append(keyed.keys_in(self.fed, self.table, ~is_newer(self.table, delivery)))
-            is_restated = sa.exists().where(says_what_key_is(rows))
+                sources.append(keyed.keys_in(self.feed_table, self.table, ~is_newer(self.table, delivery)))
+            is_restated = sa.exists().where(is_version_or_deletion(rows))
             with self._concerned(sources) as keys:
                 self._pass_over_deleted(keys, ~is_restated.where(self.same_key(rows, keys)))
                 self._forget_deleted(keys, delivery)
                 for name in unwritten:
                     self.versions.fill_as_unwritten(rows, name, self.writers.loaded[name])
                 with self._contenders(keys, leaving, rows) as contenders:
-                    kept = sa.select().where(Mark.KEPT.on(rows))
-                    insert_from(self.database, self.side, columns_of(rows, [*self.key, *LINEAGE, MARK]), kept)
+                    kept = sa.select().where(UndoKind.KEPT.on(rows))
+                    insert_from(self.database, self.undo, columns_of(rows, [*self.key, *LINEAGE, UNDO_KIND]), kept)
                     if is_full:
-                        keyed.record_snapshot(self.fed, self.side, delivery.id, {})
+                        keyed.record_snapshot(self.feed_table, self.undo, delivery.id, {})
                     return self._settle(keys, contenders, leaving)
 
     def take_out(self, leaving: Sequence[Delivery]) -> Counts:
@@ -77,20 +77,22 @@ class Deletions:
 
     def count_taking_out(self, leaving: Sequence[Delivery]) -> Counts:
         """What `take_out` would do. It writes only to scratch tables."""
-        count, table, side = self.database.count, self.table, self.side
-        remains = ~_is_among(file_of(side), leaving)
+        count, table, undo = self.database.count, self.table, self.undo
+        remains = ~_is_among(file_of(undo), leaving)
         with (
             self._concerned(self._keys_of(leaving)) as keys,
-            self.versions.target.scratch("contenders", [*self.stored, mark_column()], self.key) as contenders,
+            self.versions.target.scratch("contenders", [*self.stored, undo_kind_column()], self.key) as contenders,
         ):
             self._pass_over_deleted(keys)
             self._add_best_waiting(contenders, keys, leaving, remains, ~self._is_stale(keys))
             self._add_staying(contenders, keys, leaving)
             with self._winners(contenders, leaving) as winners:
-                stays = sa.exists().where(self.same_key(side, table), unmarked(side), remains)
-                for delivery in leaving if self.fed.care.spares_hand_work else ():
+                stays = sa.exists().where(self.same_key(undo, table), is_saved_row(undo), remains)
+                for delivery in leaving if self.feed_table.safety.spares_manual_edits else ():
                     is_last = table.c._file_id == delivery.id, ~stays
-                    self.fed.refuse_to_lose(self.fed.hand_filled(table, self.fed.unwritten_by(delivery), *is_last))
+                    self.feed_table.refuse_to_lose(
+                        self.feed_table.manually_filled(table, self.feed_table.unwritten_by(delivery), *is_last)
+                    )
                 won, has_row = keys.join(winners, self.same_key(keys, winners)), keys.c[_HOLDER].is_not(None)
                 return Counts(
                     inserted=count(won, ~has_row),
@@ -103,15 +105,15 @@ class Deletions:
 
     def is_overruled(self, rows: sa.Table, delivery: Delivery) -> Condition:
         """The condition that a newer file has deleted a row's key, or would if the table had it."""
-        side = self.side
-        if self.database.count(side, keyed.is_snapshot(self.fed, side), is_newer(side, delivery)):
+        undo = self.undo
+        if self.database.count(undo, keyed.is_snapshot(self.feed_table, undo), is_newer(undo, delivery)):
             return sa.true()
-        return sa.exists().where(self.same_key(side, rows), is_newer(side, delivery))
+        return sa.exists().where(self.same_key(undo, rows), is_newer(undo, delivery))
 
     def is_hidden(self, rows: sa.Table) -> Condition:
         """The condition that files keep a row's key out of the table."""
-        other = self.side.alias()
-        return sa.exists().where(self.same_key(other, rows), Mark.HIDDEN.on(other))
+        other = self.undo.alias()
+        return sa.exists().where(self.same_key(other, rows), UndoKind.HIDDEN.on(other))
 
     # Which keys are concerned
 
@@ -119,36 +121,38 @@ class Deletions:
         """The keys that some files have, and those that one of them may be hiding by being full."""
         if not leaving:
             return []
-        side, snapshots = self.side, self._snapshots()
-        sources = [keyed.keys_in(self.fed, rows, _is_of(rows, leaving)) for rows in (self.table, side)]
+        undo, snapshots = self.undo, self._snapshots()
+        sources = [keyed.keys_in(self.feed_table, rows, _is_of(rows, leaving)) for rows in (self.table, undo)]
         staying = [file_id for file_id in snapshots if file_id not in {delivery.id for delivery in leaving}]
         if staying == snapshots:
             return sources
         if not staying:
-            return [*sources, keyed.keys_in(self.fed, side, side.c._file_id == _NO_FILE)]
-        newest = self.fed.catalog.ledger.get(staying[0])  # which hides all but its own keys and those of later files
+            return [*sources, keyed.keys_in(self.feed_table, undo, undo.c._file_id == _NO_FILE)]
+        newest = self.feed_table.warehouse.ledger.get(
+            staying[0]
+        )  # which hides all but its own keys and those of later files
         since = joins.file_ids(where.of_feed(newest.feed), where.is_delivery(newest) | newer_than(newest))
-        return [*sources, keyed.keys_in(self.fed, side, side.c._file_id.in_(since))]
+        return [*sources, keyed.keys_in(self.feed_table, undo, undo.c._file_id.in_(since))]
 
     def _snapshots(self) -> list[int]:
         """The full files, newest first."""
-        query = joins.file_ids(joins.is_file_of(self.side), keyed.is_snapshot(self.fed, self.side))
+        query = joins.file_ids(joins.is_file_of(self.undo), keyed.is_snapshot(self.feed_table, self.undo))
         return [file_id for (file_id,) in self.database.rows(query.order_by(*NEWEST_FIRST))]
 
     @contextlib.contextmanager
     def _concerned(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
         """The keys, locked, each with what the table has of it."""
-        database, table, side = self.database, self.table, self.side
+        database, table, undo = self.database, self.table, self.undo
         self.versions.ready_indexes()
         database.lock_rows(table, table, sa.false())
-        database.refresh_statistics(side)
+        database.refresh_statistics(undo)
         facts = [sa.Column(_HOLDER, sa.BigInteger), sa.Column(_IS_HIDDEN, sa.BigInteger)]
-        with keyed.distinct(self.fed, self.key, sources, facts) as keys:
+        with keyed.distinct(self.feed_table, self.key, sources, facts) as keys:
             database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
             if not self.versions.target.is_unique(self.key):
-                keyed.refuse_doubled(self.fed, keys, "rows")
+                keyed.refuse_doubled(self.feed_table, keys, "rows")
             database.execute(keys.update().where(self.same_key(table, keys)).values({_HOLDER: file_of(table)}))
-            is_hidden = sa.exists().where(self.same_key(side, keys), Mark.HIDDEN.on(side))
+            is_hidden = sa.exists().where(self.same_key(undo, keys), UndoKind.HIDDEN.on(undo))
             database.execute(keys.update().where(_lacks_files_row(keys), is_hidden).values({_IS_HIDDEN: 1}))
             yield keys
 
@@ -158,16 +162,16 @@ class Deletions:
 
     def _forget_deleted(self, keys: sa.Table, arriving: Delivery | None = None) -> None:
         """Someone who deleted a key's row deleted its versions with it. A reload puts it back on the older ones."""
-        stale = self.same_key(self.side, keys), self._is_stale(keys, arriving)
-        self.database.execute(self.database.delete_joined(self.side, keys, *stale))
+        stale = self.same_key(self.undo, keys), self._is_stale(keys, arriving)
+        self.database.execute(self.database.delete_joined(self.undo, keys, *stale))
 
     def _is_stale(self, keys: sa.Table, arriving: Delivery | None = None) -> Condition:
-        side, is_hidden = self.side, keys.c[_IS_HIDDEN].is_not(None)
+        undo, is_hidden = self.undo, keys.c[_IS_HIDDEN].is_not(None)
         is_lost = ~is_hidden & _lacks_files_row(keys)
         if arriving and arriving.in_effect:
-            is_lost &= keys.c[_HOLDER].is_not(None) | is_newer(side, arriving)
-        has_new_start = is_hidden & keys.c[_HOLDER].is_not(None) & keyed.is_starting(side)
-        return sa.and_(_lacks_files_row(keys), unmarked(side), is_lost | has_new_start)
+            is_lost &= keys.c[_HOLDER].is_not(None) | is_newer(undo, arriving)
+        has_new_start = is_hidden & keys.c[_HOLDER].is_not(None) & keyed.is_starting(undo)
+        return sa.and_(_lacks_files_row(keys), is_saved_row(undo), is_lost | has_new_start)
 
     # Which version of each is to be in the table
 
@@ -176,16 +180,20 @@ class Deletions:
         self, keys: sa.Table, leaving: Sequence[Delivery], rows: sa.Table | None = None
     ) -> Iterator[sa.Table]:
         """Takes, for each key, what may be its best: a file's new row, the table's row, and the best in waiting."""
-        database, side = self.database, self.side
-        with self.versions.target.scratch("contenders", [*self.stored, mark_column()], self.key) as contenders:
+        database, undo = self.database, self.undo
+        with self.versions.target.scratch("contenders", [*self.stored, undo_kind_column()], self.key) as contenders:
             if rows is not None:
                 self._add_arriving(contenders, keys, rows)
-            database.execute(side.delete().where(_is_of(side, leaving)))
+            database.execute(undo.delete().where(_is_of(undo, leaving)))
             self._add_best_waiting(contenders, keys, leaving)
-            taken = [self.same_key(side, contenders), file_of(side) == file_of(contenders), says_what_key_is(side)]
+            taken = [
+                self.same_key(undo, contenders),
+                file_of(undo) == file_of(contenders),
+                is_version_or_deletion(undo),
+            ]
             if self.incoming:  # which has none there
                 taken.append(file_of(contenders) != self.incoming.delivery.id)
-            database.execute(database.delete_joined(side, contenders, *taken))
+            database.execute(database.delete_joined(undo, contenders, *taken))
             self._add_staying(contenders, keys, leaving)
             yield contenders
 
@@ -193,8 +201,10 @@ class Deletions:
         self, contenders: sa.Table, keys: sa.Table, leaving: Sequence[Delivery], *among: Condition
     ) -> None:
         is_open = _lacks_files_row(keys) | _is_among(keys.c[_HOLDER], leaving)
-        best = self.versions.best_below(keys, [*self.stored, MARK], is_open, says_what_key_is(self.side), *among)
-        self.database.execute(contenders.insert().from_select([*self.stored, MARK], best))
+        best = self.versions.best_below(
+            keys, [*self.stored, UNDO_KIND], is_open, is_version_or_deletion(self.undo), *among
+        )
+        self.database.execute(contenders.insert().from_select([*self.stored, UNDO_KIND], best))
         self.database.index_temporary(contenders, self.key)
 
     def _add_staying(self, contenders: sa.Table, keys: sa.Table, leaving: Sequence[Delivery]) -> None:
@@ -207,29 +217,31 @@ class Deletions:
         values = columns_of(rows, rows.c.keys())
         source: sa.FromClause = rows
         if others:
-            is_waiting = keys.c[_HOLDER].is_(None), unmarked(self.side)
+            is_waiting = keys.c[_HOLDER].is_(None), is_saved_row(self.undo)
             waiting = self.versions.best_below(keys, [*self.key, *others], *is_waiting).subquery()
             source = rows.outerjoin(table, self.same_key(table, rows)).outerjoin(waiting, self.same_key(waiting, rows))
             for name in others:
                 known = [(place.c[self.key[0]].is_not(None), place.c[name]) for place in (table, waiting)]
-                values[name] = sa.case(*known, else_=keyed.default_or_null(self.fed, name))
-        insert_from(self.database, contenders, values, sa.select().select_from(source).where(says_what_key_is(rows)))
+                values[name] = sa.case(*known, else_=keyed.default_or_null(self.feed_table, name))
+        insert_from(
+            self.database, contenders, values, sa.select().select_from(source).where(is_version_or_deletion(rows))
+        )
 
     @contextlib.contextmanager
     def _winners(self, contenders: sa.Table, ignored: Sequence[Delivery] = ()) -> Iterator[sa.Table]:
-        database, side = self.database, self.side
+        database, undo = self.database, self.undo
         keys = [database.exact(contenders.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST).label("_file_etl_place")
         ranked = sa.select(contenders, place).select_from(joins.with_delivery(contenders)).subquery()
         with self.versions.target.scratch("winners", self.stored, self.key) as winners:
-            best = sa.select().where(ranked.c[place.name] == 1, unmarked(ranked))
+            best = sa.select().where(ranked.c[place.name] == 1, is_saved_row(ranked))
             insert_from(database, winners, columns_of(ranked, self.stored), best)
             database.index_temporary(winners, self.key)
             snapshots = [file_id for file_id in self._snapshots() if file_id not in {own.id for own in ignored}]
-            for snapshot in map(self.fed.catalog.ledger.get, snapshots):
+            for snapshot in map(self.feed_table.warehouse.ledger.get, snapshots):
                 is_older = ~is_newer(winners, snapshot), file_of(winners) != snapshot.id
-                is_kept = sa.exists().where(self.same_key(side, winners), file_of(side) == snapshot.id)
-                database.execute(winners.delete().where(*is_older, ~is_kept.where(Mark.KEPT.on(side))))
+                is_kept = sa.exists().where(self.same_key(undo, winners), file_of(undo) == snapshot.id)
+                database.execute(winners.delete().where(*is_older, ~is_kept.where(UndoKind.KEPT.on(undo))))
                 if not database.count(winners, *is_older):
                     break
             yield winners
@@ -237,40 +249,42 @@ class Deletions:
     # Making it so
 
     def _settle(self, keys: sa.Table, contenders: sa.Table, leaving: Sequence[Delivery]) -> Counts:
-        database, table, side = self.database, self.table, self.side
+        database, table, undo = self.database, self.table, self.undo
         with self._winners(contenders) as winners:
             has_won = sa.exists().where(self.same_key(winners, contenders), file_of(winners) == file_of(contenders))
-            insert_from(database, side, columns_of(contenders, [*self.stored, MARK]), sa.select().where(~has_won))
-            database.refresh_statistics(side)
-            was_hidden = self.same_key(side, keys), keys.c[_IS_HIDDEN].is_not(None), Mark.HIDDEN.on(side)
-            database.execute(database.delete_joined(side, keys, *was_hidden))
+            insert_from(database, undo, columns_of(contenders, [*self.stored, UNDO_KIND]), sa.select().where(~has_won))
+            database.refresh_statistics(undo)
+            was_hidden = self.same_key(undo, keys), keys.c[_IS_HIDDEN].is_not(None), UndoKind.HIDDEN.on(undo)
+            database.execute(database.delete_joined(undo, keys, *was_hidden))
 
             # From here on, `keys` are those that are to have no row.
             held = database.count(winners, self.same_key(keys, winners), keys.c[_HOLDER].is_not(None))
             database.execute(database.delete_joined(keys, winners, self.same_key(keys, winners)))
             is_known = sa.select().where(sa.exists().where(self.same_key(contenders, keys)))
-            hidden = columns_of(keys, self.key) | {"_file_id": number(_NO_FILE), MARK: Mark.HIDDEN.sql}
-            insert_from(database, side, hidden, is_known)
+            hidden = columns_of(keys, self.key) | {"_file_id": number(_NO_FILE), UNDO_KIND: UndoKind.HIDDEN.sql}
+            insert_from(database, undo, hidden, is_known)
             counts = Counts(deleted=self._delete(keys, leaving), updated=self._update(winners))
 
             # And `winners` are those that have none yet.
             if database.write(database.delete_joined(winners, table, self.same_key(table, winners))) != held:
-                raise Overtaken(f"Something else kept inserting keys into {self.fed.name} during a merge.")
-            return counts + Counts(inserted=keyed.insert_whole(self.fed, winners, [*self.key, *self.writers.names]))
+                raise ConcurrentWrite(f"Something else kept inserting keys into {self.feed_table.name} during a merge.")
+            return counts + Counts(
+                inserted=keyed.insert_whole(self.feed_table, winners, [*self.key, *self.writers.names])
+            )
 
     def _delete(self, keys: sa.Table, leaving: Sequence[Delivery]) -> int:
         """What no file wrote in a row passes to the versions that wait, as any of them may be the one to come back."""
-        table, side, wrote = self.table, self.side, self.writers.wrote
+        table, undo, wrote = self.table, self.undo, self.writers.wrote
         is_going = self.same_key(table, keys)
         values: dict[str, Value] = {}
         for name in set(self.values) - self.writers.of_all:
-            values[name] = sa.case((wrote(side, name) | wrote(table, name), side.c[name]), else_=table.c[name])
+            values[name] = sa.case((wrote(undo, name) | wrote(table, name), undo.c[name]), else_=table.c[name])
         if values:
-            waiting = side.update().where(is_going, self.same_key(side, keys), unmarked(side))
+            waiting = undo.update().where(is_going, self.same_key(undo, keys), is_saved_row(undo))
             self.database.execute(waiting.values(values))
-        is_last = sa.exists().where(is_going), ~sa.exists().where(self.same_key(side, table), unmarked(side))
-        deleted = sum(self.fed.delete_rows_of(delivery, *is_last) for delivery in reversed(leaving))
-        return deleted + self.fed.delete(is_going, among=keys)
+        is_last = sa.exists().where(is_going), ~sa.exists().where(self.same_key(undo, table), is_saved_row(undo))
+        deleted = sum(self.feed_table.delete_rows_of(delivery, *is_last) for delivery in reversed(leaving))
+        return deleted + self.feed_table.delete(is_going, among=keys)
 
     def _update(self, winners: sa.Table) -> int:
         table, wrote = self.table, self.writers.wrote
@@ -282,7 +296,7 @@ class Deletions:
                 is_written = is_arriving | wrote(winners, name) | wrote(table, name)
                 values[name] = sa.case((is_written, values[name]), else_=table.c[name])
         changes = self.same_key(table, winners), is_arriving | (file_of(winners) != file_of(table))
-        return self.database.write(strictly(table.update()).where(*changes).values(values))
+        return self.database.write(or_abort(table.update()).where(*changes).values(values))
 
 
 def _lacks_files_row(keys: sa.Table) -> Condition:

@@ -1,6 +1,6 @@
 """History: the table holds a version for each change of a key, with the period for which it was valid.
 
-The side table holds what every file said of every key, changed or not, and `timeline` makes the versions from that.
+The undo table holds what every file said of every key, changed or not, and `timeline` makes the versions from that.
 """
 
 from collections.abc import Sequence
@@ -9,21 +9,21 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
-from file_etl.db.base import Condition, strictly
+from file_etl.db.base import Condition, or_abort
 from file_etl.db.session import Change
 from file_etl.errors import Refused
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
 from file_etl.warehouse import changes
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.in_place import InPlaceMode
 from file_etl.warehouse.modes.timeline import Timeline, is_valid_at, period_of, time_of
 from file_etl.warehouse.queries import columns_of, insert_from
-from file_etl.warehouse.undo_table import says_what_key_is, unmarked
+from file_etl.warehouse.undo_table import is_saved_row, is_version_or_deletion
 
 
 class History(InPlaceMode):
@@ -35,7 +35,7 @@ class History(InPlaceMode):
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
         _check_table(table)
         with_period = columns | dict.fromkeys(period_of(table), ColumnType("timestamp"))
-        return changes.for_table(table.target, with_period, table.key, _side(table))
+        return changes.for_table(table.target, with_period, table.key, _undo_table(table))
 
     def put(self, table: FeedTable, incoming: Incoming) -> Counts:
         delivery = incoming.delivery
@@ -49,24 +49,24 @@ class History(InPlaceMode):
             with timeline.concerned(sources) as keys:
                 timeline.forget_file()
                 said = columns_of(rows, rows.c.keys()) | {timeline.start: timeline.now}
-                insert_from(table.database, timeline.side, said, sa.select())
+                insert_from(table.database, timeline.undo, said, sa.select())
                 if table.spec.full:
-                    keyed.record_snapshot(table, timeline.side, delivery.id, {timeline.start: timeline.now})
-                return timeline.mend(keys)
+                    keyed.record_snapshot(table, timeline.undo, delivery.id, {timeline.start: timeline.now})
+                return timeline.rebuild_versions(keys)
 
-    def foresee_putting(self, table: FeedTable, incoming: Selected, foresight: Foresight) -> Counts:
+    def count_putting(self, table: FeedTable, incoming: Selected, forecast: Forecast) -> Counts:
         """A version that starts is inserted, and one that ends is updated."""
         database, target, (start, _) = table.database, table.target, period_of(table)
-        count, rows = database.count, keyed.foreseen(table, incoming)
+        count, rows = database.count, keyed.arriving_read_only(table, incoming)
         if not table.has_columns(table.key):
-            return Counts(inserted=count(rows, unmarked(rows)))
+            return Counts(inserted=count(rows, is_saved_row(rows)))
         held = target.table
         is_valid: Condition = sa.true()
         if table.has_columns(period_of(table)):
             now = database.expressions.moment(time_of(incoming.delivery, target.columns[start].type))
             is_valid = is_valid_at(table, held, now)
             if target.has_lineage and database.rows(sa.select(held.c._line).where(held.c[start] >= now).limit(1)):
-                foresight.caveats.append(f"{table.name} has versions of its time or later, so the counts may be off.")
+                forecast.caveats.append(f"{table.name} has versions of its time or later, so the counts may be off.")
         uncompared = {*table.key, *table.spelled(list(table.spec.stamp))}
         same = [
             database.exact(rows.c[name]).is_not_distinct_from(database.exact(held.c[name]))
@@ -76,11 +76,11 @@ class History(InPlaceMode):
             if name not in uncompared
         ]
         pairs = rows.join(held, table.same_key(held, rows) & is_valid)
-        unchanged = count(pairs, unmarked(rows), *same)
-        ended = count(pairs, says_what_key_is(rows)) - unchanged
+        unchanged = count(pairs, is_saved_row(rows), *same)
+        ended = count(pairs, is_version_or_deletion(rows)) - unchanged
         if table.spec.full:
             ended += count(held, is_valid) - count(pairs)
-        return Counts(inserted=count(rows, unmarked(rows)) - unchanged, updated=ended)
+        return Counts(inserted=count(rows, is_saved_row(rows)) - unchanged, updated=ended)
 
     def try_rows(self, table: FeedTable, some: Selected) -> None:
         database, rows = table.database, table.target.table
@@ -88,7 +88,7 @@ class History(InPlaceMode):
         start, end, now, matches = timeline.start, timeline.end, timeline.now, table.same_key(rows, some.rows)
         values = {name: value for name, value in some.values.items() if name not in table.key}
         starts_now = matches & (rows.c[start] == now)
-        database.execute(strictly(rows.update()).where(starts_now, some.is_good).values(values))
+        database.execute(or_abort(rows.update()).where(starts_now, some.is_good).values(values))
         is_closed = matches, some.is_good, timeline.starts_before(rows), is_valid_at(table, rows, now)
         database.execute(rows.update().where(*is_closed).values({end: now}))
         later = sa.select(sa.func.min(rows.c[start])).where(matches, rows.c[start] > now).correlate(some.rows)
@@ -97,25 +97,27 @@ class History(InPlaceMode):
 
     def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
         """The newest goes first, so that no version is moved only to be taken out next."""
-        table.catalog.prepared(table.name, lambda target: changes.for_side_table(target, *_side(table)))
+        table.warehouse.prepared(table.name, lambda target: changes.for_undo_table(target, *_undo_table(table)))
         counts, writers = Counts(), keyed.Writers(table)
         for delivery in reversed(deliveries):
             timeline = Timeline(table, delivery, writers)
             with timeline.concerned(timeline.keys_of_file()) as keys:
                 timeline.forget_file()
-                counts += timeline.mend(keys)
-        side = table.side
-        if table.database.value(sa.select(sa.func.max(side.c._file_id))) is None:
+                counts += timeline.rebuild_versions(keys)
+        undo = table.undo
+        if table.database.value(sa.select(sa.func.max(undo.c._file_id))) is None:
             # Only copies of starting rows are left, which another mode would take for rows that it had displaced.
-            table.database.execute(side.delete())
+            table.database.execute(undo.delete())
         return counts
 
     def deleted_with(self, table: FeedTable, delivery: Delivery, leaving: Sequence[int]) -> Condition:
         return sa.false()  # the timeline finds them
 
-    def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+    def count_taking_out_of_all(
+        self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool
+    ) -> Counts:
         counts = Counts()
-        for table in (table for table in tables if table.target.side is not None):
+        for table in (table for table in tables if table.target.undo is not None):
             for delivery in deliveries:
                 timeline = Timeline(table, delivery, keyed.Writers(table))
                 with keyed.distinct(table, table.key, timeline.keys_of_file(), [timeline.horizon_column()]) as keys:
@@ -123,48 +125,48 @@ class History(InPlaceMode):
         return counts
 
     def is_starting_row(self, table: FeedTable) -> Condition:
-        rows, side, (start, _) = table.target.table, table.side, period_of(table)
-        return sa.exists().where(table.same_key(side, rows), keyed.is_starting(side), side.c[start] == rows.c[start])
+        rows, undo, (start, _) = table.target.table, table.undo, period_of(table)
+        return sa.exists().where(table.same_key(undo, rows), keyed.is_starting(undo), undo.c[start] == rows.c[start])
 
-    def unwrite(self, table: FeedTable, column: str, files: Condition) -> None:
+    def clear_inherited_nulls(self, table: FeedTable, column: str, files: Condition) -> None:
         """A NULL that goes may have been all that made a version."""
-        super().unwrite(table, column, files)
+        super().clear_inherited_nulls(table, column, files)
         writers = keyed.Writers(table)
         writers.leave_out(column, files)
-        for delivery in table.catalog.ledger.select(files):
+        for delivery in table.warehouse.ledger.select(files):
             timeline = Timeline(table, delivery, writers)
             with timeline.concerned(timeline.keys_of_file()) as keys:
-                timeline.mend(keys)
+                timeline.rebuild_versions(keys)
 
-    def places(self, table: FeedTable) -> list[sa.FromClause]:
-        """A row that made no version is only in the side table."""
-        rows, side = table.target.table, table.target.side
-        if side is None:
+    def row_locations(self, table: FeedTable) -> list[sa.FromClause]:
+        """A row that made no version is only in the undo table."""
+        rows, undo = table.target.table, table.target.undo
+        if undo is None:
             return [rows]
-        has_version = sa.exists().where(table.same_key(rows, side), keyed.file_of(rows) == keyed.file_of(side))
-        return [rows, side.select().where(unmarked(side), ~has_version).subquery()]
+        has_version = sa.exists().where(table.same_key(rows, undo), keyed.file_of(rows) == keyed.file_of(undo))
+        return [rows, undo.select().where(is_saved_row(undo), ~has_version).subquery()]
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
         """Counts its rows for whose time the table has not just one version, unless a later file has that time too."""
-        if table.target.side is None:
+        if table.target.undo is None:
             return 0
-        rows, side, other = table.target.table, table.side, table.side.alias()
+        rows, undo, other = table.target.table, table.undo, table.undo.alias()
         timeline = Timeline(table, delivery, keyed.Writers(table))
         start = timeline.start
-        versions = sa.select(sa.func.count()).where(table.same_key(rows, side), is_valid_at(table, rows, side.c[start]))
-        is_rival = sa.exists().where(other.c[start] == side.c[start], is_newer(other, delivery))
+        versions = sa.select(sa.func.count()).where(table.same_key(rows, undo), is_valid_at(table, rows, undo.c[start]))
+        is_rival = sa.exists().where(other.c[start] == undo.c[start], is_newer(other, delivery))
         return table.database.count(
-            side,
-            side.c._file_id == delivery.id,
-            unmarked(side),
-            versions.correlate(side).scalar_subquery() != 1,
-            ~is_rival.where(table.same_key(other, side)),
+            undo,
+            undo.c._file_id == delivery.id,
+            is_saved_row(undo),
+            versions.correlate(undo).scalar_subquery() != 1,
+            ~is_rival.where(table.same_key(other, undo)),
             ~is_rival.where(keyed.is_snapshot(table, other)),
         )
 
 
-def _side(table: FeedTable) -> changes.Side:
-    return changes.Side([*table.key, period_of(table)[0]], marked=True)
+def _undo_table(table: FeedTable) -> changes.UndoTable:
+    return changes.UndoTable([*table.key, period_of(table)[0]], has_tombstones=True)
 
 
 def _check_table(table: FeedTable) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.plan import Plan
 from file_etl.warehouse import preserved_columns
-from file_etl.warehouse.feed_table import Care, FeedTable, Saved
+from file_etl.warehouse.feed_table import FeedTable, SafetyChecks, Saved
 from file_etl.warehouse.modes.base import Mode
 
 
@@ -13,8 +13,8 @@ class InPlaceMode(Mode):
     def deleted_for_reload(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
         return []
 
-    def checks_for_back_out(self) -> Care:
-        return Care(spares_hand_work=True)
+    def checks_for_back_out(self) -> SafetyChecks:
+        return SafetyChecks(spares_manual_edits=True)
 
     def guarded_in_back_out(self, plan: Plan) -> list[Delivery]:
         return plan.take_out
@@ -24,4 +24,4 @@ class InPlaceMode(Mode):
         table.database.lock_rows(rows, rows, rows.c._file_id == delivery.id)
 
     def start_preserving(self, table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
-        return preserved_columns.start_saving(table, future, retyped)
+        return preserved_columns.start_preserving(table, future, retyped)

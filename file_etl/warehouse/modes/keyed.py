@@ -16,7 +16,7 @@ from file_etl.ledger.where import newer_than
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Incoming, Selected
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
-from file_etl.warehouse.undo_table import MARK, Mark, mark_column, says_what_key_is, without_marks
+from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_version_or_deletion, saved_rows, undo_kind_column
 
 Query = sa.Select[Any]
 
@@ -33,23 +33,23 @@ def is_starting(rows: sa.FromClause) -> Condition:
 @contextlib.contextmanager
 def arriving(table: FeedTable, incoming: Incoming, more: Sequence[str] = ()) -> Iterator[sa.Table]:
     """A file's rows and marks in a scratch table, which has each key once. `more` are columns to leave empty."""
-    with table.target.scratch("incoming", [*incoming.names, *LINEAGE, *more, mark_column()], table.key) as rows:
+    with table.target.scratch("incoming", [*incoming.names, *LINEAGE, *more, undo_kind_column()], table.key) as rows:
         incoming.write(rows)
-        incoming.write_marks(rows, table.key)
+        incoming.write_tombstones(rows, table.key)
         table.database.index_temporary(rows, table.key)
         _refuse_repeats(table, rows, table.key)
         yield rows
 
 
-def foreseen(table: FeedTable, incoming: Selected) -> sa.Table:
+def arriving_read_only(table: FeedTable, incoming: Selected) -> sa.Table:
     """As `arriving`, for a table that may not be ready. It lasts until the transaction is rolled back."""
     database, source = table.database, incoming.rows
     names, key = [*incoming.names, "_line"], [actual_name(name, incoming.names) for name in table.indexed]
-    columns = [*(like(source.c[name], name) for name in names), mark_column()]
+    columns = [*(like(source.c[name], name) for name in names), undo_kind_column()]
     rows = database.temporary(own_purpose("foreseen", table), columns, key)
-    mark = sa.case((incoming.deletes, Mark.DELETION.sql), (incoming.keeps, Mark.KEPT.sql))
+    mark = sa.case((incoming.deletes, UndoKind.DELETION.sql), (incoming.keeps, UndoKind.KEPT.sql))
     has_say = incoming.is_good | incoming.deletes | incoming.keeps
-    insert_from(database, rows, columns_of(source, names) | {MARK: mark}, sa.select().where(has_say))
+    insert_from(database, rows, columns_of(source, names) | {UNDO_KIND: mark}, sa.select().where(has_say))
     database.index_temporary(rows, key)
     if table.spec.key:
         _refuse_repeats(table, rows, key)
@@ -57,12 +57,12 @@ def foreseen(table: FeedTable, incoming: Selected) -> sa.Table:
 
 
 def is_late(table: FeedTable, delivery: Delivery) -> bool:
-    return table.catalog.ledger.newest(delivery.feed, [State.LOADED], newer_than(delivery)) is not None
+    return table.warehouse.ledger.newest(delivery.feed, [State.LOADED], newer_than(delivery)) is not None
 
 
 def _refuse_repeats(table: FeedTable, rows: sa.Table, names: Sequence[str]) -> None:
     columns, first, last = [rows.c[name] for name in names], sa.func.min(rows.c._line), sa.func.max(rows.c._line)
-    query = sa.select(first, last, *untyped(columns)).where(says_what_key_is(rows))
+    query = sa.select(first, last, *untyped(columns)).where(is_version_or_deletion(rows))
     query = query.group_by(*grouping(table.database, columns)).having(sa.func.count() > 1)
     for first_line, last_line, *key in table.database.rows(query.order_by(first).limit(1)):
         raise BadFile(
@@ -105,22 +105,24 @@ def keys_in(table: FeedTable, rows: sa.Table, *conditions: Condition) -> Query:
     return sa.select(*(rows.c[name] for name in table.key)).where(rows.c[table.key[0]].is_not(None), *conditions)
 
 
-def is_snapshot(table: FeedTable, side: sa.FromClause) -> Condition:
+def is_snapshot(table: FeedTable, undo: sa.FromClause) -> Condition:
     """Its empty key lets the index find it."""
-    return sa.and_(*(side.c[name].is_(None) for name in table.key), Mark.SNAPSHOT.on(side))
+    return sa.and_(*(undo.c[name].is_(None) for name in table.key), UndoKind.SNAPSHOT.on(undo))
 
 
-def record_snapshot(table: FeedTable, side: sa.Table, file_id: int, values: dict[str, Any]) -> None:
+def record_snapshot(table: FeedTable, undo: sa.Table, file_id: int, values: dict[str, Any]) -> None:
     rows = table.target.table
     is_empty = sa.or_(*(rows.c[name].is_(None) for name in table.key))
     if table.database.rows(sa.select(number(1)).where(is_empty).limit(1)):
         raise Refused(f"{table.name} has rows with an empty key, which full could not bring back. Give them keys.")
-    insert_from(table.database, side, {"_file_id": number(file_id), MARK: Mark.SNAPSHOT.sql, **values}, sa.select())
+    insert_from(
+        table.database, undo, {"_file_id": number(file_id), UNDO_KIND: UndoKind.SNAPSHOT.sql, **values}, sa.select()
+    )
 
 
-def table_and_side(table: FeedTable) -> list[sa.FromClause]:
+def table_and_undo_table(table: FeedTable) -> list[sa.FromClause]:
     target = table.target
-    return [target.table] if target.side is None else [target.table, without_marks(target.side)]
+    return [target.table] if target.undo is None else [target.table, saved_rows(target.undo)]
 
 
 def default_or_null(table: FeedTable, name: str) -> sa.ColumnElement[Any]:

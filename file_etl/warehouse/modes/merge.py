@@ -10,13 +10,13 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
-from file_etl.db.base import Condition, strictly
+from file_etl.db.base import Condition, or_abort
 from file_etl.db.session import Change
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
 from file_etl.warehouse import changes
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
@@ -24,51 +24,51 @@ from file_etl.warehouse.modes.deletions import Deletions
 from file_etl.warehouse.modes.in_place import InPlaceMode
 from file_etl.warehouse.modes.upserts import Upserts
 from file_etl.warehouse.modes.versions import Versions
-from file_etl.warehouse.undo_table import MARK, Mark, unmarked
+from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row
 
 
 class Merge(InPlaceMode):
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
         target, deletes = table.target, bool(table.spec.delete_when or table.spec.full)
-        return changes.for_table(target, columns, table.key, changes.Side(table.key, deletes))
+        return changes.for_table(target, columns, table.key, changes.UndoTable(table.key, deletes))
 
     def put(self, table: FeedTable, incoming: Incoming) -> Counts:
         return _algorithm(table, incoming).put()
 
-    def foresee_putting(self, table: FeedTable, incoming: Selected, foresight: Foresight) -> Counts:
-        count, rows, delivery = table.database.count, keyed.foreseen(table, incoming), incoming.delivery
+    def count_putting(self, table: FeedTable, incoming: Selected, forecast: Forecast) -> Counts:
+        count, rows, delivery = table.database.count, keyed.arriving_read_only(table, incoming), incoming.delivery
         if not table.has_columns(table.key):
-            return Counts(inserted=count(rows, unmarked(rows)))
+            return Counts(inserted=count(rows, is_saved_row(rows)))
         held, is_late = table.target.table, keyed.is_late(table, delivery)
         pairs = rows.join(held, table.same_key(held, rows))
         is_older = ~is_newer(held, delivery) if is_late else sa.true()
         is_open = (
-            ~_algorithm(table).is_overruled(rows, delivery) if is_late and table.target.side is not None else sa.true()
+            ~_algorithm(table).is_overruled(rows, delivery) if is_late and table.target.undo is not None else sa.true()
         )
-        inserted = count(rows, unmarked(rows), is_open) - count(pairs, unmarked(rows), is_open)
-        deleted = count(pairs, Mark.DELETION.on(rows), is_older)
+        inserted = count(rows, is_saved_row(rows), is_open) - count(pairs, is_saved_row(rows), is_open)
+        deleted = count(pairs, UndoKind.DELETION.on(rows), is_older)
         if table.spec.full:
             deleted += count(held, is_older) - count(pairs, is_older)
-        return Counts(inserted, count(pairs, unmarked(rows), is_older), deleted)
+        return Counts(inserted, count(pairs, is_saved_row(rows), is_older), deleted)
 
     def try_rows(self, table: FeedTable, some: Selected) -> None:
         database, rows = table.database, table.target.table
         matches, is_older = table.same_key(rows, some.rows), ~is_newer(rows, some.delivery)
         database.execute(database.delete_joined(rows, some.rows, matches, is_older, some.deletes))
         values = {name: value for name, value in some.values.items() if name not in table.key}
-        database.execute(strictly(rows.update()).where(matches, is_older, some.is_good).values(values))
+        database.execute(or_abort(rows.update()).where(matches, is_older, some.is_good).values(values))
         replace(some, is_good=some.is_good & ~sa.exists().where(matches)).write(rows)
 
     def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
-        _prepare_side_table(table)
+        _prepare_undo_table(table)
         return _algorithm(table).take_out(deliveries)
 
     def deleted_with(self, table: FeedTable, delivery: Delivery, leaving: Sequence[int]) -> Condition:
         own = super().deleted_with(table, delivery, leaving)
-        return own if table.target.side is None else own & _algorithm(table).has_no_other_version(leaving)
+        return own if table.target.undo is None else own & _algorithm(table).has_no_other_version(leaving)
 
     def count_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
-        if table.target.side is not None and isinstance(algorithm := _algorithm(table), Deletions):
+        if table.target.undo is not None and isinstance(algorithm := _algorithm(table), Deletions):
             return algorithm.count_taking_out(deliveries)
         return super().count_taking_out(table, deliveries)
 
@@ -77,14 +77,14 @@ class Merge(InPlaceMode):
 
     def is_starting_row(self, table: FeedTable) -> Condition:
         versions = Versions(table)
-        return sa.exists().where(versions.same_key(versions.side, versions.table), versions.side.c._file_id.is_(None))
+        return sa.exists().where(versions.same_key(versions.undo, versions.table), versions.undo.c._file_id.is_(None))
 
-    def unwrite(self, table: FeedTable, column: str, files: Condition) -> None:
-        _prepare_side_table(table)
+    def clear_inherited_nulls(self, table: FeedTable, column: str, files: Condition) -> None:
+        _prepare_undo_table(table)
         versions, database = Versions(table), table.database
         key, writers = versions.key, table.writers().get(column, sa.false())
-        for rows in versions.table, versions.side:
-            affected = table.is_from(rows, files), rows.c[column].is_(None), unmarked(rows)
+        for rows in versions.table, versions.undo:
+            affected = table.is_from(rows, files), rows.c[column].is_(None), is_saved_row(rows)
             database.lock_rows(rows, rows, *affected)
             with table.target.scratch("unwritten", [*key, column], key) as keys:
                 found = sa.select(*(rows.c[name] for name in key)).where(*affected).distinct()
@@ -94,24 +94,24 @@ class Merge(InPlaceMode):
                 update = rows.update().where(versions.same_key(rows, keys), *affected)
                 database.execute(update.values({column: keys.c[column]}))
 
-    def places(self, table: FeedTable) -> list[sa.FromClause]:
-        return keyed.table_and_side(table)
+    def row_locations(self, table: FeedTable) -> list[sa.FromClause]:
+        return keyed.table_and_undo_table(table)
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
-        """Counts its rows that wait in the side table, although no newer row stands in their place."""
-        if table.target.side is None:
+        """Counts its rows that wait in the undo table, although no newer row stands in their place."""
+        if table.target.undo is None:
             return 0
         versions = Versions(table)
-        rows, side = versions.table, versions.side
-        is_covered = sa.exists().where(versions.same_key(rows, side), is_newer(rows, delivery))
-        is_waiting = side.c._file_id == delivery.id, unmarked(side)
-        return table.database.count(side, *is_waiting, ~is_covered, ~_algorithm(table).is_hidden(side))
+        rows, undo = versions.table, versions.undo
+        is_covered = sa.exists().where(versions.same_key(rows, undo), is_newer(rows, delivery))
+        is_waiting = undo.c._file_id == delivery.id, is_saved_row(undo)
+        return table.database.count(undo, *is_waiting, ~is_covered, ~_algorithm(table).is_hidden(undo))
 
 
-def _prepare_side_table(table: FeedTable) -> None:
-    table.catalog.prepared(table.name, lambda target: changes.for_side_table(target, table.key))
+def _prepare_undo_table(table: FeedTable) -> None:
+    table.warehouse.prepared(table.name, lambda target: changes.for_undo_table(target, table.key))
 
 
 def _algorithm(table: FeedTable, incoming: Incoming | None = None) -> Upserts | Deletions:
-    """A side table can record deletions once any file has been loaded with `delete_when` or `full`."""
-    return (Deletions if MARK in table.side.c else Upserts)(Versions(table), incoming)
+    """A undo table can record deletions once any file has been loaded with `delete_when` or `full`."""
+    return (Deletions if UNDO_KIND in table.undo.c else Upserts)(Versions(table), incoming)

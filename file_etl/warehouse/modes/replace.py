@@ -1,4 +1,4 @@
-"""Replace: the table holds the newest file's rows. Its starting rows wait in the side table while a file is loaded."""
+"""Replace: the table holds the newest file's rows. Its starting rows wait in the undo table while a file is loaded."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
 from file_etl.config.table_keys import Table
-from file_etl.db.base import Overtaken
+from file_etl.db.base import ConcurrentWrite
 from file_etl.db.session import Change
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
@@ -16,7 +16,7 @@ from file_etl.ledger.states import IN_EFFECT, State
 from file_etl.ledger.where import older_than
 from file_etl.warehouse import changes
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Selected
 from file_etl.warehouse.modes.base import Counts, Mode
 
@@ -51,46 +51,48 @@ class Replace(Mode):
                 yield previous.id, f"a back-out of {name} would bring it back"
 
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
-        """The side table is made only for starting rows. Once it is there, it follows the table."""
-        return super().needs(table, columns) if table.target.side is None else self.may_need(table, columns)
+        """The undo table is made only for starting rows. Once it is there, it follows the table."""
+        return super().needs(table, columns) if table.target.undo is None else self.may_need(table, columns)
 
     def may_need(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
-        return changes.for_table(table.target, columns, side=changes.Side())
+        return changes.for_table(table.target, columns, undo=changes.UndoTable())
 
-    def foresee_putting(self, table: FeedTable, incoming: Selected, foresight: Foresight) -> Counts:
+    def count_putting(self, table: FeedTable, incoming: Selected, forecast: Forecast) -> Counts:
         database, target = table.database, table.target
         going = database.count(target.table) if target.exists else 0
         return Counts(inserted=database.count(incoming.rows, incoming.is_good), deleted=going)
 
-    def make_room(self, table: FeedTable) -> Counts:
-        """Moves the starting rows to the side table."""
+    def prepare_for_load(self, table: FeedTable) -> Counts:
+        """Moves the starting rows to the undo table."""
         if not table.target.exists:
             return Counts()
         database = table.database
-        target = table.catalog.prepared(table.name, lambda target: changes.for_table(target, {}))
+        target = table.warehouse.prepared(table.name, lambda target: changes.for_table(target, {}))
         if not database.count(target.table, target.table.c._file_id.is_(None)):
             return Counts()
-        target = table.catalog.prepared(table.name, changes.for_side_table)
-        assert target.side is not None
+        target = table.warehouse.prepared(table.name, changes.for_undo_table)
+        assert target.undo is not None
         starting = target.table.c._file_id.is_(None)
         locked = database.lock_rows(target.table, target.table, starting)
         rows = sa.select(*target.stored).where(starting)
-        copied = database.write(target.side.insert().from_select([column.name for column in target.stored], rows))
+        copied = database.write(target.undo.insert().from_select([column.name for column in target.stored], rows))
         deleted = table.delete(starting)
         if locked is not None and not locked == copied == deleted:
-            raise Overtaken(f"Something else kept writing to {table.name} while it was being replaced.")
+            raise ConcurrentWrite(f"Something else kept writing to {table.name} while it was being replaced.")
         return Counts(deleted=deleted)
 
-    def give_back(self, table: FeedTable) -> Counts:
+    def restore_starting_rows(self, table: FeedTable) -> Counts:
         """Moves the starting rows back."""
-        if table.target.side is None:
+        if table.target.undo is None:
             return Counts()
-        target = table.catalog.prepared(table.name, changes.for_side_table)
-        assert target.side is not None
-        table.database.insert_whole_rows(target.table, sa.select(*(target.side.c[c.name] for c in target.stored)))
-        return Counts(inserted=table.database.write(target.side.delete()))
+        target = table.warehouse.prepared(table.name, changes.for_undo_table)
+        assert target.undo is not None
+        table.database.insert_whole_rows(target.table, sa.select(*(target.undo.c[c.name] for c in target.stored)))
+        return Counts(inserted=table.database.write(target.undo.delete()))
 
-    def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
-        sides = [(table.database, table.target.side) for table in tables if not refilled]
-        starting = sum(database.count(side) for database, side in sides if side is not None)
-        return super().foresee_taking_out(tables, deliveries, refilled) + Counts(inserted=starting)
+    def count_taking_out_of_all(
+        self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool
+    ) -> Counts:
+        sides = [(table.database, table.target.undo) for table in tables if not refilled]
+        starting = sum(database.count(undo) for database, undo in sides if undo is not None)
+        return super().count_taking_out_of_all(tables, deliveries, refilled) + Counts(inserted=starting)

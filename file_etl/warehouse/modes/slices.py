@@ -1,6 +1,6 @@
 """Replace by slice: for each value of the `per` columns, the table holds the rows of the newest file that has it.
 
-All other rows of a slice wait in the side table, whole. A mark there says which files have the slice, so that a row
+All other rows of a slice wait in the undo table, whole. A mark there says which files have the slice, so that a row
 that someone deleted changes nothing for the others.
 
 A later table whose `per` is a foreign key to an earlier one's follows it: lines go and come with their order.
@@ -14,7 +14,7 @@ from functools import partial
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
-from file_etl.db.base import Condition, Overtaken
+from file_etl.db.base import ConcurrentWrite, Condition
 from file_etl.db.expressions import number
 from file_etl.db.session import Change
 from file_etl.errors import BadFile
@@ -26,14 +26,14 @@ from file_etl.ledger.states import State
 from file_etl.ledger.where import older_than
 from file_etl.warehouse import changes
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.forecast import Foresight
+from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts, Mode
 from file_etl.warehouse.modes.keyed import file_of
 from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.queries import columns_of, insert_from
-from file_etl.warehouse.undo_table import MARK, Mark, unmarked
+from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row
 
 SameSlice = Callable[[sa.FromClause, sa.FromClause], Condition]
 _HEIR = "_file_etl_heir"  # the newest other file that has a slice
@@ -41,7 +41,9 @@ _HEIR = "_file_etl_heir"  # the newest other file that has a slice
 
 class Slices(Mode):
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
-        return changes.for_table(table.target, columns, _per(table), changes.Side(_per(table), marked=True))
+        return changes.for_table(
+            table.target, columns, _per(table), changes.UndoTable(_per(table), has_tombstones=True)
+        )
 
     def refuse_empty(self, ledger: Ledger, delivery: Delivery) -> None:
         """It may void what the earlier file said, but only stamps could tell which slices those are."""
@@ -54,19 +56,19 @@ class Slices(Mode):
                 f"run: {earlier.command('backout')}. If it only has nothing to add, set min_rows to 0."
             )
 
-    def make_room(self, table: FeedTable) -> Counts:
+    def prepare_for_load(self, table: FeedTable) -> Counts:
         """Its followers lose rows before their own turn comes, so they must be ready by then."""
         for follower, _ in self._followers(table):
             self._prepare(follower)
         return Counts()
 
     def _prepare(self, table: FeedTable) -> None:
-        table.catalog.prepared(table.name, lambda _: self.needs(table, {}))
+        table.warehouse.prepared(table.name, lambda _: self.needs(table, {}))
 
     def _followers(self, table: FeedTable) -> Iterator[tuple[FeedTable, dict[str, str]]]:
         """Each with this table's `per` columns, and its own for them."""
         specs = list(self.feed.tables.values())
-        place = [table.catalog.name(spec.table) for spec in specs].index(table.name)
+        place = [table.warehouse.name(spec.table) for spec in specs].index(table.name)
         for later in (replace(table, spec=spec) for spec in specs[place + 1 :]):
             for parent, columns in parents_of(later) if later.target.exists else ():
                 pairs = dict(zip(table.spelled(list(columns)), columns.values(), strict=True))
@@ -88,23 +90,23 @@ class Slices(Mode):
 
     def _claim(self, table: FeedTable, delivery: Delivery, values: keyed.Query, rows: sa.Table | None = None) -> int:
         """Records that a file has some slices, and clears them for its rows. Returns how many it displaced."""
-        database, side, per, deleted = table.database, table.side, _per(table), 0
-        database.ready_indexes(table.target.table, side)
+        database, undo, per, deleted = table.database, table.undo, _per(table), 0
+        database.ready_indexes(table.target.table, undo)
         with keyed.distinct(table, per, [values]) as slices:
             for follower, pairs in self._followers(table):
                 same_slices = sa.select(*(slices.c[own].label(theirs) for own, theirs in pairs.items()))
                 deleted += self._claim(follower, delivery, same_slices)
-            marks = columns_of(slices, per) | {"_file_id": number(delivery.id), MARK: Mark.SLICE.sql}
-            insert_from(database, side, marks, sa.select())
-            database.refresh_statistics(side)
+            marks = columns_of(slices, per) | {"_file_id": number(delivery.id), UNDO_KIND: UndoKind.SLICE.sql}
+            insert_from(database, undo, marks, sa.select())
+            database.refresh_statistics(undo)
             for same in _comparisons(table, slices):
                 _set_aside_late(table, delivery, rows, slices, same)
                 deleted += _displace(table, slices, same)
         return deleted
 
-    def foresee_putting(self, table: FeedTable, incoming: Selected, foresight: Foresight) -> Counts:
+    def count_putting(self, table: FeedTable, incoming: Selected, forecast: Forecast) -> Counts:
         database, per, delivery = table.database, _per(table), incoming.delivery
-        rows = keyed.foreseen(table, incoming)
+        rows = keyed.arriving_read_only(table, incoming)
         if not table.has_columns(per):
             return Counts(inserted=database.count(rows))
         held, deleted = table.target.table, 0
@@ -113,9 +115,9 @@ class Slices(Mode):
         for follower, pairs in self._followers(table):
             theirs = {name: own for own, name in pairs.items()}
             claimed = sa.select(*(own_slices.c[theirs[name]].label(name) for name in _per(follower)))
-            foresight.claimed[follower.name] = claimed
-        if table.name in foresight.claimed:
-            sources.append(foresight.claimed[table.name])
+            forecast.claimed[follower.name] = claimed
+        if table.name in forecast.claimed:
+            sources.append(forecast.claimed[table.name])
         with keyed.distinct(table, per, sources) as slices:
             for same in _comparisons(table, slices):
                 if keyed.is_late(table, delivery):
@@ -144,8 +146,8 @@ class Slices(Mode):
         Its rows go from the last table first, and only then do the others come back, to the first table first.
         """
         for table in tables:
-            table.catalog.prepared(table.name, partial(changes.for_side_table, key=_per(table), marked=True))
-            table.database.ready_indexes(table.target.table, table.side)
+            table.warehouse.prepared(table.name, partial(changes.for_undo_table, key=_per(table), has_tombstones=True))
+            table.database.ready_indexes(table.target.table, table.undo)
         counts: list[Counts] = []
         for delivery in deliveries:
             with contextlib.ExitStack() as stack:
@@ -153,19 +155,21 @@ class Slices(Mode):
                     stack.enter_context(_withdrawing(table, delivery, counts.append))
         return sum(counts, Counts())
 
-    def foresee_taking_out(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool) -> Counts:
+    def count_taking_out_of_all(
+        self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool
+    ) -> Counts:
         ids = [delivery.id for delivery in deliveries]
-        returning = sum(_count_returning(table, ids) for table in tables if table.target.side is not None)
-        return super().foresee_taking_out(tables, deliveries, refilled) + Counts(inserted=returning)
+        returning = sum(_count_returning(table, ids) for table in tables if table.target.undo is not None)
+        return super().count_taking_out_of_all(tables, deliveries, refilled) + Counts(inserted=returning)
 
     def needed_for_back_out(self, ledger: Ledger, tables: Sequence[FeedTable]) -> Iterator[tuple[int, str]]:
         for table in tables:
-            side = table.target.side
-            if side is None or not {MARK, *_per(table)} <= set(side.c.keys()):
+            undo = table.target.undo
+            if undo is None or not {UNDO_KIND, *_per(table)} <= set(undo.c.keys()):
                 continue
-            slices = [table.database.exact(side.c[name]) for name in _per(table)]
+            slices = [table.database.exact(undo.c[name]) for name in _per(table)]
             place = sa.func.dense_rank().over(partition_by=slices, order_by=NEWEST_FIRST).label("place")
-            ranked = sa.select(joins.FILE_ID, place).where(joins.is_file_of(side), Mark.SLICE.on(side)).subquery()
+            ranked = sa.select(joins.FILE_ID, place).where(joins.is_file_of(undo), UndoKind.SLICE.on(undo)).subquery()
             needed = sa.select(ranked.c.id, sa.func.min(ranked.c.place)).where(ranked.c.place <= 2)
             for file_id, best in table.database.rows(needed.group_by(ranked.c.id)):
                 if best == 1:
@@ -173,32 +177,32 @@ class Slices(Mode):
                 else:
                     yield file_id, f"a back-out of {table.feed} would bring a slice of it back"
 
-    def unwrite(self, table: FeedTable, column: str, files: Condition) -> None:
-        super().unwrite(table, column, files)
-        side, default = table.side, table.target.default_of(column)
+    def clear_inherited_nulls(self, table: FeedTable, column: str, files: Condition) -> None:
+        super().clear_inherited_nulls(table, column, files)
+        undo, default = table.undo, table.target.default_of(column)
         if default is not None:
-            affected = table.is_from(side, files), side.c[column].is_(None), unmarked(side)
-            table.database.execute(side.update().where(*affected).values({column: default}))
+            affected = table.is_from(undo, files), undo.c[column].is_(None), is_saved_row(undo)
+            table.database.execute(undo.update().where(*affected).values({column: default}))
 
-    def places(self, table: FeedTable) -> list[sa.FromClause]:
-        return keyed.table_and_side(table)
+    def row_locations(self, table: FeedTable) -> list[sa.FromClause]:
+        return keyed.table_and_undo_table(table)
 
     def lacks_slice(self, table: FeedTable, delivery: Delivery) -> bool:
-        side = table.target.side
-        if side is None or not table.spec.is_sliced_by_stamps or delivery.rows_in(table.target.id):
+        undo = table.target.undo
+        if undo is None or not table.spec.is_sliced_by_stamps or delivery.rows_in(table.target.id):
             return False
-        return not table.database.count(side, side.c._file_id == delivery.id, Mark.SLICE.on(side))
+        return not table.database.count(undo, undo.c._file_id == delivery.id, UndoKind.SLICE.on(undo))
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
-        """Counts its rows that wait in the side table, although no newer file has their slice."""
-        if table.target.side is None:
+        """Counts its rows that wait in the undo table, although no newer file has their slice."""
+        if table.target.undo is None:
             return 0
-        side, marks = table.side, table.side.alias()
-        own = side.c._file_id == delivery.id, unmarked(side)
-        waiting = table.database.count(side, *own)
-        for same in _comparisons(table, side, *own):
-            is_covered = sa.exists().where(same(marks, side), Mark.SLICE.on(marks), is_newer(marks, delivery))
-            waiting -= table.database.count(side, *own, is_covered)
+        undo, marks = table.undo, table.undo.alias()
+        own = undo.c._file_id == delivery.id, is_saved_row(undo)
+        waiting = table.database.count(undo, *own)
+        for same in _comparisons(table, undo, *own):
+            is_covered = sa.exists().where(same(marks, undo), UndoKind.SLICE.on(marks), is_newer(marks, delivery))
+            waiting -= table.database.count(undo, *own, is_covered)
         return waiting
 
 
@@ -234,71 +238,71 @@ def _comparisons(table: FeedTable, rows: sa.FromClause, *conditions: Condition) 
 def _set_aside_late(
     table: FeedTable, delivery: Delivery, rows: sa.Table | None, slices: sa.Table, same: SameSlice
 ) -> None:
-    """The rows of a slice that a newer file has go straight to the side table, and the slice is concerned no more."""
-    database, side = table.database, table.side
+    """The rows of a slice that a newer file has go straight to the undo table, and the slice is concerned no more."""
+    database, undo = table.database, table.undo
     if not keyed.is_late(table, delivery):
         return
-    is_taken = Mark.SLICE.on(side), is_newer(side, delivery)
+    is_taken = UndoKind.SLICE.on(undo), is_newer(undo, delivery)
     if rows is not None:
         values = {c.name: rows.c.get(c.name, keyed.default_or_null(table, c.name)) for c in table.target.stored}
-        insert_from(database, side, values, sa.select().where(sa.exists().where(same(side, rows), *is_taken)))
+        insert_from(database, undo, values, sa.select().where(sa.exists().where(same(undo, rows), *is_taken)))
         _drop_late(table, delivery, rows, same)
     _drop_late(table, delivery, slices, same)
 
 
 def _drop_late(table: FeedTable, delivery: Delivery, scratch: sa.Table, same: SameSlice) -> None:
-    database, side = table.database, table.side
-    is_taken = same(side, scratch), Mark.SLICE.on(side), is_newer(side, delivery)
-    database.execute(database.delete_joined(scratch, side, *is_taken))
+    database, undo = table.database, table.undo
+    is_taken = same(undo, scratch), UndoKind.SLICE.on(undo), is_newer(undo, delivery)
+    database.execute(database.delete_joined(scratch, undo, *is_taken))
 
 
 def _displace(table: FeedTable, slices: sa.Table, same: SameSlice) -> int:
-    """Moves the rows of some slices to the side table."""
+    """Moves the rows of some slices to the undo table."""
     database, rows = table.database, table.target.table
     locked = database.lock_rows(rows, slices.join(rows, same(rows, slices)))
     whole = columns_of(rows, [column.name for column in table.target.stored])
-    copied = insert_from(database, table.side, whole, sa.select().where(same(rows, slices)))
+    copied = insert_from(database, table.undo, whole, sa.select().where(same(rows, slices)))
     deleted = table.delete(same(rows, slices), among=slices)
     if locked is not None and not locked == copied == deleted:
-        raise Overtaken(f"Something else kept writing to {table.name} while its slices were being replaced.")
+        raise ConcurrentWrite(f"Something else kept writing to {table.name} while its slices were being replaced.")
     return deleted
 
 
 @contextlib.contextmanager
 def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts], None]) -> Iterator[None]:
     """Deletes a file's rows. After the block, each slice gets those of its newest other file, or its starting rows."""
-    database, side, per = table.database, table.side, _per(table)
+    database, undo, per = table.database, table.undo, _per(table)
     stored = [column.name for column in table.target.stored]
-    own = sa.select(*(side.c[name] for name in per)).where(side.c._file_id == delivery.id, Mark.SLICE.on(side))
+    own = sa.select(*(undo.c[name] for name in per)).where(undo.c._file_id == delivery.id, UndoKind.SLICE.on(undo))
     with (
         keyed.distinct(table, per, [own], [sa.Column(_HEIR, sa.BigInteger)]) as slices,
         table.target.scratch(keyed.own_purpose("returning", table), stored) as returning,
     ):
-        database.execute(side.delete().where(side.c._file_id == delivery.id))
-        database.refresh_statistics(side)
+        database.execute(undo.delete().where(undo.c._file_id == delivery.id))
+        database.refresh_statistics(undo)
         deleted = table.delete_rows_of(delivery)
         yield
         for same in _comparisons(table, slices):
             returns = _find_heirs(table, slices, same)
-            insert_from(database, returning, columns_of(side, stored), sa.select().where(*returns))
-            database.execute(database.delete_joined(side, slices, *returns))
+            insert_from(database, returning, columns_of(undo, stored), sa.select().where(*returns))
+            database.execute(database.delete_joined(undo, slices, *returns))
         count(Counts(inserted=keyed.insert_whole(table, returning, list(table.writers())), deleted=deleted))
 
 
 def _find_heirs(table: FeedTable, slices: sa.Table, same: SameSlice, *among: Condition) -> tuple[Condition, ...]:
-    """Gives each slice the newest file that has it. Returns the conditions for the side table's rows that come back."""
-    side = table.side
-    heirs = joins.file_ids(joins.is_file_of(side), same(side, slices), Mark.SLICE.on(side), *among)
+    """Gives each slice the newest file that has it. Returns the conditions for the undo table's rows that come back."""
+    undo = table.undo
+    heirs = joins.file_ids(joins.is_file_of(undo), same(undo, slices), UndoKind.SLICE.on(undo), *among)
     heir = heirs.order_by(*NEWEST_FIRST).limit(1).correlate(slices).scalar_subquery()
     table.database.execute(slices.update().where(same(slices, slices)).values({_HEIR: heir}))
-    return same(side, slices), unmarked(side), file_of(side) == sa.func.coalesce(slices.c[_HEIR], 0)
+    return same(undo, slices), is_saved_row(undo), file_of(undo) == sa.func.coalesce(slices.c[_HEIR], 0)
 
 
 def _count_returning(table: FeedTable, leaving: Sequence[int]) -> int:
-    side, per, count = table.side, _per(table), 0
-    own = sa.select(*(side.c[name] for name in per)).where(side.c._file_id.in_(leaving), Mark.SLICE.on(side))
+    undo, per, count = table.undo, _per(table), 0
+    own = sa.select(*(undo.c[name] for name in per)).where(undo.c._file_id.in_(leaving), UndoKind.SLICE.on(undo))
     with keyed.distinct(table, per, [own], [sa.Column(_HEIR, sa.BigInteger)]) as slices:
         for same in _comparisons(table, slices):
             is_same, *returns = _find_heirs(table, slices, same, ~where.id_in(leaving))
-            count += table.database.count(side.join(slices, is_same), *returns)
+            count += table.database.count(undo.join(slices, is_same), *returns)
     return count

@@ -16,7 +16,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
-from file_etl.db.base import Condition, strictly
+from file_etl.db.base import Condition, or_abort
 from file_etl.db.expressions import Value, number
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
@@ -27,7 +27,7 @@ from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.keyed import Query, Writers, file_of, is_starting
 from file_etl.warehouse.queries import columns_of, insert_from
-from file_etl.warehouse.undo_table import MARK, Mark, mark_column, says_what_key_is, unmarked
+from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row, is_version_or_deletion, undo_kind_column
 
 _HORIZON = "_file_etl_horizon"
 # Among the events of one time, the last counts. Those of files follow the files' order.
@@ -57,21 +57,24 @@ def is_valid_at(table: FeedTable, rows: sa.FromClause, moment: Value) -> Conditi
 
 
 class Timeline:
-    def __init__(self, fed: FeedTable, delivery: Delivery, writers: Writers) -> None:
-        assert fed.target.side is not None
-        self.fed = fed
+    def __init__(self, feed_table: FeedTable, delivery: Delivery, writers: Writers) -> None:
+        assert feed_table.target.undo is not None
+        self.feed_table = feed_table
         self.delivery = delivery
         self.writers = writers
-        self.database = fed.database
-        self.table = fed.target.table
-        self.side = fed.target.side
-        self.key = fed.key
-        self.same_key = fed.same_key
-        self.start, self.end = period_of(fed)
-        self.time_type = fed.target.columns[self.start].type
+        self.database = feed_table.database
+        self.table = feed_table.target.table
+        self.undo = feed_table.target.undo
+        self.key = feed_table.key
+        self.same_key = feed_table.same_key
+        self.start, self.end = period_of(feed_table)
+        self.time_type = feed_table.target.columns[self.start].type
         self.now = self.database.expressions.moment(time_of(delivery, self.time_type))
         self.values = [name for name in writers.names if name not in (*self.key, self.start, self.end)]
-        stamps = {*fed.spelled(list(fed.spec.stamp)), *(n for shape in fed.shapes().values() for n in shape.stamps)}
+        stamps = {
+            *feed_table.spelled(list(feed_table.spec.stamp)),
+            *(n for shape in feed_table.shapes().values() for n in shape.stamps),
+        }
         self.compared = [name for name in self.values if name not in stamps]
         self.version = [*self.key, self.start, *self.values, *LINEAGE]
 
@@ -85,13 +88,13 @@ class Timeline:
 
     def keys_of_file(self) -> list[Query]:
         """Those that it has and, if it is full, those that it may have closed."""
-        fed, side = self.fed, self.side
-        is_own = side.c._file_id == self.delivery.id
-        sources = [keyed.keys_in(fed, side, is_own)]
-        if self.database.count(side, keyed.is_snapshot(fed, side), is_own):
-            sources.append(keyed.keys_in(fed, self.table, self.table.c[self.end] == self.now))
-            for of_rivals in side.c._file_id.is_(None), side.c._file_id.in_(self._files_of_that_day()):
-                sources.append(keyed.keys_in(fed, side, of_rivals, side.c[self.start] == self.now))
+        feed_table, undo = self.feed_table, self.undo
+        is_own = undo.c._file_id == self.delivery.id
+        sources = [keyed.keys_in(feed_table, undo, is_own)]
+        if self.database.count(undo, keyed.is_snapshot(feed_table, undo), is_own):
+            sources.append(keyed.keys_in(feed_table, self.table, self.table.c[self.end] == self.now))
+            for of_rivals in undo.c._file_id.is_(None), undo.c._file_id.in_(self._files_of_that_day()):
+                sources.append(keyed.keys_in(feed_table, undo, of_rivals, undo.c[self.start] == self.now))
         return sources
 
     def _files_of_that_day(self) -> Query:
@@ -100,21 +103,23 @@ class Timeline:
         return joins.file_ids(where.of_feed(self.delivery.feed), where.in_state(State.LOADED), is_near)
 
     def keys_in_force(self) -> Query:
-        return keyed.keys_in(self.fed, self.table, is_valid_at(self.fed, self.table, self.now))
+        return keyed.keys_in(self.feed_table, self.table, is_valid_at(self.feed_table, self.table, self.now))
 
     def forget_file(self) -> None:
-        self.database.execute(self.side.delete().where(self.side.c._file_id == self.delivery.id))
+        self.database.execute(self.undo.delete().where(self.undo.c._file_id == self.delivery.id))
 
     @contextlib.contextmanager
     def concerned(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
         database, table = self.database, self.table
-        database.ready_indexes(table, self.side, joins.DELIVERIES)
+        database.ready_indexes(table, self.undo, joins.DELIVERIES)
         database.lock_rows(table, table, sa.false())
         database.refresh_statistics(table)
-        with keyed.distinct(self.fed, self.key, sources, [self.horizon_column()]) as keys:
+        with keyed.distinct(self.feed_table, self.key, sources, [self.horizon_column()]) as keys:
             database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
-            keyed.refuse_doubled(self.fed, keys, "current rows", table.c[self.end].is_(None))
-            keyed.refuse_doubled(self.fed, keys, "rows for one time", is_valid_at(self.fed, table, self.now))
+            keyed.refuse_doubled(self.feed_table, keys, "current rows", table.c[self.end].is_(None))
+            keyed.refuse_doubled(
+                self.feed_table, keys, "rows for one time", is_valid_at(self.feed_table, table, self.now)
+            )
             yield keys
 
     def horizon_column(self) -> sa.Column[Any]:
@@ -125,42 +130,44 @@ class Timeline:
 
     # What is due
 
-    def mend(self, keys: sa.Table) -> Counts:
-        self.database.refresh_statistics(self.side)
+    def rebuild_versions(self, keys: sa.Table) -> Counts:
+        self.database.refresh_statistics(self.undo)
         self._record_starting_rows(keys)
-        with self._matched(keys, self.side) as (held, due):
+        with self._matched(keys, self.undo) as (held, due):
             return self._apply(held, due)
 
     def count_without(self, leaving: Sequence[Delivery], keys: sa.Table) -> Counts:
-        """What `mend` would do once some files are forgotten. It writes only to scratch tables."""
+        """What `rebuild_versions` would do once some files are forgotten. It writes only to scratch tables."""
         count, table = self.database.count, self.table
-        others = self.side.select().where(file_of(self.side).not_in([delivery.id for delivery in leaving])).subquery()
+        others = self.undo.select().where(file_of(self.undo).not_in([delivery.id for delivery in leaving])).subquery()
         with self._matched(keys, others) as (held, due):
-            if self.fed.care.spares_hand_work:
+            if self.feed_table.safety.spares_manual_edits:
                 going = *self._is_held(held), ~is_starting(table)
-                self.fed.refuse_to_lose(self.fed.hand_filled(table, self._unwritten, sa.exists().where(*going)))
+                self.feed_table.refuse_to_lose(
+                    self.feed_table.manually_filled(table, self._unwritten, sa.exists().where(*going))
+                )
             is_matched = sa.and_(*self._is_matched(table, due), self._lasts_till_now(table))
             changes = (due.c[_ACTION] == _REWRITE) | ~self._same(table, due, self.end)
             updated = count(table.join(due, is_matched), changes)
             return Counts(count(due, due.c[_ACTION].is_(None)), updated, count(held))
 
     @contextlib.contextmanager
-    def _matched(self, keys: sa.Table, side: sa.FromClause) -> Iterator[tuple[sa.Table, sa.Table]]:
-        """The versions that are to go, and those that are due by what `side` says."""
-        scratch = self.fed.target.scratch
-        later = self.same_key(side, keys), side.c[self.start] > self.now, says_what_key_is(side)
-        horizon = sa.select(sa.func.min(side.c[self.start])).where(*later).scalar_subquery()
+    def _matched(self, keys: sa.Table, undo: sa.FromClause) -> Iterator[tuple[sa.Table, sa.Table]]:
+        """The versions that are to go, and those that are due by what `undo` says."""
+        scratch = self.feed_table.target.scratch
+        later = self.same_key(undo, keys), undo.c[self.start] > self.now, is_version_or_deletion(undo)
+        horizon = sa.select(sa.func.min(undo.c[self.start])).where(*later).scalar_subquery()
         self.database.execute(keys.update().values({_HORIZON: horizon}))
         matching = [sa.Column(_ACTION, sa.BigInteger), self._time_column(_WAS)]
         with (
             scratch("versions", [*self.version, self.end], self.key) as held,
-            scratch("events", [*self.version, mark_column(), sa.Column(_TURN, sa.BigInteger)]) as events,
+            scratch("events", [*self.version, undo_kind_column(), sa.Column(_TURN, sa.BigInteger)]) as events,
             scratch("due", [*self.version, self.end, *matching], self.key) as due,
         ):
             in_span = self.same_key(self.table, keys), self._lasts_till_now(self.table), self._is_near(self.table, keys)
             insert_from(self.database, held, columns_of(self.table, held.c.keys()), sa.select().where(*in_span))
             self.database.index_temporary(held, self.key)
-            self._gather(events, keys, held, side)
+            self._collect_events(events, keys, held, undo)
             self._make_versions(events, due)
             self._match(held, due)
             yield held, due
@@ -171,49 +178,49 @@ class Timeline:
 
     def _record_starting_rows(self, keys: sa.Table) -> None:
         """Before a file changes one, it is entered as something said at its own start, and unsaid at its own end."""
-        database, table, side = self.database, self.table, self.side
-        stored = [column.name for column in self.fed.target.stored]
+        database, table, undo = self.database, self.table, self.undo
+        stored = [column.name for column in self.feed_table.target.stored]
         is_touched = self.same_key(table, keys), is_starting(table), self._lasts_till_now(table)
-        is_copy = self.same_key(side, table), self._same(side, table, self.start), is_starting(side)
+        is_copy = self.same_key(undo, table), self._same(undo, table, self.start), is_starting(undo)
         new = sa.select().where(*is_touched, self._is_unrecorded(table))
-        ending = columns_of(table, self.key) | {self.start: table.c[self.end], MARK: Mark.DELETION.sql}
-        insert_from(database, side, ending, new.where(table.c[self.end].is_not(None)))
-        insert_from(database, side, columns_of(table, stored), new)
+        ending = columns_of(table, self.key) | {self.start: table.c[self.end], UNDO_KIND: UndoKind.DELETION.sql}
+        insert_from(database, undo, ending, new.where(table.c[self.end].is_not(None)))
+        insert_from(database, undo, columns_of(table, stored), new)
         # One that starts at this very time may give up its row, which someone may have edited since.
         edited = columns_of(table, [name for name in stored if name not in (*self.key, self.start, self.end)])
-        may_go = *is_touched, *is_copy, unmarked(side), table.c[self.start] == self.now
-        database.execute(side.update().where(*may_go).values(edited))
+        may_go = *is_touched, *is_copy, is_saved_row(undo), table.c[self.start] == self.now
+        database.execute(undo.update().where(*may_go).values(edited))
 
-    def _gather(self, events: sa.Table, keys: sa.Table, held: sa.Table, side: sa.FromClause) -> None:
+    def _collect_events(self, events: sa.Table, keys: sa.Table, held: sa.Table, undo: sa.FromClause) -> None:
         start = self.start
 
         def add(values: dict[str, Any], turn: Value, *conditions: Condition) -> None:
             insert_from(self.database, events, values | {_TURN: turn}, sa.select().where(*conditions))
 
         def closing(rows: sa.Table, moment: Value) -> dict[str, Any]:
-            return columns_of(rows, self.key) | {start: moment, MARK: Mark.DELETION.sql}
+            return columns_of(rows, self.key) | {start: moment, UNDO_KIND: UndoKind.DELETION.sql}
 
         add(columns_of(held, self.version), _STARTING_ROW, self.starts_before(held) | self._is_unrecorded(held))
         add(closing(held, held.c[self.end]), _ENDING, held.c[self.end] > self.now)
 
-        in_span = side.c[start] >= self.now, self._is_near(side, keys)
-        said = columns_of(side, [*self.version, MARK]) | {name: self._said(side, name) for name in self.values}
-        turn = sa.case((side.c._file_id.is_not(None), _FILE), (unmarked(side), _STARTING_ROW), else_=_ENDING)
-        add(said, turn, self.same_key(side, keys), says_what_key_is(side), *in_span)
+        in_span = undo.c[start] >= self.now, self._is_near(undo, keys)
+        said = columns_of(undo, [*self.version, UNDO_KIND]) | {name: self._said(undo, name) for name in self.values}
+        turn = sa.case((undo.c._file_id.is_not(None), _FILE), (is_saved_row(undo), _STARTING_ROW), else_=_ENDING)
+        add(said, turn, self.same_key(undo, keys), is_version_or_deletion(undo), *in_span)
 
-        own = side.alias()
-        has_key = sa.exists().where(self.same_key(own, keys), own.c[start] == side.c[start])
-        lacks = keyed.is_snapshot(self.fed, side), *in_span, ~has_key.where(file_of(own) == file_of(side))
-        add(closing(keys, side.c[start]) | {"_file_id": side.c._file_id}, _FILE, *lacks)
+        own = undo.alias()
+        has_key = sa.exists().where(self.same_key(own, keys), own.c[start] == undo.c[start])
+        lacks = keyed.is_snapshot(self.feed_table, undo), *in_span, ~has_key.where(file_of(own) == file_of(undo))
+        add(closing(keys, undo.c[start]) | {"_file_id": undo.c._file_id}, _FILE, *lacks)
 
         horizon = keys.c[_HORIZON]
-        has_version = sa.exists().where(self.same_key(held, keys), is_valid_at(self.fed, held, horizon))
+        has_version = sa.exists().where(self.same_key(held, keys), is_valid_at(self.feed_table, held, horizon))
         add(closing(keys, horizon), _DELETED_BY_HAND, horizon.is_not(None), ~has_version)
 
     def _is_unrecorded(self, rows: sa.Table) -> Condition:
-        """The condition that a row is a starting row of which the side table has no copy."""
-        side = self.side
-        is_copy = self.same_key(side, rows), self._same(side, rows, self.start), is_starting(side), unmarked(side)
+        """The condition that a row is a starting row of which the undo table has no copy."""
+        undo = self.undo
+        is_copy = self.same_key(undo, rows), self._same(undo, rows, self.start), is_starting(undo), is_saved_row(undo)
         return is_starting(rows) & ~sa.exists().where(*is_copy).correlate(rows)
 
     def _says(self, rows: sa.FromClause, name: str) -> Condition:
@@ -224,7 +231,7 @@ class Timeline:
     def _said(self, rows: sa.FromClause, name: str) -> Value:
         if name in self.writers.of_all:
             return rows.c[name]
-        return sa.case((self._says(rows, name), rows.c[name]), else_=keyed.default_or_null(self.fed, name))
+        return sa.case((self._says(rows, name), rows.c[name]), else_=keyed.default_or_null(self.feed_table, name))
 
     def _make_versions(self, events: sa.Table, due: sa.Table) -> None:
         """Of the last event at each time, those that change something start a version, and end the one before."""
@@ -239,7 +246,7 @@ class Timeline:
         place = sa.func.row_number().over(partition_by=at_once, order_by=last_first).label("_file_etl_place")
         ranked = sa.select(events, place).select_from(joins.with_delivery(events)).subquery()
 
-        now = [sa.func.coalesce(ranked.c[MARK], number(0)), *(exact(ranked.c[name]) for name in self.compared)]
+        now = [sa.func.coalesce(ranked.c[UNDO_KIND], number(0)), *(exact(ranked.c[name]) for name in self.compared)]
         lags = [in_time(sa.func.lag(value), ranked).label(f"_file_etl_lag_{n}") for n, value in enumerate(now)]
         judged = sa.select(ranked, *lags).where(ranked.c[place.name] == number(1)).subquery()
 
@@ -248,13 +255,13 @@ class Timeline:
             exact(judged.c[name]).is_not_distinct_from(before) | ~self._says(judged, name)
             for name, before in zip(self.compared, values_before, strict=True)
         ]
-        repeats = sa.and_(unmarked(judged), judged.c[_TURN] == _FILE, mark_before == number(0), *same)
+        repeats = sa.and_(is_saved_row(judged), judged.c[_TURN] == _FILE, mark_before == number(0), *same)
         is_change = sa.case((repeats, number(0)), else_=number(1)) == number(1)
 
         ends = in_time(sa.func.lead(judged.c[start]), judged).label(self.end)
         periods = sa.select(judged, ends).where(is_change).subquery()
         versions = columns_of(periods, [*self.version, self.end])
-        insert_from(self.database, due, versions, sa.select().where(unmarked(periods)))
+        insert_from(self.database, due, versions, sa.select().where(is_saved_row(periods)))
         self.database.index_temporary(due, self.key)
 
     # Making it so
@@ -289,15 +296,15 @@ class Timeline:
 
     @property
     def _unwritten(self) -> list[str]:
-        return [name for name in self.fed.unwritten_by(self.delivery) if name not in (*self.version, self.end)]
+        return [name for name in self.feed_table.unwritten_by(self.delivery) if name not in (*self.version, self.end)]
 
     def _apply(self, held: sa.Table, due: sa.Table) -> Counts:
         database, table = self.database, self.table
         is_held = self._is_held(held)
-        deleted = self.fed.delete(*is_held, is_starting(table), among=held)  # which have their copies
-        deleted += self.fed.discard(self._unwritten, *is_held, among=held)
+        deleted = self.feed_table.delete(*is_held, is_starting(table), among=held)  # which have their copies
+        deleted += self.feed_table.discard(self._unwritten, *is_held, among=held)
 
-        matched = strictly(table.update()).where(*self._is_matched(table, due), self._lasts_till_now(table))
+        matched = or_abort(table.update()).where(*self._is_matched(table, due), self._lasts_till_now(table))
         ends = matched.where(due.c[_ACTION] == _SET_END, ~self._same(table, due, self.end))
         updated = database.write(ends.values({self.end: due.c[self.end]}))
         whole = columns_of(due, [name for name in (*self.version, self.end) if name not in self.key])
@@ -309,12 +316,12 @@ class Timeline:
         return Counts(inserted, updated, deleted)
 
     def _put_back_starting_rows(self, due: sa.Table) -> int:
-        side, stored = self.side, [column.name for column in self.fed.target.stored]
+        undo, stored = self.undo, [column.name for column in self.feed_table.target.stored]
         is_lacking = due.c[_ACTION].is_(None), due.c._file_id.is_(None)
         if not self.database.count(due, *is_lacking):
             return 0
-        is_copy = self.same_key(side, due), self._same(side, due, self.start), is_starting(side), unmarked(side)
-        with self.fed.target.scratch("returning", stored) as returning:
-            whole = columns_of(side, stored) | {self.end: due.c[self.end]}
+        is_copy = self.same_key(undo, due), self._same(undo, due, self.start), is_starting(undo), is_saved_row(undo)
+        with self.feed_table.target.scratch("returning", stored) as returning:
+            whole = columns_of(undo, stored) | {self.end: due.c[self.end]}
             insert_from(self.database, returning, whole, sa.select().where(*is_lacking, *is_copy))
-            return keyed.insert_whole(self.fed, returning, [*self.key, *self.values])
+            return keyed.insert_whole(self.feed_table, returning, [*self.key, *self.values])

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
-from file_etl.db.base import Overtaken, strictly
+from file_etl.db.base import ConcurrentWrite, or_abort
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
 from file_etl.ledger.where import Condition
@@ -15,7 +15,7 @@ from file_etl.warehouse.incoming import Incoming
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.versions import Versions
-from file_etl.warehouse.undo_table import MARK
+from file_etl.warehouse.undo_table import UNDO_KIND
 
 
 class Upserts:
@@ -25,7 +25,7 @@ class Upserts:
 
     def put(self) -> Counts:
         assert self.incoming
-        versions, incoming, table = self.versions, self.incoming, self.versions.fed
+        versions, incoming, table = self.versions, self.incoming, self.versions.feed_table
         writers, delivery = table.writers(), incoming.delivery
         written = [*incoming.names, *LINEAGE]
         # A version has a value for each column that any file writes, or it would inherit one from a file that may go.
@@ -53,9 +53,9 @@ class Upserts:
         return counts
 
     def has_no_other_version(self, leaving: Sequence[int]) -> Condition:
-        """The condition that a row's key has no version in the side table but those of the leaving files."""
-        table, side = self.versions.table, self.versions.side
-        return ~sa.exists().where(self.versions.same_key(table, side), keyed.file_of(side).not_in(leaving))
+        """The condition that a row's key has no version in the undo table but those of the leaving files."""
+        table, undo = self.versions.table, self.versions.undo
+        return ~sa.exists().where(self.versions.same_key(table, undo), keyed.file_of(undo).not_in(leaving))
 
     def is_overruled(self, rows: sa.Table, delivery: Delivery) -> Condition:
         return sa.false()
@@ -71,10 +71,10 @@ class _Arrival:
         self.versions = versions
         self.database = versions.database
         self.table = versions.table
-        self.side = versions.side
+        self.undo = versions.undo
         self.delivery = delivery
         self.incoming = incoming
-        self.columns = [column for column in incoming.c if column.name != MARK]
+        self.columns = [column for column in incoming.c if column.name != UNDO_KIND]
         self.matches = versions.same_key(self.table, incoming)
         self.pairs = incoming.join(self.table, self.matches)
         self._locked: int | None = None
@@ -83,39 +83,39 @@ class _Arrival:
         """Keeps other writers off the rows of its keys, and checks that each key has at most one."""
         self._locked = self.database.lock_rows(self.table, self.pairs)
         if not self.versions.target.is_unique(self.versions.key):
-            keyed.refuse_doubled(self.versions.fed, self.incoming, "rows")
+            keyed.refuse_doubled(self.versions.feed_table, self.incoming, "rows")
 
     def forget_deleted_versions(self) -> None:
         """Someone who deleted a key's row deleted its versions with it, whether or not they put another in its place.
 
         A reload is the exception: it puts the deleted row back, on top of the older versions.
         """
-        table, side = self.table, self.side
-        has_row = sa.exists().where(self.versions.same_key(table, side))
-        stale = [self.versions.same_key(side, self.incoming), ~has_row.where(table.c._file_id.is_not(None))]
+        table, undo = self.table, self.undo
+        has_row = sa.exists().where(self.versions.same_key(table, undo))
+        stale = [self.versions.same_key(undo, self.incoming), ~has_row.where(table.c._file_id.is_not(None))]
         if self.delivery.in_effect:
-            stale.append(has_row | is_newer(side, self.delivery))
-        self.database.execute(self.database.delete_joined(side, self.incoming, *stale))
+            stale.append(has_row | is_newer(undo, self.delivery))
+        self.database.execute(self.database.delete_joined(undo, self.incoming, *stale))
 
     def set_aside_late_rows(self) -> None:
-        """Those whose key a newer file has go straight to the side table."""
+        """Those whose key a newer file has go straight to the undo table."""
         incoming = self.incoming
-        if not keyed.is_late(self.versions.fed, self.delivery):
+        if not keyed.is_late(self.versions.feed_table, self.delivery):
             return
         stored = self.versions.target.stored
         whole_row = [incoming.c.get(column.name, column) for column in stored]
         late = sa.select(*whole_row).select_from(self.pairs).where(is_newer(self.table, self.delivery))
-        self.database.execute(self.side.insert().from_select([column.name for column in stored], late))
+        self.database.execute(self.undo.insert().from_select([column.name for column in stored], late))
 
     def displace(self) -> int:
-        """Moves the older versions to the side table, and updates their rows."""
+        """Moves the older versions to the undo table, and updates their rows."""
         table, stored = self.table, self.versions.target.stored
         is_older = ~is_newer(table, self.delivery)
         is_another = sa.func.coalesce(table.c._file_id, 0) != self.delivery.id
         displaced = sa.select(*stored).select_from(self.pairs).where(is_older, is_another)
-        self.database.execute(self.side.insert().from_select([column.name for column in stored], displaced))
+        self.database.execute(self.undo.insert().from_select([column.name for column in stored], displaced))
         values = {column.name: column for column in self.columns if column.name not in self.versions.key}
-        return self.database.write(strictly(table.update()).where(self.matches, is_older).values(values))
+        return self.database.write(or_abort(table.update()).where(self.matches, is_older).values(values))
 
     def insert_new_keys(self, names: Sequence[str]) -> int:
         new = sa.select(*(self.incoming.c[name] for name in names)).where(~sa.exists().where(self.matches))
@@ -123,7 +123,7 @@ class _Arrival:
         with self._noticing_duplicate_errors():
             inserted = self._put_back_deleted_rows() if self.delivery.in_effect else 0
             inserted += self.database.insert_from(self.table, names, in_order)
-        self._check_not_overtaken(inserted)
+        self._check_no_concurrent_write(inserted)
         return inserted
 
     def _put_back_deleted_rows(self) -> int:
@@ -147,18 +147,20 @@ class _Arrival:
             yield
         except sa.exc.IntegrityError:
             if self._locked is not None and self.database.lock_rows(self.table, self.pairs) != self._locked:
-                raise self._overtaken() from None
+                raise self._concurrent_write() from None
             raise
 
-    def _check_not_overtaken(self, inserted: int) -> None:
+    def _check_no_concurrent_write(self, inserted: int) -> None:
         if self._locked is None:
             return
         keys = self.database.count(self.incoming)
         if self._locked + inserted != keys:
-            raise self._overtaken()
+            raise self._concurrent_write()
         may_be_doubled = inserted and not self.versions.target.is_unique(self.versions.key)
         if may_be_doubled and (self.database.lock_rows(self.table, self.pairs) or 0) > keys:
-            raise self._overtaken()
+            raise self._concurrent_write()
 
-    def _overtaken(self) -> Overtaken:
-        return Overtaken(f"Something else kept inserting the keys of {self.delivery.key} while it was being merged.")
+    def _concurrent_write(self) -> ConcurrentWrite:
+        return ConcurrentWrite(
+            f"Something else kept inserting the keys of {self.delivery.key} while it was being merged."
+        )

@@ -1,6 +1,6 @@
 """The versions of a key: one for every loaded file that holds it, and one for a starting row.
 
-The version that ranks highest is in the table, and all others are in the side table. So putting a file in or taking it
+The version that ranks highest is in the table, and all others are in the undo table. So putting a file in or taking it
 out, at any place in the order, touches only that file's keys.
 """
 
@@ -10,56 +10,58 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
-from file_etl.db.base import Condition, strictly
+from file_etl.db.base import Condition, or_abort
 from file_etl.ledger import joins
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import BEST_FIRST
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.modes.base import Counts
-from file_etl.warehouse.undo_table import unmarked
+from file_etl.warehouse.undo_table import is_saved_row
 
 
 class Versions:
-    def __init__(self, fed: FeedTable) -> None:
-        assert fed.target.side is not None
-        self.fed = fed
-        self.database = fed.database
-        self.target = fed.target
-        self.key = fed.key
-        self.table = fed.target.table
-        self.side = fed.target.side
+    def __init__(self, feed_table: FeedTable) -> None:
+        assert feed_table.target.undo is not None
+        self.feed_table = feed_table
+        self.database = feed_table.database
+        self.target = feed_table.target
+        self.key = feed_table.key
+        self.table = feed_table.target.table
+        self.undo = feed_table.target.undo
 
     def same_key(self, left: sa.FromClause, right: sa.FromClause) -> Condition:
-        return self.fed.same_key(left, right)
+        return self.feed_table.same_key(left, right)
 
     def ready_indexes(self) -> None:
-        self.database.ready_indexes(self.table, self.side, joins.DELIVERIES)
+        self.database.ready_indexes(self.table, self.undo, joins.DELIVERIES)
 
     def withdraw(self, delivery: Delivery, *only: Condition) -> Counts:
         """Each of the file's rows gives way to the best version left for its key, or is deleted if there is none."""
-        database, table, side = self.database, self.table, self.side
-        database.execute(side.delete().where(side.c._file_id == delivery.id))
-        leaving, writers = self.fed.written_by(delivery), self.fed.writers()
+        database, table, undo = self.database, self.table, self.undo
+        database.execute(undo.delete().where(undo.c._file_id == delivery.id))
+        leaving, writers = self.feed_table.written_by(delivery), self.feed_table.writers()
         names = list(dict.fromkeys([*self.key, *leaving, *writers, *LINEAGE]))
         with self.target.scratch("returning", names, self.key) as returning:
             best = self.best_below(table, names, table.c._file_id == delivery.id, *only)
             database.execute(returning.insert().from_select(names, best))
             database.index_temporary(returning, self.key)
-            same_file = sa.func.coalesce(side.c._file_id, 0) == sa.func.coalesce(returning.c._file_id, 0)
-            database.execute(database.delete_joined(side, returning, self.same_key(side, returning), same_file))
+            same_file = sa.func.coalesce(undo.c._file_id, 0) == sa.func.coalesce(returning.c._file_id, 0)
+            database.execute(database.delete_joined(undo, returning, self.same_key(undo, returning), same_file))
             values = {name: self.value_of(returning, name) for name in names if name not in self.key}
             for name in values.keys() & writers.keys() - set(leaving):  # it stays as it is, unless the version has it
-                values[name] = sa.case((self.fed.is_from(returning, writers[name]), values[name]), else_=table.c[name])
-            updated = database.write(strictly(table.update()).where(self.same_key(table, returning)).values(values))
-        return Counts(updated=updated, deleted=self.fed.delete_rows_of(delivery, *only))
+                values[name] = sa.case(
+                    (self.feed_table.is_from(returning, writers[name]), values[name]), else_=table.c[name]
+                )
+            updated = database.write(or_abort(table.update()).where(self.same_key(table, returning)).values(values))
+        return Counts(updated=updated, deleted=self.feed_table.delete_rows_of(delivery, *only))
 
     def best_below(self, rows: sa.Table, names: Sequence[str], *chosen: Condition) -> sa.Select[Any]:
-        """For each of some rows, the best version of its key in the side table."""
-        side = self.side
-        keys = [self.database.exact(side.c[name]) for name in self.key]
+        """For each of some rows, the best version of its key in the undo table."""
+        undo = self.undo
+        keys = [self.database.exact(undo.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST)
-        joined = joins.with_delivery(rows.join(side, self.same_key(rows, side)), side)
-        columns = [side.c[name] for name in names]
+        joined = joins.with_delivery(rows.join(undo, self.same_key(rows, undo)), undo)
+        columns = [undo.c[name] for name in names]
         versions = sa.select(*columns, place.label("_place")).select_from(joined).where(*chosen).subquery()
         return sa.select(*(versions.c[name] for name in names)).where(versions.c._place == 1)
 
@@ -74,14 +76,14 @@ class Versions:
 
         That is the value in its best version whose file does not write the column, or else the column's default.
         """
-        database, table, side = self.database, self.table, self.side
+        database, table, undo = self.database, self.table, self.undo
         if (default := self.target.default_of(name)) is not None:
             database.execute(rows.update().values({name: default}))
-        in_side = self.same_key(side, rows), unmarked(side), ~self.fed.is_from(side, writers)
-        ranked = joins.with_delivery(side)
-        best = sa.select(side.c[name]).select_from(ranked).where(*in_side).order_by(*BEST_FIRST).limit(1)
-        database.execute(rows.update().where(sa.exists().where(*in_side)).values({name: best.scalar_subquery()}))
+        in_undo_table = self.same_key(undo, rows), is_saved_row(undo), ~self.feed_table.is_from(undo, writers)
+        ranked = joins.with_delivery(undo)
+        best = sa.select(undo.c[name]).select_from(ranked).where(*in_undo_table).order_by(*BEST_FIRST).limit(1)
+        database.execute(rows.update().where(sa.exists().where(*in_undo_table)).values({name: best.scalar_subquery()}))
         in_table = [self.same_key(table, rows)]
         if not database.is_identity(table.c[name]):  # which a row keeps, whoever wrote it
-            in_table.append(~self.fed.is_from(table, writers))
+            in_table.append(~self.feed_table.is_from(table, writers))
         database.execute(rows.update().where(*in_table).values({name: table.c[name]}))

@@ -43,7 +43,7 @@ class Answers:
         pass
 
 
-class GatheredAnswers(Answers):
+class CollectedAnswers(Answers):
     """Any other reference is asked once for each value that the file has."""
 
     def __init__(

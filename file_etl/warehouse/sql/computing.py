@@ -14,7 +14,7 @@ from file_etl.db.base import Condition
 from file_etl.db.expressions import Value, Verbatim, number
 from file_etl.errors import Refused, quoted
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.sql.answers import Answers, GatheredAnswers
+from file_etl.warehouse.sql.answers import Answers, CollectedAnswers
 from file_etl.warehouse.sql.expressions import UserExpressions
 from file_etl.warehouse.sql.layers import Layers
 from file_etl.warehouse.sql.lookups import LookedUp
@@ -22,7 +22,7 @@ from file_etl.warehouse.sql.lookups import LookedUp
 _YES, _NO = number(1), number(0)
 
 
-class Wanted(NamedTuple):
+class MissingRow(NamedTuple):
     """A row that another table lacks."""
 
     table: str
@@ -34,7 +34,7 @@ class Fault(NamedTuple):
 
     column: str | None
     problem: str
-    wanted: Wanted | None = None
+    wanted: MissingRow | None = None
 
 
 @dataclass(frozen=True)
@@ -202,7 +202,9 @@ class Computation:
         models = list(map(self.model, ours))
         answers = Answers(looked_up, ours)
         if not looked_up.has_one_answer(models):
-            answers = GatheredAnswers(self.table, name, looked_up, layers.rows, ours, models, passes, len(self.answers))
+            answers = CollectedAnswers(
+                self.table, name, looked_up, layers.rows, ours, models, passes, len(self.answers)
+            )
         self.answers.append(answers)
         layers.join(answers.rows, answers.is_for(layers.rows))
         is_found, answer = layers.add(sa.case((answers.is_found, _YES), else_=_NO)), answers.answer
@@ -210,7 +212,9 @@ class Computation:
             flag = f"{is_found}_missing"
             layers.then(flag, lambda rows: _YES - rows.c[is_found])
             labels = [self._stored_as.get(own, own) if own == name else own for own in ours]
-            wanted = Wanted(looked_up.name, {str(c.name): own for c, own in zip(looked_up.match, labels, strict=True)})
+            wanted = MissingRow(
+                looked_up.name, {str(c.name): own for c, own in zip(looked_up.match, labels, strict=True)}
+            )
             self._faults.append((flag, Fault(name, f"{looked_up.name} has no row with", wanted)))
 
         def otherwise(rows: sa.FromClause, value: Value) -> Value:

@@ -14,7 +14,7 @@ from file_etl.ledger.tables import TableName
 from file_etl.warehouse.incoming import Selected
 from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.sql import user_sql
-from file_etl.warehouse.sql.computing import Fault, Wanted
+from file_etl.warehouse.sql.computing import Fault, MissingRow
 from file_etl.warehouse.sql.screening import ROW, Screen, refused_among
 
 
@@ -25,7 +25,7 @@ def reject_orphans(screen: Screen, not_yet_loaded: Collection[TableName]) -> Non
             screen.reject(fault, screen.is_good, is_orphan)
 
 
-def foresee_refusals(screen: Screen, stays: Condition) -> None:
+def reject_violations(screen: Screen, stays: Condition) -> None:
     """Rejects the rows that would break a CHECK or a UNIQUE constraint on their own columns, without writing any.
 
     `stays` is the condition that a row of the table would still be there.
@@ -89,5 +89,5 @@ def _foreign_keys(screen: Screen) -> Iterator[tuple[TableName, Fault, Condition]
         rows = sa.table(parent.name, *map(sa.column, columns), schema=parent.schema or None)
         has_parent = sa.exists().where(*(rows.c[theirs] == screen.rows.c[own] for theirs, own in columns.items()))
         is_orphan = sa.and_(*(screen.rows.c[own].is_not(None) for own in columns.values()), ~has_parent)
-        fault = Fault(next(iter(columns.values())), f"{parent} has no row with", Wanted(str(parent), columns))
+        fault = Fault(next(iter(columns.values())), f"{parent} has no row with", MissingRow(str(parent), columns))
         yield parent, fault, is_orphan

@@ -74,7 +74,7 @@ class UserExpressions:
         yield from ((condition, visible, True) for condition in spec.conditions)
 
     def _columns_of(self, table: str) -> Types:
-        types = user_sql.columns_of_query(self._table.catalog, f"SELECT * FROM {table}")
+        types = user_sql.columns_of_query(self._table.warehouse, f"SELECT * FROM {table}")
         return {name: self._table.database.column_type(kind) for name, kind in types.items()}
 
     def _refusal(self, problem: str) -> Refused:

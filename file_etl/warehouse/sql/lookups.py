@@ -26,15 +26,15 @@ class LookedUp:
 
     def __init__(self, table: FeedTable, name: str, column: Column, feeds: Iterable[Feed]) -> None:
         assert column.lookup
-        self.catalog = table.catalog
+        self.warehouse = table.warehouse
         self.database = table.database
         self.place = f"{table.feed}: the lookup of {name}"
         self.table = column.lookup.table
         self.name = self.table or "its query"
         self.feeds = order.looked_up(feeds, column.lookup)
-        sql = expanded(column.lookup.query or "").rstrip("; \n") or self._whole_table(self.catalog.name(self.name))
-        with user_sql.blaming_the_sql(self.database, self.place):
-            types = user_sql.columns_of_query(self.catalog, sql)
+        sql = expanded(column.lookup.query or "").rstrip("; \n") or self._whole_table(self.warehouse.name(self.name))
+        with user_sql.as_sql_error(self.database, self.place):
+            types = user_sql.columns_of_query(self.warehouse, sql)
         self.rows = user_sql.query(sql, *(sa.column(own, kind) for own, kind in types.items()))
         self.value = self._column(column.lookup.column)
         self.match = {self._column(theirs): ours for theirs, ours in column.match.items()}
@@ -51,7 +51,7 @@ class LookedUp:
         """Of a history, a lookup sees only the current versions."""
         for feed in self.feeds if self.table else ():
             for spec in feed.tables.values():
-                if spec.valid and self.catalog.name(spec.table) == self.catalog.name(self.name):
+                if spec.valid and self.warehouse.name(spec.table) == self.warehouse.name(self.name):
                     return self._column(spec.valid[1]).is_(None)
         return sa.true()
 
@@ -76,13 +76,13 @@ class LookedUp:
                 return False
             if kind == "text" and not database.compares_as_stored(theirs):
                 return False
-        table = self.catalog.reference(self.catalog.name(self.table)) if self.table else None
+        table = self.warehouse.reference(self.warehouse.name(self.table)) if self.table else None
         matched = {str(column.name) for column in self.match}
         is_of_history = any(spec.valid for feed in self.feeds for spec in feed.tables.values())
         return table is not None and not is_of_history and any(set(key) <= matched for key in unique_keys(table))
 
     def _whole_table(self, name: TableName) -> str:
-        if columns := self.catalog.to_be_made.get(name):
+        if columns := self.warehouse.to_be_made.get(name):
             models = [sa.Column(own, self.database.new_type(kind)) for own, kind in columns.items()]
             empty = self.database.temporary(f"to_be_made_{uuid.uuid4().hex[:8]}", models)
             return f"SELECT * FROM {self.database.name_of(empty)}"
@@ -93,7 +93,7 @@ class LookedUp:
                 f"{self.place} needs the table {name}. The feed waits until {self.feeds[0].name} has made it."
             )
         quoted = self.database.name_of(sa.Table(found or name.name, sa.MetaData(), schema=schema))
-        return f"SELECT * FROM {quoted.replace('%%', '%') if self.database.marks_with_percent else quoted}"
+        return f"SELECT * FROM {quoted.replace('%%', '%') if self.database.uses_percent_parameters else quoted}"
 
     def _column(self, name: str) -> Value:
         names = self.rows.c.keys()

@@ -114,7 +114,7 @@ class Screen:
         stop = sa.bindparam(None, type_=sa.BigInteger, callable_=lambda: self._span[1])
         span = (staged.c[ROW] >= start) & (staged.c[ROW] < stop) if first else sa.true()
         with user_sql.as_written(database):
-            with self._blaming_the_sql():
+            with self._as_sql_error():
                 computed = self._computed_columns()
                 computation = Computation(self.table, staged, read, computed, asks_conditions, span, self._sql)
                 self._prepare(computation)
@@ -123,7 +123,7 @@ class Screen:
                 self._sql.check(with_tables=True)
             refused = self._stage(staged, batches, room)
             try:
-                with self._blaming_the_sql(), database.blaming_the_file("its rows make the feed's SQL fail"):
+                with self._as_sql_error(), database.as_file_error("its rows make the feed's SQL fail"):
                     self._judge(computation, has_rows=True, first=first)
             except RowsRefused as error:
                 raise BadFile(str(error)) from None
@@ -141,8 +141,8 @@ class Screen:
         if self.table.spec.repeated_keys == "last":
             self._leave_out_repeats()
 
-    def _blaming_the_sql(self) -> contextlib.AbstractContextManager[None]:
-        return user_sql.blaming_the_sql(self.database, f"{self.table.feed}: the SQL for {self.table.name}")
+    def _as_sql_error(self) -> contextlib.AbstractContextManager[None]:
+        return user_sql.as_sql_error(self.database, f"{self.table.feed}: the SQL for {self.table.name}")
 
     def _computed_columns(self) -> dict[str, Computed]:
         columns = {}

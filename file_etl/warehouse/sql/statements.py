@@ -8,7 +8,7 @@ from file_etl.config.sql_text import Token
 from file_etl.db.base import Database
 from file_etl.db.session import BrokenTransaction
 from file_etl.errors import ConfigError, Refused, quoted, unexpanded
-from file_etl.warehouse.sql.user_sql import blaming_the_sql
+from file_etl.warehouse.sql.user_sql import as_sql_error
 
 PARAMETERS = ("file_id", "file_name", "file_date", "rows", "feed")
 _FIRST_WORDS = 6
@@ -54,8 +54,8 @@ class Statement:
         if (start := database.explaining(words)) is None:
             return False
         statement, parameters = self._bound(values)
-        with blaming_the_sql(database, f"{self.place} {self.text}"):
-            database.run_users(start + statement, parameters)
+        with as_sql_error(database, f"{self.place} {self.text}"):
+            database.run_user_statement(start + statement, parameters)
         return True
 
     def run(self, values: Mapping[str, object]) -> None:
@@ -63,11 +63,11 @@ class Statement:
         database, key = self.database, self.place.rpartition(" ")[2]
         try:
             with (
-                blaming_the_sql(database, f"{self.place} {self.text}"),
-                database.blaming_the_file(f"{key} failed"),
-                database.proving_whole(),
+                as_sql_error(database, f"{self.place} {self.text}"),
+                database.as_file_error(f"{key} failed"),
+                database.checking_transaction(),
             ):
-                database.run_users(*self._bound(values))
+                database.run_user_statement(*self._bound(values))
         except BrokenTransaction:
             raise Refused(
                 f"{self.place}: {self.text} ended the load's transaction by itself, so the load may be only partly "
@@ -82,7 +82,7 @@ class Statement:
                 parts.append(marker)
                 parameters.append(value)
             else:
-                parts.append(token.text.replace("%", "%%") if self.database.marks_with_percent else token.text)
+                parts.append(token.text.replace("%", "%%") if self.database.uses_percent_parameters else token.text)
         return "".join(parts), parameters
 
 

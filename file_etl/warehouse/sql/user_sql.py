@@ -11,7 +11,7 @@ from file_etl.db.base import Database
 from file_etl.db.expressions import Value
 from file_etl.db.session import driver_error
 from file_etl.errors import Refused
-from file_etl.warehouse.warehouse import Catalog
+from file_etl.warehouse.warehouse import Warehouse
 
 # SQLAlchemy would take these for parameters, even within quotes. YAML cannot hold the signs that stand in for them.
 _STAND_INS = {"%": "\x01", ":": "\x02"}
@@ -30,17 +30,17 @@ def query(sql: str, *columns: sa.ColumnClause[Any]) -> sa.Subquery:
     return sa.text(_hidden(sql)).columns(*columns).subquery()
 
 
-def columns_of_query(catalog: Catalog, sql: str) -> dict[str, TypeEngine[Any]]:
-    if sql not in catalog.queries:
+def columns_of_query(warehouse: Warehouse, sql: str) -> dict[str, TypeEngine[Any]]:
+    if sql not in warehouse.queries:
         nothing = sa.select(sa.text("*")).select_from(query(sql)).where(sa.text("1 = 0"))
-        catalog.queries[sql] = catalog.database.describe(nothing)
-    return catalog.queries[sql]
+        warehouse.queries[sql] = warehouse.database.describe(nothing)
+    return warehouse.queries[sql]
 
 
 @contextlib.contextmanager
 def as_written(database: Database) -> Iterator[None]:
     """Statements that hold an `expression` or a `query` must run within it."""
-    percent = "%%" if database.marks_with_percent else "%"
+    percent = "%%" if database.uses_percent_parameters else "%"
     signs = str.maketrans({_STAND_INS["%"]: percent, _STAND_INS[":"]: ":"})
 
     def restored(connection: Any, cursor: Any, statement: str, parameters: Any, *_: Any) -> tuple[str, Any]:
@@ -54,14 +54,14 @@ def as_written(database: Database) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def blaming_the_sql(database: Database, what: str) -> Iterator[None]:
+def as_sql_error(database: Database, what: str) -> Iterator[None]:
     """An error holds the feed up, and fails no file."""
     try:
         yield
     except database.errors as error:
         if getattr(error, "connection_invalidated", False):
             raise
-        if isinstance(error, sa.exc.DBAPIError) and database.denies(driver_error(error)):
+        if isinstance(error, sa.exc.DBAPIError) and database.is_permission_error(driver_error(error)):
             raise  # to be told with the statement
         reason = database.reason(driver_error(error)).rstrip(".")
         raise Refused(f"{what} cannot be run: {reason}. The feed waits until that is mended.") from None
