@@ -44,7 +44,7 @@ def print_trial(config: Config, feed: str, file: str) -> int:
     location = file if is_url(file) else Path(file).absolute().as_posix()
     with open_feed_read_only(config, feed, any_database=True) as context, withholding(False):
         trial = try_file(context, location)
-        changes = [context.database.as_script(change.statement) for change in trial.forecast.changes]
+        changes = [context.database.dialect.as_script(change.statement) for change in trial.forecast.changes]
     for report in trial.reading.details.tables if trial.reading else ():
         _print_table(report)
     _print_bad_rows(trial)

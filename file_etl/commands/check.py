@@ -16,8 +16,8 @@ from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import is_url, parent
 from file_etl.config.variables import expanded
 from file_etl.db import unopened
-from file_etl.db.base import Database
-from file_etl.db.session import Change
+from file_etl.db.connection import Database
+from file_etl.db.statements import Change
 from file_etl.engine.context import FeedContext, open_feed, open_read_only
 from file_etl.engine.guards import former_feeds, known_database, settings
 from file_etl.engine.loading.transforms import Transforms
@@ -100,7 +100,7 @@ def _check_shared(config: Config, database: Database, report: Report) -> None:
         known_database.refuse_other(config, stored_id(database))
     with report.catching():
         if database.ledger_schema:
-            database.refuse_missing_schema(database.ledger_schema, "ledger_schema")
+            database.catalog.refuse_missing_schema(database.ledger_schema, "ledger_schema")
         _check_changes(database, "the ledger", ledger_changes(database), report)
     with report.catching():
         _check_rights(database, [table for table in schema.metadata.sorted_tables if has_table(database, table)])
@@ -108,7 +108,7 @@ def _check_shared(config: Config, database: Database, report: Report) -> None:
         read_rules(database, config.sweep.table)
         _check_changes(database, "the sweep's table", rules_changes(database, config.sweep.table), report)
     with report.catching(), _as_problem(database, "Temporary tables cannot be made"), database.transaction():
-        database.temporary("checked", [sa.Column("n", sa.BigInteger)])
+        database.loader.temporary("checked", [sa.Column("n", sa.BigInteger)])
 
 
 def _check_feed(context: FeedContext, needs: ddl.Needs, report: Report) -> None:
@@ -145,7 +145,9 @@ def _check_table(context: FeedContext, table: FeedTable, needs: ddl.Needs, repor
 
 
 def _check_may_create(table: FeedTable, report: Report) -> None:
-    if not table.database.may("CREATE", sa.Table(table.name.name, sa.MetaData(), schema=table.name.schema or None)):
+    if not table.database.catalog.may(
+        "CREATE", sa.Table(table.name.name, sa.MetaData(), schema=table.name.schema or None)
+    ):
         raise Refused(
             f"{table.feed}: {table.name} does not exist, and this login may not make it. "
             "Declare its columns, and have an owner run what `file-etl ddl` prints."
@@ -185,18 +187,22 @@ def _check_statements(context: FeedContext, needs: ddl.Needs, report: Report) ->
 
 
 def _check_changes(database: Database, what: str, changes: Sequence[Change], report: Report) -> None:
-    made = {database.name_of(change.table) for change in changes if change.right == "CREATE"}
+    made = {database.dialect.name_of(change.table) for change in changes if change.right == "CREATE"}
     asked = [
-        c for c in changes if c.right == "CREATE" or (c.right == "ALTER" and database.name_of(c.table) not in made)
+        c
+        for c in changes
+        if c.right == "CREATE" or (c.right == "ALTER" and database.dialect.name_of(c.table) not in made)
     ]
-    if not all(database.may(change.right, change.table) for change in asked):
-        raise Refused(f"This login may not make {what} ready. {database.request_to_owner(changes)}")
+    if not all(database.catalog.may(change.right, change.table) for change in asked):
+        raise Refused(f"This login may not make {what} ready. {database.dialect.request_to_owner(changes)}")
     if changes:
         report.notes.append(f"Still to be made or altered: {what}, by {counted(len(changes), 'statement')}.")
 
 
 def _check_rights(database: Database, tables: Sequence[sa.Table]) -> None:
-    if grants := [database.as_script(grant) for table in tables for grant in database.lacking_grants(table)]:
+    if grants := [
+        database.dialect.as_script(grant) for table in tables for grant in database.catalog.lacking_grants(table)
+    ]:
         raise Refused("\n".join(["This login lacks rights. It needs:", *grants]))
 
 

@@ -9,7 +9,7 @@ from file_etl.commands.try_file import as_delivery
 from file_etl.config import order
 from file_etl.config.columns import LINEAGE, ColumnType
 from file_etl.config.keys import Config, Feed
-from file_etl.db.session import Change
+from file_etl.db.statements import Change
 from file_etl.engine.context import FeedContext, open_feed
 from file_etl.engine.loading import load
 from file_etl.engine.recovery import recover
@@ -64,7 +64,7 @@ class Needs:
         mode, table, types = self._tables[name]
         changes, target = mode.may_need(table, types), table.target
         if not target.exists and target.id is None:
-            entry = table.database.sql_with_values(adding(name, True, target.undo_name.name))
+            entry = table.database.dialect.sql_with_values(adding(name, True, target.undo_name.name))
             changes.append(Change("INSERT", schema.tables, entry))
         return changes
 
@@ -98,9 +98,13 @@ def statements(config: Config, warehouse: Warehouse, feed: str | None) -> tuple[
         except FileEtlError as error:
             left_out.append(error)
     changes += moves  # last, as the other statements name a undo table where it is now
-    schemas = dict.fromkeys(database.schema_of(change.table) for change in changes)
-    creations = [database.creating_schema(name) for name in schemas if name and not database.spelled_schema(name)]
-    return [database.as_script(text) for text in (*creations, *(change.statement for change in changes))], left_out
+    schemas = dict.fromkeys(database.dialect.schema_of(change.table) for change in changes)
+    creations = [
+        database.dialect.creating_schema(name) for name in schemas if name and not database.catalog.spelled_schema(name)
+    ]
+    return [
+        database.dialect.as_script(text) for text in (*creations, *(change.statement for change in changes))
+    ], left_out
 
 
 def _add_tables(needs: Needs, context: FeedContext) -> Iterator[FileEtlError]:

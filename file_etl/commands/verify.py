@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from file_etl.config.columns import ColumnType, actual_name
-from file_etl.db.session import chunks
+from file_etl.db.statements import chunks
 from file_etl.engine import missing_copies
 from file_etl.engine.context import FeedContext
 from file_etl.engine.failures import no_longer_reads

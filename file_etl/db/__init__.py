@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from file_etl.config.keys import Config
 from file_etl.config.locations import resolve
-from file_etl.db.base import Database
+from file_etl.db.connection import Database
 from file_etl.errors import ConfigError, Outage, explained
 
 

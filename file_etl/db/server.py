@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from file_etl.db.base import CONNECT_SECONDS, Database
-from file_etl.db.session import driver_error
+from file_etl.db.connection import CONNECT_SECONDS, Database
+from file_etl.db.errors import driver_error
 from file_etl.timeout import is_done_within, started
 
 T = TypeVar("T")

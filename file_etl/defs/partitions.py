@@ -10,7 +10,7 @@ from datetime import timedelta
 
 import dagster as dg
 
-from file_etl.db.session import chunks
+from file_etl.db.statements import chunks
 from file_etl.defs import metadata, specs, workarounds
 from file_etl.engine.context import LockedFeed
 from file_etl.ledger import where

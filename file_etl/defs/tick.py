@@ -7,7 +7,7 @@ import dagster as dg
 
 from file_etl.commands import run
 from file_etl.config.keys import Config
-from file_etl.db.session import Busy
+from file_etl.db.errors import Busy
 from file_etl.defs import workarounds
 from file_etl.defs.partitions import has_backlog
 from file_etl.defs.show import BACKLOG, show, show_busy, show_outage

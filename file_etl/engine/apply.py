@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from file_etl.db.base import RowsRefused
+from file_etl.db.errors import RowsRefused
 from file_etl.engine import inherited_columns, restore
 from file_etl.engine.context import LockedFeed
 from file_etl.engine.failures import as_failure_of

@@ -11,7 +11,7 @@ from typing import TypeVar
 from file_etl.config.keys import Config, Feed
 from file_etl.config.table_keys import Table
 from file_etl.db import connect, unopened
-from file_etl.db.base import Database
+from file_etl.db.connection import Database
 from file_etl.engine.guards import known_database
 from file_etl.engine.loading.transforms import Transforms
 from file_etl.errors import Outage, explained, withholding
@@ -91,7 +91,7 @@ def open_for_writing(
 
 def _open_ledger(database: Database, cause: Cause) -> Ledger:
     if database.ledger_schema:
-        database.refuse_missing_schema(database.ledger_schema, "ledger_schema")
+        database.catalog.refuse_missing_schema(database.ledger_schema, "ledger_schema")
     ledger = Ledger(database, cause)
     _remember_once(ledger, DatabaseId(id=uuid.uuid4().hex))
     if database.ledger_schema:
@@ -102,10 +102,10 @@ def _open_ledger(database: Database, cause: Cause) -> Ledger:
 def _remember_once(ledger: Ledger, record: FeedRecord) -> None:
     kind = type(record)
     if ledger.recall(kind, "") == kind():
-        ledger.session.lock("the ledger", wait=True)
+        ledger.database.lock("the ledger", wait=True)
         if ledger.recall(kind, "") == kind():
             ledger.remember(record, "")
-        ledger.session.unlock("the ledger")
+        ledger.database.unlock("the ledger")
 
 
 @contextlib.contextmanager

@@ -104,7 +104,7 @@ def _describe_load(context: FeedContext, delivery: Delivery, forecast: Forecast)
         line += f": {_rows(reading.row_count, reading.reject_count)}"
     if delivery.in_effect and delivery.row_count is not None:
         line += f", in place of {_rows(delivery.row_count, delivery.reject_count)}"
-    changes = [f"Would run: {context.database.as_script(change.statement)}" for change in forecast.changes]
+    changes = [f"Would run: {context.database.dialect.as_script(change.statement)}" for change in forecast.changes]
     return [f"{line}.", *changes, *forecast.caveats]
 
 

@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
-from file_etl.db.base import Database, RowsRefused
+from file_etl.db.connection import Database
+from file_etl.db.errors import RowsRefused
 from file_etl.errors import BadFile
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.plan import Event, Fact

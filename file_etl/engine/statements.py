@@ -7,7 +7,7 @@ from typing import Literal
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.variables import expanded
-from file_etl.db.base import Database
+from file_etl.db.connection import Database
 from file_etl.engine.context import FeedContext
 from file_etl.errors import ConfigError, NeedsForce, explained
 from file_etl.ledger.delivery import Delivery

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from file_etl.config.locations import base_name, is_url, parent
 from file_etl.config.templates import Template, fitted
-from file_etl.db.session import chunks
+from file_etl.db.statements import chunks
 from file_etl.errors import explained, printable
 from file_etl.files.context import FeedFiles
 from file_etl.files.folders import hidden_name
@@ -65,7 +65,7 @@ class _Archiver:
             with reporting(self.files.outcome, delivery, _STAYS):
                 checksums[delivery] = self._copy(delivery)
         named = []
-        with self.ledger.session.transaction():
+        with self.ledger.database.transaction():
             for delivery, sha256 in checksums.items():
                 if sha256 is None:
                     self._withdraw(delivery)
@@ -152,7 +152,7 @@ class _Archiver:
                 published.append(self._with_marker_copy(self._rename(delivery)))
         for folder in {parent(self._wanted(delivery)) for delivery in published}:
             self.stores.at(folder).sync(folder)
-        with self.ledger.session.transaction():
+        with self.ledger.database.transaction():
             for delivery in published:
                 self.ledger.update_all([earlier.id for earlier in self._earlier_takes(delivery)], in_drop=False)
                 self.ledger.set_state(delivery, State.ARCHIVED, archived_at=now(), details_json=delivery.details_json)

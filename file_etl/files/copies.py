@@ -165,7 +165,7 @@ class ArchiveCopies:
         for locations in same_name, any_name:
             for location in locations:
                 if location not in spoken_for and self._checksum(location) == delivery.sha256:
-                    if not self._ledger.session.read_only:
+                    if not self._ledger.database.read_only:
                         self._ledger.update(delivery, archive=self._config.relative(location), reported=False)
                     self.place(delivery, location)
                     return location

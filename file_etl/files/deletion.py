@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from file_etl.config.keys import Config
-from file_etl.db.session import chunks
+from file_etl.db.statements import chunks
 from file_etl.errors import explained, printable
 from file_etl.ledger import deletions
 from file_etl.ledger.deletions import Intent

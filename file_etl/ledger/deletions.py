@@ -24,25 +24,25 @@ class Intent(NamedTuple):
 
 def add_intents(ledger: Ledger, intents: Sequence[Intent], feed: str) -> None:
     if intents:
-        with ledger.session.transaction():
+        with ledger.database.transaction():
             rows = [intent._asdict() for intent in intents]
-            ledger.session.execute(deletions.insert().values(feed=feed, run_id=ledger.run_id), rows)
+            ledger.database.execute(deletions.insert().values(feed=feed, run_id=ledger.run_id), rows)
 
 
 def open_intents(ledger: Ledger, feeds: Iterable[str]) -> dict[int, Intent]:
     """The deletions that are under way for some feeds, by their ids."""
     feeds, columns = list(feeds), [deletions.c[name] for name in Intent._fields]
     of_feeds = deletions.c.feed.in_(feeds) | sa.exists().where(D.id == deletions.c.file_id, D.feed.in_(feeds))
-    rows = ledger.session.rows(sa.select(deletions.c.id, *columns).where(_UNDER_WAY, of_feeds))
+    rows = ledger.database.rows(sa.select(deletions.c.id, *columns).where(_UNDER_WAY, of_feeds))
     return {key: Intent(*values) for key, *values in rows}
 
 
 def close_intents(ledger: Ledger, deleted: dict[int, Intent], abandoned: Sequence[int]) -> None:
     """Records the deletions that took place, marks their deliveries as swept, and drops the other intents."""
-    session, swept = ledger.session, {intent.file_id: intent.reason for intent in deleted.values() if intent.file_id}
-    with session.transaction():
-        session.execute(deletions.update().where(deletions.c.id.in_(deleted)).values(deleted_at=now()))
-        session.execute(deletions.delete().where(deletions.c.id.in_(abandoned), _UNDER_WAY))
+    database, swept = ledger.database, {intent.file_id: intent.reason for intent in deleted.values() if intent.file_id}
+    with database.transaction():
+        database.execute(deletions.update().where(deletions.c.id.in_(deleted)).values(deleted_at=now()))
+        database.execute(deletions.delete().where(deletions.c.id.in_(abandoned), _UNDER_WAY))
         ledger.update_all(swept, swept_at=now(), reported=False)
         for file_id, reason in swept.items():
             ledger.add_events([file_id], "swept", reason)

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from file_etl.db.session import Session
+from file_etl.db.connection import Database
 from file_etl.ledger.delivery import digest
 from file_etl.ledger.records import FeedRecord
 from file_etl.ledger.schema import feed_records
@@ -16,14 +16,14 @@ def row_of(kind: type[FeedRecord], feed: str) -> sa.ColumnElement[bool]:
     return feed_records.c.digest == digest(f"{kind.kind} {feed}")
 
 
-def read(session: Session, kind: type[R], feed: str) -> R:
-    text = session.value(sa.select(feed_records.c.json).where(row_of(kind, feed)))
+def read(database: Database, kind: type[R], feed: str) -> R:
+    text = database.value(sa.select(feed_records.c.json).where(row_of(kind, feed)))
     return kind.from_json(text) if text else kind()
 
 
-def write(session: Session, record: FeedRecord, feed: str) -> None:
+def write(database: Database, record: FeedRecord, feed: str) -> None:
     name = f"{record.kind} {feed}"
-    with session.transaction():
-        session.execute(feed_records.delete().where(row_of(type(record), feed)))
+    with database.transaction():
+        database.execute(feed_records.delete().where(row_of(type(record), feed)))
         if record != type(record)():
-            session.execute(feed_records.insert().values(digest=digest(name), name=name, json=record.to_json()))
+            database.execute(feed_records.insert().values(digest=digest(name), name=name, json=record.to_json()))

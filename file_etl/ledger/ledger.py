@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from file_etl.db.connection import Database
 from file_etl.db.process import os_user
-from file_etl.db.session import Session, chunks
+from file_etl.db.statements import chunks
 from file_etl.ledger import feed_records, schema
 from file_etl.ledger.audit import Cause, HistoryEvent
 from file_etl.ledger.delivery import Delivery, digest, now, partition_key
@@ -47,16 +48,16 @@ def in_order(deliveries: Iterable[Delivery]) -> list[Delivery]:
 
 
 class Ledger:
-    def __init__(self, session: Session, cause: Cause = Cause()) -> None:
-        make_current(session)
-        self.session = session
+    def __init__(self, database: Database, cause: Cause = Cause()) -> None:
+        make_current(database)
+        self.database = database
         self.cause = cause
         self.run_id = cause.run_id
-        self.tables = KnownTables(session)
-        self.rejects = StoredRejects(session)
+        self.tables = KnownTables(database)
+        self.rejects = StoredRejects(database)
         self._settings: dict[str, Settings] = {}
         self._unique: dict[str, int] = {}  # by checksum
-        session.after_rollback.append(self._settings.clear)
+        database.after_rollback.append(self._settings.clear)
 
     @cached_property
     def database_id(self) -> str:
@@ -65,23 +66,23 @@ class Ledger:
     # Finding deliveries
 
     def get(self, file_id: int) -> Delivery:
-        return Delivery(*self.session.rows(_BY_ID, {"which": file_id})[0])
+        return Delivery(*self.database.rows(_BY_ID, {"which": file_id})[0])
 
     def select(
         self, *conditions: Condition, order: Sequence[Any] = OLDEST_FIRST, limit: int | None = None
     ) -> list[Delivery]:
         query = schema.deliveries.select().where(*conditions).order_by(*order).limit(limit)
-        return [Delivery(*row) for row in self.session.rows(query)]
+        return [Delivery(*row) for row in self.database.rows(query)]
 
     def by_ids(self, ids: Iterable[int]) -> list[Delivery]:
         return in_order(delivery for chunk in chunks(ids) for delivery in self.select(D.id.in_(chunk)))
 
     def any(self, *conditions: Condition) -> bool:
-        return bool(self.session.rows(sa.select(D.id).where(*conditions).limit(1)))
+        return bool(self.database.rows(sa.select(D.id).where(*conditions).limit(1)))
 
     def keys(self, *conditions: Condition) -> dict[int, str]:
         """The partition key of each delivery by its id, in the order found. This is much quicker than `select`."""
-        rows = self.session.rows(sa.select(D.id, D.name).where(*conditions).order_by(D.id))
+        rows = self.database.rows(sa.select(D.id, D.name).where(*conditions).order_by(D.id))
         return {file_id: partition_key(name, file_id) for file_id, name in rows}
 
     def in_states(self, feed: str, states: Iterable[State], *conditions: Condition) -> list[Delivery]:
@@ -98,7 +99,7 @@ class Ledger:
 
     def previous(self, delivery: Delivery) -> Delivery | None:
         """The newest older one that stands, and has been read."""
-        found = self.session.rows(_PREVIOUS, {"of": delivery.feed, "rank": delivery.rank_at, "which": delivery.id})
+        found = self.database.rows(_PREVIOUS, {"of": delivery.feed, "rank": delivery.rank_at, "which": delivery.id})
         return max((Delivery(*row) for row in found), key=lambda other: other.rank, default=None)
 
     @contextlib.contextmanager
@@ -111,7 +112,7 @@ class Ledger:
         pairs = ("identity", "identity"), ("sha256", "sha256"), ("content_sha256", "sha256")
         is_alone = [~sa.exists().where(other[theirs] == D[own], other.id != D.id) for theirs, own in pairs]
         for ids in chunks(delivery.id for delivery in deliveries):
-            self._unique.update(self.session.rows(sa.select(D.sha256, D.id).where(D.id.in_(ids), *is_alone)))
+            self._unique.update(self.database.rows(sa.select(D.sha256, D.id).where(D.id.in_(ids), *is_alone)))
         try:
             yield
         finally:
@@ -141,7 +142,7 @@ class Ledger:
             names = sa.select(first.label("lowest"), last.label("highest")).where(other.identity.in_(later_names))
             touched = names.group_by(other.identity).having(sa.func.count() > 1, first <= end).subquery().c
             ends = sa.select(sa.func.min(touched.lowest), sa.func.max(touched.highest))
-            [(lowest, highest)] = self.session.rows(ends)
+            [(lowest, highest)] = self.database.rows(ends)
             if lowest is None:
                 return None
             if start <= lowest and highest <= end:
@@ -153,12 +154,12 @@ class Ledger:
 
     def signatures(self, feed: str) -> set[tuple[str, str]]:
         """The identity and signature of each source that is already a delivery."""
-        rows = self.session.rows(sa.select(D.identity, D.signature).where(D.feed == feed, D.in_drop == sa.true()))
+        rows = self.database.rows(sa.select(D.identity, D.signature).where(D.feed == feed, D.in_drop == sa.true()))
         return {(identity, signature) for identity, signature in rows}
 
     def count_by_state(self, feed: str) -> dict[State, int]:
         query = sa.select(D.state, sa.func.count()).where(D.feed == feed).group_by(D.state)
-        return {state: count for state, count in self.session.rows(query) if state is not State.WITHDRAWN}
+        return {state: count for state, count in self.database.rows(query) if state is not State.WITHDRAWN}
 
     def feeds(self) -> list[str]:
         """All that have deliveries."""
@@ -167,7 +168,7 @@ class Ledger:
     def _distinct(self, column: sa.Column[str], *conditions: Condition) -> list[str]:
         """Finds each value by one look into an index, where DISTINCT would read all of it."""
         values = [""]
-        while value := self.session.value(sa.select(sa.func.min(column)).where(*conditions, column > values[-1])):
+        while value := self.database.value(sa.select(sa.func.min(column)).where(*conditions, column > values[-1])):
             values.append(value)
         return values[1:]
 
@@ -175,15 +176,15 @@ class Ledger:
 
     def add(self, rows: Sequence[Mapping[str, object]]) -> None:
         """Ids follow the order of the list."""
-        with self.session.transaction():
-            self.session.execute(schema.deliveries.insert(), rows)
+        with self.database.transaction():
+            self.database.execute(schema.deliveries.insert(), rows)
 
     def update(self, delivery: Delivery, details: Details | None = None, **values: Any) -> Delivery:
         if details:
             values["details_json"] = details.to_json()
         self._unique.pop(values.get("content_sha256") or "", None)
-        with self.session.transaction():
-            self.session.execute(_UPDATE, {**values, "which": delivery.id})
+        with self.database.transaction():
+            self.database.execute(_UPDATE, {**values, "which": delivery.id})
         return replace(delivery, **values)
 
     def set_state(
@@ -199,19 +200,19 @@ class Ledger:
 
         `rows` are the counts of what that did to its tables. `advice` is shown with the state, and is no history.
         """
-        with self.session.transaction():
+        with self.database.transaction():
             self.add_events([delivery.id], state.value, reason, rows)
             shown = self.cause.explaining(advice) if advice else reason
             return self.update(delivery, state=state, reason=shown, reported=False, **values)
 
     def update_all(self, ids: Iterable[int], **values: Any) -> None:
         for chunk in chunks(ids):
-            with self.session.transaction():
-                self.session.execute(schema.deliveries.update().where(D.id.in_(chunk)).values(values))
+            with self.database.transaction():
+                self.database.execute(schema.deliveries.update().where(D.id.in_(chunk)).values(values))
 
     def purge_withdrawn(self, feed: str) -> None:
-        with self.session.transaction():
-            self.session.execute(schema.deliveries.delete().where(D.feed == feed, D.state == State.WITHDRAWN))
+        with self.database.transaction():
+            self.database.execute(schema.deliveries.delete().where(D.feed == feed, D.state == State.WITHDRAWN))
 
     # History
 
@@ -219,14 +220,14 @@ class Ledger:
         self, ids: Iterable[int], what: str, reason: str | None, rows: Mapping[str, int] | None = None
     ) -> None:
         cause = self.cause
-        event = HistoryEvent(now(), what, cause.explaining(reason), cause.command, os_user(), self.session.user)
+        event = HistoryEvent(now(), what, cause.explaining(reason), cause.command, os_user(), self.database.user)
         values = event._asdict() | {"run_id": self.run_id, **(rows or {})}
-        self.session.execute(_EVENT, [values | {"file_id": file_id} for file_id in ids])
+        self.database.execute(_EVENT, [values | {"file_id": file_id} for file_id in ids])
 
     def history(self, delivery: Delivery) -> list[HistoryEvent]:
         events = schema.events.c
         query = sa.select(*(events[name] for name in HistoryEvent._fields)).where(events.file_id == delivery.id)
-        later = self.session.rows(query.order_by(events.id))
+        later = self.database.rows(query.order_by(events.id))
         return [HistoryEvent(delivery.found_at, State.FOUND.value), *map(HistoryEvent._make, later)]
 
     # The settings of loads
@@ -235,22 +236,22 @@ class Ledger:
         """Returns their key."""
         text = settings.to_json()
         key = digest(text)
-        if key not in self._settings and not self.session.count(schema.settings, schema.settings.c.digest == key):
-            self.session.execute(schema.settings.insert().values(digest=key, json=text))
+        if key not in self._settings and not self.database.count(schema.settings, schema.settings.c.digest == key):
+            self.database.execute(schema.settings.insert().values(digest=key, json=text))
         self._settings[key] = settings
         return key
 
     def settings(self, key: str) -> Settings:
         if key not in self._settings:
-            text = self.session.value(sa.select(schema.settings.c.json).where(schema.settings.c.digest == key))
+            text = self.database.value(sa.select(schema.settings.c.json).where(schema.settings.c.digest == key))
             self._settings[key] = Settings.from_json(text)
         return self._settings[key]
 
     def replace_settings(self, key: str, settings: Settings) -> None:
         """Gives other settings to all deliveries that have some, and deletes those."""
         if (new_key := self.store_settings(settings)) != key:
-            self.session.execute(schema.deliveries.update().where(D.settings == key).values(settings=new_key))
-            self.session.execute(schema.settings.delete().where(schema.settings.c.digest == key))
+            self.database.execute(schema.deliveries.update().where(D.settings == key).values(settings=new_key))
+            self.database.execute(schema.settings.delete().where(schema.settings.c.digest == key))
             del self._settings[key]
 
     def settings_of(self, delivery: Delivery) -> Settings | None:
@@ -264,7 +265,7 @@ class Ledger:
     # What is remembered of a feed
 
     def recall(self, kind: type[R], feed: str) -> R:
-        return feed_records.read(self.session, kind, feed)
+        return feed_records.read(self.database, kind, feed)
 
     def remember(self, record: FeedRecord, feed: str) -> None:
-        feed_records.write(self.session, record, feed)
+        feed_records.write(self.database, record, feed)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from file_etl.config.keys import Feed
-from file_etl.db.session import chunks
+from file_etl.db.statements import chunks
 from file_etl.errors import WITHHELD
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery
@@ -30,7 +30,7 @@ def follow_preview(ledger: Ledger, feed: Feed) -> None:
     wanted = Withheld(is_done=not feed.preview)
     if ledger.recall(Withheld, feed.name) == wanted:
         return
-    with ledger.session.transaction():
+    with ledger.database.transaction():
         if wanted.is_done:
             _withhold(ledger, feed.name)
         ledger.remember(wanted, feed.name)
@@ -38,9 +38,9 @@ def follow_preview(ledger: Ledger, feed: Feed) -> None:
 
 def _withhold(ledger: Ledger, feed: str) -> None:
     """The bad rows of a swept file stay, since they are nowhere else."""
-    session, events, rejects = ledger.session, schema.events, schema.rejects
+    database, events, rejects = ledger.database, schema.events, schema.rejects
     own = sa.select(D.id).where(D.feed == feed)
-    for chunk in chunks(file_id for (file_id,) in session.rows(own)):
+    for chunk in chunks(file_id for (file_id,) in database.rows(own)):
         for delivery in ledger.by_ids(chunk):
             details, reason = _without_rows(delivery), delivery.reason
             if details.failure:
@@ -49,8 +49,8 @@ def _withhold(ledger: Ledger, feed: str) -> None:
                 reason = f"{delivery.name}: {WITHHELD}. To see why it failed: {delivery.command('rejects')}"
             ledger.update(delivery, details, reason=reason, reported=False)
     has_failed = events.c.file_id.in_(own), events.c.state == State.FAILED.value
-    session.execute(events.update().where(*has_failed).values(reason=WITHHELD))
+    database.execute(events.update().where(*has_failed).values(reason=WITHHELD))
     in_archive = rejects.c.file_id.in_(own.where(D.swept_at.is_(None)))
     reason_of_row = "line " + sa.cast(rejects.c.line, sa.String(20)) + f": {WITHHELD}"
-    session.execute(rejects.update().where(in_archive).values(text="", record=None, reason=reason_of_row))
+    database.execute(rejects.update().where(in_archive).values(text="", record=None, reason=reason_of_row))
     ledger.remember(PassProblems(), feed)

@@ -2,15 +2,19 @@
 
 import sqlalchemy as sa
 
-from file_etl.db.session import Session, chunks
+from file_etl.db.connection import Database
+from file_etl.db.sqlite.connection import Sqlite
+from file_etl.db.statements import chunks
 from file_etl.ledger import schema
 from file_etl.ledger.migrations import has_table, migrate_rows, stored_format
 
 
-class LedgerCopy(Session):
+class LedgerCopy(Database):
     """A private SQLite database, which vanishes when it is closed. Its rows are migrated as the real ones would be."""
 
-    def __init__(self, original: Session) -> None:
+    parts = Sqlite.parts
+
+    def __init__(self, original: Database) -> None:
         super().__init__(sa.make_url("sqlite://"))
         self._original = original
 
@@ -43,8 +47,8 @@ class LedgerCopy(Session):
     def unlock(self, name: str) -> None:
         pass
 
-    def moving(self, table: sa.Table, destination: str) -> str:
-        return self._original.moving(table, destination)
+    def is_data_error(self, error: BaseException) -> bool:
+        return False
 
     def is_permission_error(self, error: BaseException) -> bool:
         return False

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from file_etl.db.session import Session, chunks
+from file_etl.db.connection import Database
+from file_etl.db.statements import chunks
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.schema import rejects, unloaded
 
@@ -30,23 +31,23 @@ class StoredReject(NamedTuple):
 
 
 class StoredRejects:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def add(self, rows: Iterable[StoredReject]) -> None:
         for chunk in chunks(rows):
             values = [row._asdict() | {"record": json.dumps(row.record, ensure_ascii=False)} for row in chunk]
-            self._session.execute(rejects.insert(), values)
+            self._database.execute(rejects.insert(), values)
 
     def remove(self, delivery: Delivery) -> None:
         if delivery.reject_count:
-            self._session.execute(rejects.delete().where(rejects.c.file_id == delivery.id))
+            self._database.execute(rejects.delete().where(rejects.c.file_id == delivery.id))
         if delivery.details.tables:
-            self._session.execute(unloaded.delete().where(unloaded.c.file_id == delivery.id))
+            self._database.execute(unloaded.delete().where(unloaded.c.file_id == delivery.id))
 
     def first(self, file_id: int, limit: int = 10) -> Sequence[Any]:
         query = rejects.select().where(rejects.c.file_id == file_id).order_by(rejects.c.id)
-        return self._session.rows(query.limit(limit))
+        return self._database.rows(query.limit(limit))
 
     def of_file(self, file_id: int) -> Iterator[StoredReject]:
         return self._paged(rejects.c.file_id == file_id)
@@ -59,16 +60,16 @@ class StoredRejects:
     def _paged(self, condition: sa.ColumnElement[bool]) -> Iterator[StoredReject]:
         columns = [rejects.c[field] for field in StoredReject._fields]
         page, last = sa.select(rejects.c.id, *columns).where(condition).order_by(rejects.c.id).limit(_PAGE), 0
-        while rows := self._session.rows(page.where(rejects.c.id > last)):
+        while rows := self._database.rows(page.where(rejects.c.id > last)):
             last = rows[-1].id
             yield from (StoredReject._make([*row[1:-1], json.loads(row.record or "{}")]) for row in rows)
 
     def set_unloaded(self, file_id: int, table_id: int, bits: bytes) -> None:
         if bits:
             text = base64.b64encode(zlib.compress(bits)).decode()
-            self._session.execute(unloaded.insert().values(file_id=file_id, table_id=table_id, bits=text))
+            self._database.execute(unloaded.insert().values(file_id=file_id, table_id=table_id, bits=text))
 
     def unloaded(self, file_id: int, table_id: int) -> bytes:
         own = unloaded.c.file_id == file_id, unloaded.c.table_id == table_id
-        text = self._session.value(sa.select(unloaded.c.bits).where(*own))
+        text = self._database.value(sa.select(unloaded.c.bits).where(*own))
         return zlib.decompress(base64.b64decode(text)) if text else b""

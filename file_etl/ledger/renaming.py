@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from file_etl.db.session import chunks
+from file_etl.db.statements import chunks
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery, identity_of
 from file_etl.ledger.ledger import Ledger
@@ -22,20 +22,20 @@ from file_etl.ledger.schema import D
 
 def rename_feed(ledger: Ledger, old: str, new: str) -> int:
     """Returns the number of deliveries that were moved."""
-    with ledger.session.transaction():
+    with ledger.database.transaction():
         _move_records(ledger, old, new)
         return _move_deliveries(ledger, old, new)
 
 
 def _move_deliveries(ledger: Ledger, old: str, new: str) -> int:
-    session = ledger.session
-    ids = [file_id for (file_id,) in session.rows(sa.select(D.id).where(D.feed == old))]
+    database = ledger.database
+    ids = [file_id for (file_id,) in database.rows(sa.select(D.id).where(D.feed == old))]
     for chunk in chunks(ids):
         for delivery in ledger.by_ids(chunk):
             reason = delivery.reason and delivery.reason.replace(f"file-etl reload {old} ", f"file-etl reload {new} ")
             ledger.update(delivery, feed=new, identity=_identity_under(new, delivery), reason=reason, reported=False)
         ledger.add_events(chunk, "renamed", f"Its feed was {old}.")
-    session.execute(schema.deletions.update().where(schema.deletions.c.feed == old).values(feed=new))
+    database.execute(schema.deletions.update().where(schema.deletions.c.feed == old).values(feed=new))
     return len(ids)
 
 

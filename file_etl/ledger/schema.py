@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql, mysql
 
-from file_etl.db.session import IS_LEDGER
+from file_etl.db.statements import IS_LEDGER
 from file_etl.ledger.states import State
 
 FORMAT_VERSION = 3

@@ -23,13 +23,13 @@ class ArchiveCopy(NamedTuple):
 def archive_copies(ledger: Ledger) -> Iterator[ArchiveCopy]:
     """Those of all feeds that have not been swept."""
     query = sa.select(D.id, D.feed, D.archive, D.archived_at).where(where.ARCHIVED, where.NOT_SWEPT)
-    for file_id, feed, path, archived_at in ledger.session.rows(query):
+    for file_id, feed, path, archived_at in ledger.database.rows(query):
         yield ArchiveCopy(file_id, feed, path, archived_at.replace(tzinfo=UTC).timestamp())
 
 
 def source_paths(ledger: Ledger, feed: str) -> dict[int, str]:
     """Where each of a feed's files was found, by its id."""
-    return dict(ledger.session.rows(sa.select(D.id, D.source).where(D.feed == feed, D.state != State.WITHDRAWN)))
+    return dict(ledger.database.rows(sa.select(D.id, D.source).where(D.feed == feed, D.state != State.WITHDRAWN)))
 
 
 def status_rows(ledger: Ledger, feed: str | None) -> list[dict[str, Any]]:
@@ -38,7 +38,7 @@ def status_rows(ledger: Ledger, feed: str | None) -> list[dict[str, Any]]:
     state = sa.type_coerce(D.state, sa.String)
     query = sa.select(D.id, D.feed, D.name, state, D.row_count, D.reject_count, D.reason, archive)
     query = query.where(D.state != State.WITHDRAWN).order_by(D.id)
-    found = ledger.session.rows(query.where(D.feed == feed) if feed else query)
+    found = ledger.database.rows(query.where(D.feed == feed) if feed else query)
     return [
         {
             "id": file_id, "feed": of, "name": name, "key": partition_key(name, file_id), "state": state,
@@ -49,29 +49,29 @@ def status_rows(ledger: Ledger, feed: str | None) -> list[dict[str, Any]]:
 
 
 def latest_rank(ledger: Ledger, feed: str) -> datetime | None:
-    return ledger.session.value(sa.select(sa.func.max(D.rank_at)).where(D.feed == feed))
+    return ledger.database.value(sa.select(sa.func.max(D.rank_at)).where(D.feed == feed))
 
 
 def latest_effective_time(ledger: Ledger, feed: str) -> datetime | None:
     latest = sa.func.max(sa.func.coalesce(D.effective_at, D.found_at))
-    return ledger.session.value(sa.select(latest).where(D.feed == feed))
+    return ledger.database.value(sa.select(latest).where(D.feed == feed))
 
 
 def next_id(ledger: Ledger) -> int:
-    return (ledger.session.value(sa.select(sa.func.max(D.id))) or 0) + 1
+    return (ledger.database.value(sa.select(sa.func.max(D.id))) or 0) + 1
 
 
 def loads_fingerprint(ledger: Ledger, feeds: Collection[str]) -> str:
     """A digest that changes whenever one of some feeds loads a file or backs one out."""
     summary = sa.select(sa.func.count(), sa.func.max(D.id), sa.func.max(D.loaded_at))
-    [row] = ledger.session.rows(summary.where(D.feed.in_(feeds), D.state == State.LOADED))
+    [row] = ledger.database.rows(summary.where(D.feed.in_(feeds), D.state == State.LOADED))
     return digest(str(tuple(row)))
 
 
 def changes_since(ledger: Ledger, last_event: int | None) -> tuple[int, dict[str, object]]:
     """The id of the last event, and a fingerprint for each feed that has later events or files to show."""
-    events, rows = schema.events.c, ledger.session.rows
-    last = ledger.session.value(sa.select(sa.func.max(events.id))) or 0
+    events, rows = schema.events.c, ledger.database.rows
+    last = ledger.database.value(sa.select(sa.func.max(events.id))) or 0
     not_shown = sa.select(D.feed, sa.func.count(), sa.func.max(D.id)).where(where.NOT_SHOWN)
     found: dict[str, object] = {feed: fingerprint for feed, *fingerprint in rows(not_shown.group_by(D.feed))}
     if last_event is not None and last != last_event:

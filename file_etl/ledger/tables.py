@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from file_etl.config.columns import clipped
-from file_etl.db.session import Change, Session
+from file_etl.db.connection import Database
+from file_etl.db.statements import Change
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import digest
 
@@ -42,17 +43,17 @@ def own_name(purpose: str, table: str, *more: str) -> str:
     return f"file_etl_{purpose}_{clipped(readable, 30)}_{digest(' '.join((table.lower(), *more)))[:8]}"
 
 
-def moves(session: Session, table: TableName, schema_name: str) -> list[Change]:
+def moves(database: Database, table: TableName, schema_name: str) -> list[Change]:
     """What moves one of file_etl's own tables to a schema. Nothing, unless both exist and it is not there yet."""
     origin, destination = (
-        session.spelled_schema(name or session.default_schema) for name in (table.schema, schema_name)
+        database.catalog.spelled_schema(name or database.default_schema) for name in (table.schema, schema_name)
     )
     if not origin or not destination or origin == destination:
         return []
-    if not sa.inspect(session.connection).has_table(table.name, origin):
+    if not sa.inspect(database.connection).has_table(table.name, origin):
         return []
     moved = sa.Table(table.name, sa.MetaData(), schema=origin)
-    return [Change("ALTER", moved, session.moving(moved, destination))]
+    return [Change("ALTER", moved, database.dialect.moving(moved, destination))]
 
 
 def adding(name: TableName, made: bool, undo_table: str) -> sa.Insert:
@@ -69,10 +70,10 @@ class KnownTable:
 
 
 class KnownTables:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._all: list[KnownTable] | None = None
-        session.after_rollback.append(self.forget)
+        database.after_rollback.append(self.forget)
 
     def forget(self) -> None:
         self._all = None
@@ -80,7 +81,7 @@ class KnownTables:
     def all(self) -> list[KnownTable]:
         if self._all is None:
             self._all = []
-            for row in self._session.rows(schema.tables.select()):
+            for row in self._database.rows(schema.tables.select()):
                 name = TableName(row.schema_name, row.name)
                 self._all.append(KnownTable(row.id, name, row.made, name.beside(row.undo_table)))
         return self._all
@@ -98,7 +99,7 @@ class KnownTables:
         return name.beside(next(choice for choice in choices if choice not in taken))
 
     def add(self, name: TableName, made: bool, undo_table: str) -> KnownTable:
-        self._session.execute(adding(name, made, undo_table))
+        self._database.execute(adding(name, made, undo_table))
         self.forget()
         return next(table for table in self.all() if table.name == name)
 
@@ -112,5 +113,5 @@ class KnownTables:
         self._update(table.id, schema_name=name.schema, name=name.name)
 
     def _update(self, table_id: int, **values: object) -> None:
-        self._session.execute(schema.tables.update().where(schema.tables.c.id == table_id).values(values))
+        self._database.execute(schema.tables.update().where(schema.tables.c.id == table_id).values(values))
         self.forget()

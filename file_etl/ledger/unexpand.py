@@ -24,14 +24,14 @@ def unexpand_variables(config: Config, ledger: Ledger) -> None:
 
     if not due():
         return
-    ledger.session.lock("the ledger", wait=True)
-    with ledger.session.transaction():
+    ledger.database.lock("the ledger", wait=True)
+    with ledger.database.transaction():
         feeds = due()
         for feed in feeds:
             _unexpand(ledger, feed)
         left = {*ledger.recall(ExpandedVariables, "").feeds} - {feed.name for feed in feeds}
         ledger.remember(ExpandedVariables(feeds=sorted(left)), "")
-    ledger.session.unlock("the ledger")
+    ledger.database.unlock("the ledger")
 
 
 def _unexpand(ledger: Ledger, feed: Feed) -> None:
@@ -55,12 +55,12 @@ def _unexpand(ledger: Ledger, feed: Feed) -> None:
 
 def _unexpand_reasons(ledger: Ledger, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> None:
     page, last = sa.select(table.c.id, table.c.reason).where(*conditions).order_by(table.c.id).limit(1000), 0
-    while rows := ledger.session.rows(page.where(table.c.id > last)):
+    while rows := ledger.database.rows(page.where(table.c.id > last)):
         reasons = {row.id: unexpanded(row.reason) for row in rows if row.reason}
         if changed := [
             {"which": row.id, "reason": reasons[row.id]} for row in rows if reasons.get(row.id) != row.reason
         ]:
-            ledger.session.execute(table.update().where(table.c.id == sa.bindparam("which")), changed)
+            ledger.database.execute(table.update().where(table.c.id == sa.bindparam("which")), changed)
         last = rows[-1].id
 
 

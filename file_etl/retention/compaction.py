@@ -46,8 +46,8 @@ def compact(locked: LockedFeed) -> None:
     for table in locked.mode.compactable(locked.tables()):
         if compaction.is_large(table):
             with locked.database.transaction():
-                table.database.ready_indexes(table.target.table, table.undo)
-                table.database.refresh_statistics(table.undo)
+                table.database.loader.ready_indexes(table.target.table, table.undo)
+                table.database.loader.refresh_statistics(table.undo)
                 dropped = _drop_for_good(locked, table) + _drop_for_now(locked, table)
             if dropped:
                 locked.outcome.notes.append(

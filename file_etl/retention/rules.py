@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from file_etl.config.columns import folded
-from file_etl.db.base import Database
-from file_etl.db.session import Change
+from file_etl.db.connection import Database
+from file_etl.db.statements import Change
 from file_etl.errors import Refused
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse.target import reflect
@@ -59,6 +59,6 @@ def rules_changes(database: Database, name: str | None) -> list[Change]:
         sa.Column("days_to_keep", sa.Integer, nullable=False),
         sa.Column("include_subfolders", sa.Boolean, server_default=sa.false()),
         schema=database.ledger_schema,
-        **database.table_options(),
+        **database.dialect.table_options(),
     )
-    return [Change("CREATE", table, database.creating(table))]
+    return [Change("CREATE", table, database.dialect.creating(table))]

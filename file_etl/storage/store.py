@@ -107,14 +107,14 @@ class Store(ABC):
         """Where the store can be given that condition, a file that has taken its name since is left alone."""
         self.remove(entry.location)
 
-    def sync(self, folder: str) -> None:  # noqa: B027
+    def sync(self, folder: str) -> None:
         """Makes the names in a folder outlast a power cut, where that takes a call."""
 
     def being_written(self, entries: list[Entry]) -> set[str]:
         """The locations that some process holds open for writing, as far as the system can tell."""
         return set()
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Ends the connection, if there is one."""
 
     def taken(self, location: str) -> bool:

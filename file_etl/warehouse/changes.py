@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
 from file_etl.config.columns import TEXT, ColumnType, actual_name
-from file_etl.db.base import Database, unique_keys
-from file_etl.db.session import Change
+from file_etl.db.connection import Database
+from file_etl.db.statements import Change, unique_keys
 from file_etl.errors import Refused
 from file_etl.ledger.tables import own_name
 from file_etl.warehouse.target import Target, schema_of
@@ -44,12 +44,12 @@ class _Table:
 
     def with_columns(self, types: Types) -> sa.Table:
         columns = [sa.Column(name, kind) for name, kind in types.items()]
-        return sa.Table(self.name, sa.MetaData(), *columns, schema=self.schema, **self.database.table_options())
+        return sa.Table(self.name, sa.MetaData(), *columns, schema=self.schema, **self.database.dialect.table_options())
 
     def add(self, name: str, kind: TypeEngine[Any]) -> None:
         database, table = self.database, self.with_columns({}) if self.now is None else self.now
-        column = f"{database.quote(name)} {database.sql(database.added_type(table, kind))}"
-        self.changes.append(Change("ALTER", table, f"ALTER TABLE {database.name_of(table)} ADD {column}"))
+        column = f"{database.dialect.quote(name)} {database.dialect.sql(database.dialect.added_type(table, kind))}"
+        self.changes.append(Change("ALTER", table, f"ALTER TABLE {database.dialect.name_of(table)} ADD {column}"))
         self.types[name] = kind
 
     def index(self, names: Sequence[str], in_load_order: bool = False) -> None:
@@ -60,10 +60,10 @@ class _Table:
         # A table that had this name before may still have its indexes.
         choices = (own_name("ix", self.name, *names, str(turn)) for turn in itertools.count())
         beside = table if self.now is None else self.now
-        name = next(choice for choice in choices if not database.has_index_named(choice, beside))
+        name = next(choice for choice in choices if not database.catalog.has_index_named(choice, beside))
         columns = [table.c[name] for name in names]
-        index = sa.Index(name, *columns, **database.index_options(columns, in_load_order))
-        self.changes.append(Change("ALTER", table, database.sql(sa.schema.CreateIndex(index))))
+        index = sa.Index(name, *columns, **database.dialect.index_options(columns, in_load_order))
+        self.changes.append(Change("ALTER", table, database.dialect.sql(sa.schema.CreateIndex(index))))
 
 
 def _has_index(table: sa.Table, names: Sequence[str], in_load_order: bool) -> bool:
@@ -80,16 +80,16 @@ def for_table(
     names = [*target.columns, *columns]
     key = [actual_name(name, names) for name in key]
     lacking = {name: kind for name, kind in (columns | _LINEAGE_TYPES).items() if name not in table.types}
-    written = {name: database.new_type(kind, name in key) for name, kind in lacking.items()}
+    written = {name: database.dialect.new_type(kind, name in key) for name, kind in lacking.items()}
     if target.undo is not None and not target.has_lineage:  # left by a table of this name that someone dropped
-        table.changes.append(Change("ALTER", target.undo, f"DROP TABLE {database.name_of(target.undo)}"))
+        table.changes.append(Change("ALTER", target.undo, f"DROP TABLE {database.dialect.name_of(target.undo)}"))
     if target.exists:
         for name, kind in written.items():
             table.add(name, kind)
     else:
         table.changes.append(_creation(target, table.with_columns(written)))
     # An index must know what kind of column it is on, which a type in the database's own words does not say.
-    table.types |= {name: database.sql_type(kind, name in key) for name, kind in lacking.items()}
+    table.types |= {name: database.dialect.sql_type(kind, name in key) for name, kind in lacking.items()}
     table.index(["_file_id"], in_load_order=not key)
     if key:
         table.index(key)
@@ -112,10 +112,10 @@ def _as_it_is(target: Target) -> _Table:
 
 def _creation(target: Target, table: sa.Table) -> Change:
     database = target.database
-    has_schema = not table.schema or database.spelled_schema(table.schema)
-    if has_schema and database.view_named(table.name, table.schema):
+    has_schema = not table.schema or database.catalog.spelled_schema(table.schema)
+    if has_schema and database.catalog.view_named(table.name, table.schema):
         raise Refused(f"{target.name} is a view. Name a table to load into.")
-    return Change("CREATE", table, database.creating(table))
+    return Change("CREATE", table, database.dialect.creating(table))
 
 
 def _for_undo_table(target: Target, table: _Table, wanted: UndoTable, added: Types) -> list[Change]:
@@ -126,15 +126,17 @@ def _for_undo_table(target: Target, table: _Table, wanted: UndoTable, added: Typ
     stored = {name: kind for name, kind in table.types.items() if name not in computed}
     if undo.now is None:
         new = undo.with_columns({})
-        undo.changes.append(Change("CREATE", new, database.creating_like(new, list(table.with_columns(stored).c))))
+        undo.changes.append(
+            Change("CREATE", new, database.dialect.creating_like(new, list(table.with_columns(stored).c)))
+        )
     else:
         for name in [name for name in stored if name not in undo.types]:
             _add_undo_column(target, undo, name, added.get(name, stored[name]))
-        described = database.column_type
+        described = database.dialect.column_type
         stale = {
             n: kind for n, kind in stored.items() if n in undo.now.c and described(kind) != described(undo.types[n])
         }
-        if stale and database.enforces_types:
+        if stale and database.dialect.enforces_types:
             undo.changes += _retyping(database, undo.now, stale)
     undo.types |= stored
     if wanted.has_tombstones and UNDO_KIND not in undo.types:
@@ -150,7 +152,9 @@ def _add_undo_column(target: Target, undo: _Table, name: str, kind: TypeEngine[A
     undo.add(name, kind)
     if name in target.columns and (default := target.default_of(name)) is not None:
         widened = undo.with_columns({name: kind})
-        undo.changes.append(Change("UPDATE", widened, target.database.sql(widened.update().values({name: default}))))
+        undo.changes.append(
+            Change("UPDATE", widened, target.database.dialect.sql(widened.update().values({name: default})))
+        )
 
 
 def _retyping(database: Database, table: sa.Table, types: Types) -> list[Change]:
@@ -175,5 +179,5 @@ def retype(database: Database, table: sa.Table, types: Types, **options: object)
                 existing_nullable=table.c[name].nullable,
                 existing_comment=table.c[name].comment,
                 existing_server_default=getattr(table.c[name].server_default, "arg", None),
-                postgresql_using=f"{database.quote(name)}::text::{database.sql(new)}",
+                postgresql_using=f"{database.dialect.quote(name)}::text::{database.dialect.sql(new)}",
             )

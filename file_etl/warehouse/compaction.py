@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
 from file_etl.config.layout import Shape
-from file_etl.db.base import Batches, Condition
+from file_etl.db.statements import Batches, Condition
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import OLDEST_FIRST
@@ -69,7 +69,7 @@ class Compactor:
     @contextlib.contextmanager
     def droppable(self, settings: str) -> Iterator[sa.Table]:
         """The keys and files of the versions that have a model, and a newer version in the undo table."""
-        undo, exact, key = self.undo, self.database.exact, self.table.key
+        undo, exact, key = self.undo, self.database.dialect.exact, self.table.key
         in_turn = {"partition_by": [exact(undo.c[name]) for name in key], "order_by": OLDEST_FIRST}
         values = [joins.SETTINGS, *(exact(undo.c[name]) for name in self._others)]
         own = [value.label(f"_file_etl_own_{n}") for n, value in enumerate(values)]
@@ -82,14 +82,16 @@ class Compactor:
         wanted = sa.select().where(ranked.c[own[0].name] == settings, ranked.c[above.name].is_not(None), *same)
         with self.table.target.scratch("droppable", names, ["_file_id"]) as found:
             insert_from(self.database, found, columns_of(ranked, names), wanted)
-            self.database.index_temporary(found, ["_file_id"])
+            self.database.loader.index_temporary(found, ["_file_id"])
             yield found
 
     @contextlib.contextmanager
     def _replayed(self, delivery: Delivery, batches: Batches) -> Iterator[sa.Table]:
         with self.table.target.scratch("replayed", [*self.read, *LINEAGE], self.table.key) as rows:
-            self.database.insert(rows, (batch.select([*self.read, "_line"]) for batch in batches), lineage(delivery))
-            self.database.index_temporary(rows, self.table.key)
+            self.database.loader.insert(
+                rows, (batch.select([*self.read, "_line"]) for batch in batches), lineage(delivery)
+            )
+            self.database.loader.index_temporary(rows, self.table.key)
             yield rows
 
     def seems_compacted(self, delivery: Delivery, batches: Batches) -> bool:
@@ -99,7 +101,7 @@ class Compactor:
 
     def drop(self, delivery: Delivery, batches: Batches, droppable: sa.Table) -> int:
         """Drops those of a file's droppable versions that are just as the file has them."""
-        database, table, undo, exact = self.database, self.table, self.undo, self.database.exact
+        database, table, undo, exact = self.database, self.table, self.undo, self.database.dialect.exact
         with self._replayed(delivery, batches) as rows, table.target.scratch("going", table.key, table.key) as going:
             same = [exact(undo.c[name]).is_not_distinct_from(exact(rows.c[name])) for name in rows.c.keys()]  # noqa: SIM118
             is_own = table.same_key(undo, rows), file_of(undo) == delivery.id, is_saved_row(undo)
@@ -119,9 +121,9 @@ class Compactor:
 
 def _delete(table: FeedTable, delivery: Delivery, keys: sa.Table) -> int:
     database, undo = table.database, table.undo
-    database.index_temporary(keys, table.key)
+    database.loader.index_temporary(keys, table.key)
     is_own = table.same_key(undo, keys), undo.c._file_id == delivery.id, is_saved_row(undo)
-    return database.write(database.delete_joined(undo, keys, *is_own))
+    return database.write(database.dialect.delete_joined(undo, keys, *is_own))
 
 
 def may_lack_neighbour(table: FeedTable, leaving: Sequence[Delivery], own: Delivery, compacted: Delivery) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
-from file_etl.db.base import Batches
+from file_etl.db.statements import Batches
 from file_etl.ledger.delivery import Delivery
 from file_etl.warehouse import compaction
 from file_etl.warehouse.feed_table import FeedTable
@@ -28,15 +28,15 @@ def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[st
 
     def signed(rows: sa.FromClause, sign: int) -> Any:
         # A undo table lacks a column that was added by hand since the last load.
-        values = [database.exact(rows.c[n]).label(n) if n in rows.c else sa.null().label(n) for n in names]
+        values = [database.dialect.exact(rows.c[n]).label(n) if n in rows.c else sa.null().label(n) for n in names]
         return sa.select(*values, sa.literal_column(str(sign)).label("_sign")).where(rows.c._file_id == delivery.id)
 
     with table.target.scratch("expected", names) as expected:
-        database.insert(expected, batches, lineage(delivery))
+        database.loader.insert(expected, batches, lineage(delivery))
         if delivery.compacted and table.target.undo is not None and set(table.key) <= set(names):
             database.execute(expected.delete().where(compaction.is_dropped(table, delivery, expected)))
         names = [name for name in names if _with_defaults(table.target, expected, name)]
-        database.ready_indexes(table.target.table)
+        database.loader.ready_indexes(table.target.table)
         both = sa.union_all(signed(expected, 1), *(signed(rows, -1) for rows in mode.row_locations(table))).subquery()
         total = sa.func.sum(both.c._sign)
         groups = sa.select(both.c._line, total.label("_total")).group_by(*(both.c[name] for name in names))
@@ -74,5 +74,5 @@ def size_up_to(target: Target, limit: int) -> int:
 
 def rows_kept(mode: Mode, table: FeedTable, delivery: Delivery) -> int:
     """How many rows bear a file's id."""
-    table.database.ready_indexes(table.target.table)
+    table.database.loader.ready_indexes(table.target.table)
     return sum(table.database.count(rows, rows.c._file_id == delivery.id) for rows in mode.row_locations(table))

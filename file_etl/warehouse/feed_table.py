@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from file_etl.config.columns import LINEAGE, actual_name
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
-from file_etl.db.base import Condition, Database
+from file_etl.db.connection import Database
+from file_etl.db.statements import Condition
 from file_etl.errors import NeedsForce, counted, listed
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
@@ -82,7 +83,7 @@ class FeedTable:
         return [actual_name(name, self.target.columns) for name in names]
 
     def same_key(self, left: sa.FromClause, right: sa.FromClause) -> Condition:
-        return sa.and_(*(self.database.same_key(left.c[name], right.c[name]) for name in self.key))
+        return sa.and_(*(self.database.dialect.same_key(left.c[name], right.c[name]) for name in self.key))
 
     # What files write
 
@@ -131,7 +132,7 @@ class FeedTable:
 
     def _is_not_default(self, column: sa.ColumnElement[Any]) -> Condition | None:
         """None if that cannot be told, as of an identity or the time of the insert."""
-        target, exact = self.target, self.database.exact
+        target, exact = self.target, self.database.dialect.exact
         held = target.columns[column.name]
         if not held.defaulted:
             return column.is_not(None)
@@ -168,7 +169,7 @@ class FeedTable:
             self._refuse_cascades(conditions)
         if among is None:
             return self.database.write(table.delete().where(*conditions))
-        return self.database.write(self.database.delete_joined(table, among, *conditions))
+        return self.database.write(self.database.dialect.delete_joined(table, among, *conditions))
 
     def _refuse_cascades(self, conditions: Sequence[Condition]) -> None:
         """Nothing could bring back the rows of another table."""

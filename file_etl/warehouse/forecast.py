@@ -6,9 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from file_etl.db.base import Condition
 from file_etl.db.expressions import number
-from file_etl.db.session import Change
+from file_etl.db.statements import Change, Condition
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.tables import TableName
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from file_etl.db.base import Batches, Condition, Database
+from file_etl.db.connection import Database
+from file_etl.db.statements import Batches, Condition
 from file_etl.ledger.delivery import Delivery
 from file_etl.warehouse.queries import columns_of, insert_from
 from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind
@@ -32,7 +33,7 @@ class Incoming(ABC):
     def write(self, table: sa.Table) -> int:
         """Inserts the rows, with their lineage, and returns their number."""
 
-    def write_tombstones(self, table: sa.Table, key: Sequence[str]) -> None:  # noqa: B027  only some have any
+    def write_tombstones(self, table: sa.Table, key: Sequence[str]) -> None:
         """Inserts a marked row for each key that the file deletes, or has in a bad row."""
 
 
@@ -49,7 +50,7 @@ class Streamed(Incoming):
                 rows += len(batch)
                 yield batch
 
-        self.database.insert(table, counting(), lineage(self.delivery))
+        self.database.loader.insert(table, counting(), lineage(self.delivery))
         return rows
 
 
@@ -64,7 +65,7 @@ class Selected(Incoming):
 
     @property
     def values(self) -> dict[str, Any]:
-        moment = self.database.expressions.moment
+        moment = self.database.dialect.expressions.moment
         own = {name: sa.literal(value) for name, value in lineage(self.delivery).items()}
         assert self.delivery.loaded_at
         return columns_of(self.rows, [*self.names, "_line"]) | own | {"_loaded_at": moment(self.delivery.loaded_at)}
@@ -76,4 +77,4 @@ class Selected(Incoming):
         values = {name: value for name, value in self.values.items() if name in key or name not in self.names}
         mark = sa.case((self.deletes, UndoKind.DELETION.sql), else_=UndoKind.KEPT.sql)
         insert_from(self.database, table, values | {UNDO_KIND: mark}, sa.select().where(self.deletes | self.keeps))
-        self.database.insert(table, self.more_kept(), lineage(self.delivery) | {UNDO_KIND: UndoKind.KEPT.value})
+        self.database.loader.insert(table, self.more_kept(), lineage(self.delivery) | {UNDO_KIND: UndoKind.KEPT.value})

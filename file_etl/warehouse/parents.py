@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import sqlalchemy as sa
 
 from file_etl.config.keys import Feed
-from file_etl.db.base import Database
+from file_etl.db.connection import Database
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.target import schema_of
@@ -20,7 +20,7 @@ def parent_tables(database: Database, feeds: Iterable[Feed]) -> list[tuple[str, 
             schema = schema_of(database, name)
             if name.schema and schema not in inspector.get_schema_names():
                 continue
-            if table := database.table_named(name.name, schema):
+            if table := database.catalog.table_named(name.name, schema):
                 for key in inspector.get_foreign_keys(table, schema):
                     found.append(
                         (feed.name, f"{key['referred_schema'] or database.default_schema}.{key['referred_table']}")

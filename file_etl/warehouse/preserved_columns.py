@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
-from file_etl.db.base import Condition
+from file_etl.db.statements import Condition
 from file_etl.warehouse.feed_table import FeedTable, Saved
 
 
@@ -28,7 +28,7 @@ def restore(table: FeedTable, saved: Saved, is_starting_row: Condition) -> None:
     """Gives the rebuilt rows what was saved of them. An identity cannot be updated, so they are inserted once more."""
     database, target = table.database, table.target
     rows, former = target.table, saved.table
-    database.index_temporary(former, saved.match[:2])
+    database.loader.index_temporary(former, saved.match[:2])
     inserted = sa.and_(table.is_from(rows), ~is_starting_row)  # any other was there all along
     same_row = _same_row(table, saved)
     own = [column.name for column in former.c if column.name not in saved.match]
@@ -46,24 +46,26 @@ def restore(table: FeedTable, saved: Saved, is_starting_row: Condition) -> None:
         return sa.case((table.is_from(rows, writers[column.name]), column), else_=kept)
 
     names = [column.name for column in target.stored]
-    renumbered = [c.name for c in target.stored if c.name in writers or not database.is_identity(c)]
+    renumbered = [c.name for c in target.stored if c.name in writers or not database.catalog.is_identity(c)]
     with target.scratch("carried", names) as carried, target.scratch("new", renumbered) as new:
         known = sa.select(*map(value, target.stored)).select_from(rows.join(former, same_row)).where(inserted)
         database.execute(carried.insert().from_select(names, known))
         others = sa.select(*(rows.c[name] for name in renumbered)).where(inserted, ~sa.exists().where(same_row))
         database.execute(new.insert().from_select(renumbered, others))
         table.delete(inserted)
-        database.insert_whole_rows(rows, carried.select())
-        database.insert_from(rows, renumbered, new.select())
-    database.drop_temporary(former)
+        database.loader.insert_whole_rows(rows, carried.select())
+        database.loader.insert_from(rows, renumbered, new.select())
+    database.loader.drop_temporary(former)
 
 
 def _same_row(table: FeedTable, saved: Saved) -> Condition:
     """If two saved rows cannot be told apart, no row is taken for a known one."""
     database, rows, former = table.database, table.target.table, saved.table
     groups = (
-        sa.select(sa.func.count()).select_from(former).group_by(*(database.exact(former.c[n]) for n in saved.match))
+        sa.select(sa.func.count())
+        .select_from(former)
+        .group_by(*(database.dialect.exact(former.c[n]) for n in saved.match))
     )
     if database.rows(groups.having(sa.func.count() > 1)):
         database.execute(former.update().values(_line=None))
-    return sa.and_(*(database.same_key(rows.c[name], former.c[name]) for name in saved.match))
+    return sa.and_(*(database.dialect.same_key(rows.c[name], former.c[name]) for name in saved.match))

@@ -5,8 +5,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from file_etl.db.base import Database, left_empty, table_of
+from file_etl.db.connection import Database
 from file_etl.db.expressions import Value
+from file_etl.db.statements import left_empty, table_of
 from file_etl.errors import private, quoted
 
 
@@ -14,7 +15,7 @@ def insert_from(database: Database, table: sa.Table, values: dict[str, Any], row
     """Inserts these values, by the names of their columns, for each row of a query that selects nothing yet."""
     values = values | dict.fromkeys(left_empty(table, values), sa.null())
     query = rows.add_columns(*(value.label(f"value_{n}") for n, value in enumerate(values.values())))
-    return database.insert_from(table, list(values), query)
+    return database.loader.insert_from(table, list(values), query)
 
 
 def columns_of(rows: sa.FromClause, names: Sequence[str]) -> dict[str, Any]:
@@ -28,7 +29,7 @@ def like(model: Value, name: str) -> Any:
 
 def grouping(database: Database, columns: Sequence[Value]) -> list[Value]:
     """What to group by, for a row with each exact value of these columns."""
-    return list(dict.fromkeys([*columns, *map(database.exact, columns)]))
+    return list(dict.fromkeys([*columns, *map(database.dialect.exact, columns)]))
 
 
 def untyped(columns: Iterable[Value]) -> list[Value]:

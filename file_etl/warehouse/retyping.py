@@ -40,10 +40,10 @@ def refuse_to_convert(table: FeedTable, types: NewTypes) -> None:
 def retype(table: FeedTable, types: NewTypes) -> None:
     """The feed's rows have been taken out. So its undo table is empty, and is made anew when it is needed."""
     database, target = table.database, table.target
-    with database.retyping(target.table):
+    with database.catalog.retyping(target.table):
         if target.undo is not None:
             target.undo.drop(database.connection)
-        sql_types = {name: database.sql_type(new, name in table.indexed) for name, new in types.items()}
+        sql_types = {name: database.dialect.sql_type(new, name in table.indexed) for name, new in types.items()}
         database.retry_while_in_use(lambda: changes.retype(database, target.table, sql_types))
     table.warehouse.forget()
 
@@ -96,14 +96,16 @@ class ShadowTables:
 
     def _copy(self, target: Target) -> None:
         database = self.database
-        with database.retyping(target.table), database.schema_change():
+        with database.catalog.retyping(target.table), database.schema_change():
             self._originals.append((target, self._checksum(target)))
             for name, table in (target.name, target.table), (target.undo_name, target.undo):
                 copy = self.warehouse.shadow_tables[name] = name.beside(own_name("new", str(name)))
                 database.run(f"DROP TABLE IF EXISTS {self._quoted(copy)}")
                 if table is not None:
-                    columns = ", ".join(database.quote(c.name) for c in table.c if not database.is_computed(c))
-                    new, old = self._quoted(copy), database.name_of(table)
+                    columns = ", ".join(
+                        database.dialect.quote(c.name) for c in table.c if not database.catalog.is_computed(c)
+                    )
+                    new, old = self._quoted(copy), database.dialect.name_of(table)
                     database.run(f"CREATE TABLE {new} LIKE {old}")
                     database.run(f"INSERT INTO {new} ({columns}) SELECT {columns} FROM {old}")
         self.warehouse.forget()
@@ -115,15 +117,15 @@ class ShadowTables:
             if (old := reflect(database, name)) is None:
                 database.run(f"RENAME TABLE {self._quoted(copy)} TO {self._quoted(name)}")
             else:
-                current = database.name_of(old)
+                current = database.dialect.name_of(old)
                 swap = f"RENAME TABLE {current} TO {retired}, {self._quoted(copy)} TO {current}"
                 database.retry_while_in_use(lambda: database.run(swap))
         database.run(f"DROP TABLE IF EXISTS {retired}")
 
     def _checksum(self, target: Target) -> int:
-        return self.database.connection.exec_driver_sql(f"CHECKSUM TABLE {self.database.name_of(target.table)}").one()[
-            1
-        ]
+        return self.database.connection.exec_driver_sql(
+            f"CHECKSUM TABLE {self.database.dialect.name_of(target.table)}"
+        ).one()[1]
 
     def _quoted(self, name: TableName) -> str:
-        return self.database.name_of(sa.Table(name.name, sa.MetaData(), schema=schema_of(self.database, name)))
+        return self.database.dialect.name_of(sa.Table(name.name, sa.MetaData(), schema=schema_of(self.database, name)))

@@ -9,7 +9,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType, TableColumn
-from file_etl.db.base import IS_OURS, Database, Reference, unique_keys
+from file_etl.db.catalog import Reference
+from file_etl.db.connection import Database
+from file_etl.db.statements import IS_OURS, unique_keys
 from file_etl.ledger.tables import KnownTable, TableName
 
 # A default that is the same for every row, as the databases print it: 'new'::text, (N'new'), ((0)).
@@ -22,15 +24,15 @@ def schema_of(database: Database, name: TableName) -> str | None:
     """The table's schema, as the database spells it."""
     if not name.schema:
         return None
-    return database.spelled_schema(name.schema) or name.schema
+    return database.catalog.spelled_schema(name.schema) or name.schema
 
 
 def reflect(database: Database, name: TableName) -> sa.Table | None:
-    schema = database.spelled_schema(name.schema) if name.schema else None
+    schema = database.catalog.spelled_schema(name.schema) if name.schema else None
     if name.schema and not schema:
         return None
-    found = database.table_named(name.name, schema)
-    return None if found is None else database.reflected(found, schema)
+    found = database.catalog.table_named(name.name, schema)
+    return None if found is None else database.catalog.reflected(found, schema)
 
 
 class Target:
@@ -59,15 +61,17 @@ class Target:
         self.made = not self.exists or (self.has_lineage and known is not None and known.made)  # or still to be
         self.columns: dict[str, TableColumn] = {}
         if table is not None:
-            database.check_table(table)
-            types = database.column_types(table)
+            database.catalog.check_table(table)
+            types = database.catalog.column_types(table)
             own = [column for column in table.c if column.name not in LINEAGE and column.name not in hidden]
             self.columns = {column.name: self._described(column, types[column.name]) for column in own}
 
     def _described(self, column: sa.Column[Any], held: ColumnType) -> TableColumn:
-        defaulted = column.server_default is not None or self.database.is_identity(column)
-        fills_empty = not column.nullable and bool(self.database.default_sql(column))
-        return TableColumn(held, bool(column.nullable), defaulted, self.database.is_computed(column), fills_empty)
+        defaulted = column.server_default is not None or self.database.catalog.is_identity(column)
+        fills_empty = not column.nullable and bool(self.database.catalog.default_sql(column))
+        return TableColumn(
+            held, bool(column.nullable), defaulted, self.database.catalog.is_computed(column), fills_empty
+        )
 
     @property
     def table(self) -> sa.Table:
@@ -77,16 +81,16 @@ class Target:
     @property
     def stored(self) -> list[sa.Column[Any]]:
         """The columns that make up a whole row."""
-        return [c for c in self.table.c if not self.database.is_computed(c)]
+        return [c for c in self.table.c if not self.database.catalog.is_computed(c)]
 
     @functools.cached_property
     def has_triggers(self) -> bool:
-        return self.database.has_triggers(self.table)
+        return self.database.catalog.has_triggers(self.table)
 
     @functools.cached_property
     def references(self) -> list[Reference]:
         """The foreign keys of other tables to this one."""
-        return [r for r in self.database.references_to(self.table) if r.table != self.table.name]
+        return [r for r in self.database.catalog.references_to(self.table) if r.table != self.table.name]
 
     @property
     def cascades(self) -> list[Reference]:
@@ -95,11 +99,11 @@ class Target:
 
     def default_of(self, name: str) -> sa.ColumnElement[Any] | None:
         column = self.table.c[name]
-        default = self.database.default_sql(column)
+        default = self.database.catalog.default_sql(column)
         return sa.literal_column(f"({default})", column.type) if default else None
 
     def has_constant_default(self, name: str) -> bool:
-        return bool(_CONSTANT.fullmatch(self.database.default_sql(self.table.c[name]) or ""))
+        return bool(_CONSTANT.fullmatch(self.database.catalog.default_sql(self.table.c[name]) or ""))
 
     @property
     def numbers_rows(self) -> bool:
@@ -111,7 +115,7 @@ class Target:
 
     def stored_as(self, declared: ColumnType, key: bool = False) -> ColumnType:
         """What a column made for this type would be seen to hold. SQLite keeps a wide decimal as text, for one."""
-        return self.database.column_type(self.database.sql_type(declared, key))
+        return self.database.dialect.column_type(self.database.dialect.sql_type(declared, key))
 
     def reads_as(self, name: str, declared: ColumnType) -> ColumnType | None:
         """The type to read a declared column by, or None if the table contradicts the declaration."""
@@ -123,7 +127,7 @@ class Target:
         if made.kind == held.kind and (made.size == held.size or made.kind == "timestamp"):
             scale = declared.scale if declared.kind == "decimal" else held.scale
             return ColumnType(declared.kind, declared.size, scale)
-        if self.database.enforces_types or self.made:
+        if self.database.dialect.enforces_types or self.made:
             return None
         # People keep dates and much else in SQLite's text and typeless columns.
         return declared if held.kind in ("text", "other") and declared.kind != "text" else None
@@ -131,7 +135,7 @@ class Target:
     def temporary(self, purpose: str, names: Sequence[str | sa.Column[Any]], key: Sequence[str] = ()) -> sa.Table:
         """Makes a temporary table with some of this one's columns, by their names, and any others."""
         columns = [self.table.c[name] if isinstance(name, str) else name for name in names]
-        return self.database.temporary(purpose, columns, key)
+        return self.database.loader.temporary(purpose, columns, key)
 
     @contextlib.contextmanager
     def scratch(
@@ -140,4 +144,4 @@ class Target:
         """A temporary table for the length of a block. After the database's own error, the rollback disposes of it."""
         table = self.temporary(purpose, names, key)
         yield table
-        self.database.drop_temporary(table)
+        self.database.loader.drop_temporary(table)

@@ -5,8 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from file_etl.db.base import Condition
 from file_etl.db.expressions import Value, number
+from file_etl.db.statements import Condition
 
 UNDO_KIND = "_file_etl_mark"
 

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
 from file_etl.config.columns import ColumnType
-from file_etl.db.base import Database
-from file_etl.db.session import Change
+from file_etl.db.connection import Database
+from file_etl.db.statements import Change
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.tables import KnownTable, TableName, moves
 from file_etl.warehouse.target import Target, reflect
@@ -49,7 +49,7 @@ class Warehouse:
 
     def _is_still_to_move(self, undo: TableName) -> bool:
         """A ledger that is looked at through a copy has not been migrated, which puts undo tables in their schemas."""
-        is_copy = self.ledger.session is not self.database
+        is_copy = self.ledger.database is not self.database
         return is_copy and bool(moves(self.database, TableName("", undo.name), undo.schema))
 
     def reference(self, name: TableName) -> sa.Table | None:
@@ -90,9 +90,11 @@ class Warehouse:
         """Drops the table or the columns that were added for a file that then failed. They are still empty."""
         database, after = self.database, self.target(before.name)
         if before.exists:
-            dropping = f"ALTER TABLE {database.name_of(after.table)} DROP COLUMN"
+            dropping = f"ALTER TABLE {database.dialect.name_of(after.table)} DROP COLUMN"
             added = after.columns.keys() - before.columns.keys()
-            database.make([Change("ALTER", after.table, f"{dropping} {database.quote(name)}") for name in added])
+            database.make(
+                [Change("ALTER", after.table, f"{dropping} {database.dialect.quote(name)}") for name in added]
+            )
         elif after.exists:
             after.table.drop(database.connection)
         self.forget()

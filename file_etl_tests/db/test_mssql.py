@@ -8,9 +8,10 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.mssql import pyodbc
 
 from file_etl.config.columns import KINDS, ColumnType
-from file_etl.db.base import Database
+from file_etl.db.connection import Database
 from file_etl.db.mssql.connection import SqlServer
-from file_etl.db.postgres.connection import Postgres
+from file_etl.db.mssql.dialect import SqlServerDialect
+from file_etl.db.postgres.dialect import PostgresDialect
 from file_etl.ledger.schema import metadata
 from file_etl.warehouse.sql.statements import statements_in
 from file_etl_tests.conftest import new_database
@@ -76,7 +77,7 @@ def test_every_statement_of_a_load_with_sql_compiles(tmp_path, monkeypatch, keys
     monkeypatch.setattr(
         Database, "execute", lambda self, statement, *rest: seen.append(statement) or execute(self, statement, *rest)
     )
-    monkeypatch.setattr(Postgres.expressions, "evaluated_once", SqlServer.expressions.evaluated_once)
+    monkeypatch.setattr(PostgresDialect.expressions, "evaluated_once", SqlServerDialect.expressions.evaluated_once)
     with new_database("postgres") as url:
         p = Project(tmp_path, url)
         p.sql("create table t (k varchar(9), v text check (v <> 'bad'), id integer)")
@@ -101,12 +102,12 @@ def test_its_scripts_are_split_at_go_and_its_numbers_have_room(server):
     first, second = statements_in(server, "t: after_load", script)
     assert first.parameters == ["rows"]
     assert second.text == "\"delete from t where v = 'go'\""
-    rounded = server.expressions.converted(sa.column("v"), ColumnType.parse("decimal(12,2)"))
+    rounded = server.dialect.expressions.converted(sa.column("v"), ColumnType.parse("decimal(12,2)"))
     assert str(compiled(rounded)) == "round(CAST(v AS NUMERIC(38, 27)), 2)"
 
 
 def test_the_ledger_and_every_type_use_unicode_and_exact_times(server):
-    types = [server.sql_type(ColumnType.parse(kind.replace("decimal", "decimal(38,2)"))) for kind in KINDS]
+    types = [server.dialect.sql_type(ColumnType.parse(kind.replace("decimal", "decimal(38,2)"))) for kind in KINDS]
     table = sa.Table("t", sa.MetaData(), *(sa.Column(f"c{n}", kind) for n, kind in enumerate(types)))
     assert [str(compiled(kind)) for kind in types] == [
         "NVARCHAR(max)",
@@ -119,7 +120,7 @@ def test_the_ledger_and_every_type_use_unicode_and_exact_times(server):
         "DATETIME2(6)",
         "DATETIMEOFFSET(6)",
     ]
-    assert [server.column_type(column.type).kind for column in table.c] == list(KINDS)
+    assert [server.dialect.column_type(column.type).kind for column in table.c] == list(KINDS)
     for ledger_table in metadata.sorted_tables:
         text = str(compiled(sa.schema.CreateTable(ledger_table)))
         assert " TEXT" not in text and "DATETIME " not in text
@@ -132,7 +133,7 @@ def test_the_ledger_and_every_type_use_unicode_and_exact_times(server):
 
 
 def test_its_own_statements_are_transact_sql(server):
-    key = server.sql_type(ColumnType("text"), key=True)
+    key = server.dialect.sql_type(ColumnType("text"), key=True)
     table = sa.Table(
         "a]b",
         sa.MetaData(),
@@ -142,12 +143,12 @@ def test_its_own_statements_are_transact_sql(server):
         schema="s",
     )
     other = table.to_metadata(sa.MetaData(), name="#other", schema=None)
-    assert server.create_temporary("x", list(table.c)) == "#x"
-    server.insert_whole_rows(table, other.select())
+    assert server.loader.create_temporary("x", list(table.c)) == "#x"
+    server.loader.insert_whole_rows(table, other.select())
     copy, restore = server.sent
     assert copy.startswith("SELECT * INTO [#x] FROM (") and "LEFT OUTER JOIN" in copy
     assert restore.startswith("SET IDENTITY_INSERT [s].[a]]b] ON; INSERT INTO [s].[a]]b]") and restore.endswith("OFF")
     assert str(compiled(key)) == "NVARCHAR(400) COLLATE Latin1_General_100_BIN2"
     assert "hashbytes('SHA2_256'" in str(
-        compiled(server.delete_joined(table, other, server.same_key(table.c.k, other.c.k)))
+        compiled(server.dialect.delete_joined(table, other, server.dialect.same_key(table.c.k, other.c.k)))
     )

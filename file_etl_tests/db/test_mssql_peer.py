@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
 
 from file_etl.db import connect
-from file_etl.db.base import Database
-from file_etl.db.session import BrokenTransaction
+from file_etl.db.catalog import Catalog
+from file_etl.db.errors import BrokenTransaction
 from file_etl.errors import BadFile, Outage
 from file_etl.ledger import schema
 from file_etl_tests.support import tds
@@ -42,7 +42,7 @@ def load(project, batch=None):
     """Writes rows, and then to the ledger, in one transaction."""
 
     def work():
-        database.insert(TABLE, [batch or pa.record_batch({"v": ["a", None]})], {"_file_id": 7})
+        database.loader.insert(TABLE, [batch or pa.record_batch({"v": ["a", None]})], {"_file_id": 7})
         database.execute(schema.deliveries.update().values(state="loaded", reason=None))
 
     with connect(project.config) as database:
@@ -116,7 +116,7 @@ def test_a_file_may_supply_an_identity(project, peer):
     assert "SET IDENTITY_INSERT [t] ON; INSERT INTO [t] ([id], [_file_id])" in after_insert(peer)[0]
     peer.heard.clear()
     with connect(project.config) as database, database.transaction():
-        database.insert_from(TABLE, ["id"], sa.select(sa.column("n")).select_from(sa.table("other")))
+        database.loader.insert_from(TABLE, ["id"], sa.select(sa.column("n")).select_from(sa.table("other")))
     statements = [text.split(" (")[0] for text in peer.heard if "INSERT" in text]
     assert statements == ["SET IDENTITY_INSERT [t] ON", "INSERT INTO t", "SET IDENTITY_INSERT [t] OFF"]
 
@@ -124,10 +124,10 @@ def test_a_file_may_supply_an_identity(project, peer):
 def test_a_table_is_found_without_listing_any_and_its_times_have_their_places(project, peer, monkeypatch):
     peer.script = [("OBJECT_NAME", [tds.rows(("T",))]), ("sys.columns", [tds.rows(("at", 3), ("v", 0))])]
     table = sa.Table("T", sa.MetaData(), sa.Column("at", mssql.DATETIME2()))
-    monkeypatch.setattr(Database, "reflected", lambda *_: table)  # SQLAlchemy's own queries are past this peer
+    monkeypatch.setattr(Catalog, "reflected", lambda *_: table)  # SQLAlchemy's own queries are past this peer
     with connect(project.config) as database:
-        assert database.table_named("t", None) == "T"
-        assert database.column_types(database.reflected("T", None))["at"].scale == 3
+        assert database.catalog.table_named("t", None) == "T"
+        assert database.catalog.column_types(database.catalog.reflected("T", None))["at"].scale == 3
     assert not any("INFORMATION_SCHEMA" in text for text in peer.heard)
 
 
@@ -135,7 +135,7 @@ def test_our_index_is_dropped_before_its_column_is_retyped(project, peer):
     table = sa.Table(
         "t", sa.MetaData(), sa.Column("k", sa.Integer), sa.Index("file_etl_ix_t", "k"), sa.Index("own", "k")
     )
-    with connect(project.config) as database, database.retyping(table):
+    with connect(project.config) as database, database.catalog.retyping(table):
         assert [text.strip() for text in peer.heard if "DROP" in text] == ["DROP INDEX file_etl_ix_t ON t"]
 
 

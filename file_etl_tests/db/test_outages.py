@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from file_etl.commands import run, worker
 from file_etl.config.file import parse_config
-from file_etl.db import connect, server, session
+from file_etl.db import connect, connection, server
 from file_etl.defs.launch import run_feed
 from file_etl.engine import context
 from file_etl.engine.context import lock_feed
@@ -138,7 +138,7 @@ def test_a_long_statement_or_a_slow_transform_is_not_taken_for_silence(each, mon
 
 
 def test_a_command_says_whom_it_waits_for_and_a_pass_gives_up_in_the_end(each, monkeypatch, caplog):
-    monkeypatch.setattr(session, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(connection, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(context, "FIRST_PASS_SECONDS", 0.3)
     each.feed()
     with lock_feed(each.config, "t"):

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from file_etl.commands.reload import reload_failed
-from file_etl.db.mysql.connection import MySql
+from file_etl.db.mysql.dialect import MySqlDialect
 from file_etl.errors import Refused
 from file_etl_tests.support.logins import limited_login
 from file_etl_tests.support.project import zipped
@@ -289,7 +289,7 @@ def test_no_number_in_an_array_is_rounded(each):
 
 @pytest.mark.parametrize("kind", ["mariadb"])
 def test_where_each_table_must_have_a_primary_key_ours_get_one_that_nobody_sees(each, monkeypatch):
-    monkeypatch.setattr(MySql, "_requires_keys", True)  # a setting of the whole server, which other tests share
+    monkeypatch.setattr(MySqlDialect, "_requires_keys", True)  # a setting of the whole server, which other tests share
     each.feed(mode="merge", key="k", columns={"v": {"sql": "upper(v)"}})
     each.load("a.csv", "k,v\n1,a\n")
     each.load("b.csv", "k,v\n1,b\n")

@@ -79,7 +79,7 @@ def test_a_folder_that_does_not_answer_keeps_no_other_feed_waiting(project, dags
     answer, folder_fingerprint = threading.Event(), watcher.folder_fingerprint
     monkeypatch.setattr(watcher, "_LISTING_SECONDS", 1)
     monkeypatch.setattr(
-        watcher, "glance", lambda *args: answer.wait() if args[1].name == "t" else folder_fingerprint(*args)
+        watcher, "folder_fingerprint", lambda *args: answer.wait() if args[1].name == "t" else folder_fingerprint(*args)
     )
     project.drop("a.csv", "n\n1\n", "drop/v")
     assert looks() == ["v"]

@@ -11,7 +11,7 @@ import pytest
 from file_etl.commands import run
 from file_etl.commands.backout import back_out
 from file_etl.commands.rename import rename
-from file_etl.db.session import Busy
+from file_etl.db.errors import Busy
 from file_etl.engine.context import lock_feed
 from file_etl.errors import Outage, Refused
 from file_etl.files.archive import archive

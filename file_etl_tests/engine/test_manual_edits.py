@@ -7,7 +7,7 @@ import pytest
 
 from file_etl.commands.reload import reprocess
 from file_etl.errors import Outage, Refused
-from file_etl.warehouse.modes import merge
+from file_etl.warehouse.modes import upserts
 from file_etl.warehouse.modes.base import Mode
 from file_etl_tests.conftest import SERVERS
 from file_etl_tests.support.project import wait_for, zipped
@@ -209,10 +209,10 @@ def test_a_write_that_commits_while_a_merge_waits_is_a_starting_row(each, constr
 @pytest.mark.parametrize("commits", ["at once", "later"])
 def test_a_row_that_slips_past_a_merge_s_lock_is_a_starting_row(each, monkeypatch, constraint, before, commits):
     merging(each, constraint)
-    step, other = getattr(merge._Arrival, before), each.engine.connect()
+    step, other = getattr(upserts._Arrival, before), each.engine.connect()
 
     def overtaken(*args):
-        monkeypatch.setattr(merge._Arrival, before, step)
+        monkeypatch.setattr(upserts._Arrival, before, step)
         other.exec_driver_sql(WRITES[1])
         if commits == "later":
             threading.Timer(0.5, other.commit).start()
@@ -220,7 +220,7 @@ def test_a_row_that_slips_past_a_merge_s_lock_is_a_starting_row(each, monkeypatc
             other.commit()
         return step(*args)
 
-    monkeypatch.setattr(merge._Arrival, before, overtaken)
+    monkeypatch.setattr(upserts._Arrival, before, overtaken)
     assert each.run().messages == []
     other.close()
     assert_theirs_is_a_starting_row(each)

@@ -10,37 +10,39 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
 
 from file_etl.arrays import ahead, as_text
-from file_etl.db.base import Batches, Database
+from file_etl.db.connection import Database
 from file_etl.db.encoding import with_constants
+from file_etl.db.statements import Batches
 from file_etl.errors import BadFile, quoted
 
 if TYPE_CHECKING:
-    from file_etl.db.mssql.connection import SqlServer
+    from file_etl.db.mssql.loader import SqlServerLoader
 
 _ROWS_A_STATEMENT = 5000
 _WHOLE_TEXT = -9, 0, 0  # in ODBC's numbers, nvarchar(max)
 
 
-def insert_rows(database: "SqlServer", table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
+def insert_rows(loader: "SqlServerLoader", table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
     """Each statement gets its rows as one JSON text.
 
     pyodbc has the server describe every parameter of an array of rows. That fails for a temporary table, and it says
     nothing of the failure, though the server has rolled the transaction back.
     """
+    database = loader.database
     with contextlib.closing(database.connection.connection.cursor()) as cursor:
         for batch in ahead(with_constants(batch, constants) for batch in batches):
             _check_code_page(database, table, batch)
-            statement = database.with_identities(table, batch.schema.names, _statement(database, table, batch.schema))
+            statement = loader.with_identities(table, batch.schema.names, _statement(database, table, batch.schema))
             for at in range(0, len(batch), _ROWS_A_STATEMENT):
                 cursor.setinputsizes([_WHOLE_TEXT])
                 cursor.execute(statement, [_as_json(batch.slice(at, _ROWS_A_STATEMENT))])
 
 
-def _statement(database: "SqlServer", table: sa.Table, schema: pa.Schema) -> str:
+def _statement(database: Database, table: sa.Table, schema: pa.Schema) -> str:
     """The order is that in which an identity numbers the rows."""
     fields = ", ".join(f"c{at} {_carried_as(kind)} '$[{at}]'" for at, kind in enumerate(schema.types, 1))
     return (
-        f"INSERT INTO {database.name_of(table)} ({', '.join(map(database.quote, schema.names))}) "
+        f"INSERT INTO {database.dialect.name_of(table)} {database.dialect.column_list(schema.names)} "
         f"SELECT {', '.join(f'c{at}' for at in range(1, len(schema) + 1))} "
         f"FROM OPENJSON(?) WITH (c0 int '$[0]', {fields}) ORDER BY c0"
     )

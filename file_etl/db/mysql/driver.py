@@ -1,9 +1,12 @@
 """PyMySQL's connection, changed so that a server can have nothing of ours but the rows that we offer it."""
 
+import re
 from typing import Any
 
 import pymysql
 from pymysql.constants import CLIENT
+
+from file_etl.errors import database_words
 
 _PACKET_BYTES = 1 << 16
 _REJECTED = 2068  # the client library's number for such a refusal
@@ -44,3 +47,8 @@ class Connection(pymysql.Connection):
         for at in range(0, len(rows), _PACKET_BYTES):
             self.write_packet(bytes(rows[at : at + _PACKET_BYTES]))
         self.write_packet(b"")
+
+
+def without_row(message: str) -> str:
+    """The server's words, without the row's place in our own stream of rows."""
+    return database_words(re.sub(r" at row \d+$", "", message))

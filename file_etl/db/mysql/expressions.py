@@ -7,8 +7,8 @@ from sqlalchemy.dialects import mysql
 from sqlalchemy.types import TypeEngine
 
 from file_etl.config.columns import ColumnType
-from file_etl.db.base import Condition
 from file_etl.db.expressions import Expressions, Value, number
+from file_etl.db.statements import Condition
 
 _NUMBER = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
 

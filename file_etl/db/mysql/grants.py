@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from file_etl.db.session import Right
+from file_etl.db.statements import Right
 
 _NAME = r"\*|`(?:[^`]|``)*`"
 _GRANT = re.compile(rf"GRANT (?P<rights>.+?) ON (?P<schema>{_NAME})\.(?P<table>{_NAME}) TO ", re.DOTALL)

@@ -12,10 +12,10 @@ from psycopg.copy import LibpqWriter
 
 from file_etl.arrays import ahead
 from file_etl.config.columns import ColumnType
-from file_etl.db.base import Batches
 from file_etl.db.encoding import delimited_rows, with_constants
 from file_etl.db.postgres.binary import END, START, BinaryRows
 from file_etl.db.server import Server
+from file_etl.db.statements import Batches
 
 _PIECE_BYTES = 1 << 17
 

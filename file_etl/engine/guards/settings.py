@@ -157,7 +157,7 @@ def check_settings(context: FeedContext, rebuilding: bool = False) -> None:
         table = context.table(spec)
         context.transforms.of(spec)
         if table.name.schema and not table.target.exists:
-            context.database.refuse_missing_schema(table.name.schema, feed.name)
+            context.database.catalog.refuse_missing_schema(table.name.schema, feed.name)
         if not (rebuilding and table.target.made):
             _check_types(table, spec, rebuild)
         if is_first or changed:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
-from file_etl.db.base import RowsRefused
+from file_etl.db.errors import RowsRefused
 from file_etl.engine.context import FeedContext
 from file_etl.engine.failures import as_failure_of
 from file_etl.engine.guards.settings import spec_today

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from file_etl.db.base import Batches
+from file_etl.db.statements import Batches
 from file_etl.engine.context import FeedContext
 from file_etl.engine.loading import load
 from file_etl.engine.loading.table_validator import kept_batches

@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from file_etl.config.columns import ColumnType
-from file_etl.db.base import RowsRefused
+from file_etl.db.errors import RowsRefused
 from file_etl.engine.loading.table_validator import LoadResult, TableValidator
 from file_etl.reading.bad_keys import keys_of_bad_rows
 from file_etl.warehouse.incoming import Streamed

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
-from file_etl.db.session import Change, Session
+from file_etl.db.connection import Database
+from file_etl.db.statements import Change
 from file_etl.ledger import records, schema
 from file_etl.ledger.delivery import id_in
 from file_etl.ledger.states import IN_EFFECT, STANDING, State
@@ -19,77 +20,77 @@ D = schema.deliveries.c
 _PAGE = 1000
 
 
-def undo_table_moves(session: Session) -> list[Change]:
+def undo_table_moves(database: Database) -> list[Change]:
     """Format 1 kept them all in the default schema."""
     changes = []
-    for spelling in _spellings(session):
-        name = TableName.parse(spelling, session.default_schema)
-        changes += moves(session, TableName("", own_name("held", spelling)), name.schema)
+    for spelling in _spellings(database):
+        name = TableName.parse(spelling, database.default_schema)
+        changes += moves(database, TableName("", own_name("held", spelling)), name.schema)
     return list({change.statement: change for change in changes}.values())
 
 
-def change_rows(session: Session) -> None:
-    marks = _marks(session)
-    table_ids = _register_tables(session, marks)
-    _convert_settings(session, table_ids)
-    _convert_marks(session, marks)
+def change_rows(database: Database) -> None:
+    marks = _marks(database)
+    table_ids = _register_tables(database, marks)
+    _convert_settings(database, table_ids)
+    _convert_marks(database, marks)
     # Format 1 staged a file before it loaded it. One that was caught between the two keeps its copies, and is loaded.
     is_between = D.state == State.STAGED, D.settings.is_(None)
-    session.execute(schema.deliveries.update().where(*is_between).values(state=State.ARCHIVED))
-    _convert_details(session, table_ids)
-    _infer_resent(session)
+    database.execute(schema.deliveries.update().where(*is_between).values(state=State.ARCHIVED))
+    _convert_details(database, table_ids)
+    _infer_resent(database)
     # Dagster was not told of every change of state, so it is told afresh of each file that may have had one.
     once_failed = sa.select(schema.events.c.file_id).where(schema.events.c.state == State.FAILED.value)
     has_changed = D.state.in_([State.SUPERSEDED, State.BACKED_OUT]) | D.id.in_(once_failed)
-    session.execute(schema.deliveries.update().where(has_changed).values(reported=False))
+    database.execute(schema.deliveries.update().where(has_changed).values(reported=False))
 
 
-def _marks(session: Session) -> dict[str, Untyped]:
-    return {row.name: json.loads(row.json) for row in session.rows(schema.feed_records.select())}
+def _marks(database: Database) -> dict[str, Untyped]:
+    return {row.name: json.loads(row.json) for row in database.rows(schema.feed_records.select())}
 
 
-def finish_swaps(session: Session) -> None:
+def finish_swaps(database: Database) -> None:
     """Puts in place the tables of a rebuild that was killed after its commit. Only MariaDB and MySQL can have any."""
-    swapped = [table for name, tables in _marks(session).items() if name.startswith("swap ") for table in tables]
+    swapped = [table for name, tables in _marks(database).items() if name.startswith("swap ") for table in tables]
     for name in (real for table in swapped for real in (table, own_name("held", table))):
         schema_name, _, bare = name.rpartition(".")
-        prefix = f"{session.quote(schema_name)}." if schema_name else ""
+        prefix = f"{database.dialect.quote(schema_name)}." if schema_name else ""
         present = {
-            found.lower(): found for found in sa.inspect(session.connection).get_table_names(schema_name or None)
+            found.lower(): found for found in sa.inspect(database.connection).get_table_names(schema_name or None)
         }
         new, retired = own_name("new", name), own_name("old", name)
         if new in present:
-            current = prefix + session.quote(present.get(bare.lower(), bare))
+            current = prefix + database.dialect.quote(present.get(bare.lower(), bare))
             retire = f"{current} TO {prefix}{retired}, " if bare.lower() in present else ""
-            session.run(f"RENAME TABLE {retire}{prefix}{new} TO {current}")
-        session.run(f"DROP TABLE IF EXISTS {prefix}{retired}")
+            database.run(f"RENAME TABLE {retire}{prefix}{new} TO {current}")
+        database.run(f"DROP TABLE IF EXISTS {prefix}{retired}")
 
 
-def _spellings(session: Session) -> list[str]:
+def _spellings(database: Database) -> list[str]:
     """Each name under which a table was loaded. Those that loaded files have come first."""
-    in_use = {key for (key,) in session.rows(sa.select(D.settings).where(D.state == State.LOADED).distinct())}
-    rows = sorted(session.rows(schema.settings.select()), key=lambda row: row.digest not in in_use)
+    in_use = {key for (key,) in database.rows(sa.select(D.settings).where(D.state == State.LOADED).distinct())}
+    rows = sorted(database.rows(schema.settings.select()), key=lambda row: row.digest not in in_use)
     return list(dict.fromkeys(spec["table"] for row in rows for spec in json.loads(row.json)["tables"]))
 
 
-def _register_tables(session: Session, marks: dict[str, Untyped]) -> dict[str, int]:
+def _register_tables(database: Database, marks: dict[str, Untyped]) -> dict[str, int]:
     """Returns the id for each spelling, in lower case."""
-    tables, ids = KnownTables(session), {}
+    tables, ids = KnownTables(database), {}
     made = {
-        TableName.parse(name.removeprefix("made "), session.default_schema)
+        TableName.parse(name.removeprefix("made "), database.default_schema)
         for name in marks
         if name.startswith("made ")
     }
-    for spelling in _spellings(session):
-        name = TableName.parse(spelling, session.default_schema)
+    for spelling in _spellings(database):
+        name = TableName.parse(spelling, database.default_schema)
         known = tables.named(name) or tables.add(name, name in made, own_name("held", spelling))
         ids[spelling.lower()] = known.id
     return ids
 
 
-def _convert_settings(session: Session, table_ids: dict[str, int]) -> None:
+def _convert_settings(database: Database, table_ids: dict[str, int]) -> None:
     """Each keeps its key."""
-    for row in session.rows(schema.settings.select()):
+    for row in database.rows(schema.settings.select()):
         old, tables = json.loads(row.json), []
         for keys in old["tables"]:
             spec = Table.model_validate(keys)
@@ -98,7 +99,7 @@ def _convert_settings(session: Session, table_ids: dict[str, int]) -> None:
                 records.TableSettings(table_id=table_ids[name], spec=spec, shape=_shape(old["shapes"][name], spec))
             )
         text = records.Settings(mode=old["mode"], tables=tables).to_json()
-        session.execute(schema.settings.update().where(schema.settings.c.digest == row.digest).values(json=text))
+        database.execute(schema.settings.update().where(schema.settings.c.digest == row.digest).values(json=text))
 
 
 def _shape(old: Untyped, spec: Table) -> Shape:
@@ -109,9 +110,9 @@ def _shape(old: Untyped, spec: Table) -> Shape:
     return shape.changed(inherited=[name for name in absent if not spec.declares(name)])
 
 
-def _convert_marks(session: Session, marks: dict[str, Untyped]) -> None:
+def _convert_marks(database: Database, marks: dict[str, Untyped]) -> None:
     table = schema.feed_records
-    for row in session.rows(table.select()):
+    for row in database.rows(table.select()):
         old, is_this = marks[row.name], table.c.digest == row.digest
         record: records.FeedRecord
         match row.name.partition(" ")[0]:
@@ -122,20 +123,22 @@ def _convert_marks(session: Session, marks: dict[str, Untyped]) -> None:
             case "late":
                 record = records.LateNotice(due=old)
             case _:  # which tables file_etl made, swaps, and what Dagster was told: none is needed any more
-                session.execute(table.delete().where(is_this))
+                database.execute(table.delete().where(is_this))
                 continue
-        session.execute(table.update().where(is_this).values(json=record.to_json()))
+        database.execute(table.update().where(is_this).values(json=record.to_json()))
 
 
-def _convert_details(session: Session, table_ids: dict[str, int]) -> None:
+def _convert_details(database: Database, table_ids: dict[str, int]) -> None:
     update, last_id = schema.deliveries.update().where(D.id == sa.bindparam("which")), 0
     page = (
         sa.select(D.id, D.identity, D.run_id, D.state, D.loaded_at, D.swept_at, D.details_json)
         .order_by(D.id)
         .limit(_PAGE)
     )
-    while rows := session.rows(page.where(D.id > last_id)):
-        session.execute(update, [{"which": row.id, "details_json": _details(row, table_ids).to_json()} for row in rows])
+    while rows := database.rows(page.where(D.id > last_id)):
+        database.execute(
+            update, [{"which": row.id, "details_json": _details(row, table_ids).to_json()} for row in rows]
+        )
         last_id = rows[-1].id
 
 
@@ -174,19 +177,19 @@ def _details(row: Any, table_ids: dict[str, int]) -> records.Details:
     )
 
 
-def _infer_resent(session: Session) -> None:
+def _infer_resent(database: Database) -> None:
     """Format 1 did not keep the rule. A file that superseded one of its name was a correction.
 
     Any other that stands with one of its name was a further export.
     """
     appending = {
-        row.digest for row in session.rows(schema.settings.select()) if json.loads(row.json)["mode"] == "append"
+        row.digest for row in database.rows(schema.settings.select()) if json.loads(row.json)["mode"] == "append"
     }
     query = sa.select(D.id, D.feed, D.identity, D.state, D.settings).order_by(D.identity)
-    rows = session.rows(query)
+    rows = database.rows(query)
     feeds = {row.feed for row in rows if row.settings in appending and row.state in (State.LOADED, State.BACKED_OUT)}
     feeds -= {row.feed for row in rows if row.settings not in appending and row.state is State.LOADED}
-    displacers = _displacers(session)
+    displacers = _displacers(database)
     for _, group in itertools.groupby((row for row in rows if row.feed in feeds), lambda row: row.identity):
         same_name = {row.id: row for row in group}
         standing = [file_id for file_id, row in same_name.items() if row.state in STANDING]
@@ -196,13 +199,13 @@ def _infer_resent(session: Session) -> None:
                 if not (older.state is State.LOADED and newer in standing):  # then they have stood side by side since
                     rules[newer] = "replace"
         for file_id, rule in rules.items():
-            session.execute(schema.deliveries.update().where(D.id == file_id).values(resent=rule))
+            database.execute(schema.deliveries.update().where(D.id == file_id).values(resent=rule))
 
 
-def _displacers(session: Session) -> dict[int, set[int]]:
+def _displacers(database: Database) -> dict[int, set[int]]:
     """For each delivery, those that have ever superseded it."""
     events, found = schema.events.c, dict[int, set[int]]()
-    for file_id, reason in session.rows(sa.select(events.file_id, events.reason).where(events.state == "superseded")):
+    for file_id, reason in database.rows(sa.select(events.file_id, events.reason).where(events.state == "superseded")):
         if newer := id_in((reason or "").removesuffix(" is newer.")):
             found.setdefault(file_id, set()).add(newer)
     return found

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from file_etl.config.keys import Resent
-from file_etl.db.base import Condition
+from file_etl.db.statements import Condition
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import AS_FOUND, Ledger

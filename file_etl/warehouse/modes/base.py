@@ -13,8 +13,7 @@ import sqlalchemy as sa
 from file_etl.config.columns import ColumnType
 from file_etl.config.keys import Feed, Resent
 from file_etl.config.table_keys import Table
-from file_etl.db.base import Condition
-from file_etl.db.session import Change
+from file_etl.db.statements import Change, Condition
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
@@ -179,7 +178,7 @@ class Mode:
 
     def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
         """Deletes their rows: the newest first, since those may refer to the others."""
-        table.database.ready_indexes(table.target.table)
+        table.database.loader.ready_indexes(table.target.table)
         return Counts(deleted=sum(table.delete_rows_of(delivery) for delivery in reversed(deliveries)))
 
     def restore_starting_rows(self, table: FeedTable) -> Counts:
@@ -199,7 +198,7 @@ class Mode:
     def count_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
         """What `take_out` would do."""
         rows, ids = table.target.table, [delivery.id for delivery in deliveries]
-        table.database.ready_indexes(rows)
+        table.database.loader.ready_indexes(rows)
         going = table.database.count(rows, rows.c._file_id.in_(ids))
         deleted = sum(table.database.count(rows, self.deleted_with(table, delivery, ids)) for delivery in deliveries)
         return Counts(updated=going - deleted, deleted=deleted)

@@ -13,8 +13,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
-from file_etl.db.base import ConcurrentWrite, Condition, or_abort
+from file_etl.db.errors import ConcurrentWrite
 from file_etl.db.expressions import Value, number
+from file_etl.db.statements import Condition, or_abort
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import BEST_FIRST, NEWEST_FIRST, is_newer
@@ -144,11 +145,11 @@ class Deletions:
         """The keys, locked, each with what the table has of it."""
         database, table, undo = self.database, self.table, self.undo
         self.versions.ready_indexes()
-        database.lock_rows(table, table, sa.false())
-        database.refresh_statistics(undo)
+        database.loader.lock_rows(table, table, sa.false())
+        database.loader.refresh_statistics(undo)
         facts = [sa.Column(_HOLDER, sa.BigInteger), sa.Column(_IS_HIDDEN, sa.BigInteger)]
         with keyed.distinct(self.feed_table, self.key, sources, facts) as keys:
-            database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
+            database.loader.lock_rows(table, keys.join(table, self.same_key(table, keys)))
             if not self.versions.target.is_unique(self.key):
                 keyed.refuse_doubled(self.feed_table, keys, "rows")
             database.execute(keys.update().where(self.same_key(table, keys)).values({_HOLDER: file_of(table)}))
@@ -163,7 +164,7 @@ class Deletions:
     def _forget_deleted(self, keys: sa.Table, arriving: Delivery | None = None) -> None:
         """Someone who deleted a key's row deleted its versions with it. A reload puts it back on the older ones."""
         stale = self.same_key(self.undo, keys), self._is_stale(keys, arriving)
-        self.database.execute(self.database.delete_joined(self.undo, keys, *stale))
+        self.database.execute(self.database.dialect.delete_joined(self.undo, keys, *stale))
 
     def _is_stale(self, keys: sa.Table, arriving: Delivery | None = None) -> Condition:
         undo, is_hidden = self.undo, keys.c[_IS_HIDDEN].is_not(None)
@@ -193,7 +194,7 @@ class Deletions:
             ]
             if self.incoming:  # which has none there
                 taken.append(file_of(contenders) != self.incoming.delivery.id)
-            database.execute(database.delete_joined(undo, contenders, *taken))
+            database.execute(database.dialect.delete_joined(undo, contenders, *taken))
             self._add_staying(contenders, keys, leaving)
             yield contenders
 
@@ -205,7 +206,7 @@ class Deletions:
             keys, [*self.stored, UNDO_KIND], is_open, is_version_or_deletion(self.undo), *among
         )
         self.database.execute(contenders.insert().from_select([*self.stored, UNDO_KIND], best))
-        self.database.index_temporary(contenders, self.key)
+        self.database.loader.index_temporary(contenders, self.key)
 
     def _add_staying(self, contenders: sa.Table, keys: sa.Table, leaving: Sequence[Delivery]) -> None:
         staying = sa.select().where(self.same_key(self.table, keys), ~_is_among(keys.c[_HOLDER], leaving))
@@ -230,13 +231,13 @@ class Deletions:
     @contextlib.contextmanager
     def _winners(self, contenders: sa.Table, ignored: Sequence[Delivery] = ()) -> Iterator[sa.Table]:
         database, undo = self.database, self.undo
-        keys = [database.exact(contenders.c[name]) for name in self.key]
+        keys = [database.dialect.exact(contenders.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST).label("_file_etl_place")
         ranked = sa.select(contenders, place).select_from(joins.with_delivery(contenders)).subquery()
         with self.versions.target.scratch("winners", self.stored, self.key) as winners:
             best = sa.select().where(ranked.c[place.name] == 1, is_saved_row(ranked))
             insert_from(database, winners, columns_of(ranked, self.stored), best)
-            database.index_temporary(winners, self.key)
+            database.loader.index_temporary(winners, self.key)
             snapshots = [file_id for file_id in self._snapshots() if file_id not in {own.id for own in ignored}]
             for snapshot in map(self.feed_table.warehouse.ledger.get, snapshots):
                 is_older = ~is_newer(winners, snapshot), file_of(winners) != snapshot.id
@@ -253,20 +254,20 @@ class Deletions:
         with self._winners(contenders) as winners:
             has_won = sa.exists().where(self.same_key(winners, contenders), file_of(winners) == file_of(contenders))
             insert_from(database, undo, columns_of(contenders, [*self.stored, UNDO_KIND]), sa.select().where(~has_won))
-            database.refresh_statistics(undo)
+            database.loader.refresh_statistics(undo)
             was_hidden = self.same_key(undo, keys), keys.c[_IS_HIDDEN].is_not(None), UndoKind.HIDDEN.on(undo)
-            database.execute(database.delete_joined(undo, keys, *was_hidden))
+            database.execute(database.dialect.delete_joined(undo, keys, *was_hidden))
 
             # From here on, `keys` are those that are to have no row.
             held = database.count(winners, self.same_key(keys, winners), keys.c[_HOLDER].is_not(None))
-            database.execute(database.delete_joined(keys, winners, self.same_key(keys, winners)))
+            database.execute(database.dialect.delete_joined(keys, winners, self.same_key(keys, winners)))
             is_known = sa.select().where(sa.exists().where(self.same_key(contenders, keys)))
             hidden = columns_of(keys, self.key) | {"_file_id": number(_NO_FILE), UNDO_KIND: UndoKind.HIDDEN.sql}
             insert_from(database, undo, hidden, is_known)
             counts = Counts(deleted=self._delete(keys, leaving), updated=self._update(winners))
 
             # And `winners` are those that have none yet.
-            if database.write(database.delete_joined(winners, table, self.same_key(table, winners))) != held:
+            if database.write(database.dialect.delete_joined(winners, table, self.same_key(table, winners))) != held:
                 raise ConcurrentWrite(f"Something else kept inserting keys into {self.feed_table.name} during a merge.")
             return counts + Counts(
                 inserted=keyed.insert_whole(self.feed_table, winners, [*self.key, *self.writers.names])

@@ -9,8 +9,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
-from file_etl.db.base import Condition, or_abort
-from file_etl.db.session import Change
+from file_etl.db.statements import Change, Condition, or_abort
 from file_etl.errors import Refused
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
@@ -63,13 +62,13 @@ class History(InPlaceMode):
         held = target.table
         is_valid: Condition = sa.true()
         if table.has_columns(period_of(table)):
-            now = database.expressions.moment(time_of(incoming.delivery, target.columns[start].type))
+            now = database.dialect.expressions.moment(time_of(incoming.delivery, target.columns[start].type))
             is_valid = is_valid_at(table, held, now)
             if target.has_lineage and database.rows(sa.select(held.c._line).where(held.c[start] >= now).limit(1)):
                 forecast.caveats.append(f"{table.name} has versions of its time or later, so the counts may be off.")
         uncompared = {*table.key, *table.spelled(list(table.spec.stamp))}
         same = [
-            database.exact(rows.c[name]).is_not_distinct_from(database.exact(held.c[name]))
+            database.dialect.exact(rows.c[name]).is_not_distinct_from(database.dialect.exact(held.c[name]))
             if name in target.columns
             else rows.c[name].is_(None)
             for name in incoming.names
@@ -173,7 +172,11 @@ def _check_table(table: FeedTable) -> None:
     target, (start, end) = table.target, period_of(table)
     for name in start, end:
         held = target.columns.get(name)
-        if held and target.database.enforces_types and held.type.kind not in ("date", "timestamp", "timestamptz"):
+        if (
+            held
+            and target.database.dialect.enforces_types
+            and held.type.kind not in ("date", "timestamp", "timestamptz")
+        ):
             raise Refused(f"{table.name} has {name} as {held.type}, and history needs a date or a timestamp there.")
     if end in target.columns and not target.columns[end].nullable:
         raise Refused(f"{table.name} has {end} as NOT NULL, but history leaves it NULL for the current version.")

@@ -21,7 +21,7 @@ class InPlaceMode(Mode):
 
     def lock_rows_of(self, table: FeedTable, delivery: Delivery) -> None:
         rows = table.target.table
-        table.database.lock_rows(rows, rows, rows.c._file_id == delivery.id)
+        table.database.loader.lock_rows(rows, rows, rows.c._file_id == delivery.id)
 
     def start_preserving(self, table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
         return preserved_columns.start_preserving(table, future, retyped)

@@ -7,8 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, actual_name
-from file_etl.db.base import Condition
 from file_etl.db.expressions import number
+from file_etl.db.statements import Condition
 from file_etl.errors import BadFile, Refused
 from file_etl.ledger.delivery import Delivery, digest
 from file_etl.ledger.states import State
@@ -36,7 +36,7 @@ def arriving(table: FeedTable, incoming: Incoming, more: Sequence[str] = ()) -> 
     with table.target.scratch("incoming", [*incoming.names, *LINEAGE, *more, undo_kind_column()], table.key) as rows:
         incoming.write(rows)
         incoming.write_tombstones(rows, table.key)
-        table.database.index_temporary(rows, table.key)
+        table.database.loader.index_temporary(rows, table.key)
         _refuse_repeats(table, rows, table.key)
         yield rows
 
@@ -46,11 +46,11 @@ def arriving_read_only(table: FeedTable, incoming: Selected) -> sa.Table:
     database, source = table.database, incoming.rows
     names, key = [*incoming.names, "_line"], [actual_name(name, incoming.names) for name in table.indexed]
     columns = [*(like(source.c[name], name) for name in names), undo_kind_column()]
-    rows = database.temporary(own_purpose("foreseen", table), columns, key)
+    rows = database.loader.temporary(own_purpose("foreseen", table), columns, key)
     mark = sa.case((incoming.deletes, UndoKind.DELETION.sql), (incoming.keeps, UndoKind.KEPT.sql))
     has_say = incoming.is_good | incoming.deletes | incoming.keeps
     insert_from(database, rows, columns_of(source, names) | {UNDO_KIND: mark}, sa.select().where(has_say))
-    database.index_temporary(rows, key)
+    database.loader.index_temporary(rows, key)
     if table.spec.key:
         _refuse_repeats(table, rows, key)
     return rows
@@ -97,7 +97,7 @@ def distinct(
     with table.target.scratch(own_purpose("distinct", table), [*names, *more], names) as values:
         groups = sa.select().group_by(*grouping(table.database, [every.c[name] for name in names]))
         insert_from(table.database, values, columns_of(every, names), groups)
-        table.database.index_temporary(values, names)
+        table.database.loader.index_temporary(values, names)
         yield values
 
 
@@ -137,13 +137,13 @@ def insert_whole(table: FeedTable, rows: sa.Table, supplied: Sequence[str]) -> i
     """
     database, target = table.database, table.target
     names = [column.name for column in target.stored]
-    identities = [c for c in target.stored if database.is_identity(c) and c.name not in supplied]
+    identities = [c for c in target.stored if database.catalog.is_identity(c) and c.name not in supplied]
     for column in identities:
         if column.primary_key:  # SQLite hands the highest one out again
             database.execute(rows.update().where(rows.c[column.name] == column).values({column.name: None}))
     is_known = sa.and_(sa.true(), *(rows.c[column.name].is_not(None) for column in identities))
     if identities:
-        database.insert_whole_rows(target.table, sa.select(*(rows.c[name] for name in names)).where(is_known))
+        database.loader.insert_whole_rows(target.table, sa.select(*(rows.c[name] for name in names)).where(is_known))
     others = [name for name in names if name not in (column.name for column in identities)]
     new = sa.select().where(~is_known if identities else sa.true()).order_by(rows.c._line)
     insert_from(database, target.table, columns_of(rows, others), new)

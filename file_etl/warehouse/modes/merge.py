@@ -10,8 +10,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
-from file_etl.db.base import Condition, or_abort
-from file_etl.db.session import Change
+from file_etl.db.statements import Change, Condition, or_abort
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
 from file_etl.warehouse import changes
@@ -54,7 +53,7 @@ class Merge(InPlaceMode):
     def try_rows(self, table: FeedTable, some: Selected) -> None:
         database, rows = table.database, table.target.table
         matches, is_older = table.same_key(rows, some.rows), ~is_newer(rows, some.delivery)
-        database.execute(database.delete_joined(rows, some.rows, matches, is_older, some.deletes))
+        database.execute(database.dialect.delete_joined(rows, some.rows, matches, is_older, some.deletes))
         values = {name: value for name, value in some.values.items() if name not in table.key}
         database.execute(or_abort(rows.update()).where(matches, is_older, some.is_good).values(values))
         replace(some, is_good=some.is_good & ~sa.exists().where(matches)).write(rows)
@@ -85,11 +84,11 @@ class Merge(InPlaceMode):
         key, writers = versions.key, table.writers().get(column, sa.false())
         for rows in versions.table, versions.undo:
             affected = table.is_from(rows, files), rows.c[column].is_(None), is_saved_row(rows)
-            database.lock_rows(rows, rows, *affected)
+            database.loader.lock_rows(rows, rows, *affected)
             with table.target.scratch("unwritten", [*key, column], key) as keys:
                 found = sa.select(*(rows.c[name] for name in key)).where(*affected).distinct()
                 database.execute(keys.insert().from_select(key, found))
-                database.index_temporary(keys, key)
+                database.loader.index_temporary(keys, key)
                 versions.fill_as_unwritten(keys, column, writers)
                 update = rows.update().where(versions.same_key(rows, keys), *affected)
                 database.execute(update.values({column: keys.c[column]}))

@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
 from file_etl.config.table_keys import Table
-from file_etl.db.base import ConcurrentWrite
-from file_etl.db.session import Change
+from file_etl.db.errors import ConcurrentWrite
+from file_etl.db.statements import Change
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
@@ -73,7 +73,7 @@ class Replace(Mode):
         target = table.warehouse.prepared(table.name, changes.for_undo_table)
         assert target.undo is not None
         starting = target.table.c._file_id.is_(None)
-        locked = database.lock_rows(target.table, target.table, starting)
+        locked = database.loader.lock_rows(target.table, target.table, starting)
         rows = sa.select(*target.stored).where(starting)
         copied = database.write(target.undo.insert().from_select([column.name for column in target.stored], rows))
         deleted = table.delete(starting)
@@ -87,7 +87,9 @@ class Replace(Mode):
             return Counts()
         target = table.warehouse.prepared(table.name, changes.for_undo_table)
         assert target.undo is not None
-        table.database.insert_whole_rows(target.table, sa.select(*(target.undo.c[c.name] for c in target.stored)))
+        table.database.loader.insert_whole_rows(
+            target.table, sa.select(*(target.undo.c[c.name] for c in target.stored))
+        )
         return Counts(inserted=table.database.write(target.undo.delete()))
 
     def count_taking_out_of_all(

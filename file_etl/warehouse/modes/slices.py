@@ -14,9 +14,9 @@ from functools import partial
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
-from file_etl.db.base import ConcurrentWrite, Condition
+from file_etl.db.errors import ConcurrentWrite
 from file_etl.db.expressions import number
-from file_etl.db.session import Change
+from file_etl.db.statements import Change, Condition
 from file_etl.errors import BadFile
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
@@ -80,25 +80,25 @@ class Slices(Mode):
         names = [*incoming.names, *LINEAGE]
         with target.scratch("incoming", names, per) as rows:
             incoming.write(rows)
-            database.index_temporary(rows, per)
+            database.loader.index_temporary(rows, per)
             slices = _stamped_slices(table, incoming) if table.spec.is_sliced_by_stamps else rows
             deleted = self._claim(table, incoming.delivery, sa.select(*(slices.c[name] for name in per)), rows)
             if slices is not rows:
-                database.drop_temporary(slices)
+                database.loader.drop_temporary(slices)
             inserted = insert_from(database, target.table, columns_of(rows, names), sa.select().order_by(rows.c._line))
         return Counts(inserted=inserted, deleted=deleted)
 
     def _claim(self, table: FeedTable, delivery: Delivery, values: keyed.Query, rows: sa.Table | None = None) -> int:
         """Records that a file has some slices, and clears them for its rows. Returns how many it displaced."""
         database, undo, per, deleted = table.database, table.undo, _per(table), 0
-        database.ready_indexes(table.target.table, undo)
+        database.loader.ready_indexes(table.target.table, undo)
         with keyed.distinct(table, per, [values]) as slices:
             for follower, pairs in self._followers(table):
                 same_slices = sa.select(*(slices.c[own].label(theirs) for own, theirs in pairs.items()))
                 deleted += self._claim(follower, delivery, same_slices)
             marks = columns_of(slices, per) | {"_file_id": number(delivery.id), UNDO_KIND: UndoKind.SLICE.sql}
             insert_from(database, undo, marks, sa.select())
-            database.refresh_statistics(undo)
+            database.loader.refresh_statistics(undo)
             for same in _comparisons(table, slices):
                 _set_aside_late(table, delivery, rows, slices, same)
                 deleted += _displace(table, slices, same)
@@ -138,7 +138,7 @@ class Slices(Mode):
         with keyed.distinct(table, _per(table), [values.where(some.is_good)]) as slices:
             for same in _comparisons(table, slices):
                 displaced = same(rows, slices), file_of(rows) != some.delivery.id
-                table.database.execute(table.database.delete_joined(rows, slices, *displaced))
+                table.database.execute(table.database.dialect.delete_joined(rows, slices, *displaced))
 
     def take_out_of_all(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
         """The oldest goes first, so that no rows come back only to be taken out next.
@@ -147,7 +147,7 @@ class Slices(Mode):
         """
         for table in tables:
             table.warehouse.prepared(table.name, partial(changes.for_undo_table, key=_per(table), has_tombstones=True))
-            table.database.ready_indexes(table.target.table, table.undo)
+            table.database.loader.ready_indexes(table.target.table, table.undo)
         counts: list[Counts] = []
         for delivery in deliveries:
             with contextlib.ExitStack() as stack:
@@ -167,7 +167,7 @@ class Slices(Mode):
             undo = table.target.undo
             if undo is None or not {UNDO_KIND, *_per(table)} <= set(undo.c.keys()):
                 continue
-            slices = [table.database.exact(undo.c[name]) for name in _per(table)]
+            slices = [table.database.dialect.exact(undo.c[name]) for name in _per(table)]
             place = sa.func.dense_rank().over(partition_by=slices, order_by=NEWEST_FIRST).label("place")
             ranked = sa.select(joins.FILE_ID, place).where(joins.is_file_of(undo), UndoKind.SLICE.on(undo)).subquery()
             needed = sa.select(ranked.c.id, sa.func.min(ranked.c.place)).where(ranked.c.place <= 2)
@@ -213,7 +213,7 @@ def _per(table: FeedTable) -> list[str]:
 def _stamped_slices(table: FeedTable, incoming: Incoming) -> sa.Table:
     """A temporary table with the slices that a file's stamps give."""
     slices = table.target.temporary(keyed.own_purpose("stamped", table), _per(table))
-    table.database.insert(slices, incoming.stamped_slices(), {})
+    table.database.loader.insert(slices, incoming.stamped_slices(), {})
     return slices
 
 
@@ -228,7 +228,7 @@ def _comparisons(table: FeedTable, rows: sa.FromClause, *conditions: Condition) 
             if is_null:
                 parts += [one.is_(None), other.is_(None), one.is_not_distinct_from(other)]
             else:
-                parts.append(table.database.same_key(one, other))
+                parts.append(table.database.dialect.same_key(one, other))
         return sa.and_(*parts)
 
     flags = [sa.case((rows.c[name].is_(None), number(1)), else_=number(0)) for name in per]
@@ -253,13 +253,13 @@ def _set_aside_late(
 def _drop_late(table: FeedTable, delivery: Delivery, scratch: sa.Table, same: SameSlice) -> None:
     database, undo = table.database, table.undo
     is_taken = same(undo, scratch), UndoKind.SLICE.on(undo), is_newer(undo, delivery)
-    database.execute(database.delete_joined(scratch, undo, *is_taken))
+    database.execute(database.dialect.delete_joined(scratch, undo, *is_taken))
 
 
 def _displace(table: FeedTable, slices: sa.Table, same: SameSlice) -> int:
     """Moves the rows of some slices to the undo table."""
     database, rows = table.database, table.target.table
-    locked = database.lock_rows(rows, slices.join(rows, same(rows, slices)))
+    locked = database.loader.lock_rows(rows, slices.join(rows, same(rows, slices)))
     whole = columns_of(rows, [column.name for column in table.target.stored])
     copied = insert_from(database, table.undo, whole, sa.select().where(same(rows, slices)))
     deleted = table.delete(same(rows, slices), among=slices)
@@ -279,13 +279,13 @@ def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts],
         table.target.scratch(keyed.own_purpose("returning", table), stored) as returning,
     ):
         database.execute(undo.delete().where(undo.c._file_id == delivery.id))
-        database.refresh_statistics(undo)
+        database.loader.refresh_statistics(undo)
         deleted = table.delete_rows_of(delivery)
         yield
         for same in _comparisons(table, slices):
             returns = _find_heirs(table, slices, same)
             insert_from(database, returning, columns_of(undo, stored), sa.select().where(*returns))
-            database.execute(database.delete_joined(undo, slices, *returns))
+            database.execute(database.dialect.delete_joined(undo, slices, *returns))
         count(Counts(inserted=keyed.insert_whole(table, returning, list(table.writers())), deleted=deleted))
 
 

@@ -16,8 +16,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
-from file_etl.db.base import Condition, or_abort
 from file_etl.db.expressions import Value, number
+from file_etl.db.statements import Condition, or_abort
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import NEWEST_FIRST
@@ -69,7 +69,7 @@ class Timeline:
         self.same_key = feed_table.same_key
         self.start, self.end = period_of(feed_table)
         self.time_type = feed_table.target.columns[self.start].type
-        self.now = self.database.expressions.moment(time_of(delivery, self.time_type))
+        self.now = self.database.dialect.expressions.moment(time_of(delivery, self.time_type))
         self.values = [name for name in writers.names if name not in (*self.key, self.start, self.end)]
         stamps = {
             *feed_table.spelled(list(feed_table.spec.stamp)),
@@ -111,11 +111,11 @@ class Timeline:
     @contextlib.contextmanager
     def concerned(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
         database, table = self.database, self.table
-        database.ready_indexes(table, self.undo, joins.DELIVERIES)
-        database.lock_rows(table, table, sa.false())
-        database.refresh_statistics(table)
+        database.loader.ready_indexes(table, self.undo, joins.DELIVERIES)
+        database.loader.lock_rows(table, table, sa.false())
+        database.loader.refresh_statistics(table)
         with keyed.distinct(self.feed_table, self.key, sources, [self.horizon_column()]) as keys:
-            database.lock_rows(table, keys.join(table, self.same_key(table, keys)))
+            database.loader.lock_rows(table, keys.join(table, self.same_key(table, keys)))
             keyed.refuse_doubled(self.feed_table, keys, "current rows", table.c[self.end].is_(None))
             keyed.refuse_doubled(
                 self.feed_table, keys, "rows for one time", is_valid_at(self.feed_table, table, self.now)
@@ -131,7 +131,7 @@ class Timeline:
     # What is due
 
     def rebuild_versions(self, keys: sa.Table) -> Counts:
-        self.database.refresh_statistics(self.undo)
+        self.database.loader.refresh_statistics(self.undo)
         self._record_starting_rows(keys)
         with self._matched(keys, self.undo) as (held, due):
             return self._apply(held, due)
@@ -166,7 +166,7 @@ class Timeline:
         ):
             in_span = self.same_key(self.table, keys), self._lasts_till_now(self.table), self._is_near(self.table, keys)
             insert_from(self.database, held, columns_of(self.table, held.c.keys()), sa.select().where(*in_span))
-            self.database.index_temporary(held, self.key)
+            self.database.loader.index_temporary(held, self.key)
             self._collect_events(events, keys, held, undo)
             self._make_versions(events, due)
             self._match(held, due)
@@ -235,7 +235,7 @@ class Timeline:
 
     def _make_versions(self, events: sa.Table, due: sa.Table) -> None:
         """Of the last event at each time, those that change something start a version, and end the one before."""
-        exact, start = self.database.exact, self.start
+        exact, start = self.database.dialect.exact, self.start
 
         def in_time(function: Any, rows: sa.FromClause) -> Value:
             order = sa.case((rows.c[start].is_(None), number(0)), else_=number(1)), rows.c[start]
@@ -262,7 +262,7 @@ class Timeline:
         periods = sa.select(judged, ends).where(is_change).subquery()
         versions = columns_of(periods, [*self.version, self.end])
         insert_from(self.database, due, versions, sa.select().where(is_saved_row(periods)))
-        self.database.index_temporary(due, self.key)
+        self.database.loader.index_temporary(due, self.key)
 
     # Making it so
 
@@ -272,7 +272,7 @@ class Timeline:
 
     def _match(self, held: sa.Table, due: sa.Table) -> None:
         """Leaves in `held` only the versions that are to go. The others keep their rows, and so their identities."""
-        database, exact = self.database, self.database.exact
+        database, exact = self.database, self.database.dialect.exact
         same_start = self._same(held, due, self.start)
         same_values = [exact(held.c[name]).is_not_distinct_from(exact(due.c[name])) for name in self.compared]
         is_read_anew = file_of(due) == (self.delivery.id if self.writers.incoming else -1)
@@ -284,7 +284,7 @@ class Timeline:
         for action, conditions in rounds:
             unmatched = due.update().where(due.c[_ACTION].is_(None), self.same_key(held, due), *conditions)
             if database.write(unmatched.values({_ACTION: action, _WAS: held.c[self.start]})):
-                database.execute(database.delete_joined(held, due, *self._is_matched(held, due)))
+                database.execute(database.dialect.delete_joined(held, due, *self._is_matched(held, due)))
 
     def _is_matched(self, rows: sa.Table, due: sa.Table) -> tuple[Condition, ...]:
         same_start = rows.c[self.start].is_not_distinct_from(due.c[_WAS])

@@ -7,7 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
-from file_etl.db.base import ConcurrentWrite, or_abort
+from file_etl.db.errors import ConcurrentWrite
+from file_etl.db.statements import or_abort
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
 from file_etl.ledger.where import Condition
@@ -48,7 +49,7 @@ class Upserts:
         versions, counts = self.versions, Counts()
         versions.ready_indexes()
         for delivery in leaving:
-            versions.database.lock_rows(versions.table, versions.table, versions.table.c._file_id == delivery.id)
+            versions.database.loader.lock_rows(versions.table, versions.table, versions.table.c._file_id == delivery.id)
             counts += versions.withdraw(delivery)
         return counts
 
@@ -81,7 +82,7 @@ class _Arrival:
 
     def lock(self) -> None:
         """Keeps other writers off the rows of its keys, and checks that each key has at most one."""
-        self._locked = self.database.lock_rows(self.table, self.pairs)
+        self._locked = self.database.loader.lock_rows(self.table, self.pairs)
         if not self.versions.target.is_unique(self.versions.key):
             keyed.refuse_doubled(self.versions.feed_table, self.incoming, "rows")
 
@@ -95,7 +96,7 @@ class _Arrival:
         stale = [self.versions.same_key(undo, self.incoming), ~has_row.where(table.c._file_id.is_not(None))]
         if self.delivery.in_effect:
             stale.append(has_row | is_newer(undo, self.delivery))
-        self.database.execute(self.database.delete_joined(undo, self.incoming, *stale))
+        self.database.execute(self.database.dialect.delete_joined(undo, self.incoming, *stale))
 
     def set_aside_late_rows(self) -> None:
         """Those whose key a newer file has go straight to the undo table."""
@@ -122,14 +123,16 @@ class _Arrival:
         in_order = new.order_by(self.incoming.c._line)
         with self._noticing_duplicate_errors():
             inserted = self._put_back_deleted_rows() if self.delivery.in_effect else 0
-            inserted += self.database.insert_from(self.table, names, in_order)
+            inserted += self.database.loader.insert_from(self.table, names, in_order)
         self._check_no_concurrent_write(inserted)
         return inserted
 
     def _put_back_deleted_rows(self) -> int:
         """In the columns that no file writes, such a row gets the values of the version below it."""
         versions, incoming = self.versions, self.incoming
-        kept = [c for c in versions.target.stored if c.name not in incoming.c and not self.database.is_identity(c)]
+        kept = [
+            c for c in versions.target.stored if c.name not in incoming.c and not self.database.catalog.is_identity(c)
+        ]
         names = [*versions.key, *(column.name for column in kept)]
         below = versions.best_below(incoming, names, ~sa.exists().where(self.matches).correlate(incoming)).subquery()
         values: dict[str, sa.ColumnElement[Any]] = {column.name: column for column in self.columns}
@@ -137,7 +140,7 @@ class _Arrival:
             default = None if column.nullable else versions.target.default_of(column.name)
             values[column.name] = sa.func.coalesce(below.c[column.name], sa.null() if default is None else default)
         rows = sa.select(*values.values()).select_from(incoming.join(below, versions.same_key(incoming, below)))
-        return self.database.insert_from(self.table, list(values), rows)
+        return self.database.loader.insert_from(self.table, list(values), rows)
 
     # Where a lock cannot keep out another application's new row, it is noticed afterwards, and the load starts again.
 
@@ -146,7 +149,7 @@ class _Arrival:
         try:
             yield
         except sa.exc.IntegrityError:
-            if self._locked is not None and self.database.lock_rows(self.table, self.pairs) != self._locked:
+            if self._locked is not None and self.database.loader.lock_rows(self.table, self.pairs) != self._locked:
                 raise self._concurrent_write() from None
             raise
 
@@ -157,7 +160,7 @@ class _Arrival:
         if self._locked + inserted != keys:
             raise self._concurrent_write()
         may_be_doubled = inserted and not self.versions.target.is_unique(self.versions.key)
-        if may_be_doubled and (self.database.lock_rows(self.table, self.pairs) or 0) > keys:
+        if may_be_doubled and (self.database.loader.lock_rows(self.table, self.pairs) or 0) > keys:
             raise self._concurrent_write()
 
     def _concurrent_write(self) -> ConcurrentWrite:

@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE
-from file_etl.db.base import Condition, or_abort
+from file_etl.db.statements import Condition, or_abort
 from file_etl.ledger import joins
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import BEST_FIRST
@@ -33,7 +33,7 @@ class Versions:
         return self.feed_table.same_key(left, right)
 
     def ready_indexes(self) -> None:
-        self.database.ready_indexes(self.table, self.undo, joins.DELIVERIES)
+        self.database.loader.ready_indexes(self.table, self.undo, joins.DELIVERIES)
 
     def withdraw(self, delivery: Delivery, *only: Condition) -> Counts:
         """Each of the file's rows gives way to the best version left for its key, or is deleted if there is none."""
@@ -44,9 +44,9 @@ class Versions:
         with self.target.scratch("returning", names, self.key) as returning:
             best = self.best_below(table, names, table.c._file_id == delivery.id, *only)
             database.execute(returning.insert().from_select(names, best))
-            database.index_temporary(returning, self.key)
+            database.loader.index_temporary(returning, self.key)
             same_file = sa.func.coalesce(undo.c._file_id, 0) == sa.func.coalesce(returning.c._file_id, 0)
-            database.execute(database.delete_joined(undo, returning, self.same_key(undo, returning), same_file))
+            database.execute(database.dialect.delete_joined(undo, returning, self.same_key(undo, returning), same_file))
             values = {name: self.value_of(returning, name) for name in names if name not in self.key}
             for name in values.keys() & writers.keys() - set(leaving):  # it stays as it is, unless the version has it
                 values[name] = sa.case(
@@ -58,7 +58,7 @@ class Versions:
     def best_below(self, rows: sa.Table, names: Sequence[str], *chosen: Condition) -> sa.Select[Any]:
         """For each of some rows, the best version of its key in the undo table."""
         undo = self.undo
-        keys = [self.database.exact(undo.c[name]) for name in self.key]
+        keys = [self.database.dialect.exact(undo.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST)
         joined = joins.with_delivery(rows.join(undo, self.same_key(rows, undo)), undo)
         columns = [undo.c[name] for name in names]
@@ -84,6 +84,6 @@ class Versions:
         best = sa.select(undo.c[name]).select_from(ranked).where(*in_undo_table).order_by(*BEST_FIRST).limit(1)
         database.execute(rows.update().where(sa.exists().where(*in_undo_table)).values({name: best.scalar_subquery()}))
         in_table = [self.same_key(table, rows)]
-        if not database.is_identity(table.c[name]):  # which a row keeps, whoever wrote it
+        if not database.catalog.is_identity(table.c[name]):  # which a row keeps, whoever wrote it
             in_table.append(~self.feed_table.is_from(table, writers))
         database.execute(rows.update().where(*in_table).values({name: table.c[name]}))

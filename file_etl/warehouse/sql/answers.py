@@ -6,8 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from file_etl.db.base import Condition
 from file_etl.db.expressions import Value
+from file_etl.db.statements import Condition
 from file_etl.errors import BadFile
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
@@ -62,9 +62,9 @@ class CollectedAnswers(Answers):
         self.name = name
         columns = [like(model, label) for label, model in zip(self.asked, models, strict=True)]
         columns.append(sa.Column("_file_etl_line", sa.BigInteger))
-        self.questions = database.temporary(f"questions_{place}", columns, list(self.asked))
+        self.questions = database.loader.temporary(f"questions_{place}", columns, list(self.asked))
         answer = like(looked_up.value, "_file_etl_answer")
-        self.rows = self.table = database.temporary(f"answers_{place}", [*columns, answer], list(self.asked))
+        self.rows = self.table = database.loader.temporary(f"answers_{place}", [*columns, answer], list(self.asked))
         values = {label: rows.c[own] for label, own in self.asked.items()}
         groups = sa.select().where(passes).group_by(*grouping(database, list(values.values())))
         self._ask = partial(
@@ -74,24 +74,24 @@ class CollectedAnswers(Answers):
         self._matches = [looked_up.matches(theirs, self.questions.c[label]) for theirs, label in matched]
 
     def is_for(self, rows: sa.FromClause) -> Condition:
-        same = self.database.same_key
+        same = self.database.dialect.same_key
         return sa.and_(*(same(self.table.c[label], rows.c[own]) for label, own in self.asked.items()))
 
     def fill(self, has_rows: bool) -> None:
         database, looked_up = self.database, self.looked_up
         self._ask()
         if has_rows:
-            database.index_temporary(self.questions, list(self.asked))
+            database.loader.index_temporary(self.questions, list(self.asked))
         values = columns_of(self.questions, self.questions.c.keys()) | {"_file_etl_answer": looked_up.value}
         found = sa.select().where(*self._matches, looked_up.is_current)
         insert_from(database, self.table, values, found.group_by(*grouping(database, list(values.values()))))
         if has_rows:
-            database.index_temporary(self.table, list(self.asked))
+            database.loader.index_temporary(self.table, list(self.asked))
             self._refuse_several()
 
     def drop(self) -> None:
-        self.database.drop_temporary(self.questions)
-        self.database.drop_temporary(self.table)
+        self.database.loader.drop_temporary(self.questions)
+        self.database.loader.drop_temporary(self.table)
 
     def _refuse_several(self) -> None:
         asked, line = [self.table.c[label] for label in self.asked], self.table.c._file_etl_line

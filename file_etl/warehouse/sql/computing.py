@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from file_etl.config import sql_text
 from file_etl.config.columns import ColumnType, actual_name
 from file_etl.config.table_keys import Column
-from file_etl.db.base import Condition
 from file_etl.db.expressions import Value, Verbatim, number
+from file_etl.db.statements import Condition
 from file_etl.errors import Refused, quoted
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.sql.answers import Answers, CollectedAnswers
@@ -64,7 +64,7 @@ class Computation:
         """
         self.table = table
         self.database = table.database
-        self.expressions = table.database.expressions
+        self.expressions = table.database.dialect.expressions
         self.user_sql = user_sql
         self.staged = staged
         self.inputs = inputs
@@ -222,7 +222,9 @@ class Computation:
                 return value
             return sa.case((rows.c[is_found] == _YES, value), else_=self._else(name))
 
-        if computed.type.native or self.database.column_type(answer.type) == computed.type:  # so it fits as it is
+        if (
+            computed.type.native or self.database.dialect.column_type(answer.type) == computed.type
+        ):  # so it fits as it is
             found = layers.add(answer)
             layers.then(name, lambda rows: sa.type_coerce(otherwise(rows, rows.c[found]), computed.model.type))
         else:

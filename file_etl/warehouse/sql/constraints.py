@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from file_etl.config import sql_text
 from file_etl.config.columns import actual_name
-from file_etl.db.base import Condition
+from file_etl.db.statements import Condition
 from file_etl.errors import shortened
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse.incoming import Selected
@@ -32,13 +32,13 @@ def reject_violations(screen: Screen, stays: Condition) -> None:
     """
     table = screen.table
     rows, held = screen.rows, table.target.table
-    for check in screen.database.checks_of(held):
+    for check in screen.database.catalog.checks_of(held):
         used = sql_text.mentioned(check, held.c.keys())
         if set(used) <= screen.types.keys() and table.has_columns(used):
             fault = Fault(None, f"the database would refuse it, for the check {shortened(check, 200)}.")
             screen.reject(fault, screen.is_good, ~user_sql.expression(check))
     is_another = ~table.same_key(held, rows) if table.key and table.has_columns(table.key) else sa.true()
-    for names in screen.database.unique_columns(held):
+    for names in screen.database.catalog.unique_columns(held):
         if set(names) <= screen.types.keys() and table.has_columns(names) and set(names) != set(table.key):
             fault = Fault(names[0], f"the database would refuse it, as another row has its {', '.join(names)}.")
             is_taken = sa.exists().where(*(held.c[name] == rows.c[name] for name in names), stays, is_another)

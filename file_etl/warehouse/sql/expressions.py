@@ -28,7 +28,7 @@ class UserExpressions:
         if self._is_lenient:
             return user_sql.expression(expanded(written))
         try:
-            return user_sql.expression(self._table.database.guarded(expanded(written)))
+            return user_sql.expression(self._table.database.dialect.guarded(expanded(written)))
         except Refused as error:
             raise self._refusal(f"{_place(written)}, {error}") from None
 
@@ -48,7 +48,9 @@ class UserExpressions:
             from file_etl.warehouse.sql.typecheck import Typecheck, Unreadable  # here, as that takes 0.1 s
 
             columns_of = self._columns_of if with_tables else lambda table: {}
-            check = Typecheck(self._table.database.sql_dialect, visible, columns_of, self._assumed, self._undeclared)
+            check = Typecheck(
+                self._table.database.dialect.sql_dialect, visible, columns_of, self._assumed, self._undeclared
+            )
             try:
                 problem = check.problem(expanded(written), is_condition)
             except Unreadable:
@@ -75,7 +77,7 @@ class UserExpressions:
 
     def _columns_of(self, table: str) -> Types:
         types = user_sql.columns_of_query(self._table.warehouse, f"SELECT * FROM {table}")
-        return {name: self._table.database.column_type(kind) for name, kind in types.items()}
+        return {name: self._table.database.dialect.column_type(kind) for name, kind in types.items()}
 
     def _refusal(self, problem: str) -> Refused:
         return Refused(f"{self._table.feed}: {problem}. The feed waits until that is mended.")

@@ -9,14 +9,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.sql_text import SOURCE
-from file_etl.db.base import Condition
 from file_etl.db.expressions import Value
+from file_etl.db.statements import Condition
 from file_etl.warehouse.feed_table import FeedTable
 
 
 class Layers:
     def __init__(self, table: FeedTable, first: sa.Select[Any]) -> None:
-        self.expressions = table.database.expressions
+        self.expressions = table.database.dialect.expressions
         self.rows: sa.FromClause = _as_source(first.cte("file_etl_layer"))
         self._count = 0
         self._new: dict[str, Value] = {}

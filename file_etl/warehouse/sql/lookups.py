@@ -12,8 +12,8 @@ from file_etl.config.keys import Feed
 from file_etl.config.table_keys import Column
 from file_etl.config.values import nearest
 from file_etl.config.variables import expanded
-from file_etl.db.base import Condition, unique_keys
 from file_etl.db.expressions import Value
+from file_etl.db.statements import Condition, unique_keys
 from file_etl.errors import Refused
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse.feed_table import FeedTable
@@ -44,7 +44,9 @@ class LookedUp:
         """For a column that declares none."""
         if isinstance(self.value.type, sa.types.NullType):
             raise Refused(f"{self.place} gives values of no known type. Give that column a type.")
-        return replace(self.database.column_type(self.value.type), native=self.database.sql(self.value.type))
+        return replace(
+            self.database.dialect.column_type(self.value.type), native=self.database.dialect.sql(self.value.type)
+        )
 
     @property
     def is_current(self) -> Condition:
@@ -60,21 +62,21 @@ class LookedUp:
 
         `renamed` stands for their column, in a query that has it under another name.
         """
-        compared, expressions = theirs if renamed is None else renamed, self.database.expressions
+        compared, expressions = theirs if renamed is None else renamed, self.database.dialect.expressions
         if not isinstance(ours.type, sa.String):
             return compared == ours
         if not isinstance(theirs.type, sa.String | sa.types.NullType) or isinstance(theirs.type, sa.Enum):
             return expressions.converted(compared, ColumnType("text")) == ours
-        return compared == expressions.collated(ours, self.database.collation_of(theirs))
+        return compared == expressions.collated(ours, self.database.catalog.collation_of(theirs))
 
     def has_one_answer(self, ours: Sequence[Value]) -> bool:
         """Whether a unique constraint allows only one row for a value of these columns, compared as they will be."""
         database = self.database
         for theirs, own in zip(self.match, ours, strict=True):
-            kind = database.column_type(theirs.type).kind
-            if kind == "other" or kind != database.column_type(own.type).kind:
+            kind = database.dialect.column_type(theirs.type).kind
+            if kind == "other" or kind != database.dialect.column_type(own.type).kind:
                 return False
-            if kind == "text" and not database.compares_as_stored(theirs):
+            if kind == "text" and not database.catalog.compares_as_stored(theirs):
                 return False
         table = self.warehouse.reference(self.warehouse.name(self.table)) if self.table else None
         matched = {str(column.name) for column in self.match}
@@ -83,17 +85,19 @@ class LookedUp:
 
     def _whole_table(self, name: TableName) -> str:
         if columns := self.warehouse.to_be_made.get(name):
-            models = [sa.Column(own, self.database.new_type(kind)) for own, kind in columns.items()]
-            empty = self.database.temporary(f"to_be_made_{uuid.uuid4().hex[:8]}", models)
-            return f"SELECT * FROM {self.database.name_of(empty)}"
+            models = [sa.Column(own, self.database.dialect.new_type(kind)) for own, kind in columns.items()]
+            empty = self.database.loader.temporary(f"to_be_made_{uuid.uuid4().hex[:8]}", models)
+            return f"SELECT * FROM {self.database.dialect.name_of(empty)}"
         schema = schema_of(self.database, name)
-        found = self.database.table_named(name.name, schema) or self.database.view_named(name.name, schema)
+        found = self.database.catalog.table_named(name.name, schema) or self.database.catalog.view_named(
+            name.name, schema
+        )
         if not found and self.feeds:
             raise Refused(
                 f"{self.place} needs the table {name}. The feed waits until {self.feeds[0].name} has made it."
             )
-        quoted = self.database.name_of(sa.Table(found or name.name, sa.MetaData(), schema=schema))
-        return f"SELECT * FROM {quoted.replace('%%', '%') if self.database.uses_percent_parameters else quoted}"
+        quoted = self.database.dialect.name_of(sa.Table(found or name.name, sa.MetaData(), schema=schema))
+        return f"SELECT * FROM {quoted.replace('%%', '%') if self.database.dialect.uses_percent_parameters else quoted}"
 
     def _column(self, name: str) -> Value:
         names = self.rows.c.keys()

@@ -16,8 +16,10 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
 from file_etl.config.keys import Feed
-from file_etl.db.base import Batches, Condition, Database, RowsRefused
+from file_etl.db.connection import Database
+from file_etl.db.errors import RowsRefused
 from file_etl.db.expressions import Value, number
+from file_etl.db.statements import Batches, Condition
 from file_etl.errors import BadFile
 from file_etl.ledger.delivery import Delivery
 from file_etl.warehouse.feed_table import FeedTable
@@ -96,7 +98,7 @@ class Screen:
         target = self.table.target
         if is_stored and name in target.columns:
             return target.table.c[name]
-        return sa.Column(name, self.database.new_type(kind))
+        return sa.Column(name, self.database.dialect.new_type(kind))
 
     @contextlib.contextmanager
     def judging(
@@ -109,7 +111,7 @@ class Screen:
         database, read = self.database, self.columns.read
         numbers = [sa.Column(name, sa.BigInteger) for name in ("_line", ROW)]
         inputs = [self._model(name, kind, name not in self.columns.unstored) for name, kind in read.items()]
-        staged = database.temporary("staged", [*inputs, *numbers])
+        staged = database.loader.temporary("staged", [*inputs, *numbers])
         start = sa.bindparam(None, type_=sa.BigInteger, callable_=lambda: self._span[0])
         stop = sa.bindparam(None, type_=sa.BigInteger, callable_=lambda: self._span[1])
         span = (staged.c[ROW] >= start) & (staged.c[ROW] < stop) if first else sa.true()
@@ -131,8 +133,8 @@ class Screen:
             yield
         for answers in computation.answers:
             answers.drop()
-        database.drop_temporary(staged)
-        database.drop_temporary(self.rows)
+        database.loader.drop_temporary(staged)
+        database.loader.drop_temporary(self.rows)
 
     def _add_later_verdicts(self, refused: list[tuple[int, int, str]]) -> None:
         for row, line, why in refused:
@@ -159,13 +161,13 @@ class Screen:
     ) -> list[tuple[int, int, str]]:
         """Returns the number, the line and the reason of each row that is refused, such as for a bad uuid."""
         if room is None:
-            self.database.insert(staged, batches, {})
+            self.database.loader.insert(staged, batches, {})
             return []
         refused = []
         for batch in batches:
 
             def insert(start: int, stop: int, batch: Any = batch) -> None:
-                self.database.insert(staged, [batch[start:stop]], {})
+                self.database.loader.insert(staged, [batch[start:stop]], {})
 
             for at, why in refused_among(self.database, insert, 0, len(batch)):
                 refused.append((batch[ROW][at].as_py(), batch["_line"][at].as_py(), why))
@@ -182,7 +184,7 @@ class Screen:
                 values.setdefault(own, computation.rows.c[own])
         values |= {name: computation.rows.c[name] for name in ("_line", ROW)}
         columns = [like(computation.model(name), name) for name in values]
-        self.rows = self.database.temporary("judged", [*columns, sa.Column(_VERDICT, sa.BigInteger)], [ROW])
+        self.rows = self.database.loader.temporary("judged", [*columns, sa.Column(_VERDICT, sa.BigInteger)], [ROW])
         self._is_indexed = False
         labelled = (value.label(name) for name, value in (values | {_VERDICT: verdict}).items())
         self._query = sa.select(*labelled).cte("file_etl_computed")
@@ -237,18 +239,18 @@ class Screen:
         rows = self.rows
         place = sa.func.row_number().over(partition_by=values, order_by=order).label("place")
         ranked = sa.select(rows.c[ROW], place).where(among).subquery()
-        repeats = self.database.temporary("repeats", [sa.Column(ROW, sa.BigInteger)], [ROW])
+        repeats = self.database.loader.temporary("repeats", [sa.Column(ROW, sa.BigInteger)], [ROW])
         if insert_from(self.database, repeats, {ROW: ranked.c[ROW]}, sa.select().where(ranked.c.place > 1)):
-            self.database.index_temporary(repeats, [ROW])
+            self.database.loader.index_temporary(repeats, [ROW])
             self.database.execute(rows.update().where(rows.c[ROW] == repeats.c[ROW]).values({_VERDICT: verdict}))
-        self.database.drop_temporary(repeats)
+        self.database.loader.drop_temporary(repeats)
 
     def reject(self, fault: Fault, *conditions: Condition) -> int:
         return self.database.write(self.rows.update().where(*conditions).values({_VERDICT: self._code(fault)}))
 
     def index(self) -> None:
         if not self._is_indexed:
-            self.database.index_temporary(self.rows, [ROW])
+            self.database.loader.index_temporary(self.rows, [ROW])
         self._is_indexed = True
 
     # What came of it
@@ -300,7 +302,7 @@ class Screen:
         """A bit for each row, lowest first: 1 if it has a verdict. The database packs them, as they are many."""
         row = self.rows.c[ROW]
         place = row.op("%")(number(_BITS))
-        packed = sa.select(row - place, sa.func.sum(self.database.expressions.bit(place)))
+        packed = sa.select(row - place, sa.func.sum(self.database.dialect.expressions.bit(place)))
         bits = bytearray()
         for first, word in self.database.rows(packed.where(~self.is_good).group_by(row - place).order_by(row - place)):
             bits += bytes(int(first) // 8 - len(bits)) + int(word).to_bytes(_BITS // 8, "little")

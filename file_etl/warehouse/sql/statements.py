@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from file_etl.config.sql_text import Token
-from file_etl.db.base import Database
-from file_etl.db.session import BrokenTransaction
+from file_etl.db.connection import Database
+from file_etl.db.errors import BrokenTransaction
 from file_etl.errors import ConfigError, Refused, quoted, unexpanded
 from file_etl.warehouse.sql.user_sql import as_sql_error
 
@@ -36,7 +36,7 @@ class Statement:
 
     def refuse_commit(self) -> None:
         words = self.words
-        if self.database.commits(" ".join(words[:_FIRST_WORDS])):
+        if self.database.dialect.commits(" ".join(words[:_FIRST_WORDS])):
             remedy = "Write DELETE in its place." if words[0] == "TRUNCATE" else "Leave it out."
             raise ConfigError(
                 f"{self.place}: {self.text} would end the load's transaction, which must commit as a whole. {remedy}"
@@ -48,10 +48,10 @@ class Statement:
         if words[0] == "CALL":
             named = itertools.takewhile(lambda token: token.text != "(", self.tokens)
             name = [token.text.strip('"`') for token in named if token.kind == "name"][-1]
-            if not database.has_routine(name):
+            if not database.catalog.has_routine(name):
                 raise Refused(f"{self.place}: there is no procedure {name} that this login may call.")
             return True
-        if (start := database.explaining(words)) is None:
+        if (start := database.dialect.explaining(words)) is None:
             return False
         statement, parameters = self._bound(values)
         with as_sql_error(database, f"{self.place} {self.text}"):
@@ -78,19 +78,21 @@ class Statement:
         parts, parameters = [], []
         for token in self.tokens:
             if token.kind == "parameter" and token.text[1:].lower() in PARAMETERS:
-                marker, value = self.database.parameter(values[token.text[1:].lower()])
+                marker, value = self.database.dialect.parameter(values[token.text[1:].lower()])
                 parts.append(marker)
                 parameters.append(value)
             else:
-                parts.append(token.text.replace("%", "%%") if self.database.uses_percent_parameters else token.text)
+                parts.append(
+                    token.text.replace("%", "%%") if self.database.dialect.uses_percent_parameters else token.text
+                )
         return "".join(parts), parameters
 
 
 def statements_in(database: Database, place: str, script: str) -> Iterator[Statement]:
     tokens: list[Token] = []
     groups = [tokens]
-    for token in database.tokens(script):
-        if database.ends_statement(tokens, token):
+    for token in database.dialect.tokens(script):
+        if database.dialect.ends_statement(tokens, token):
             groups.append(tokens := [])
         else:
             tokens.append(token)

@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
-from file_etl.db.base import Database
+from file_etl.db.connection import Database
+from file_etl.db.errors import driver_error
 from file_etl.db.expressions import Value
-from file_etl.db.session import driver_error
 from file_etl.errors import Refused
 from file_etl.warehouse.warehouse import Warehouse
 
@@ -33,14 +33,14 @@ def query(sql: str, *columns: sa.ColumnClause[Any]) -> sa.Subquery:
 def columns_of_query(warehouse: Warehouse, sql: str) -> dict[str, TypeEngine[Any]]:
     if sql not in warehouse.queries:
         nothing = sa.select(sa.text("*")).select_from(query(sql)).where(sa.text("1 = 0"))
-        warehouse.queries[sql] = warehouse.database.describe(nothing)
+        warehouse.queries[sql] = warehouse.database.catalog.describe(nothing)
     return warehouse.queries[sql]
 
 
 @contextlib.contextmanager
 def as_written(database: Database) -> Iterator[None]:
     """Statements that hold an `expression` or a `query` must run within it."""
-    percent = "%%" if database.uses_percent_parameters else "%"
+    percent = "%%" if database.dialect.uses_percent_parameters else "%"
     signs = str.maketrans({_STAND_INS["%"]: percent, _STAND_INS[":"]: ":"})
 
     def restored(connection: Any, cursor: Any, statement: str, parameters: Any, *_: Any) -> tuple[str, Any]:

@@ -1,4 +1,4 @@
-"""One connection to the database: its locks and its transactions."""
+"""One connection to a database: its locks, its transactions and its errors."""
 
 import contextlib
 import itertools
@@ -6,77 +6,56 @@ import logging
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
 
-from file_etl.errors import Outage, Refused, counted, explained, printable, unexpanded
+from file_etl.errors import BadFile, Refused, explained, printable, private, unexpanded
+
+if TYPE_CHECKING:
+    pass
+from file_etl.db.catalog import Catalog
+from file_etl.db.dialect import Dialect
+from file_etl.db.errors import BrokenTransaction, Busy, ConcurrentWrite, InUse, RowsRefused, driver_error
+from file_etl.db.loader import Loader
+from file_etl.db.statements import Change
 
 T = TypeVar("T")
-Right = Literal["SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER"]
-IS_LEDGER = "file_etl ledger"  # in the info of a table of the ledger
-_SHOWN_LINES = 10
 WAIT_SECONDS = 30  # for a lock that another application holds
 _QUIET_SECONDS = 2  # for which a wait is not worth a word
 _PAUSE_SECONDS = 1.5
+CONNECT_SECONDS = 10
+_ATTEMPTS = 5
 
 
-def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
-    """The default keeps a list of parameters well below SQL Server's 2,100."""
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
+class _SchemaChange(Exception):
+    def __init__(self, change: Callable[[], object], undo: Callable[[], object]) -> None:
+        self.change = change
+        self.undo = undo
 
 
-def spelled(name: str, known: Sequence[str]) -> str | None:
-    """The name as it is among the known ones or, failing that, in another case."""
-    return name if name in known else next((other for other in known if other.lower() == name.lower()), None)
+class Database(ABC):
+    """It holds the locks and does the writing, so whoever loses a lock can no longer write.
 
-
-def driver_error(error: BaseException) -> BaseException:
-    return getattr(error, "orig", None) or error
-
-
-class Change(NamedTuple):
-    """A statement that readies a table. A load runs it, or else `ddl` prints it for an owner to run."""
-
-    right: Right  # that it takes
-    table: sa.Table
-    statement: str  # as the driver is given it
-
-
-class Busy(Outage):
-    """Raised in place of waiting, to a caller that asked not to."""
-
-
-class InUse(Outage):
-    def __init__(self) -> None:
-        super().__init__("A table is to be altered, but another session goes on using it. The next pass tries again.")
-
-
-class BrokenTransaction(Outage):
-    def __init__(self) -> None:
-        super().__init__(
-            "The database ended a transaction before its time, and its driver did not say so. "
-            "Nothing of it was recorded, and the next pass tries again."
-        )
-
-
-class Session(ABC):
-    """It holds the locks and does the writing, so whoever loses a lock can no longer write."""
+    All else that differs between databases is in its `catalog`, `dialect` and `loader`.
+    """
 
     transactional_ddl = True
     schemas_are_databases = False  # so the others on the server have nothing to do with this one
-    statement_end = ";"  # in a script
     current_user: sa.ColumnElement[Any] = sa.func.session_user()
     connection: sa.Connection
+    parts: tuple[type[Catalog], type[Dialect], type[Loader]]
+    forbids_commit = False  # users' statements run in its transactions, and must not commit them
 
     def __init__(
         self, url: sa.URL, wait: bool = True, ledger_schema: str | None = None, read_only: bool = False
     ) -> None:
-        """One that only looks rolls every transaction back."""
+        """A connection that is `read_only` rolls every transaction back, and locks no rows."""
+        catalog, dialect, loader = self.parts
+        self.dialect = dialect(self)
+        self.catalog, self.loader = catalog(self), loader(self)
         self.url = url
         self.wait = wait
         self.ledger_schema = ledger_schema
@@ -84,8 +63,6 @@ class Session(ABC):
         self.in_transaction = False
         self.after_rollback: list[Callable[[], object]] = []  # for those who remember what they have read
         self._savepoints = itertools.count()
-
-    # What differs between databases
 
     @abstractmethod
     def open(self) -> None:
@@ -99,10 +76,6 @@ class Session(ABC):
     def unlock(self, name: str) -> None: ...
 
     @abstractmethod
-    def moving(self, table: sa.Table, destination: str) -> str:
-        """The statement that moves a table, with its rows and indexes, to another schema."""
-
-    @abstractmethod
     def is_permission_error(self, error: BaseException) -> bool:
         """Whether a driver's error is for want of a right."""
 
@@ -114,12 +87,8 @@ class Session(ABC):
         """A statement within it soon raises InUse in place of waiting for a table, and leaves the transaction whole."""
         return contextlib.nullcontext()
 
-    def adapt(self, engine: sa.Engine) -> None:  # noqa: B027  only some drivers need it
+    def adapt(self, engine: sa.Engine) -> None:
         """Called before the engine connects."""
-
-    def schemas_with(self, table: str) -> list[str]:
-        query = sa.text("SELECT TABLE_SCHEMA FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_NAME = :table")
-        return [name for (name,) in self.rows(query, {"table": table})]
 
     def begin(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
@@ -151,14 +120,12 @@ class Session(ABC):
     def close(self) -> None:
         self.connection.close()
 
-    # Connecting and locking
-
     def connect(self, **options: Any) -> sa.Connection:
         engine = sa.create_engine(self.url, poolclass=sa.NullPool, hide_parameters=True, **options)
         self.adapt(engine)
         connection = engine.connect()
         # Not schema_translate_map, which would name the default schema where the server is to search for the table.
-        connection.dialect.identifier_preparer.schema_for_object = self.schema_of
+        connection.dialect.identifier_preparer.schema_for_object = self.dialect.schema_of
         return connection
 
     @cached_property
@@ -179,8 +146,6 @@ class Session(ABC):
 
     def about_lock(self, name: str) -> str:
         return printable(f"{name[0].upper()}{name[1:]} is held by {self.holder_of(name) or 'another process'}")
-
-    # Statements
 
     def execute(self, statement: sa.Executable, parameters: Any = None) -> sa.CursorResult[Any]:
         return self.connection.execute(statement, parameters)
@@ -211,12 +176,9 @@ class Session(ABC):
         """A driver's error as a message. If a right is missing, it gives the statement that needs it."""
         statement = getattr(error, "statement", None)
         if statement and self.is_permission_error(driver_error(error)):
-            return (
-                f"{explained(error).rstrip('.')}. Its login lacks a right for:\n{self.as_script(unexpanded(statement))}"
-            )
+            script = self.dialect.as_script(unexpanded(statement))
+            return f"{explained(error).rstrip('.')}. Its login lacks a right for:\n{script}"
         return explained(error)
-
-    # Changes
 
     def make(self, changes: Sequence[Change]) -> None:
         assert not self.read_only
@@ -226,7 +188,7 @@ class Session(ABC):
             except sa.exc.DBAPIError as error:
                 if not self.is_permission_error(driver_error(error)):
                     raise
-                wanted = self.request_to_owner(changes if self.transactional_ddl else changes[at:])
+                wanted = self.dialect.request_to_owner(changes if self.transactional_ddl else changes[at:])
                 raise Refused(f"The database's login lacks a right: {explained(error).rstrip('.')}. {wanted}") from None
 
     def retry_while_in_use(self, alter: Callable[[], object]) -> None:
@@ -242,61 +204,9 @@ class Session(ABC):
                     raise
                 time.sleep(_PAUSE_SECONDS)
 
-    def request_to_owner(self, changes: Sequence[Change]) -> str:
-        lines: list[str] = []
-        for change in changes:
-            if sum(len(text.splitlines()) for text in lines) < _SHOWN_LINES:
-                lines.append(self.as_script(change.statement))
-        if more := changes[len(lines) :]:
-            lines.append(f"and {counted(len(more), 'more statement')}.")
-        return "\n".join(["Have an owner run this, or all that `file-etl ddl` prints:", *lines])
-
-    def as_script(self, statement: str) -> str:
-        """A statement as a person would give it to the database's own client."""
-        plain = statement.replace("%%", "%") if self.uses_percent_parameters else statement
-        return plain.strip().replace(" \n", "\n").replace("\n\t", "\n    ") + self.statement_end
-
-    @property
-    def uses_percent_parameters(self) -> bool:
-        """Whether the driver writes a parameter as %s, so that any other percent sign must be doubled."""
-        return self.connection.dialect.paramstyle != "qmark"
-
-    # Names
-
     @property
     def default_schema(self) -> str:
         return self.connection.dialect.default_schema_name or ""
-
-    def quote(self, name: str) -> str:
-        return self.connection.dialect.identifier_preparer.quote_identifier(name)
-
-    def schema_of(self, table: Any, /) -> Any:
-        """The ledger's tables name none, as the config says where they are."""
-        return self.ledger_schema if getattr(table, "info", {}).get(IS_LEDGER) else table.schema
-
-    def name_of(self, table: sa.Table) -> str:
-        return ".".join(self.quote(part) for part in (self.schema_of(table), table.name) if part)
-
-    def spelled_schema(self, name: str) -> str | None:
-        """As the database spells it, or None if it has no such schema."""
-        return spelled(name, sa.inspect(self.connection).get_schema_names())
-
-    def creating_schema(self, name: str) -> str:
-        return f"CREATE SCHEMA {self.quote(name)}"
-
-    def refuse_missing_schema(self, name: str, place: str) -> None:
-        """A schema is never made unasked, as its name may be mistyped."""
-        if not self.spelled_schema(name):
-            statement = self.as_script(self.creating_schema(name))
-            raise Refused(f"{place}: there is no schema {name} that this login can see. To make it: {statement}")
-
-    def sql(self, element: Any) -> str:
-        return str(element.compile(dialect=self.connection.dialect))
-
-    def sql_with_values(self, statement: sa.ClauseElement) -> str:
-        return str(statement.compile(dialect=self.connection.dialect, compile_kwargs={"literal_binds": True}))
-
-    # Transactions
 
     def transaction(self) -> contextlib.AbstractContextManager[None]:
         """Commits when the block ends, once it is proved whole. Within another transaction it is part of that one."""
@@ -331,3 +241,96 @@ class Session(ABC):
             forget()
         with contextlib.suppress(sa.exc.DBAPIError):  # the first error says more
             self.connection.rollback()
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether opening it would make it."""
+        return False
+
+    @abstractmethod
+    def is_data_error(self, error: BaseException) -> bool:
+        """Whether a driver's error may be the rows' doing. Any may, but one of the connection, a resource or the SQL.
+
+        A file fails only if it then does so once more.
+        """
+
+    def reason(self, error: BaseException) -> str:
+        """A driver's error in the server's words, without a place in our own stream of rows."""
+        return explained(error)
+
+    def run_user_statement(self, statement: str, parameters: Sequence[object]) -> None:
+        """Reads all its results, as an error that follows one is raised only then."""
+        with contextlib.closing(self.connection.connection.cursor()) as cursor:
+            cursor.execute(statement, parameters)
+            while hasattr(cursor, "nextset") and cursor.nextset():
+                pass
+
+    @contextlib.contextmanager
+    def forbidding_commit(self, forbids_commit: bool) -> Iterator[None]:
+        self.forbids_commit = forbids_commit
+        try:
+            yield
+        finally:
+            self.forbids_commit = False
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        """Runs work in one transaction, and perhaps more than once. If the database refuses rows, it raises BadFile.
+
+        Where a schema change would commit, the work is rolled back, the change made, and the work started again.
+        If the file then fails, the change is taken back by hand.
+        """
+        if self.in_transaction:
+            return work()
+        made: list[_SchemaChange] = []
+        attempts = 0
+        try:
+            while True:
+                try:
+                    with self.as_file_error(), self.transaction():
+                        return work()
+                except _SchemaChange as needed:
+                    made.append(needed)
+                    with self.as_file_error(), self.schema_change():
+                        needed.change()
+                except ConcurrentWrite:
+                    if (attempts := attempts + 1) == _ATTEMPTS:
+                        raise
+        except BadFile:
+            for change in reversed(made):
+                with self.schema_change():
+                    change.undo()
+            raise
+
+    @property
+    def errors(self) -> tuple[type[Exception], ...]:
+        """What a statement may raise, through SQLAlchemy or straight from the driver."""
+        return sa.exc.DBAPIError, self.connection.dialect.loaded_dbapi.Error
+
+    @contextlib.contextmanager
+    def as_file_error(self, what: str = "the database refused the rows") -> Iterator[None]:
+        try:
+            yield
+        except self.errors as error:
+            if self.is_data_error(driver_error(error)):
+                raise RowsRefused(f"{what}: {private(self.reason(driver_error(error)))}") from None
+            raise
+
+    def refusal_of(self, work: Callable[[], object]) -> RowsRefused | None:
+        """Does some work. If the database refuses its rows, it undoes that work alone, and returns why."""
+        with self.savepoint() as undo:
+            try:
+                with self.as_file_error("the database refused it"):
+                    work()
+            except RowsRefused as refusal:
+                try:
+                    undo()
+                except self.errors:  # a trigger has rolled the whole transaction back
+                    raise BadFile(str(refusal)) from None
+                return refusal
+        return None
+
+    def change_schema(self, change: Callable[[], object], undo: Callable[[], object]) -> None:
+        """Makes a change that the work within `atomically` needs."""
+        if not self.transactional_ddl:
+            raise _SchemaChange(change, undo)
+        change()

@@ -1,0 +1,170 @@
+"""What a database says of its tables, their constraints, and the login's rights."""
+
+import contextlib
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from file_etl.config.columns import ColumnType
+from file_etl.db.statements import Right, unique_keys
+from file_etl.errors import Refused
+
+if TYPE_CHECKING:
+    pass
+if TYPE_CHECKING:
+    from file_etl.db.connection import Database
+
+
+def spelled(name: str, known: Sequence[str]) -> str | None:
+    """The name as it is among the known ones or, failing that, in another case."""
+    return name if name in known else next((other for other in known if other.lower() == name.lower()), None)
+
+
+_ROW_RIGHTS: tuple[Right, ...] = ("SELECT", "INSERT", "UPDATE", "DELETE")
+
+
+class Reference(NamedTuple):
+    """A foreign key to some table."""
+
+    schema: str | None
+    table: str
+    columns: dict[str, str]  # its own, and those that they refer to
+    on_delete: str
+
+
+class Catalog(ABC):
+    def __init__(self, database: "Database") -> None:
+        self.database = database
+        self.dialect = database.dialect
+
+    def schemas_with(self, table: str) -> list[str]:
+        query = sa.text("SELECT TABLE_SCHEMA FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_NAME = :table")
+        return [name for (name,) in self.database.rows(query, {"table": table})]
+
+    def spelled_schema(self, name: str) -> str | None:
+        """As the database spells it, or None if it has no such schema."""
+        return spelled(name, sa.inspect(self.database.connection).get_schema_names())
+
+    def refuse_missing_schema(self, name: str, place: str) -> None:
+        """A schema is never made unasked, as its name may be mistyped."""
+        if not self.spelled_schema(name):
+            statement = self.dialect.as_script(self.dialect.creating_schema(name))
+            raise Refused(f"{place}: there is no schema {name} that this login can see. To make it: {statement}")
+
+    def column_types(self, table: sa.Table) -> dict[str, ColumnType]:
+        return {column.name: self.dialect.column_type(column.type) for column in table.c}
+
+    def table_named(self, name: str, schema: str | None) -> str | None:
+        """As the database spells it."""
+        return spelled(name, sa.inspect(self.database.connection).get_table_names(schema))
+
+    def view_named(self, name: str, schema: str | None) -> str | None:
+        return spelled(name, sa.inspect(self.database.connection).get_view_names(schema))
+
+    def reflected(self, name: str, schema: str | None, **options: Any) -> sa.Table:
+        with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # of types that are sent as text
+            return sa.Table(
+                name, sa.MetaData(), schema=schema, autoload_with=self.database.connection, resolve_fks=False, **options
+            )
+
+    @abstractmethod
+    def has_triggers(self, table: sa.Table) -> bool:
+        """Whether the database may do more or less than a statement on this table says."""
+
+    def is_identity(self, column: sa.Column[Any]) -> bool:
+        return column.autoincrement is True
+
+    def is_computed(self, column: sa.Column[Any]) -> bool:
+        return column.computed is not None
+
+    def default_sql(self, column: sa.Column[Any]) -> str | None:
+        """A column's default, as the database prints it."""
+        if not isinstance(column.server_default, sa.DefaultClause) or self.is_identity(column):
+            return None
+        return getattr(column.server_default.arg, "text", None)
+
+    def references_to(self, table: sa.Table) -> list[Reference]:
+        inspector, found = sa.inspect(self.database.connection), []
+        wanted = table.schema or self.database.default_schema, table.name
+        for schema in self.referring_schemas(table):
+            for (_, child), keys in inspector.get_multi_foreign_keys(schema=schema).items():
+                for key in keys:
+                    if (key["referred_schema"] or self.database.default_schema, key["referred_table"]) == wanted:
+                        columns = dict(zip(key["constrained_columns"], key["referred_columns"], strict=True))
+                        found.append(Reference(schema, child, columns, key["options"].get("ondelete") or ""))
+        return found
+
+    def referring_schemas(self, table: sa.Table) -> list[str]:
+        return [
+            name
+            for name in sa.inspect(self.database.connection).get_schema_names()
+            if name.lower() != "information_schema"
+        ]
+
+    def unique_columns(self, table: sa.Table) -> list[tuple[str, ...]]:
+        """Of each unique constraint and index, but for one with a condition, an expression or a prefix."""
+        indexes = [index for index in table.indexes if index.unique and len(index.columns) == len(index.expressions)]
+        plain = [index for index in indexes if not any(key.endswith(("_where", "_length")) for key in index.kwargs)]
+        return sorted({*map(tuple, unique_keys(table)), *(tuple(index.columns.keys()) for index in plain)})
+
+    def checks_of(self, table: sa.Table) -> list[str]:
+        """The conditions of its CHECK constraints."""
+        return [
+            check["sqltext"]
+            for check in sa.inspect(self.database.connection).get_check_constraints(table.name, table.schema)
+        ]
+
+    @abstractmethod
+    def may(self, right: Right, table: sa.Table) -> bool:
+        """Whether the login has a right, found out without using it. CREATE is asked of a table that is to be made."""
+
+    def lacking_grants(self, table: sa.Table) -> list[str]:
+        """The statements that would let the login read and write a table's rows."""
+        lacking = [right for right in _ROW_RIGHTS if not self.may(right, table)]
+        return [f"GRANT {', '.join(lacking)} ON {self.dialect.name_of(table)} TO {self.grantee}"] if lacking else []
+
+    @property
+    def grantee(self) -> str:
+        """The login, as a GRANT names it."""
+        return self.dialect.quote(self.database.user or "")
+
+    def check_table(self, table: sa.Table) -> None:
+        """Refuses a table that could not keep the promises."""
+
+    def has_index_named(self, name: str, beside: sa.Table) -> bool:
+        """Of any table, where the tables of a schema share their indexes' names."""
+        return any(index.name == name for index in beside.indexes)
+
+    def describe(self, query: sa.Select[Any]) -> dict[str, TypeEngine[Any]]:
+        """The columns of a query that has no rows."""
+        name = self.database.loader.create_temporary_as("file_etl_described", query)
+        types = self.types_of(name)
+        self.database.loader.drop_temporary(sa.Table(name, sa.MetaData()))
+        return types
+
+    def types_of(self, table: str) -> dict[str, TypeEngine[Any]]:
+        with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # of types that are sent as text
+            return {
+                column["name"]: column["type"] for column in sa.inspect(self.database.connection).get_columns(table)
+            }
+
+    def collation_of(self, column: sa.ColumnElement[Any]) -> str | None:
+        """The one that other text must be given to be compared with this column, where the database asks for that."""
+        return None
+
+    def compares_as_stored(self, column: sa.ColumnElement[Any]) -> bool:
+        """Whether our text is compared with this column by the rules that its own constraints follow."""
+        return True
+
+    def retyping(self, table: sa.Table) -> contextlib.AbstractContextManager[object]:
+        """Surrounds a change of column types. Where that remakes the table, it keeps what is attached, or refuses."""
+        return contextlib.nullcontext()
+
+    def has_routine(self, name: str) -> bool:
+        """Whether the login can see a procedure of that name, in any schema."""
+        query = sa.text("SELECT 1 FROM INFORMATION_SCHEMA.ROUTINES WHERE lower(ROUTINE_NAME) = :name")
+        return bool(self.database.rows(query, {"name": name.lower()}))

@@ -1,0 +1,74 @@
+"""How rows get into a database in bulk: inserts, temporary tables, row locks and statistics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from file_etl.db.statements import IS_OURS, Batches, Condition, no_rows, or_abort
+
+if TYPE_CHECKING:
+    pass
+if TYPE_CHECKING:
+    from file_etl.db.connection import Database
+
+
+class Loader(ABC):
+    """`insert` imports Arrow only when it is called, which would otherwise add a third to the time of `status`."""
+
+    def __init__(self, database: "Database") -> None:
+        self.database = database
+        self.dialect = database.dialect
+
+    @abstractmethod
+    def insert(self, table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
+        """Writes rows by the fastest way that stays in the transaction. Each row also gets the constants."""
+
+    def lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int | None:
+        """Waits for other writers of some of a table's rows, and keeps them out until the commit.
+
+        Where that cannot also keep out new rows that would match, it returns the number of rows that it locked.
+        """
+        return None if self.database.read_only else self._lock_rows(table, rows, *conditions)
+
+    @abstractmethod
+    def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int | None: ...
+
+    def insert_from(self, table: sa.Table, names: Sequence[str], rows: sa.Select[Any]) -> int:
+        """Inserts a query's rows into these columns, and returns their number."""
+        return self.database.write(or_abort(table.insert()).from_select(list(names), rows, include_defaults=False))
+
+    def insert_whole_rows(self, table: sa.Table, rows: sa.Select[Any]) -> None:
+        """Inserts rows with the identities that they had before."""
+        self.database.execute(
+            table.insert().from_select(list(rows.selected_columns.keys()), rows, include_defaults=False)
+        )
+
+    def ready_indexes(self, *tables: sa.Table) -> None:
+        """Call it before looking rows up in tables that may have grown, which the database might otherwise scan."""
+
+    def refresh_statistics(self, table: sa.Table) -> None:
+        """Call it after writing many rows that later statements join, to a table that no other feed uses."""
+
+    def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:
+        """As `creating_like`, but a column may be of no table. Returns the name by which statements know it."""
+        return self.create_temporary_as(name, no_rows(columns))
+
+    def create_temporary_as(self, name: str, query: sa.Select[Any]) -> str:
+        self.database.run(f"CREATE TEMPORARY TABLE {self.dialect.quote(name)} AS {self.dialect.sql(query)}")
+        return name
+
+    def temporary(self, purpose: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> sa.Table:
+        name = self.create_temporary(f"file_etl_{purpose}", columns, key)
+        return sa.Table(name, sa.MetaData(), *(sa.Column(c.name, c.type) for c in columns), info={IS_OURS: True})
+
+    def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
+        """Indexes it once it is filled. Otherwise stale statistics on the other side make a join quadratic."""
+        self.database.run(
+            f"CREATE INDEX {table.name}_key ON {self.dialect.name_of(table)} {self.dialect.column_list(key)}"
+        )
+        self.database.run(f"ANALYZE {self.dialect.name_of(table)}")
+
+    def drop_temporary(self, table: sa.Table) -> None:
+        self.database.run(f"DROP TABLE {self.dialect.name_of(table)}")
