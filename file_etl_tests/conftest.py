@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import uuid
 
@@ -29,6 +30,12 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 SERVERS = ["postgres", "mariadb", *(["mssql"] if os.environ.get("FILE_ETL_TEST_MSSQL") else [])]
+
+
+def pytest_collection_finish():
+    """Imports make millions of objects that are never garbage, and each collection would look through them all."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.hookimpl(tryfirst=True)

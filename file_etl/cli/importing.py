@@ -36,7 +36,8 @@ def _tell(results: list[Imported], importer: Importer) -> None:
         output.say()
     feeds = [importer.config.feeds[name] for result in results for name in result.feeds]
     whole = sum(not result.report.left for result in results)
-    output.say(f"Nothing is left of {whole:,} of {counted(len(results), 'package')}.")
+    rest = f" Needing work by hand: {len(results) - whole:,}." if whole < len(results) else ""
+    output.say(f"Imported completely: {whole:,} of {counted(len(results), 'package')}.{rest}")
     if not feeds:
         return
     output.say(f"Added {counted(len(feeds), 'feed')} to {importer.path}, with SQL for {importer.sql.title}.")

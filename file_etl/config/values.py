@@ -16,6 +16,7 @@ from pydantic_core import PydanticCustomError
 
 from file_etl.config import sql_text
 from file_etl.config.columns import LINEAGE, NAME_BYTES, folded
+from file_etl.config.synonyms import our_words
 from file_etl.config.templates import Template
 from file_etl.config.variables import VARIABLE, Expanded, as_written
 
@@ -24,9 +25,10 @@ _NEAR = 0.75  # two letters swapped in a word of four
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that suggests the right spelling, if one is near."""
+    """A sentence that suggests the choice that is meant: by another tool's word for it, or by a near spelling."""
     choices = sorted(choices)
-    close = difflib.get_close_matches(word.lower(), choices, 1, _NEAR)
+    close = [ours for ours in our_words(word) if ours in choices]
+    close += difflib.get_close_matches(word.lower(), choices, 1, _NEAR)
     close += [choice for choice in choices if len(word) > 2 and choice.startswith(word.lower())]
     return f" Did you mean {close[0]}?" if close else ""
 

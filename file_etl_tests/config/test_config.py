@@ -300,3 +300,19 @@ def test_a_key_that_is_indented_too_little_holds_up_the_feed_above_it(stray, def
 
 def test_a_feed_may_be_named_like_a_key():
     assert parse("feeds:\n  t: {files: drop/t*}\n  stage: {files: drop/s*}\n").mistakes == []
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("mode: upsert", "merge"),
+        ("mode: SCD2", "history"),
+        ("mode: truncate", "replace"),
+        ("primary_key: id", "key"),
+        ("write_disposition: merge", "mode"),
+        ("read: {separator: ';'}", "delimiter"),
+    ],
+)
+def test_another_tool_s_word_gets_ours_as_a_suggestion(written, meant):
+    [mistake] = parse(f"feeds:\n  t:\n    files: drop/*\n    {written}\n").mistakes
+    assert mistake.endswith(f"Did you mean {meant}?")
