@@ -1,4 +1,4 @@
-"""One module a database. This one opens the database that a URL names, and turns its failures into messages."""
+"""Opens the database that a URL names, and turns its failures into messages. Each database has a package here."""
 
 import contextlib
 import pkgutil
@@ -53,12 +53,13 @@ def database_url(config: Config) -> sa.URL:
 
 
 def shown_url(config: Config) -> str:
-    """Without its password and options."""
+    """Returns the database's URL for messages, without its password and options."""
     url = database_url(config)
     return str(url.database) if url.get_backend_name() == "sqlite" else url.set(query={}).render_as_string()
 
 
 def unopened(config: Config, wait: bool = True, read_only: bool = False) -> Database:
+    """Returns the configured `Database`, not yet connected."""
     url = database_url(config)
     module, class_name, _ = DATABASES[url.get_backend_name()]
     try:
@@ -76,6 +77,7 @@ def _no_driver(url: sa.URL, error: ImportError) -> ConfigError:
 
 @contextlib.contextmanager
 def connect(config: Config, wait: bool = True, read_only: bool = False) -> Iterator[Database]:
+    """Yields an open database, and closes it afterwards. A driver's error becomes an Outage."""
     database = unopened(config, wait, read_only)
     url, shown = database.url, shown_url(config)
     try:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def spelled(name: str, known: Sequence[str]) -> str | None:
-    """The name as it is among the known ones or, failing that, in another case."""
+    """Returns the known name that matches `name` exactly or, failing that, in another case."""
     return name if name in known else next((other for other in known if other.lower() == name.lower()), None)
 
 
@@ -46,11 +46,11 @@ class Catalog(ABC):
         return [name for (name,) in self.database.rows(query, {"table": table})]
 
     def spelled_schema(self, name: str) -> str | None:
-        """As the database spells it, or None if it has no such schema."""
+        """Returns a schema's name as the database spells it, or None if there is no such schema."""
         return spelled(name, sa.inspect(self.database.connection).get_schema_names())
 
     def refuse_missing_schema(self, name: str, place: str) -> None:
-        """A schema is never made unasked, as its name may be mistyped."""
+        """Raises Refused if a schema is missing. A schema is never created unasked, as its name may be mistyped."""
         if not self.spelled_schema(name):
             statement = self.dialect.as_script(self.dialect.creating_schema(name))
             raise Refused(f"{place}: there is no schema {name} that this login can see. To make it: {statement}")
@@ -59,7 +59,7 @@ class Catalog(ABC):
         return {column.name: self.dialect.column_type(column.type) for column in table.c}
 
     def table_named(self, name: str, schema: str | None) -> str | None:
-        """As the database spells it."""
+        """Returns a table's name as the database spells it, or None if there is no such table."""
         return spelled(name, sa.inspect(self.database.connection).get_table_names(schema))
 
     def view_named(self, name: str, schema: str | None) -> str | None:
@@ -82,7 +82,7 @@ class Catalog(ABC):
         return column.computed is not None
 
     def default_sql(self, column: sa.Column[Any]) -> str | None:
-        """A column's default, as the database prints it."""
+        """Returns a column's default, as the database prints it."""
         if not isinstance(column.server_default, sa.DefaultClause) or self.is_identity(column):
             return None
         return getattr(column.server_default.arg, "text", None)
@@ -99,6 +99,7 @@ class Catalog(ABC):
         return found
 
     def referring_schemas(self, table: sa.Table) -> list[str]:
+        """Returns the schemas to search for foreign keys to the table."""
         return [
             name
             for name in sa.inspect(self.database.connection).get_schema_names()
@@ -106,13 +107,13 @@ class Catalog(ABC):
         ]
 
     def unique_columns(self, table: sa.Table) -> list[tuple[str, ...]]:
-        """Of each unique constraint and index, but for one with a condition, an expression or a prefix."""
+        """Returns the columns of each unique key and index. Skips indexes with a condition, expression or prefix."""
         indexes = [index for index in table.indexes if index.unique and len(index.columns) == len(index.expressions)]
         plain = [index for index in indexes if not any(key.endswith(("_where", "_length")) for key in index.kwargs)]
         return sorted({*map(tuple, unique_keys(table)), *(tuple(index.columns.keys()) for index in plain)})
 
     def checks_of(self, table: sa.Table) -> list[str]:
-        """The conditions of its CHECK constraints."""
+        """Returns the conditions of the table's CHECK constraints."""
         return [
             check["sqltext"]
             for check in sa.inspect(self.database.connection).get_check_constraints(table.name, table.schema)
@@ -123,7 +124,7 @@ class Catalog(ABC):
         """Whether the login has a right, found out without using it. CREATE is asked of a table that is to be made."""
 
     def lacking_grants(self, table: sa.Table) -> list[str]:
-        """The statements that would let the login read and write a table's rows."""
+        """Returns the GRANT statements that the login still needs to read and write a table's rows."""
         lacking = [right for right in _ROW_RIGHTS if not self.may(right, table)]
         return [f"GRANT {', '.join(lacking)} ON {self.dialect.name_of(table)} TO {self.grantee}"] if lacking else []
 
@@ -133,14 +134,14 @@ class Catalog(ABC):
         return self.dialect.quote(self.database.user or "")
 
     def check_table(self, table: sa.Table) -> None:
-        """Refuses a table that could not keep the promises."""
+        """Raises Refused if a table cannot be loaded safely, such as one that cannot roll back."""
 
     def has_index_named(self, name: str, beside: sa.Table) -> bool:
-        """Of any table, where the tables of a schema share their indexes' names."""
+        """Whether the index name is taken: on the table `beside`, or on any table where index names are shared."""
         return any(index.name == name for index in beside.indexes)
 
     def describe(self, query: sa.Select[Any]) -> dict[str, TypeEngine[Any]]:
-        """The columns of a query that has no rows."""
+        """Returns the type of each column of a query. The query must select no rows."""
         name = self.database.loader.create_temporary_as("file_etl_described", query)
         types = self.types_of(name)
         self.database.loader.drop_temporary(sa.Table(name, sa.MetaData()))
@@ -153,7 +154,7 @@ class Catalog(ABC):
             }
 
     def collation_of(self, column: sa.ColumnElement[Any]) -> str | None:
-        """The one that other text must be given to be compared with this column, where the database asks for that."""
+        """Returns the collation that text needs to be compared with this column, or None if it needs none."""
         return None
 
     def compares_as_stored(self, column: sa.ColumnElement[Any]) -> bool:
@@ -161,7 +162,7 @@ class Catalog(ABC):
         return True
 
     def retyping(self, table: sa.Table) -> contextlib.AbstractContextManager[object]:
-        """Surrounds a change of column types. Where that remakes the table, it keeps what is attached, or refuses."""
+        """Wraps a change of column types. If that recreates the table, it keeps indexes and triggers, or refuses."""
         return contextlib.nullcontext()
 
     def has_routine(self, name: str) -> bool:

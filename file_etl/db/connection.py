@@ -37,7 +37,7 @@ class _SchemaChange(Exception):
 
 
 class Database(ABC):
-    """It holds the locks and does the writing, so whoever loses a lock can no longer write.
+    """One connection, which both holds the locks and writes, so a process that loses a lock can no longer write.
 
     All else that differs between databases is in its `catalog`, `dialect` and `loader`.
     """
@@ -66,29 +66,29 @@ class Database(ABC):
 
     @abstractmethod
     def open(self) -> None:
-        """Sets `connection`."""
+        """Connects to the database, and sets `connection`."""
 
     @abstractmethod
     def try_lock(self, name: str) -> bool:
-        """Takes a lock that lasts until `unlock`, or until its holder closes or dies."""
+        """Takes a named lock if it is free, and says whether it did. The lock lasts until `unlock`, close or death."""
 
     @abstractmethod
     def unlock(self, name: str) -> None: ...
 
     @abstractmethod
     def is_permission_error(self, error: BaseException) -> bool:
-        """Whether a driver's error is for want of a right."""
+        """Whether a driver's error means that the login lacks a right."""
 
     def holder_of(self, name: str) -> str | None:
-        """Who has a lock, as far as the login can see."""
+        """Describes who holds a lock, or returns None if the login cannot see that."""
         return None
 
     def without_queueing(self) -> contextlib.AbstractContextManager[None]:
-        """A statement within it soon raises InUse in place of waiting for a table, and leaves the transaction whole."""
+        """Makes the block's statements soon raise InUse instead of waiting for a table. The transaction survives."""
         return contextlib.nullcontext()
 
     def adapt(self, engine: sa.Engine) -> None:
-        """Called before the engine connects."""
+        """Adjusts the engine before it connects."""
 
     def begin(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
@@ -133,7 +133,7 @@ class Database(ABC):
         return self.value(sa.select(self.current_user))
 
     def lock(self, name: str, wait: bool | None = None, timeout: float = math.inf) -> None:
-        """Raises Busy if it is not to wait, or has waited for `timeout` seconds."""
+        """Takes a named lock. Raises Busy if the lock is held and waiting is off, or after `timeout` seconds."""
         started, has_said = time.monotonic(), False
         while not self.try_lock(name):
             waited = time.monotonic() - started
@@ -145,6 +145,7 @@ class Database(ABC):
             time.sleep(0.05)
 
     def about_lock(self, name: str) -> str:
+        """Returns a message that says who holds a lock."""
         return printable(f"{name[0].upper()}{name[1:]} is held by {self.holder_of(name) or 'another process'}")
 
     def execute(self, statement: sa.Executable, parameters: Any = None) -> sa.CursorResult[Any]:
@@ -155,17 +156,18 @@ class Database(ABC):
         self.connection.exec_driver_sql(sql)
 
     def write(self, statement: sa.Executable) -> int:
-        """Returns the number of rows that the statement wrote."""
+        """Runs a statement, and returns the number of rows that it wrote."""
         return self.execute(statement.execution_options(preserve_rowcount=True)).rowcount
 
     def rows(self, statement: sa.Executable, parameters: Any = None) -> Sequence[Any]:
-        """Reads without leaving a transaction open."""
+        """Returns all rows of a query, without leaving a new transaction open."""
         rows = self.execute(statement, parameters).all()
         if not self.in_transaction:
             self.connection.commit()
         return rows
 
     def value(self, statement: sa.Executable) -> Any:
+        """Returns the first value of a query's first row, or None if there is no row."""
         rows = self.rows(statement)
         return rows[0][0] if rows else None
 
@@ -173,7 +175,7 @@ class Database(ABC):
         return self.value(sa.select(sa.func.count()).select_from(source).where(*conditions))
 
     def failure(self, error: BaseException) -> str:
-        """A driver's error as a message. If a right is missing, it gives the statement that needs it."""
+        """Returns a driver's error as a message. If a right is missing, the message quotes the failed statement."""
         statement = getattr(error, "statement", None)
         if statement and self.is_permission_error(driver_error(error)):
             script = self.dialect.as_script(unexpanded(statement))
@@ -181,6 +183,7 @@ class Database(ABC):
         return explained(error)
 
     def make(self, changes: Sequence[Change]) -> None:
+        """Runs each change's statement. If the login lacks a right, raises Refused with the SQL for an owner to run."""
         assert not self.read_only
         for at, change in enumerate(changes):
             try:
@@ -192,7 +195,10 @@ class Database(ABC):
                 raise Refused(f"The database's login lacks a right: {explained(error).rstrip('.')}. {wanted}") from None
 
     def retry_while_in_use(self, alter: Callable[[], object]) -> None:
-        """While DDL waits for one long reader, all other readers queue behind it. So it tries now and then instead."""
+        """Calls `alter`, and retries for up to WAIT_SECONDS while its table is in use.
+
+        DDL must not simply wait for a long reader, as all other readers would queue behind it.
+        """
         deadline = time.monotonic() + WAIT_SECONDS
         while True:
             try:
@@ -209,7 +215,7 @@ class Database(ABC):
         return self.connection.dialect.default_schema_name or ""
 
     def transaction(self) -> contextlib.AbstractContextManager[None]:
-        """Commits when the block ends, once it is proved whole. Within another transaction it is part of that one."""
+        """Runs the block in a transaction, checks that it is unbroken, and commits. A nested one joins the outer."""
         return self._transaction(self.checking_transaction)
 
     def schema_change(self) -> contextlib.AbstractContextManager[None]:
@@ -244,22 +250,22 @@ class Database(ABC):
 
     @property
     def is_absent(self) -> bool:
-        """Whether opening it would make it."""
+        """Whether the database does not exist yet, so that opening it would create it."""
         return False
 
     @abstractmethod
     def is_data_error(self, error: BaseException) -> bool:
-        """Whether a driver's error may be the rows' doing. Any may, but one of the connection, a resource or the SQL.
+        """Whether the rows may have caused a driver's error: any error but one of the connection, a resource or SQL.
 
-        A file fails only if it then does so once more.
+        A file fails only if the error then happens a second time.
         """
 
     def reason(self, error: BaseException) -> str:
-        """A driver's error in the server's words, without a place in our own stream of rows."""
+        """Returns a driver's error in the server's words, without the row's position in the data that was sent."""
         return explained(error)
 
     def run_user_statement(self, statement: str, parameters: Sequence[object]) -> None:
-        """Reads all its results, as an error that follows one is raised only then."""
+        """Runs a user's statement and reads all its result sets, as an error after a result is raised only then."""
         with contextlib.closing(self.connection.connection.cursor()) as cursor:
             cursor.execute(statement, parameters)
             while hasattr(cursor, "nextset") and cursor.nextset():
@@ -308,6 +314,7 @@ class Database(ABC):
 
     @contextlib.contextmanager
     def as_file_error(self, what: str = "the database refused the rows") -> Iterator[None]:
+        """Turns a driver's data error within the block into RowsRefused, whose message starts with `what`."""
         try:
             yield
         except self.errors as error:
@@ -316,7 +323,7 @@ class Database(ABC):
             raise
 
     def refusal_of(self, work: Callable[[], object]) -> RowsRefused | None:
-        """Does some work. If the database refuses its rows, it undoes that work alone, and returns why."""
+        """Runs `work` in a savepoint. If the database refuses its rows, undoes only that work and returns the error."""
         with self.savepoint() as undo:
             try:
                 with self.as_file_error("the database refused it"):

@@ -34,9 +34,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def moving(self, table: sa.Table, destination: str) -> str:
-        """The statement that moves a table, with its rows and indexes, to another schema."""
+        """Returns the statement that moves a table, with its rows and indexes, to another schema."""
 
     def request_to_owner(self, changes: Sequence[Change]) -> str:
+        """Returns a message that asks an owner to run the changes, and quotes the first few."""
         lines: list[str] = []
         for change in changes:
             if sum(len(text.splitlines()) for text in lines) < _SHOWN_LINES:
@@ -46,7 +47,7 @@ class Dialect(ABC):
         return "\n".join(["Have an owner run this, or all that `file-etl ddl` prints:", *lines])
 
     def as_script(self, statement: str) -> str:
-        """A statement as a person would give it to the database's own client."""
+        """Returns a statement as a person would type it into the database's own client."""
         plain = statement.replace("%%", "%") if self.uses_percent_parameters else statement
         return plain.strip().replace(" \n", "\n").replace("\n\t", "\n    ") + self.statement_end
 
@@ -62,7 +63,7 @@ class Dialect(ABC):
         return f"({', '.join(map(self.quote, names))})"
 
     def schema_of(self, table: Any, /) -> Any:
-        """The ledger's tables name none, as the config says where they are."""
+        """Returns a table's schema. For a table of the ledger, that is the config's `ledger_schema`."""
         return self.database.ledger_schema if getattr(table, "info", {}).get(IS_LEDGER) else table.schema
 
     def name_of(self, table: sa.Table) -> str:
@@ -78,21 +79,21 @@ class Dialect(ABC):
         return str(statement.compile(dialect=self.database.connection.dialect, compile_kwargs={"literal_binds": True}))
 
     def same_key(self, left: sa.ColumnElement[Any], right: sa.ColumnElement[Any]) -> Condition:
-        """Equality with case included, in a form that still uses an index."""
+        """Returns the condition that two keys are equal, case included, in a form that still uses an index."""
         if isinstance(left.type, sa.String):
             return sa.and_(left == right, self.exact(left) == self.exact(right))
         return left == right
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-        """An expression to group by that is equal only for equal values, whatever the collation."""
+        """Returns an expression to group by that is equal only for identical values, whatever the collation."""
         return column
 
     def delete_joined(self, table: sa.Table, other: sa.FromClause, *conditions: Condition) -> sa.Delete:
-        """Deletes the rows for which some row of the other table meets the conditions."""
+        """Returns a DELETE of the rows for which some row of the other table meets the conditions."""
         return table.delete().where(*conditions)
 
     def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
-        """The type of a new column."""
+        """Returns the SQL type for a new column."""
         if column.kind == "decimal":
             return sa.Numeric(column.size, column.scale)
         if column.kind == "text" and column.size:
@@ -104,11 +105,11 @@ class Dialect(ABC):
         return types.get(column.kind, sa.Text())
 
     def new_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
-        """As `sql_type`, but for a column that is to be like another."""
+        """Returns the native type of the column that is being copied, if there is one, and otherwise `sql_type`."""
         return Verbatim(column.native) if column.native else self.sql_type(column, key)
 
     def column_type(self, held: TypeEngine[Any]) -> ColumnType:
-        """What a column of an existing table can hold."""
+        """Converts an existing column's SQL type to a `ColumnType`, which says what the column can hold."""
         match held:
             case sa.Boolean():
                 return ColumnType("boolean")
@@ -135,7 +136,7 @@ class Dialect(ABC):
         return ColumnType("other")
 
     def added_type(self, table: sa.Table, wanted: TypeEngine[Any]) -> TypeEngine[Any]:
-        """The type to give a column that is added to this table."""
+        """Returns the type to give a column that is added to this table."""
         return wanted
 
     def table_options(self) -> dict[str, Any]:
@@ -148,14 +149,14 @@ class Dialect(ABC):
         return self.sql(sa.schema.CreateTable(table))
 
     def creating_like(self, table: sa.Table, columns: Sequence[sa.Column[Any]]) -> str:
-        """The statement that makes a table with these columns' types and none of their constraints."""
+        """Returns the statement that creates a table with these columns' types and none of their constraints."""
         return f"CREATE TABLE {self.name_of(table)} AS {self.sql(no_rows(columns))}"
 
     def tokens(self, sql: str) -> Iterator[sql_text.Token]:
         return sql_text.tokens(sql)
 
     def guarded(self, sql: str) -> str:
-        """A user's expression, made to raise an error for a division by zero or a cast of a word to a number."""
+        """Rewrites a user's expression to raise an error for a division by zero, or a cast of a word to a number."""
         return sql
 
     def ends_statement(self, before: Sequence[sql_text.Token], token: sql_text.Token) -> bool:
@@ -166,9 +167,9 @@ class Dialect(ABC):
         return bool(re.match(r"(COMMIT|END|ABORT|BEGIN|START TRANSACTION|VACUUM)\b|ROLLBACK\b(?!.* TO\b)", words))
 
     def explaining(self, words: Sequence[str]) -> str | None:
-        """What to put before a statement to have it checked and not run, if that can be done."""
+        """Returns the prefix that has a statement checked and not run, or None if there is no such prefix."""
         return "EXPLAIN " if words[0] in ("SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "WITH") else None
 
     def parameter(self, value: object) -> tuple[str, object]:
-        """What stands for a value in a statement, and the value as the driver takes it."""
+        """Returns the placeholder for a value in a statement, and the value as the driver takes it."""
         return "%s" if self.uses_percent_parameters else "?", value

@@ -19,7 +19,7 @@ def with_constants(batch: pa.RecordBatch, constants: dict[str, Any]) -> pa.Recor
 
 
 def delimited_rows(batch: pa.RecordBatch, zone: str) -> memoryview:
-    """Tab-separated lines with backslash escapes, which both COPY and LOAD DATA read."""
+    """Encodes a batch as tab-separated lines with backslash escapes, which both COPY and LOAD DATA read."""
     fields = []
     for array in batch.columns:
         if pa.types.is_string(array.type):
@@ -33,13 +33,13 @@ def delimited_rows(batch: pa.RecordBatch, zone: str) -> memoryview:
 
 
 def python_rows(batch: pa.RecordBatch) -> list[tuple[Any, ...]]:
-    """Instants become UTC without a zone."""
+    """Converts a batch to tuples of Python values. A timestamp with a zone becomes UTC without a zone."""
     arrays = [a.cast(pa.timestamp("us")) if pa.types.is_timestamp(a.type) else a for a in batch.columns]
     return list(zip(*(array.to_pylist() for array in arrays), strict=True))
 
 
 def sqlite_values(batch: pa.RecordBatch, numeric: Container[str]) -> list[Any]:
-    """All values, row after row, in the few types that SQLite has."""
+    """Returns a batch's values as one flat list, row after row, in the few types that SQLite has."""
     values: list[Any] = [None] * (len(batch) * batch.num_columns)
     for at, (name, array) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
         if pa.types.is_boolean(array.type):

@@ -1,4 +1,4 @@
-"""What a database can raise, as against its driver."""
+"""The errors that file_etl's database code raises, as opposed to those of a driver."""
 
 from typing import TYPE_CHECKING
 
@@ -9,11 +9,12 @@ if TYPE_CHECKING:
 
 
 def driver_error(error: BaseException) -> BaseException:
+    """Returns the driver's own error, without SQLAlchemy's wrapper."""
     return getattr(error, "orig", None) or error
 
 
 class Busy(Outage):
-    """Raised in place of waiting, to a caller that asked not to."""
+    """Another process holds a lock, and the caller asked not to wait, or to wait no longer."""
 
 
 class InUse(Outage):
@@ -34,4 +35,4 @@ class ConcurrentWrite(Outage):
 
 
 class RowsRefused(BadFile):
-    """The database will not take some row as it is, and which one is not known."""
+    """The database refused at least one row. Which row is not known."""

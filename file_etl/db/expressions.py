@@ -15,12 +15,12 @@ Value = sa.ColumnElement[Any]
 
 
 def number(value: int) -> Value:
-    """One of our own numbers, written out. A bound one would make two like expressions differ for GROUP BY."""
+    """Returns an integer as a SQL literal. A bound parameter would make two equal expressions differ for GROUP BY."""
     return sa.literal_column(str(int(value)))
 
 
 class Verbatim(sa.types.UserDefinedType[Any]):
-    """A type in the database's own words. A value that is bound as one is left to the database to parse."""
+    """A SQL type given as the database's own text. A value that is bound with it is left to the database to parse."""
 
     cache_ok = True
 
@@ -33,14 +33,17 @@ class Verbatim(sa.types.UserDefinedType[Any]):
 
 class Expressions:
     def operand(self, column: sa.Column[Any], kind: ColumnType) -> Value | None:
-        """A stored value as expressions are to see it, or None if they cannot."""
+        """Returns a stored column in the form that expressions use, or None if they cannot use it."""
         return column
 
     def can_compute(self, kind: ColumnType) -> bool:
         return True
 
     def converted(self, value: Value, kind: ColumnType) -> Value:
-        """It is rounded to the column's scale, half away from zero, but never cut. It names the value only once."""
+        """Casts a value for a column, rounding to its scale half away from zero. Nothing is truncated.
+
+        The SQL names the value only once.
+        """
         if kind.kind in ("integer", "decimal"):
             exact = sa.cast(value, self.exact_number(kind))
             is_unlimited = kind.kind == "decimal" and kind.size is None
@@ -49,11 +52,11 @@ class Expressions:
         return value if loose is None else sa.cast(value, loose)
 
     def exact_number(self, kind: ColumnType) -> TypeEngine[Any]:
-        """A type that has room for a number before it is rounded."""
+        """Returns a numeric type that has room for a number before it is rounded."""
         return sa.Numeric()
 
     def loose_type(self, kind: ColumnType) -> TypeEngine[Any] | None:
-        """The type to cast to, for a column that is not exact. None leaves it to the assignment."""
+        """Returns the type to cast to for a column that is not integer or decimal. None leaves it to the assignment."""
         types: dict[str, TypeEngine[Any]] = {
             "text": sa.Text(), "float": sa.Double(), "boolean": sa.Boolean(), "date": sa.Date(), "time": sa.Time(),
             "timestamp": sa.DateTime(), "timestamptz": sa.DateTime(timezone=True),
@@ -61,6 +64,7 @@ class Expressions:
         return types.get(kind.kind)
 
     def misfit(self, value: Value, kind: ColumnType) -> sa.ColumnElement[bool] | None:
+        """Returns the condition that a converted value does not fit the column, or None if there is no test."""
         if kind.kind == "integer":
             least, greatest = map(number, kind.bounds)
             return ~value.between(least, greatest)
@@ -71,18 +75,21 @@ class Expressions:
         return None
 
     def finished(self, value: Value, kind: ColumnType) -> Value:
+        """Returns a value that has passed the `misfit` test in the form in which it is stored."""
         return sa.cast(value, sa.BigInteger) if kind.kind == "integer" else value
 
     def evaluated_once(self, query: sa.Select[Any]) -> sa.Select[Any]:
-        """Keeps the planner from copying its expressions into each place that uses them."""
+        """Returns the query in a form that keeps the planner from copying its expressions to each place of use."""
         return query
 
     def collated(self, value: Value, collation: str | None) -> Value:
-        """Text that can be compared with a column of this collation."""
+        """Returns a text value in a form that can be compared with a column of this collation."""
         return sa.collate(value, collation) if collation else value
 
     def bit(self, place: Value) -> Value:
+        """Returns SQL for a bigint in which only the bit at `place` is set."""
         return sa.cast(number(1), sa.BigInteger).op("<<")(sa.cast(place, sa.Integer))
 
     def moment(self, value: date) -> Value:
+        """Returns a date or timestamp as a SQL value."""
         return sa.literal(value)

@@ -10,6 +10,7 @@ _OPENING, _CLOSING = (TokenType.L_PAREN, TokenType.CASE), (TokenType.R_PAREN, To
 
 
 def with_guards(sql: str, dialect: str, guards_for: Callable[[str, Sequence[Token]], Iterable[Guard]]) -> str:
+    """Returns the SQL with each operand that `guards_for` picks wrapped in its function call."""
     try:
         tokens = sqlglot.tokenize(sql, read=dialect)
     except sqlglot.errors.TokenError:
@@ -28,11 +29,12 @@ def is_call(tokens: Sequence[Token], at: int, *names: str) -> bool:
 
 
 def word(token: Token) -> str:
+    """Returns a token's text in capitals, or "" for a string or a quoted name."""
     return "" if token.token_type in (TokenType.STRING, TokenType.IDENTIFIER) else token.text.upper()
 
 
 def end_of_item(tokens: Sequence[Token], at: int) -> int:
-    """The place after a token or, if it opens brackets or a CASE, after all of that."""
+    """Returns the index after a token or, if the token opens brackets or a CASE, after their end."""
     depth = 0
     for place in range(at, len(tokens)):
         depth += (tokens[place].token_type in _OPENING) - (tokens[place].token_type in _CLOSING)
@@ -42,7 +44,7 @@ def end_of_item(tokens: Sequence[Token], at: int) -> int:
 
 
 def find(tokens: Sequence[Token], bracket: int, wanted: TokenType) -> int | None:
-    """The place of a token right within some brackets."""
+    """Returns the index of the first `wanted` token directly inside the brackets that open at `bracket`."""
     at, end = bracket + 1, end_of_item(tokens, bracket)
     while at < end and tokens[at].token_type is not wanted:
         at = end_of_item(tokens, at)

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class Loader(ABC):
-    """`insert` imports Arrow only when it is called, which would otherwise add a third to the time of `status`."""
+    """Writes rows in bulk, and manages temporary tables and row locks.
+
+    `insert` imports Arrow only when it is called. Otherwise the import would add a third to the time of `status`.
+    """
 
     def __init__(self, database: "Database") -> None:
         self.database = database
@@ -46,13 +49,19 @@ class Loader(ABC):
         )
 
     def ready_indexes(self, *tables: sa.Table) -> None:
-        """Call it before looking rows up in tables that may have grown, which the database might otherwise scan."""
+        """Prepares the indexes of tables that may have grown. Call it before lookups, which might otherwise scan."""
 
     def refresh_statistics(self, table: sa.Table) -> None:
-        """Call it after writing many rows that later statements join, to a table that no other feed uses."""
+        """Updates the planner's statistics after a large write that later statements join.
+
+        Call it only for a table that no other feed uses.
+        """
 
     def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:
-        """As `creating_like`, but a column may be of no table. Returns the name by which statements know it."""
+        """Creates a temporary table with these columns' types and no constraints, and returns its name in SQL.
+
+        A column need not belong to a table.
+        """
         return self.create_temporary_as(name, no_rows(columns))
 
     def create_temporary_as(self, name: str, query: sa.Select[Any]) -> str:
@@ -60,11 +69,12 @@ class Loader(ABC):
         return name
 
     def temporary(self, purpose: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> sa.Table:
+        """Creates an empty temporary table with these columns' types, and returns it."""
         name = self.create_temporary(f"file_etl_{purpose}", columns, key)
         return sa.Table(name, sa.MetaData(), *(sa.Column(c.name, c.type) for c in columns), info={IS_OURS: True})
 
     def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
-        """Indexes it once it is filled. Otherwise stale statistics on the other side make a join quadratic."""
+        """Indexes and analyzes a filled temporary table. Otherwise stale statistics can make a join quadratic."""
         self.database.run(
             f"CREATE INDEX {table.name}_key ON {self.dialect.name_of(table)} {self.dialect.column_list(key)}"
         )

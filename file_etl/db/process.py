@@ -11,11 +11,11 @@ from file_etl.errors import printable
 
 @functools.cache
 def os_user() -> str:
-    """The process's own, as no variable of the environment can change that; and who became it by sudo."""
+    """Returns the process's user, which no environment variable can change, and who ran sudo, if anyone did."""
     own, person = psutil.Process().username(), os.environ.get("SUDO_USER")
     return printable(f"{own} (sudo by {person})" if person and person != own else own)
 
 
 def this_command() -> str:
-    """For those who wait for its locks. PostgreSQL keeps 63 bytes of it."""
+    """Describes this process to others that wait for its locks. PostgreSQL keeps 63 bytes of the text."""
     return f"file-etl, process {os.getpid()} of {os_user()} on {socket.gethostname()}"

@@ -27,15 +27,15 @@ class Server(Database):
 
     @abstractmethod
     def is_at_work(self, other: sa.Connection) -> bool:
-        """Whether the server is running a statement of this session's, as against waiting for its client."""
+        """Asks on `other` whether the server is running a statement of this session, and not waiting for its client."""
 
     @abstractmethod
     def is_an_answer(self, error: BaseException) -> bool:
-        """Whether a failure to connect came from the server itself, as for one connection too many."""
+        """Whether a failure to connect came from the server itself, such as "too many connections"."""
 
     @abstractmethod
     def end_session(self, other: sa.Connection) -> None:
-        """Which frees its locks."""
+        """Kills this session from the connection `other`, which frees the session's locks."""
 
     @abstractmethod
     def socket_number(self) -> int: ...
@@ -63,7 +63,7 @@ class Server(Database):
 
 
 class Watchdog:
-    """While one call waits for long, it asks on a second connection whether the server is at work on it."""
+    """Cuts a silent connection. During a long call, it asks on a second connection whether the server is working."""
 
     def __init__(self, server: Server, engine: sa.Engine) -> None:
         self.has_cut = False
@@ -85,6 +85,7 @@ class Watchdog:
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
+        """Marks the block as a wait for the server, which the watchdog checks on."""
         self._call = object()
         try:
             yield
@@ -92,7 +93,7 @@ class Watchdog:
             self._call = None
 
     def unwatched(self, items: Iterable[T]) -> Iterator[T]:
-        """Within `waiting`, the time that it takes to make each item is not the server's."""
+        """Yields the items within `waiting`, without counting the time to produce each as a wait for the server."""
         self._call = None
         for item in items:
             self._call = object()
@@ -114,7 +115,7 @@ class Watchdog:
                 return
 
     def _ask(self, question: Callable[[sa.Connection], bool | None]) -> bool:
-        """A server that refuses to be asked is given the benefit of the doubt. One that says nothing is not."""
+        """Runs `question` on a second connection. A refusal by the server counts as True, and silence as False."""
 
         def ask() -> bool:
             self._is_asking.is_so = True

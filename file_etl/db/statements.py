@@ -16,7 +16,7 @@ IS_LEDGER = "file_etl ledger"  # in the info of a table of the ledger
 
 
 def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
-    """The default keeps a list of parameters well below SQL Server's 2,100."""
+    """Yields the items in lists of at most `size`. The default stays well below SQL Server's 2,100 parameters."""
     iterator = iter(items)
     while chunk := list(itertools.islice(iterator, size)):
         yield chunk
@@ -32,27 +32,30 @@ class Change(NamedTuple):
 
 Batches = Iterable["pa.RecordBatch"]
 Condition = sa.ColumnElement[bool]
-IS_OURS = "file_etl"  # in the info of a undo table or a temporary one
+IS_OURS = "file_etl"  # in the info of an undo table or a temporary one
 
 
 def or_abort(statement: Any) -> Any:
-    """Overrules a SQLite table's ON CONFLICT IGNORE or REPLACE, which would drop rows."""
+    """Adds OR ABORT for SQLite, to overrule a table's ON CONFLICT IGNORE or REPLACE, which would drop rows."""
     return statement.prefix_with("OR ABORT", dialect="sqlite")
 
 
 def unique_keys(table: sa.Table) -> list[list[str]]:
-    """The columns of its primary key, and of each unique constraint."""
+    """Returns the columns of the table's primary key, and of each unique constraint."""
     constraints = [c for c in table.constraints if isinstance(c, sa.PrimaryKeyConstraint | sa.UniqueConstraint)]
     return [constraint.columns.keys() for constraint in constraints if len(constraint.columns)]
 
 
 def left_empty(table: sa.Table, filled: Container[str]) -> list[str]:
-    """The other columns, if the table is ours. MariaDB must be told NULL for one that was copied from a NOT NULL."""
+    """Returns the columns that are not in `filled`, for an undo table or a temporary table only.
+
+    MariaDB needs an explicit NULL for a column that was copied from a NOT NULL column.
+    """
     return [column.name for column in table.c if column.name not in filled] if table.info.get(IS_OURS) else []
 
 
 def table_of(column: Any) -> sa.FromClause | None:
-    """The one that a column belongs to, under this name or another."""
+    """Returns the table that a column, or a label of a column, belongs to."""
     return getattr(column.element if isinstance(column, sa.Label) else column, "table", None)
 
 

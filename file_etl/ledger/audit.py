@@ -12,19 +12,20 @@ HEADINGS = ("when", "state", "command", "who", "rows", "why")
 
 @dataclass(frozen=True)
 class Cause:
-    """What a command's events have in common."""
+    """The command, reason and run that all events of one command share."""
 
     command: str = "load"
     reason: str = ""  # as a person gave it
     run_id: str | None = None
 
     def explaining(self, own: str | None) -> str | None:
+        """Joins the reason that a person gave and file_etl's `own` reason."""
         given = printable(self.reason.strip())
         return f"{given.rstrip('.')}. {own}" if given and own else given or own
 
 
 class HistoryEvent(NamedTuple):
-    """The fields are columns of file_etl_events."""
+    """One event in a delivery's history. The fields are columns of file_etl_events."""
 
     happened_at: datetime
     state: str
@@ -38,7 +39,7 @@ class HistoryEvent(NamedTuple):
 
     @property
     def cells(self) -> list[str | None]:
-        """Under HEADINGS."""
+        """The event as a row to print, in the order of HEADINGS."""
         when = f"{local_time(self.happened_at):%Y-%m-%d %H:%M:%S}"
         return [when, self.state.replace("_", " "), self.command, self.who, self.rows, self.reason]
 

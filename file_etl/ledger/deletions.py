@@ -14,7 +14,7 @@ _UNDER_WAY = deletions.c.deleted_at.is_(None)
 
 
 class Intent(NamedTuple):
-    """The fields are columns of file_etl_deletions."""
+    """A file that is about to be deleted. The fields are columns of file_etl_deletions."""
 
     path: str
     size: int
@@ -30,7 +30,7 @@ def add_intents(ledger: Ledger, intents: Sequence[Intent], feed: str) -> None:
 
 
 def open_intents(ledger: Ledger, feeds: Iterable[str]) -> dict[int, Intent]:
-    """The deletions that are under way for some feeds, by their ids."""
+    """Returns the unfinished deletions of some feeds, by the deletion's id."""
     feeds, columns = list(feeds), [deletions.c[name] for name in Intent._fields]
     of_feeds = deletions.c.feed.in_(feeds) | sa.exists().where(D.id == deletions.c.file_id, D.feed.in_(feeds))
     rows = ledger.database.rows(sa.select(deletions.c.id, *columns).where(_UNDER_WAY, of_feeds))

@@ -17,7 +17,7 @@ FAR_AHEAD = timedelta(days=31)
 
 
 def now() -> datetime:
-    """As the ledger keeps times: UTC, without a zone."""
+    """Returns the current time as the ledger keeps times: UTC, without a zone."""
     return datetime.now(UTC).replace(tzinfo=None)
 
 
@@ -30,23 +30,27 @@ def digest(text: str) -> str:
 
 
 def identity_of(feed: str, path: str) -> str:
-    """Equal for the files of a feed that have the same name. `path` starts at the drop folder."""
+    """Returns a hash that a feed's files of the same name share. `path` is relative to the drop folder."""
     return digest(f"{feed}/{plain(path)}")
 
 
 def partition_key(name: str, file_id: int) -> str:
-    """The name and the id. Dagster's UI cannot select keys that hold `|`, commas or brackets, and refuses `...`."""
+    """Returns a delivery's partition key, `name~id`, with unsafe characters replaced.
+
+    Dagster's UI cannot select keys that hold `|`, commas or brackets, and refuses `...`.
+    """
     return re.sub(r"[^\w.()&+=#@'-](?<! )|(?<=\.)\.|^ ", "_", name)[:120] + f"~{file_id}"
 
 
 def id_in(key: str) -> int | None:
+    """Returns the delivery's id in a partition key, or None if the text is no such key."""
     found = re.fullmatch(r".*~([0-9]{1,18})", key, re.DOTALL)
     return int(found[1]) if found else None
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """The fields are the columns of file_etl_deliveries, in their order."""
+    """One arrival of one file. The fields are the columns of file_etl_deliveries, in their order."""
 
     id: int
     feed: str
@@ -90,16 +94,17 @@ class Delivery:
         return partition_key(self.name, self.id)
 
     def command(self, verb: str) -> str:
-        """The command for this file, to be pasted into any shell. A key holds nothing that is special within quotes."""
+        """Returns the command `verb` for this file, safe to paste in any shell. No key is special within quotes."""
         return f"file-etl {verb} {self.feed} " + (f'"{self.key}"' if re.search(r"[ ()&#'@=]", self.key) else self.key)
 
     @property
     def rank(self) -> tuple[datetime, int]:
+        """The sort key for the order in which deliveries apply."""
         return self.rank_at, self.id
 
     @property
     def time(self) -> datetime:
-        """From when its rows count, under `history`."""
+        """The time from which the file's rows are valid, under `mode: history`."""
         return self.file_date or self.effective_at or self.found_at
 
     @property
@@ -108,7 +113,7 @@ class Delivery:
 
     @property
     def is_dated_far_ahead(self) -> bool:
-        """Judged by the day on which it came, so that the passing of time makes no mistyped date good."""
+        """Whether the file's date is over FAR_AHEAD after its arrival. Waiting never makes a mistyped date valid."""
         return self.file_date is not None and self.file_date > self.found_at + FAR_AHEAD
 
     @cached_property
@@ -120,7 +125,7 @@ class Delivery:
 
     @property
     def counts(self) -> dict[str, int]:
-        """Of its last load, as far as they were recorded."""
+        """The row counts of the last load by label, as far as they were recorded."""
         counts = {
             "inserted": self.inserted_count,
             "updated": self.updated_count,
@@ -136,12 +141,12 @@ class Delivery:
 
     @property
     def exact_source(self) -> str:
-        """`source` is for people; this also holds a name that is no valid text."""
+        """The file's source path, exact even if its name is not valid text. `source` is the form for people."""
         return self.details.exact_source or self.source
 
     @property
     def marker_copy(self) -> str | None:
-        """Where its marker's content is archived."""
+        """The archive path of the file's `done_file`, or None if no copy was kept."""
         marker = self.details.marker
         if not (self.archive and marker and marker.copy_name):
             return None
@@ -152,12 +157,12 @@ class Delivery:
         return base_name(self.exact_source)
 
     def date_in(self, pattern: Pattern) -> date | None:
-        """The date in its name, with a time only if the pattern has one."""
+        """Returns the date in the file's name, with a time only if the pattern has one."""
         has_time = "%H" in (pattern.date_format or "")
         return self.file_date if has_time or not self.file_date else self.file_date.date()
 
     def words(self, pattern: Pattern) -> dict[str, str]:
-        """The named parts of its name, by today's pattern if that fits it."""
+        """Returns the named parts of the file's name: by the current pattern if it matches, or else as recorded."""
         match = pattern.match(self.exact_name) if pattern.words else None
         return match.words if match else self.details.words
 

@@ -17,7 +17,7 @@ BEST_FIRST = (sa.case((D.id.is_(None), sa.literal_column("1")), else_=sa.literal
 
 
 def file_ids(*files: Condition) -> sa.Select[Any]:
-    """The ids of the deliveries that meet the conditions."""
+    """Returns a query for the ids of the deliveries that meet the conditions."""
     return sa.select(D.id).where(*files)
 
 

@@ -81,7 +81,7 @@ class Ledger:
         return bool(self.database.rows(sa.select(D.id).where(*conditions).limit(1)))
 
     def keys(self, *conditions: Condition) -> dict[int, str]:
-        """The partition key of each delivery by its id, in the order found. This is much quicker than `select`."""
+        """Returns each matching delivery's partition key by id, in the order found. Much quicker than `select`."""
         rows = self.database.rows(sa.select(D.id, D.name).where(*conditions).order_by(D.id))
         return {file_id: partition_key(name, file_id) for file_id, name in rows}
 
@@ -98,15 +98,15 @@ class Ledger:
         return self.select(D.feed == feed, D.state == state, order=LAST_FOUND_FIRST, limit=limit)
 
     def previous(self, delivery: Delivery) -> Delivery | None:
-        """The newest older one that stands, and has been read."""
+        """Returns the newest older delivery of the same feed that is standing and has been read."""
         found = self.database.rows(_PREVIOUS, {"of": delivery.feed, "rank": delivery.rank_at, "which": delivery.id})
         return max((Delivery(*row) for row in found), key=lambda other: other.rank, default=None)
 
     @contextlib.contextmanager
     def prefetch_unique(self, deliveries: Iterable[Delivery]) -> Iterator[None]:
-        """Finds out at once which share neither name nor bytes with another, which spares each a few queries.
+        """Caches, for the block, which deliveries share neither name nor bytes with another. That saves queries.
 
-        Within it, their feed is locked and gets no new delivery.
+        During the block their feed must be locked, and must get no new delivery.
         """
         other = schema.deliveries.alias().c
         pairs = ("identity", "identity"), ("sha256", "sha256"), ("content_sha256", "sha256")
@@ -119,10 +119,11 @@ class Ledger:
             self._unique.clear()
 
     def is_known_unique(self, delivery: Delivery) -> bool:
+        """Whether `prefetch_unique` found that no other delivery shares this one's name or bytes."""
         return not delivery.content_sha256 and self._unique.get(delivery.sha256 or "") == delivery.id
 
     def same_bytes(self, delivery: Delivery) -> list[Delivery]:
-        """The other deliveries, of any feed, with its bytes as it came or as it unpacks. In the order of their ids."""
+        """Returns the other deliveries of any feed with the same bytes, packed or unpacked, in the order of ids."""
         if self.is_known_unique(delivery):
             return []
         checksums = [checksum for checksum in (delivery.sha256, delivery.content_sha256) if checksum]
@@ -130,11 +131,14 @@ class Ledger:
         return self.select(is_same, D.id != delivery.id, order=[D.id])
 
     def repeats(self, delivery: Delivery) -> list[Delivery]:
-        """The other deliveries with its name and its bytes."""
+        """Returns the other deliveries with the same name and the same bytes."""
         return [other for other in self.same_bytes(delivery) if other.identity == delivery.identity]
 
     def span_of_repeated_names(self, feed: str, start: datetime, end: datetime) -> tuple[datetime, datetime] | None:
-        """A span of ranks, widened until it cuts through no name that came more than once. None if it touches none."""
+        """Widens a span of `rank_at` until it holds all deliveries of each repeated name that it overlaps.
+
+        Returns None if the span overlaps no repeated name.
+        """
         other = schema.deliveries.alias().c
         first, last = sa.func.min(other.rank_at), sa.func.max(other.rank_at)
         while True:
@@ -153,7 +157,7 @@ class Ledger:
         return self.in_states(feed, list(State), D.rank_at.between(start, end))
 
     def signatures(self, feed: str) -> set[tuple[str, str]]:
-        """The identity and signature of each source that is already a delivery."""
+        """Returns the identity and signature of each delivery whose source may still be in the drop folder."""
         rows = self.database.rows(sa.select(D.identity, D.signature).where(D.feed == feed, D.in_drop == sa.true()))
         return {(identity, signature) for identity, signature in rows}
 
@@ -162,11 +166,11 @@ class Ledger:
         return {state: count for state, count in self.database.rows(query) if state is not State.WITHDRAWN}
 
     def feeds(self) -> list[str]:
-        """All that have deliveries."""
+        """Returns the names of all feeds that have deliveries."""
         return self._distinct(D.feed)
 
     def _distinct(self, column: sa.Column[str], *conditions: Condition) -> list[str]:
-        """Finds each value by one look into an index, where DISTINCT would read all of it."""
+        """Returns a column's distinct values by one index seek each. DISTINCT would read the whole index."""
         values = [""]
         while value := self.database.value(sa.select(sa.func.min(column)).where(*conditions, column > values[-1])):
             values.append(value)
@@ -175,7 +179,7 @@ class Ledger:
     # Changing deliveries
 
     def add(self, rows: Sequence[Mapping[str, object]]) -> None:
-        """Ids follow the order of the list."""
+        """Inserts deliveries. Their ids follow the order of the list."""
         with self.database.transaction():
             self.database.execute(schema.deliveries.insert(), rows)
 
@@ -196,9 +200,10 @@ class Ledger:
         advice: str | None = None,
         **values: Any,
     ) -> Delivery:
-        """Also writes it to the delivery's history, and leaves it for Dagster to be told of.
+        """Sets a delivery's state, adds the event to its history, and marks it as not yet reported to Dagster.
 
-        `rows` are the counts of what that did to its tables. `advice` is shown with the state, and is no history.
+        `rows` counts what the change did to the tables. `advice` is shown with the state, but is not kept in the
+        history.
         """
         with self.database.transaction():
             self.add_events([delivery.id], state.value, reason, rows)
@@ -233,7 +238,7 @@ class Ledger:
     # The settings of loads
 
     def store_settings(self, settings: Settings) -> str:
-        """Returns their key."""
+        """Stores a load's settings unless they are stored already, and returns their key."""
         text = settings.to_json()
         key = digest(text)
         if key not in self._settings and not self.database.count(schema.settings, schema.settings.c.digest == key):
@@ -248,14 +253,14 @@ class Ledger:
         return self._settings[key]
 
     def replace_settings(self, key: str, settings: Settings) -> None:
-        """Gives other settings to all deliveries that have some, and deletes those."""
+        """Points all deliveries that use the settings `key` at the new settings, and deletes the old ones."""
         if (new_key := self.store_settings(settings)) != key:
             self.database.execute(schema.deliveries.update().where(D.settings == key).values(settings=new_key))
             self.database.execute(schema.settings.delete().where(schema.settings.c.digest == key))
             del self._settings[key]
 
     def settings_of(self, delivery: Delivery) -> Settings | None:
-        """None if it has not been read."""
+        """Returns the settings of a delivery's last load, or None if its file has not been read."""
         return self.settings(delivery.settings) if delivery.settings else None
 
     def settings_in_use(self, feed: str, states: Iterable[State]) -> dict[str, Settings]:
@@ -265,7 +270,9 @@ class Ledger:
     # What is remembered of a feed
 
     def recall(self, kind: type[R], feed: str) -> R:
+        """Returns a feed's record of one kind, with default values if none is stored."""
         return feed_records.read(self.database, kind, feed)
 
     def remember(self, record: FeedRecord, feed: str) -> None:
+        """Stores a feed's record, in place of the earlier one of its kind."""
         feed_records.write(self.database, record, feed)

@@ -15,7 +15,10 @@ _IS_HOME = feed_records.row_of(Home, "")
 
 
 def check_place(database: Database, feeds: Collection[str]) -> None:
-    """Call it before the ledger is opened. It writes nothing."""
+    """Raises Refused if the project's ledger is in another schema, or if this ledger is another database's.
+
+    Call it before the ledger is opened. It writes nothing.
+    """
     if database.ledger_schema:
         database.ledger_schema = database.catalog.spelled_schema(database.ledger_schema) or database.ledger_schema
     if stored_format(database) is None:
@@ -35,7 +38,7 @@ def _refuse_second(database: Database, feeds: Collection[str]) -> None:
 
 
 def _serves(database: Database, other: str, feeds: Collection[str]) -> bool:
-    """Whether the ledger in another schema is this project's. One that has only other feeds is not."""
+    """Whether the ledger in another schema is this project's. A ledger that has only other feeds is not."""
     try:
         with _ledger_in(database, other):
             if (_home(database) or other) != database.default_schema:
@@ -48,7 +51,7 @@ def _serves(database: Database, other: str, feeds: Collection[str]) -> bool:
 
 
 def _refuse_shared(database: Database) -> None:
-    """A test site on the same server must not take the real site's ledger for its own."""
+    """Raises Refused if the ledger is another database's, so that a test site cannot take the real site's ledger."""
     if (home := _home(database)) and home != database.default_schema:
         forgetting = database.dialect.as_script(
             database.dialect.sql_with_values(schema.feed_records.delete().where(_IS_HOME))

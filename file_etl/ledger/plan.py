@@ -26,7 +26,7 @@ class Precedence(Protocol):
     def slot(self, delivery: Delivery) -> Slot | None: ...
 
     def displaces(self, delivery: Delivery) -> bool:
-        """Whether it takes the place of all older deliveries in its slot."""
+        """Whether a delivery takes the place of all older deliveries in its slot."""
 
 
 class Event(Enum):
@@ -64,7 +64,7 @@ class Plan:
     supersede: list[tuple[Delivery, Delivery]] = field(default_factory=list)  # each with the one that displaces it
 
     def reads_afresh(self, delivery: Delivery) -> bool:
-        """Whether today's config reads it. Otherwise it is a replay of its last load."""
+        """Whether a delivery is read by the current config. Otherwise its last load is replayed."""
         fact = self.facts.get(delivery.id)
         return delivery.settings is None or (fact is not None and fact.event in (Event.READ, Event.PROMOTED))
 
@@ -73,18 +73,18 @@ class Plan:
 
     @property
     def demoted(self) -> list[Delivery]:
-        """Those that stood, and become duplicates."""
+        """The standing deliveries that become duplicates."""
         return [delivery for delivery in self.concerned_by(Event.REPEATED) if delivery.state in STANDING]
 
     @property
     def returning(self) -> list[Delivery]:
-        """Those that come back from the archive, although nobody asked for them."""
+        """The deliveries that come back from the archive, although nobody asked for them."""
         asked = {file_id for file_id, fact in self.facts.items() if fact.event is Event.READ}
         return [delivery for delivery in self.put_in if delivery.id not in asked]
 
 
 def plan(deliveries: Iterable[Delivery], facts: Sequence[Fact], mode: Precedence) -> Plan:
-    """What the facts call for. `deliveries` are all others that they may concern, as the ledger has them."""
+    """Returns the plan that the facts call for. `deliveries` are all others that they may affect, as stored."""
     result = Plan({fact.delivery.id: fact for fact in facts})
     concerned = {delivery.id: delivery for delivery in deliveries}
     concerned |= {fact.delivery.id: fact.delivery for fact in facts}
@@ -112,7 +112,7 @@ def _stands(delivery: Delivery, fact: Fact | None) -> bool:
 
 
 def _displaced(standing: Sequence[Delivery], mode: Precedence) -> dict[int, Delivery]:
-    """For each delivery that is displaced, the newest that displaces it."""
+    """Maps each displaced delivery's id to the newest delivery that displaces it."""
     holders: dict[Slot, Delivery] = {}
     displaced_by = {}
     for delivery in reversed(standing):

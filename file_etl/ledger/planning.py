@@ -27,7 +27,7 @@ class StoredPrecedence(Precedence, RepeatRules, Protocol):
 
 
 def plan_for(ledger: Ledger, mode: StoredPrecedence, facts: Sequence[Fact], check: Sequence[Delivery] = ()) -> Plan:
-    """The plan for some facts. `check` are further deliveries whose states are to be judged."""
+    """Fetches the affected deliveries, and returns the plan for the facts. `check` are more deliveries to judge."""
     facts = list(with_repeats(ledger, mode, facts, check).values())
     facts_by_slot: dict[Slot | None, list[Fact]] = {mode.slot(delivery): [] for delivery in check}
     for fact in facts:
@@ -43,7 +43,7 @@ def plan_for(ledger: Ledger, mode: StoredPrecedence, facts: Sequence[Fact], chec
 def with_repeats(
     ledger: Ledger, mode: RepeatRules, facts: Sequence[Fact], check: Sequence[Delivery] = ()
 ) -> dict[int, Fact]:
-    """The last word on each delivery: the facts, and what follows from them for duplicates."""
+    """Returns the final fact for each delivery by id: the given facts, and what follows from them for duplicates."""
     by_id = {fact.delivery.id: fact for fact in facts}
     duplicates = [delivery for delivery in check if delivery.state is State.DUPLICATE]
     if around := _around_twins(ledger, mode, [*duplicates, *(fact.delivery for fact in by_id.values())]):
@@ -52,7 +52,7 @@ def with_repeats(
 
 
 def _around_twins(ledger: Ledger, mode: RepeatRules, changed: Sequence[Delivery]) -> list[Delivery]:
-    """The stretch of a feed's order that holds the twins of some deliveries, and all twins that they lie between."""
+    """Returns the range of a feed's deliveries that holds the twins of `changed`, and all twins around them."""
     if not changed:
         return []
     first = changed[0]
@@ -70,7 +70,7 @@ def _around_twins(ledger: Ledger, mode: RepeatRules, changed: Sequence[Delivery]
 
 
 def _concerned_in(ledger: Ledger, mode: StoredPrecedence, slot: Slot, facts: list[Fact]) -> list[Delivery]:
-    """The slot's holder, what is in effect below it, and what is not in effect above it."""
+    """Returns the slot's holder, the older deliveries in effect, and the newer ones that are superseded."""
     superseded = [in_slot(slot), D.state == State.SUPERSEDED, D.passed_over == sa.false()]
     holder = _holder(ledger, mode, slot, facts)
     if holder is None:
@@ -80,7 +80,7 @@ def _concerned_in(ledger: Ledger, mode: StoredPrecedence, slot: Slot, facts: lis
 
 
 def _holder(ledger: Ledger, mode: StoredPrecedence, slot: Slot, facts: list[Fact]) -> Delivery | None:
-    """The newest standing delivery that displaces the older ones, once the facts apply."""
+    """Returns the newest standing delivery that displaces the older ones in a slot, once the facts apply."""
     changed = {fact.delivery.id for fact in facts}
     candidates = [fact.delivery for fact in facts if fact.stands and mode.displaces(fact.delivery)]
     for state in mode.applied, State.SUPERSEDED:

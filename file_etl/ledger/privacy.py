@@ -21,12 +21,13 @@ def forget_first_rows(ledger: Ledger, ids: Iterable[int]) -> None:
 
 
 def _without_rows(delivery: Delivery) -> Details:
-    """The notes go too, as they quote the lines that were skipped."""
+    """Returns a delivery's details without previews, and without notes, which quote the skipped lines."""
     details = delivery.details
     return details.changed(tables=[report.changed(preview=[], notes=[]) for report in details.tables])
 
 
 def follow_preview(ledger: Ledger, feed: Feed) -> None:
+    """Removes a feed's file values from the ledger, once, after the feed is given `preview: false`."""
     wanted = Withheld(is_done=not feed.preview)
     if ledger.recall(Withheld, feed.name) == wanted:
         return
@@ -37,7 +38,7 @@ def follow_preview(ledger: Ledger, feed: Feed) -> None:
 
 
 def _withhold(ledger: Ledger, feed: str) -> None:
-    """The bad rows of a swept file stay, since they are nowhere else."""
+    """Removes a feed's file values from the ledger. A swept file's bad rows stay, since they are nowhere else."""
     database, events, rejects = ledger.database, schema.events, schema.rejects
     own = sa.select(D.id).where(D.feed == feed)
     for chunk in chunks(file_id for (file_id,) in database.rows(own)):

@@ -10,7 +10,7 @@ from file_etl.ledger.migrations import has_table, migrate_rows, stored_format
 
 
 class LedgerCopy(Database):
-    """A private SQLite database, which vanishes when it is closed. Its rows are migrated as the real ones would be."""
+    """A copy of the ledger in an in-memory SQLite database. Its rows are migrated as the real ones would be."""
 
     parts = Sqlite.parts
 

@@ -47,7 +47,7 @@ class TableReport(Record):
 
 
 class Details(Record):
-    """All that nothing is looked up by."""
+    """The facts about a delivery that no query filters on."""
 
     tag: str  # part of the names of its temporary files
     found_by: str  # the pass
@@ -90,7 +90,7 @@ class Settings(Record):
 
 
 class FeedRecord(Record):
-    """A feed has at most one of each kind. One that has only default values is not stored."""
+    """A record about a whole feed. A feed has at most one of each kind. One with only defaults is not stored."""
 
     kind: ClassVar[str]
 
@@ -136,42 +136,42 @@ class PassProblems(FeedRecord):
 
 
 class NeedsSeen(FeedRecord):
-    """How the feeds that it needs stood when its files that lack a reference were last tried."""
+    """The state of the feeds in `needs` when this feed's files that lack a reference were last tried."""
 
     kind = "needs"
     fingerprint: str = ""
 
 
 class Home(FeedRecord):
-    """Of no feed. Where the config names the ledger's schema, this is the one that it would be in otherwise."""
+    """The connection's default schema, where the ledger would be without `ledger_schema`. It belongs to no feed."""
 
     kind = "home"
     default_schema: str = ""
 
 
 class Withheld(FeedRecord):
-    """The values that the ledger had from before `preview: false` have been taken out."""
+    """Whether the file values stored before `preview: false` have been removed from the ledger."""
 
     kind = "withheld"
     is_done: bool = False
 
 
 class Compared(FeedRecord):
-    """How Dagster's storage stood when all that it shows was last compared with the ledger."""
+    """The state of Dagster's storage when it was last fully compared with the ledger."""
 
     kind = "dagster"
     fingerprint: str = ""
 
 
 class DatabaseId(FeedRecord):
-    """Of no feed. It tells this database from any other, whatever its URL."""
+    """An id that tells this database from any other, whatever its URL. It belongs to no feed."""
 
     kind = "id"
     id: str = ""
 
 
 class ExpandedVariables(FeedRecord):
-    """Of no feed. Format 2 stored SQL with the values of its variables, and these feeds may still have such values."""
+    """The feeds whose stored SQL may still hold variables' values, as in format 2. The record belongs to no feed."""
 
     kind = "expanded"
     feeds: list[str] = []

@@ -1,4 +1,4 @@
-"""The rows that files had and their tables lack: each bad row, and which rows the database's verdict kept out."""
+"""The rows that were not loaded: each bad row, and a bitmap of the rows that checks in the database kept out."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ _PAGE = 1000
 
 
 class StoredReject(NamedTuple):
-    """The fields are columns of file_etl_rejects."""
+    """One bad row. The fields are columns of file_etl_rejects."""
 
     file_id: int
     file_name: str
@@ -53,7 +53,7 @@ class StoredRejects:
         return self._paged(rejects.c.file_id == file_id)
 
     def of_table(self, name: str) -> Iterator[StoredReject]:
-        """Those of every file, whatever schema the config named."""
+        """Yields a table's bad rows from every file, whatever schema the config named."""
         table, bare = sa.func.lower(rejects.c.table_name), name.rpartition(".")[2].lower()
         return self._paged((table == bare) | table.endswith(f".{bare}", autoescape=True))
 
@@ -65,6 +65,7 @@ class StoredRejects:
             yield from (StoredReject._make([*row[1:-1], json.loads(row.record or "{}")]) for row in rows)
 
     def set_unloaded(self, file_id: int, table_id: int, bits: bytes) -> None:
+        """Stores the bitmap of a file's rows that checks in the database kept out of a table."""
         if bits:
             text = base64.b64encode(zlib.compress(bits)).decode()
             self._database.execute(unloaded.insert().values(file_id=file_id, table_id=table_id, bits=text))

@@ -21,7 +21,7 @@ from file_etl.ledger.schema import D
 
 
 def rename_feed(ledger: Ledger, old: str, new: str) -> int:
-    """Returns the number of deliveries that were moved."""
+    """Moves a feed's deliveries and records to a new name, and returns the number of deliveries."""
     with ledger.database.transaction():
         _move_records(ledger, old, new)
         return _move_deliveries(ledger, old, new)
@@ -40,7 +40,10 @@ def _move_deliveries(ledger: Ledger, old: str, new: str) -> int:
 
 
 def _identity_under(new: str, delivery: Delivery) -> str:
-    """The drop folder of the time is not recorded. But only one end of the source's path gives the old identity."""
+    """Returns a delivery's identity under the feed's new name.
+
+    The drop folder is not recorded, so this finds the one suffix of the source path that gives the old identity.
+    """
     parts = delivery.exact_source.split("/")
     ends = ("/".join(parts[-count:]) for count in range(1, len(parts) + 1))
     path = next((end for end in ends if identity_of(delivery.feed, end) == delivery.identity), parts[-1])

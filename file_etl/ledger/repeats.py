@@ -15,22 +15,22 @@ Facts = Mapping[int, Fact]  # by the delivery's id
 
 
 class RepeatRules(Protocol):
-    """What this asks of a mode."""
+    """What the search for duplicates asks of a mode."""
 
     def rivals(self, delivery: Delivery) -> Slot:
-        """The deliveries that can come between it and its twin."""
+        """Returns the slot of the deliveries that can come between a delivery and its twin."""
 
     def overwrites(self, delivery: Delivery) -> bool:
-        """Whether it undoes the work of earlier rivals, so that sending it again after one of them means something."""
+        """Whether a delivery undoes earlier rivals' work, so that sending it again after a rival has an effect."""
 
     def is_lost(self, delivery: Delivery) -> bool:
-        """Whether it could no longer take effect, and so leaves its place to a twin."""
+        """Whether a delivery can no longer take effect, and so leaves its place to a twin."""
 
 
 def repeat_facts(
     deliveries: Sequence[Delivery], facts: Facts, rules: RepeatRules, check: Collection[int] = ()
 ) -> Iterator[Fact]:
-    """A fact for each delivery that some facts make a duplicate, or make a duplicate no longer.
+    """Yields a fact for each delivery that becomes a duplicate, or stops being one, because of `facts`.
 
     `deliveries` are all that lie between any twins concerned. `check` are further duplicates to be judged.
     """
@@ -46,7 +46,7 @@ def repeat_facts(
 
 
 def duplicates(deliveries: Iterable[Delivery], facts: Facts, rules: RepeatRules) -> dict[int, Delivery]:
-    """For each delivery that is a duplicate once the facts apply, the twin that it repeats."""
+    """Maps the id of each delivery that is a duplicate once the facts apply to the twin that it repeats."""
     ordered = _in_order(deliveries, facts)
     keys = _twin_keys(ordered)
     admitted = [delivery for delivery in ordered if _is_admitted(delivery, facts)]
@@ -71,7 +71,7 @@ def _in_order(deliveries: Iterable[Delivery], facts: Facts) -> list[Delivery]:
 
 
 def _twin_keys(deliveries: Sequence[Delivery]) -> dict[int, object]:
-    """Equal for twins. A file that was never unpacked has the content of any with the same bytes."""
+    """Maps each id to a key that twins share. A file never unpacked has the content of any with the same bytes."""
     contents = {delivery.sha256: delivery.content_sha256 for delivery in deliveries if delivery.content_sha256}
     return {d.id: (d.identity, contents.get(d.sha256, d.sha256)) for d in deliveries}
 

@@ -20,7 +20,7 @@ _STATE = sa.Enum(State, native_enum=False, length=16, values_callable=lambda sta
 
 
 def _id() -> sa.Column[int]:
-    """An identity, for which a login needs no right to a sequence."""
+    """Returns an `id` column. It is an identity, so a login needs no right to a sequence."""
     return sa.Column("id", _ID, sa.Identity(), primary_key=True)
 
 

@@ -21,19 +21,19 @@ class ArchiveCopy(NamedTuple):
 
 
 def archive_copies(ledger: Ledger) -> Iterator[ArchiveCopy]:
-    """Those of all feeds that have not been swept."""
+    """Yields the archive copies, of all feeds, that have not been swept."""
     query = sa.select(D.id, D.feed, D.archive, D.archived_at).where(where.ARCHIVED, where.NOT_SWEPT)
     for file_id, feed, path, archived_at in ledger.database.rows(query):
         yield ArchiveCopy(file_id, feed, path, archived_at.replace(tzinfo=UTC).timestamp())
 
 
 def source_paths(ledger: Ledger, feed: str) -> dict[int, str]:
-    """Where each of a feed's files was found, by its id."""
+    """Returns the path at which each of a feed's files was found, by the delivery's id."""
     return dict(ledger.database.rows(sa.select(D.id, D.source).where(D.feed == feed, D.state != State.WITHDRAWN)))
 
 
 def status_rows(ledger: Ledger, feed: str | None) -> list[dict[str, Any]]:
-    """Each delivery as `status --json` prints it, in the order found."""
+    """Returns each delivery as `status --json` prints it, in the order found."""
     archive = sa.case((where.NOT_SWEPT & (D.state != State.FOUND), D.archive))
     state = sa.type_coerce(D.state, sa.String)
     query = sa.select(D.id, D.feed, D.name, state, D.row_count, D.reject_count, D.reason, archive)
@@ -62,14 +62,14 @@ def next_id(ledger: Ledger) -> int:
 
 
 def loads_fingerprint(ledger: Ledger, feeds: Collection[str]) -> str:
-    """A digest that changes whenever one of some feeds loads a file or backs one out."""
+    """Returns a digest that changes whenever one of the feeds loads a file or backs one out."""
     summary = sa.select(sa.func.count(), sa.func.max(D.id), sa.func.max(D.loaded_at))
     [row] = ledger.database.rows(summary.where(D.feed.in_(feeds), D.state == State.LOADED))
     return digest(str(tuple(row)))
 
 
 def changes_since(ledger: Ledger, last_event: int | None) -> tuple[int, dict[str, object]]:
-    """The id of the last event, and a fingerprint for each feed that has later events or files to show."""
+    """Returns the last event's id, and a fingerprint for each feed with later events or files to show in Dagster."""
     events, rows = schema.events.c, ledger.database.rows
     last = ledger.database.value(sa.select(sa.func.max(events.id))) or 0
     not_shown = sa.select(D.feed, sa.func.count(), sa.func.max(D.id)).where(where.NOT_SHOWN)

@@ -14,7 +14,7 @@ from file_etl.ledger.delivery import digest
 
 @dataclass(frozen=True, eq=False)
 class TableName:
-    """Equal for all spellings of a table. The default schema is left out, as a copy of a database may have another."""
+    """A table's name, compared without case. It omits the default schema, as a copy of a database may have another."""
 
     schema: str
     name: str
@@ -38,13 +38,13 @@ class TableName:
 
 
 def own_name(purpose: str, table: str, *more: str) -> str:
-    """The name of something that file_etl keeps for a table."""
+    """Returns the name for an object that file_etl keeps for a table, such as its undo table."""
     readable = "".join(c if c.isascii() and c.isalnum() else "_" for c in table.lower())
     return f"file_etl_{purpose}_{clipped(readable, 30)}_{digest(' '.join((table.lower(), *more)))[:8]}"
 
 
 def moves(database: Database, table: TableName, schema_name: str) -> list[Change]:
-    """What moves one of file_etl's own tables to a schema. Nothing, unless both exist and it is not there yet."""
+    """Returns the change that moves a file_etl table to a schema. Empty if either is missing, or the table is there."""
     origin, destination = (
         database.catalog.spelled_schema(name or database.default_schema) for name in (table.schema, schema_name)
     )
@@ -57,6 +57,7 @@ def moves(database: Database, table: TableName, schema_name: str) -> list[Change
 
 
 def adding(name: TableName, made: bool, undo_table: str) -> sa.Insert:
+    """Returns the INSERT that registers a table in the ledger."""
     row = {"schema_name": name.schema, "name": name.name, "made": made, "undo_table": undo_table}
     return schema.tables.insert().values(row).inline()
 
@@ -93,7 +94,7 @@ class KnownTables:
         return next((table for table in self.all() if table.name == name), None)
 
     def free_undo_table(self, name: TableName) -> TableName:
-        """A name for a new table's undo table. A table that was renamed keeps the one that it had."""
+        """Returns an unused name for a new table's undo table. A renamed table keeps the undo table that it had."""
         taken = {table.undo_table.name for table in self.all()}
         choices = (own_name("held", str(name), *["again"] * turn) for turn in itertools.count())
         return name.beside(next(choice for choice in choices if choice not in taken))
@@ -107,7 +108,7 @@ class KnownTables:
         self._update(table.id, made=made)
 
     def rename(self, table: KnownTable, name: TableName) -> None:
-        """A table that had the name before, and is gone, gives it up."""
+        """Records a table's new name. A table that had the name before, and is gone, gets a placeholder name."""
         if former := self.named(name):
             self._update(former.id, name=own_name("gone", name.name, str(former.id)))
         self._update(table.id, schema_name=name.schema, name=name.name)

@@ -16,7 +16,10 @@ from file_etl.ledger.states import State
 
 
 def unexpand_variables(config: Config, ledger: Ledger) -> None:
-    """A feed that has a mistake, or that the config lacks, is done by a later command."""
+    """Replaces variables' values with ${NAME} in what format 2 stored.
+
+    A feed that has a config error, or that the config lacks, is left for a later command.
+    """
 
     def due() -> list[Feed]:
         names = ledger.recall(ExpandedVariables, "").feeds

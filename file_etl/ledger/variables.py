@@ -13,11 +13,12 @@ _ROUNDS = 50_000  # the key is in the ledger too, so each guess at a value must 
 
 
 def digests(ledger: Ledger, spec: Table) -> dict[str, str]:
+    """Returns a keyed digest of the current value of each variable in a table's SQL."""
     return _digests(ledger, spec.sql_texts)
 
 
 def why_changed(ledger: Ledger, delivery: Delivery) -> str | None:
-    """A sentence about a variable that has another value than at the delivery's last load, if there is one."""
+    """Returns a sentence about a variable whose value has changed since the delivery's last load, or None."""
     settings = ledger.settings_of(delivery)
     for table in settings.tables if settings else ():
         for variable, digest in _digests(ledger, table.variables).items():

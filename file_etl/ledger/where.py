@@ -39,7 +39,7 @@ def is_delivery(delivery: Delivery) -> Condition:
 
 
 def id_in(ids: Iterable[int]) -> Condition:
-    """The ids are written out, as a rebuild has more of them than a statement may have parameters."""
+    """Selects deliveries by id. The ids are inlined, as a rebuild has more than a statement may have parameters."""
     return D.id.in_([sa.literal_column(str(int(file_id))) for file_id in ids])
 
 
@@ -56,7 +56,7 @@ def other_bytes_than(delivery: Delivery) -> Condition:
 
 
 def in_slot(slot: Slot) -> Condition:
-    """An identity belongs to one feed. Naming the feed too would lead the database to a worse index."""
+    """Selects a slot's deliveries. An identity implies its feed, and naming both would lead to a worse index."""
     return has_identity(slot.identity) if slot.identity else of_feed(slot.feed)
 
 
@@ -69,7 +69,7 @@ def with_settings(*keys: str | None) -> Condition:
 
 
 def has_partition(feed: str, swept_since: datetime) -> Condition:
-    """The deliveries that Dagster shows: those that are settled, unless they were swept long ago."""
+    """Selects the deliveries that Dagster shows: not pending, not withdrawn, and not swept long ago."""
     return of_feed(feed) & D.state.not_in((*PENDING, State.WITHDRAWN)) & (NOT_SWEPT | (D.swept_at > swept_since))
 
 
@@ -108,5 +108,5 @@ def loaded_before(moment: datetime | None) -> Condition:
 
 
 def timed_between(start: datetime, end: datetime) -> Condition:
-    """By the date in the name, or else by when the file was found."""
+    """Selects deliveries by the date in the name, or else by when the file was found."""
     return sa.func.coalesce(D.file_date, D.found_at).between(start, end)

@@ -22,7 +22,7 @@ _REFERENCES = sa.text(
 
 class SqlServerCatalog(Catalog):
     def _object_named(self, name: str, schema: str | None, kind: str) -> str | None:
-        """Listing them all would wait behind any other session's uncommitted CREATE TABLE."""
+        """Looks up one table or view. Listing all would wait behind another session's uncommitted CREATE TABLE."""
         whole = f"{self.dialect.quote(schema or self.database.default_schema)}.{self.dialect.quote(name)}"
         query = sa.text("SELECT OBJECT_NAME(OBJECT_ID(:name, :kind))")
         return self.database.rows(query, {"name": whole, "kind": kind})[0][0]
@@ -42,7 +42,7 @@ class SqlServerCatalog(Catalog):
         return list(keys.values())
 
     def reflected(self, name: str, schema: str | None, **options: Any) -> sa.Table:
-        """Reflection leaves out how many places a time has, and the server would round to those in silence."""
+        """Adds each time column's precision, which reflection omits. The server would silently round to it."""
         table = super().reflected(name, schema, **options)
         query = sa.text("SELECT name, scale FROM sys.columns WHERE object_id = OBJECT_ID(:table)")
         for column, places in self.database.rows(query, {"table": self.dialect.name_of(table)}):
@@ -52,7 +52,7 @@ class SqlServerCatalog(Catalog):
 
     @contextlib.contextmanager
     def retyping(self, table: sa.Table) -> Iterator[None]:
-        """A column that has an index cannot be altered. The load that follows makes ours again."""
+        """Drops file_etl's indexes, as an indexed column cannot be altered. The next load creates them again."""
         for index in table.indexes:
             if str(index.name).startswith("file_etl_ix_"):
                 index.drop(self.database.connection)

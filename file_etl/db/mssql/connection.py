@@ -29,7 +29,7 @@ _HOLDER = sa.text(
 
 
 def _numbers(error: BaseException) -> set[int]:
-    """The server's. pyodbc writes each after its message, and a message may itself have numbers in brackets."""
+    """Returns the server's error numbers. pyodbc puts each after its message, which may also hold bracketed numbers."""
     found = re.findall(r" \((\d+)\)(?= \(SQL\w+\)|; \[\w{5}\]|$)", str(error.args[-1]) if error.args else "")
     return set(map(int, found)) - {0}
 
@@ -51,7 +51,10 @@ class SqlServer(Database):
         sa.event.listen(engine, "do_connect", lambda _, record, args, options: Connection(*args, **options))
 
     def close(self) -> None:
-        """A pool of the driver manager's own would keep the session, and its locks."""
+        """Releases the locks and closes.
+
+        A pool in the driver manager would otherwise keep the session and its locks.
+        """
         try:
             if not self.connection.invalidated:
                 self.connection.rollback()
@@ -61,7 +64,7 @@ class SqlServer(Database):
             super().close()
 
     def _application_lock(self, call: str, name: str) -> int:
-        """The procedures answer with their return code, which is negative for a failure."""
+        """Calls a lock procedure, and returns its return code, which is negative for a failure."""
         batch = f"SET NOCOUNT ON; DECLARE @r int; EXEC @r = {call}, @LockOwner = 'Session'; SET NOCOUNT OFF; SELECT @r"
         return self.value(sa.text(batch).bindparams(name=f"file_etl {name}"))
 
@@ -100,7 +103,7 @@ class SqlServer(Database):
 
     @contextlib.contextmanager
     def checking_transaction(self) -> Iterator[None]:
-        """A savepoint cannot be released here, but each transaction has an id. Reading a table starts one."""
+        """Compares transaction ids, as SQL Server cannot release a savepoint. Reading a table starts a transaction."""
         current = sa.text("SELECT TOP 1 CURRENT_TRANSACTION_ID() FROM sys.objects")
         began = self.value(current)
         yield
@@ -109,7 +112,7 @@ class SqlServer(Database):
 
     @contextlib.contextmanager
     def savepoint(self) -> Iterator[Callable[[], None]]:
-        """Under XACT_ABORT any error would end the whole transaction. A trigger's does even so."""
+        """Also turns off XACT_ABORT, under which any error ends the transaction. A trigger's error still does."""
         name = f"file_etl_{next(self._savepoints)}"
         was_aborting = self.value(sa.text("SELECT @@OPTIONS & 16384"))
         self.run(f"SET XACT_ABORT OFF; SAVE TRANSACTION {name}")
@@ -123,7 +126,7 @@ class SqlServer(Database):
         return not _numbers(error).isdisjoint(_DENIALS)
 
     def is_data_error(self, error: BaseException) -> bool:
-        """Nearly every error of the server's has the state 42000, so only its number tells."""
+        """Decides mainly by the error's number, as nearly every error of the server has the SQLSTATE 42000."""
         numbers = _numbers(error)
         if not numbers or str(error.args[0]).startswith(("08", "28", "40", "HYT", "HY008", "IM", "42S0")):
             return False

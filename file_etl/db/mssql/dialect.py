@@ -47,11 +47,11 @@ class SqlServerDialect(Dialect):
         return token.text.upper() == "GO" and bool(before) and before[-1].kind == "space" and "\n" in before[-1].text
 
     def commits(self, words: str) -> bool:
-        """A transaction that a batch both begins and commits is only a part of ours."""
+        """Checks only for a leading COMMIT or ROLLBACK. A transaction that a batch begins and commits nests in ours."""
         return words.startswith(("COMMIT", "ROLLBACK"))
 
     def explaining(self, words: Sequence[str]) -> None:
-        """It has no EXPLAIN."""
+        """Returns None, as SQL Server has no EXPLAIN."""
 
     def moving(self, table: sa.Table, destination: str) -> str:
         return f"ALTER SCHEMA {self.quote(destination)} TRANSFER {self.name_of(table)}"
@@ -83,7 +83,7 @@ class SqlServerDialect(Dialect):
         return f"SELECT * INTO {self.name_of(table)} FROM ({self.sql(no_rows(columns))}) AS model"
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-        """A digest, as every collation ignores spaces at the end."""
+        """Returns a hash of a text column, as every collation ignores trailing spaces."""
         if isinstance(column.type, sa.String):
             return sa.func.hashbytes(sa.literal_column("'SHA2_256'"), sa.cast(column, mssql.NVARCHAR(None)))
         return column

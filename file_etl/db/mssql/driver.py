@@ -1,4 +1,4 @@
-"""pyodbc's connection and cursor, with the ways in which they can hide an error closed."""
+"""Wrappers for pyodbc's connection and cursor, which keep them from hiding an error."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Connection:
 
 
 class Cursor:
-    """It reads all that a statement answers, as an error that follows a trigger's count or rows is raised only then.
+    """A cursor that reads all results at once, as an error that follows a trigger's count or rows is raised only then.
 
     It keeps the last rows and the last count, which are the statement's own.
     """
@@ -42,7 +42,10 @@ class Cursor:
         self._sizes = sizes
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> "Cursor":
-        """A NULL is written out. For a bound one pyodbc asks the server its type, and hides it if that fails."""
+        """Runs a statement, with each None inlined as NULL.
+
+        For a bound NULL, pyodbc asks the server for its type, and hides the error if that fails.
+        """
         own, values = self._own, iter(parameters)
 
         def mark(found: re.Match[str]) -> str:

@@ -23,10 +23,10 @@ _WHOLE_TEXT = -9, 0, 0  # in ODBC's numbers, nvarchar(max)
 
 
 def insert_rows(loader: "SqlServerLoader", table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
-    """Each statement gets its rows as one JSON text.
+    """Inserts the batches, sending the rows of each statement as one JSON text.
 
-    pyodbc has the server describe every parameter of an array of rows. That fails for a temporary table, and it says
-    nothing of the failure, though the server has rolled the transaction back.
+    pyodbc has the server describe every parameter of an array of rows. That fails for a temporary table, and pyodbc
+    says nothing of the failure, though the server has rolled the transaction back.
     """
     database = loader.database
     with contextlib.closing(database.connection.connection.cursor()) as cursor:
@@ -39,7 +39,7 @@ def insert_rows(loader: "SqlServerLoader", table: sa.Table, batches: Batches, co
 
 
 def _statement(database: Database, table: sa.Table, schema: pa.Schema) -> str:
-    """The order is that in which an identity numbers the rows."""
+    """Returns the INSERT that reads rows from JSON. Its ORDER BY makes an identity number the rows in their order."""
     fields = ", ".join(f"c{at} {_carried_as(kind)} '$[{at}]'" for at, kind in enumerate(schema.types, 1))
     return (
         f"INSERT INTO {database.dialect.name_of(table)} {database.dialect.column_list(schema.names)} "
@@ -49,7 +49,7 @@ def _statement(database: Database, table: sa.Table, schema: pa.Schema) -> str:
 
 
 def _carried_as(kind: pa.DataType) -> str:
-    """OPENJSON would cut a text to a shorter type in silence, where the INSERT refuses it."""
+    """Returns a field's type for OPENJSON. Text is nvarchar(max): OPENJSON would silently cut what INSERT refuses."""
     if pa.types.is_decimal(kind):
         return f"decimal({kind.precision}, {kind.scale})"
     return {pa.int64(): "bigint", pa.float64(): "float", pa.bool_(): "bit"}.get(kind, "nvarchar(max)")
@@ -70,7 +70,7 @@ def _values(array: pa.Array) -> list[Any]:
 
 
 def _check_code_page(database: Database, table: sa.Table, batch: pa.RecordBatch) -> None:
-    """A varchar column turns a character that its code page lacks into ?, with no error."""
+    """Raises BadFile if a varchar column's code page lacks a character. The server would silently store a ?."""
     for name in batch.schema.names:
         held = table.c[name].type
         if not isinstance(held, sa.String) or isinstance(held, sa.Unicode | sa.UnicodeText):

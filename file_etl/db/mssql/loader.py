@@ -26,7 +26,7 @@ class SqlServerLoader(Loader):
         self.database.run(f"CREATE INDEX file_etl_key ON {self.dialect.name_of(table)} {self.dialect.column_list(key)}")
 
     def with_identities(self, table: sa.Table, names: Collection[str], statement: str) -> str:
-        """An INSERT of these columns, with leave to give an identity its values if one is among them."""
+        """Wraps an INSERT in SET IDENTITY_INSERT, if one of the named columns is an identity."""
         if not any(table.c[name].identity is not None for name in names):
             return statement
         switch = f"SET IDENTITY_INSERT {self.dialect.name_of(table)}"
@@ -39,7 +39,7 @@ class SqlServerLoader(Loader):
         self.database.run(self.with_identities(table, names, statement))
 
     def insert_from(self, table: sa.Table, names: Sequence[str], rows: sa.Select[Any]) -> int:
-        """SQLAlchemy gives that leave by itself only for an identity that is the primary key."""
+        """Also sets IDENTITY_INSERT, which SQLAlchemy does only for an identity that is the primary key."""
         if not any(table.c[name].identity is not None and not table.c[name].primary_key for name in names):
             return super().insert_from(table, names, rows)
         switch = f"SET IDENTITY_INSERT {self.dialect.name_of(table)}"

@@ -29,7 +29,7 @@ class MySqlCatalog(Catalog):
         return f"{self.dialect.quote(name)}@{self.dialect.quote(host)}"
 
     def checks_of(self, table: sa.Table) -> list[str]:
-        """Reflection misses those that MariaDB has beside a column."""
+        """Queries MariaDB's catalog directly, as reflection misses its column-level CHECK constraints."""
         if not self.database.is_mariadb:
             return super().checks_of(table)
         query = sa.text(
@@ -50,7 +50,7 @@ class MySqlCatalog(Catalog):
         return default and re.sub(r" ON UPDATE \w+(\(\d*\))?$", "", default)
 
     def collation_of(self, column: sa.ColumnElement[Any]) -> str | None:
-        """Text of another character set needs none, as it is compared as ours."""
+        """Returns a utf8mb4 column's collation. Text of another character set needs none, as it is compared as ours."""
         name = self.database.value(sa.select(sa.func.collation(sa.func.max(column))).where(sa.text("1 = 0")))
         return name if name.startswith("utf8mb4") else None
 
@@ -63,7 +63,7 @@ class MySqlCatalog(Catalog):
             raise Refused(f"{table.name} is a {engine} table, which cannot roll back. Alter it to ENGINE=InnoDB.")
 
     def reflected(self, name: str, schema: str | None, **options: Any) -> sa.Table:
-        """Such a key is left out, as a copy of the table's columns could not have both it and its own."""
+        """Leaves out the invisible primary key, as a copy of the table could not have both that key and its own."""
         table = super().reflected(name, schema, **options)
         query = sa.text(
             "SELECT 1 FROM information_schema.columns WHERE table_schema = coalesce(:schema, database()) "

@@ -94,7 +94,10 @@ class MySql(Server):
 
     @contextlib.contextmanager
     def checking_transaction(self) -> Iterator[None]:
-        """Within an XA transaction the server refuses whatever would commit. MySQL allows no temporary table there."""
+        """Also uses an XA transaction on MariaDB if commits are forbidden, as the server then refuses any commit.
+
+        MySQL allows no temporary table in an XA transaction.
+        """
         if not (self.forbids_commit and self.is_mariadb) or self._is_within_xa:
             with super().checking_transaction():
                 yield
@@ -117,7 +120,7 @@ class MySql(Server):
             self._is_within_xa = False
 
     def _lock_name(self, name: str) -> sa.ColumnElement[str]:
-        """Locks belong to the whole server, and their names have at most 64 characters."""
+        """Hashes a lock's name with the database's, as locks are server-wide and names have at most 64 characters."""
         return sa.func.sha2(f"file_etl {self.url.database} {name}", 256)
 
     def try_lock(self, name: str) -> bool:

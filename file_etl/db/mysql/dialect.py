@@ -31,7 +31,7 @@ _COMPOUND = ("BEGIN", "IF", "CASE", "WHILE", "FOR", "REPEAT", "LOOP")
 
 
 def index_prefix(column: sa.Column[Any]) -> int | None:
-    """How many of a column's characters an index holds, if not all."""
+    """Returns how many of a column's characters an index holds, or None if it holds the whole value."""
     if not isinstance(column.type, sa.String) or isinstance(column.type, sa.Enum):
         return None
     return None if column.type.length and column.type.length <= _PREFIX else _PREFIX
@@ -51,7 +51,7 @@ class MySqlDialect(Dialect):
         return guards.guarded(sql)
 
     def ends_statement(self, before: Sequence[sql_text.Token], token: sql_text.Token) -> bool:
-        """A compound statement holds others, so it takes the rest of its text."""
+        """Does not split a compound statement, which holds other statements and so takes the rest of the text."""
         if not super().ends_statement(before, token):
             return False
         words = [own.text.upper() for own in before if not own.is_blank]
@@ -111,7 +111,7 @@ class MySqlDialect(Dialect):
 
     @property
     def own_key(self) -> list[str]:
-        """Where the server takes no table without a primary key, the definition of one that nobody sees."""
+        """The definition of an invisible primary key if the server requires primary keys, or else an empty list."""
         definition = f"{INVISIBLE_KEY} BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY"
         return [definition] if self._requires_keys else []
 
@@ -123,5 +123,5 @@ class MySqlDialect(Dialect):
         return f"CREATE TABLE {self.name_of(table)}{own} ENGINE=InnoDB {self.sql(no_rows(columns))}"
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-        """A digest, as the server sorts only by the start of a long text."""
+        """Returns a hash of a text column, as the server sorts only by the start of a long text."""
         return sa.func.sha2(column, sa.literal_column("256")) if isinstance(column.type, sa.String) else column

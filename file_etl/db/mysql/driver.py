@@ -1,4 +1,4 @@
-"""PyMySQL's connection, changed so that a server can have nothing of ours but the rows that we offer it."""
+"""PyMySQL's connection, changed so that a server can read no local file, only the rows that it is offered."""
 
 import re
 from typing import Any
@@ -13,7 +13,10 @@ _REJECTED = 2068  # the client library's number for such a refusal
 
 
 class Connection(pymysql.Connection):
-    """The server is told that it may ask for files, but PyMySQL is not. So whatever this class misses is refused."""
+    """A connection that answers LOAD DATA LOCAL from memory.
+
+    The server is told that it may ask for files, but PyMySQL is not. So any request that this class misses is refused.
+    """
 
     offer: memoryview | None = None  # for the next statement, if that is a LOAD DATA
 
@@ -40,7 +43,7 @@ class Connection(pymysql.Connection):
             raise pymysql.OperationalError(_REJECTED, "The server asked for a file of ours, and was refused.") from None
 
     def _answer_request(self, rows: memoryview) -> None:
-        """Whatever name the server asks for, it gets these rows."""
+        """Sends the rows in answer to the server's request for a file, whatever name it asks for."""
         if not self._read_packet().is_load_local_packet():
             self._force_close()  # type: ignore[attr-defined]
             raise pymysql.OperationalError(_REJECTED, "The server did not ask for the rows of a LOAD DATA.")
@@ -50,5 +53,5 @@ class Connection(pymysql.Connection):
 
 
 def without_row(message: str) -> str:
-    """The server's words, without the row's place in our own stream of rows."""
+    """Returns the server's message without "at row N", which counts the rows sent and not the file's lines."""
     return database_words(re.sub(r" at row \d+$", "", message))

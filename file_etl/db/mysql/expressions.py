@@ -15,7 +15,7 @@ _NUMBER = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
 
 class MySqlExpressions(Expressions):
     def converted(self, value: Value, kind: ColumnType) -> Value:
-        """Strict mode does not always stop a cast from making 0 of a word, so a number is first tested as it is."""
+        """Leaves a number uncast until it is tested, as strict mode does not always stop a cast of a word to 0."""
         return value if kind.kind in ("integer", "decimal") else super().converted(value, kind)
 
     def exact_number(self, kind: ColumnType) -> TypeEngine[Any]:

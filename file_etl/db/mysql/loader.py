@@ -23,7 +23,7 @@ class MySqlLoader(Loader):
     dialect: MySqlDialect
 
     def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int:
-        """LOCK TABLES would commit. This waits for a row that is being inserted, but keeps no later one out."""
+        """Uses FOR UPDATE, as LOCK TABLES would commit. It waits for inserts under way, but blocks no later ones."""
         return self.database.value(sa.select(sa.func.count()).select_from(rows).where(*conditions).with_for_update())
 
     def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:
@@ -54,7 +54,7 @@ class MySqlLoader(Loader):
         return name
 
     def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
-        """It was made with its index, as CREATE INDEX would commit."""
+        """Does nothing. The table was created with its index, as CREATE INDEX would commit."""
 
     def drop_temporary(self, table: sa.Table) -> None:
         self.database.run(

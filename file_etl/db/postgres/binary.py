@@ -23,14 +23,14 @@ Parts = list[tuple[str, Any]]  # NumPy types, each with one value for all rows o
 
 
 def _encodable(carried: pa.DataType, held: ColumnType) -> bool:
-    """The server trusts the bytes, so the column must be of just the kind that they are written for."""
+    """Whether an Arrow type can go to a column in binary. The server trusts the bytes, so the kinds must match."""
     if pa.types.is_decimal(carried):
         return held.kind == "decimal" and carried.precision <= 18 and carried.scale <= 16
     return held.kind not in ("other", "decimal") and carried == arrow_type(held)
 
 
 def _numeric(array: pa.Array) -> Parts:
-    """Digits in base 10,000 on both sides of the point. The server strips the zeros at the ends."""
+    """Encodes decimals as base 10,000 digits on both sides of the point. The server strips the zeros at the ends."""
     scale, value = array.type.scale, numbers_of(array, np.int64, 2)
     before, after = -((scale - array.type.precision) // 4), -(-scale // 4)
     whole, fraction = np.divmod(np.abs(value), 10**scale)
@@ -81,7 +81,7 @@ class BinaryRows:
 
     @classmethod
     def of(cls, schema: pa.Schema, types: dict[str, ColumnType], constants: dict[str, Any]) -> Self | None:
-        """None if some column needs the server's own parser."""
+        """Returns an encoder for these columns, or None if some column needs the server's own parser."""
         fields = [(field.type, types[field.name]) for field in schema]
         fields += [(pa.scalar(value).type, types[name]) for name, value in constants.items()]
         wide = all(types[name].size == 64 for name, value in constants.items() if isinstance(value, int))

@@ -71,7 +71,7 @@ class PostgresCatalog(Catalog):
         return bool(found and found[0][0])
 
     def lacking_grants(self, table: sa.Table) -> list[str]:
-        """A serial column, unlike an identity, takes a right to its sequence."""
+        """Adds grants on sequences, which a serial column needs and an identity does not."""
         place = {"schema": self.dialect.schema_of(table) or self.database.default_schema, "table": table.name}
         sequences = [name.replace("%", "%%") for (name,) in self.database.rows(_UNUSABLE_SEQUENCES, place)]
         return super().lacking_grants(table) + [f"GRANT USAGE ON SEQUENCE {s} TO {self.grantee}" for s in sequences]
@@ -84,7 +84,7 @@ class PostgresCatalog(Catalog):
         return self.database.rows(_TRIGGERS, {"schema": table.schema, "table": table.name})[0][0]
 
     def column_types(self, table: sa.Table) -> dict[str, ColumnType]:
-        """A domain would round as its base type does, which reflection does not give in full."""
+        """Looks up each domain's base type, which decides its rounding and which reflection does not give in full."""
         types = super().column_types(table)
         if not any(isinstance(column.type, postgresql.DOMAIN) for column in table.c):
             return types

@@ -43,7 +43,7 @@ def _lock_id(name: str) -> sa.BindParameter[int]:
 
 
 def _is_raised_for_a_row(error: psycopg.Error) -> bool:
-    """By a RAISE, which may have any code, or by a policy of row-level security."""
+    """Whether an error came from a RAISE, which may have any code, or from a row-level security policy."""
     return error.diag.source_function in ("exec_stmt_raise", "ExecWithCheckOptions")
 
 

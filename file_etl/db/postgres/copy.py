@@ -23,7 +23,7 @@ _PIECE_BYTES = 1 << 17
 def copy_rows(
     database: Server, table: sa.Table, types: dict[str, ColumnType], batches: Batches, constants: dict[str, Any]
 ) -> None:
-    """Binary where the types allow. That leaves all parsing to this process, which does it while the server writes."""
+    """Sends batches by COPY, in binary if the types allow. This process then parses while the server writes."""
     batches = iter(batches)
     if (first := next(batches, None)) is None:
         return
@@ -56,7 +56,7 @@ def copy_rows(
 
 
 class _PacedWriter(LibpqWriter):
-    """Waits for the server to take each piece, or libpq would buffer as much of the file as it lags by."""
+    """Waits for the server to take each piece. Otherwise libpq would buffer all that the server has yet to read."""
 
     def write(self, data: Any) -> None:
         connection = self.connection.pgconn

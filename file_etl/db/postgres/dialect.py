@@ -25,7 +25,7 @@ class PostgresDialect(Dialect):
         return f"ALTER TABLE {self.name_of(table)} SET SCHEMA {self.quote(destination)}"
 
     def parameter(self, value: object) -> tuple[str, object]:
-        """The server cannot always tell a parameter's type from its place."""
+        """Casts a text parameter, as the server cannot always infer a parameter's type."""
         return "CAST(%s AS text)" if isinstance(value, str) else "%s", value
 
     def column_type(self, held: TypeEngine[Any]) -> ColumnType:
@@ -37,7 +37,7 @@ class PostgresDialect(Dialect):
         return super().column_type(held)
 
     def index_options(self, columns: Sequence[sa.Column[Any]], in_load_order: bool) -> dict[str, Any]:
-        """A file's rows lie together, so a block-range index finds them, at a fraction of a B-tree's cost."""
+        """Chooses BRIN for a column in load order. A file's rows lie together, so BRIN is far cheaper than a B-tree."""
         return {"postgresql_using": "brin", "postgresql_with": {"autosummarize": "on"}} if in_load_order else {}
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:

@@ -44,21 +44,21 @@ class PostgresLoader(Loader):
         self.database.run(f"LOCK TABLE {self.dialect.name_of(table)} IN SHARE ROW EXCLUSIVE MODE")
 
     def ready_indexes(self, *tables: sa.Table) -> None:
-        """A block-range index covers new rows only once they are summarized, which autovacuum does late."""
+        """Summarizes BRIN indexes. They cover new rows only once summarized, which autovacuum does late."""
         if self.database.read_only:
             return
         for table in tables:
             self.database.rows(_SUMMARIZE, {"schema": table.schema, "table": table.name})
 
     def refresh_statistics(self, table: sa.Table) -> None:
-        """The planner would take a table that was last seen empty for an empty one, and read it once for each key."""
+        """Analyzes a table with stale statistics. The planner might take it for empty, and scan it for each key."""
         if not self.database.read_only and self.database.rows(
             _IS_MISJUDGED, {"schema": table.schema, "table": table.name}
         ):
             self.database.run(f"ANALYZE {self.dialect.name_of(table)}")
 
     def create_temporary(self, name: str, columns: Sequence[sa.Column[Any]], key: Sequence[str] = ()) -> str:
-        """One of the same form is used again. Each new one takes locks, of which a long reload would run out."""
+        """Reuses a temporary table of the same form. Each new one takes locks, and a long reload would run out."""
         query = self.dialect.sql(no_rows(columns))
         form = f"{query} {[column.type for column in columns]!r} {key}"
         name = f"{name}_{hashlib.sha256(form.encode()).hexdigest()[:12]}"

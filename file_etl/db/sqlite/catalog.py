@@ -32,7 +32,7 @@ class SqliteCatalog(Catalog):
         return []
 
     def may(self, right: Right, table: sa.Table) -> bool:
-        """A writer also makes files beside the database."""
+        """Checks write access to the database's file and its folder, as a writer also creates files there."""
         paths = [os.path.dirname(self.database._path), *filter(os.path.exists, [self.database._path])]
         return right == "SELECT" or all(os.access(path, os.W_OK) for path in paths)
 
@@ -45,7 +45,7 @@ class SqliteCatalog(Catalog):
         return bool(self.database.rows(sa.text("SELECT 1 FROM sqlite_master WHERE name = :name"), {"name": name}))
 
     def unique_columns(self, table: sa.Table) -> list[tuple[str, ...]]:
-        """Reflection misses UNIQUE where it is written beside a column."""
+        """Adds the column-level UNIQUE constraints, which reflection misses."""
         indexes = sa.inspect(self.database.connection).get_indexes(table.name, include_auto_indexes=True)
         own = [index["column_names"] for index in indexes if str(index["name"]).startswith("sqlite_autoindex")]
         return sorted({*super().unique_columns(table), *(tuple(map(str, names)) for names in own)})
@@ -61,14 +61,17 @@ class SqliteCatalog(Catalog):
         return column is column.table.autoincrement_column
 
     def describe(self, query: sa.Select[Any]) -> dict[str, TypeEngine[Any]]:
-        """A view keeps the types as they were declared, where a table would have only SQLite's own four."""
+        """Uses a temporary view, which keeps the declared types. A table would have only SQLite's own four."""
         self.database.run(f"CREATE TEMPORARY VIEW file_etl_described AS {self.dialect.sql(query)}")
         types = self.types_of("file_etl_described")
         self.database.run("DROP VIEW file_etl_described")
         return types
 
     def column_types(self, table: sa.Table) -> dict[str, ColumnType]:
-        """In a column of a type that SQLite does not know, such as uuid, whatever looks like a number becomes one."""
+        """Treats a type that SQLite does not know, such as uuid, as text that refuses values which SQLite would alter.
+
+        In such a column, whatever looks like a number becomes one.
+        """
         types = super().column_types(table)
         for name, declared in self.database.rows(
             sa.text("SELECT name, type FROM pragma_table_xinfo(:t)"), {"t": table.name}
@@ -86,7 +89,7 @@ class SqliteCatalog(Catalog):
         return types
 
     def references_to(self, table: sa.Table) -> list[Reference]:
-        """Reflection misses ON DELETE where it is written beside a column."""
+        """Queries the foreign keys directly, as reflection misses a column-level ON DELETE."""
         keys: dict[tuple[str, int], Reference] = {}
         for child, number, place, own, theirs, action in self.database.rows(_REFERENCES, {"t": table.name}):
             key = keys.setdefault((child, number), Reference(None, child, {}, action))

@@ -105,7 +105,10 @@ class Sqlite(Database):
 
     @contextlib.contextmanager
     def begin(self) -> Iterator[None]:
-        """Feeds wait for each other without limit, and for other applications only so long."""
+        """Starts a transaction.
+
+        A writer waits for other feeds without limit, and for other applications only a while.
+        """
         if self.read_only:
             self.run("BEGIN")
             yield
@@ -119,7 +122,7 @@ class Sqlite(Database):
 
     @contextlib.contextmanager
     def checking_transaction(self) -> Iterator[None]:
-        """This driver never begins anew, so it can simply be asked. A savepoint would slow a large load down."""
+        """Asks the driver, which never starts a new transaction by itself. A savepoint would slow a large load."""
         yield
         self._check_transaction()
 
@@ -128,12 +131,12 @@ class Sqlite(Database):
         return super().execute(statement, parameters)
 
     def write(self, statement: sa.Executable) -> int:
-        """The driver does not count for a statement that starts with WITH."""
+        """Falls back on changes(), as the driver gives no row count for a statement that starts with WITH."""
         count = super().write(statement)
         return count if count >= 0 else self.value(sa.select(sa.func.changes()))
 
     def _check_transaction(self) -> None:
-        """After a rollback that went unnoticed, each statement would commit by itself."""
+        """Raises BrokenTransaction after an unnoticed rollback, as each later statement would commit by itself."""
         if self.in_transaction and not self._driver.in_transaction:
             raise BrokenTransaction
 

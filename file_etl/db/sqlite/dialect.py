@@ -68,7 +68,7 @@ class SqliteDialect(Dialect):
         return sa.collate(column, "BINARY") if isinstance(column.type, sa.String) else column
 
     def delete_joined(self, table: sa.Table, other: sa.FromClause, *conditions: Condition) -> sa.Delete:
-        """SQLite's DELETE takes no second table."""
+        """Deletes by rowid from a subquery, as SQLite's DELETE takes no second table."""
         row_id: sa.ColumnElement[int] = sa.literal_column(f"{self.name_of(table)}._rowid_")
         found = sa.select(row_id).select_from(table, other).where(*conditions)
         return table.delete().where(sa.literal_column("_rowid_").in_(found.correlate(None)))

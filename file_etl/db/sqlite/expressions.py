@@ -14,7 +14,7 @@ _NORMAL_FORMS = {"date": "date", "time": "time", "timestamp": "datetime", "times
 
 class SqliteExpressions(Expressions):
     def operand(self, column: sa.Column[Any], kind: ColumnType) -> Value | None:
-        """It stores 5.00 as the integer 5, which would make a division drop its remainder."""
+        """Casts a decimal to REAL. SQLite stores 5.00 as the integer 5, so a division would drop its remainder."""
         if kind.kind != "decimal":
             return column
         return sa.cast(column, sa.REAL) if self.can_compute(kind) else None
@@ -23,7 +23,7 @@ class SqliteExpressions(Expressions):
         return kind.kind != "decimal" or bool(kind.exact_digits) or (kind.size or 38) <= EXACT_DIGITS
 
     def converted(self, value: Value, kind: ColumnType) -> Value:
-        """A cast to a number would make 0 of any word."""
+        """Casts only to text, as a cast to a number would turn any word into 0."""
         return sa.cast(value, sa.Text) if kind.kind == "text" else value
 
     def misfit(self, value: Value, kind: ColumnType) -> sa.ColumnElement[bool] | None:
@@ -71,7 +71,7 @@ class SqliteExpressions(Expressions):
 
 
 def _rounded(value: Value, scale: int) -> Value:
-    """By way of 15 digits, as the float that stands for 1.005 lies just below the half."""
+    """Rounds a value to `scale` places by way of 15 digits, as the float for 1.005 lies just below the half."""
     factor: Value = sa.literal_column(f"1e{scale}")
     scaled = sa.cast(sa.func.printf(f"%.{EXACT_DIGITS}g", value.op("*")(factor)), sa.REAL)
     return sa.case((value.is_not(None), sa.func.round(scaled).op("/")(factor)))

@@ -19,7 +19,7 @@ _TIGHTER_THAN_DIVISION = ".", "||", "->", "->>", "COLLATE", "FILTER", "OVER"
 
 
 def functions(on_fault: Callable[[str], None]) -> dict[str, Callable[[Any], Any]]:
-    """By their names in SQL. The driver does not pass their errors' words on, so `on_fault` is told those."""
+    """Returns the guard functions by their SQL names. `on_fault` gets each error message, which the driver drops."""
 
     def number(value: Any) -> Any:
         if not isinstance(value, str):

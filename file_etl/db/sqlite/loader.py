@@ -18,10 +18,10 @@ class SqliteLoader(Loader):
     database: "Sqlite"
 
     def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
-        """A transaction holds the whole database."""
+        """Does nothing, as a transaction already locks the whole database."""
 
     def ready_indexes(self, *tables: sa.Table) -> None:
-        """If someone analyzed a table while it was small, the planner would go on scanning it."""
+        """Analyzes the tables if statistics exist. The planner would keep scanning a table analyzed while small."""
         if not self.database.read_only and self.database.rows(
             sa.text("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'")
         ):

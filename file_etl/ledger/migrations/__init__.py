@@ -28,6 +28,7 @@ MIGRATIONS = {
 
 
 def make_current(database: Database) -> None:
+    """Creates the ledger, or migrates it to the current format."""
     if stored_format(database) == schema.FORMAT_VERSION:
         return
     database.connection.commit()
@@ -42,7 +43,7 @@ def make_current(database: Database) -> None:
 
 
 def stored_format(database: Database) -> int | None:
-    """None if there is no ledger. It is stored negative while the ledger is on its way from that format."""
+    """Returns the ledger's format, or None if there is no ledger. The number is stored negative during a migration."""
     if not has_table(database, schema.version):
         return None
     found = database.value(sa.select(schema.version.c.format))
@@ -54,7 +55,7 @@ def stored_format(database: Database) -> int | None:
 
 
 def stored_id(database: Database) -> str:
-    """The database's id, or the one that its migration will give it. Empty if it has none."""
+    """Returns the database's id, or the id that its migration will give it. Empty if it has none."""
     if (found := stored_format(database)) == schema.FORMAT_VERSION:
         return feed_records.read(database, DatabaseId, "").id
     return from_format_2.database_id(database) if found else ""
@@ -65,7 +66,7 @@ def has_table(database: Database, table: sa.Table) -> bool:
 
 
 def ledger_changes(database: Database) -> list[Change]:
-    """What gives the ledger today's tables. Its rows are migrated afterwards, which takes no special right."""
+    """Returns the statements that create or update the ledger's tables. Migrating rows later needs no special right."""
     found, version = stored_format(database), schema.version
     if found == schema.FORMAT_VERSION:
         return []

@@ -21,7 +21,7 @@ _PAGE = 1000
 
 
 def undo_table_moves(database: Database) -> list[Change]:
-    """Format 1 kept them all in the default schema."""
+    """Returns the changes that move each undo table to its table's schema. Format 1 kept all in the default schema."""
     changes = []
     for spelling in _spellings(database):
         name = TableName.parse(spelling, database.default_schema)
@@ -67,14 +67,14 @@ def finish_swaps(database: Database) -> None:
 
 
 def _spellings(database: Database) -> list[str]:
-    """Each name under which a table was loaded. Those that loaded files have come first."""
+    """Returns each name under which a table was loaded. The names that loaded files still use come first."""
     in_use = {key for (key,) in database.rows(sa.select(D.settings).where(D.state == State.LOADED).distinct())}
     rows = sorted(database.rows(schema.settings.select()), key=lambda row: row.digest not in in_use)
     return list(dict.fromkeys(spec["table"] for row in rows for spec in json.loads(row.json)["tables"]))
 
 
 def _register_tables(database: Database, marks: dict[str, Untyped]) -> dict[str, int]:
-    """Returns the id for each spelling, in lower case."""
+    """Registers each table in the ledger, and returns the table's id for each lower-case spelling."""
     tables, ids = KnownTables(database), {}
     made = {
         TableName.parse(name.removeprefix("made "), database.default_schema)
@@ -89,7 +89,7 @@ def _register_tables(database: Database, marks: dict[str, Untyped]) -> dict[str,
 
 
 def _convert_settings(database: Database, table_ids: dict[str, int]) -> None:
-    """Each keeps its key."""
+    """Rewrites each row of settings in format 2, under the same key."""
     for row in database.rows(schema.settings.select()):
         old, tables = json.loads(row.json), []
         for keys in old["tables"]:
@@ -178,9 +178,10 @@ def _details(row: Any, table_ids: dict[str, int]) -> records.Details:
 
 
 def _infer_resent(database: Database) -> None:
-    """Format 1 did not keep the rule. A file that superseded one of its name was a correction.
+    """Infers each delivery's `resent` rule, which format 1 did not keep.
 
-    Any other that stands with one of its name was a further export.
+    A file that superseded one of the same name was a correction. Any other file that stands beside one of the same name
+    was a further export.
     """
     appending = {
         row.digest for row in database.rows(schema.settings.select()) if json.loads(row.json)["mode"] == "append"
@@ -203,7 +204,7 @@ def _infer_resent(database: Database) -> None:
 
 
 def _displacers(database: Database) -> dict[int, set[int]]:
-    """For each delivery, those that have ever superseded it."""
+    """Maps each delivery's id to the ids of the deliveries that have ever superseded it."""
     events, found = schema.events.c, dict[int, set[int]]()
     for file_id, reason in database.rows(sa.select(events.file_id, events.reason).where(events.state == "superseded")):
         if newer := id_in((reason or "").removesuffix(" is newer.")):

@@ -48,7 +48,7 @@ def _separate_times(database: Database, history_settings: set[str]) -> None:
 
 
 def database_id(database: Database) -> str:
-    """It follows from the first delivery, so that a backup from before the migration gets the same one."""
+    """Derives the database's id from its first delivery, so a backup from before the migration gets the same id."""
     for first in database.rows(sa.select(D.id, D.identity, D.found_at).order_by(D.id).limit(1)):
         return digest(f"{first.id} {first.identity} {first.found_at}")[:32]
     return ""
