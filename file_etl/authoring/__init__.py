@@ -1,1 +1,1 @@
-"""What guesses, and writes configs. No load calls it."""
+"""Guesses how to read samples, and writes configs. No load calls this package."""

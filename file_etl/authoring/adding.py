@@ -14,6 +14,7 @@ Describe = Callable[[Member], list[tuple[str | None, Keys]]]  # each of its tabl
 
 
 def feed_keys(config: Config, sample: Path, members: list[Member], describe: Describe, ask: naming.Ask) -> Keys:
+    """Returns the config keys of a feed that loads files like the sample. Unreadable members are left out."""
     pattern = naming.guess_pattern(sample.name, ask)
     keys = {"files": config.relative(f"{sample.parent.as_posix()}/{pattern.text}")} | comments(*pattern.open_questions)
     if "{date" not in pattern.text:
@@ -42,6 +43,7 @@ def feed_keys(config: Config, sample: Path, members: list[Member], describe: Des
 
 
 def _resent(ask: naming.Ask) -> Keys:
+    """Asks for the value of `resent`. Returns that key, or a comment about it if there is no answer."""
     question = (
         "If a file comes again under the same name with other rows, should it replace the earlier one or append to it?"
     )
@@ -54,6 +56,7 @@ def _resent(ask: naming.Ask) -> Keys:
 
 
 def guessed_tables(member: Member, ask: naming.Ask) -> list[tuple[str | None, Keys]]:
+    """Guesses the tables in a member, and returns the subject and the config keys of each."""
     return [(found.subject, _table_keys(found)) for found in guess.guess_tables(member, ask)]
 
 

@@ -1,4 +1,4 @@
-"""Adds a feed to the config's text, and saves that."""
+"""Adds a feed to the text of the config file, and saves the file."""
 
 import os
 from pathlib import Path
@@ -13,11 +13,12 @@ _NEW_CONFIG = "database: sqlite:///warehouse.db\n\nfeeds:\n"
 
 
 def text_of(path: Path) -> str:
+    """Returns the text of the config file, or that of a new config if the file does not exist."""
     return read_config_text(path) if path.exists() else _NEW_CONFIG
 
 
 def with_feed(text: str, name: str, lines: list[str], as_comment: bool = False) -> str:
-    """Adds text and rewrites none, so comments and layout stay."""
+    """Returns the config text with a feed added. Other lines are not rewritten, so comments and layout stay."""
     text = text if text.endswith("\n") or not text else text + "\n"
     root = yaml.compose(text)
     pairs = root.value if root else []
@@ -48,6 +49,7 @@ def with_feed(text: str, name: str, lines: list[str], as_comment: bool = False) 
 
 
 def save(path: Path, text: str) -> None:
+    """Replaces the config file atomically, keeping its permissions, byte-order mark and line ends."""
     path = path.resolve()
     before = path.read_bytes() if path.exists() else b""
     new = path.with_name(f".{path.name}.new")

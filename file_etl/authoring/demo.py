@@ -16,7 +16,7 @@ DEFAULT_FOLDER = "file-etl-demo"
 
 
 def write_demo(folder: Path) -> Path:
-    """Returns the config's path. A folder that already has a config is left as it is."""
+    """Writes the demo project, and returns its config's path. A folder that has a config is left as it is."""
     path = config_path(folder / DEFAULT_NAME)
     if path.exists():
         return path
@@ -50,6 +50,7 @@ def write_demo(folder: Path) -> Path:
 
 
 def _export(month: int) -> bytes:
+    """Returns a sample zip file with one month's finance data."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("accounts.csv", "Account,Name\r\n0100,Cash\r\n0400,Sales\r\n")

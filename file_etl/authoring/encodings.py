@@ -16,7 +16,7 @@ _SHOWN = 3
 
 
 def guess_encoding(file: File, ask: Ask) -> tuple[str, str] | None:
-    """The encoding, and what to say of it. None if the default reads the file."""
+    """Returns the file's encoding, and a comment that asks the user to check it. None if the default will do."""
     sample = _first_that_is_no_utf8(file)
     if sample is None:
         return None
@@ -31,6 +31,7 @@ def guess_encoding(file: File, ask: Ask) -> tuple[str, str] | None:
 
 
 def _first_that_is_no_utf8(file: File) -> bytes | None:
+    """Returns the first block that is not UTF-8 text. None if there is none, or a byte-order mark decides."""
     if text.skip_mark(file, "utf-8") != "utf-8":
         return None
     decoder = codecs.getincrementaldecoder("utf-8")()
@@ -44,7 +45,7 @@ def _first_that_is_no_utf8(file: File) -> bytes | None:
 
 
 def _readings(sample: bytes, likeliest: str) -> dict[str, str]:
-    """For the likeliest encoding, and for two rivals that would give other words, a few of those words."""
+    """Returns a few words as decoded by the likeliest encoding, and by up to two others that give other words."""
     words = {likeliest: _words(sample.decode(likeliest, "ignore"))}
     is_one_byte_a_letter = len(sample.decode(likeliest, "replace")) == len(sample) and not text.is_ebcdic(likeliest)
     for rival in _LATIN if is_one_byte_a_letter else ():
@@ -58,5 +59,6 @@ def _readings(sample: bytes, likeliest: str) -> dict[str, str]:
 
 
 def _words(sample: str) -> list[str]:
+    """Returns the distinct words that have a non-ASCII character."""
     found = re.finditer(r"[A-Za-z]{0,12}[^\0-\x7f][^\0-@\[-`{-\x7f]{0,12}", sample[:200_000])
     return list(dict.fromkeys(word[0] for word in found))

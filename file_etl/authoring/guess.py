@@ -1,4 +1,4 @@
-"""Works out from a whole sample how to read it. What it cannot settle it asks, or leaves as text."""
+"""Guesses from a whole sample how to read it. Where it is ambiguous, the user is asked or the column stays text."""
 
 import contextlib
 import importlib
@@ -39,7 +39,7 @@ _WHY = {
 class _Question(NamedTuple):
     key: str
     choices: list[str]
-    kinds: tuple[str, ...]  # of column that it matters to
+    kinds: tuple[str, ...]  # the column types that the answer affects
     text: str
 
 
@@ -54,6 +54,8 @@ _ORDER = _Question(
 
 @dataclass
 class Guess:
+    """The `read` keys and column types guessed for one table, and the questions left for the user."""
+
     subject: str | None = None  # the name of a sheet, or of a document's list
     read: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
@@ -64,7 +66,7 @@ class Guess:
 
 
 def guess_tables(member: Member, ask: Ask) -> list[Guess]:
-    """One guess, or one for each sheet or list of a file that has several."""
+    """Returns one guess, or one for each sheet or list of a file that has several."""
     with member.open() as file:
         first = Guess()
         kind = _settle_format(file, member.name, first, ask)
@@ -80,6 +82,7 @@ def guess_tables(member: Member, ask: Ask) -> list[Guess]:
 
 
 def _settle_format(file: File, name: str, guess: Guess, ask: Ask) -> str:
+    """Detects the file's encoding and format, adds the `read` keys needed to `guess`, and returns the format."""
     kind = content.format_of(file, "utf-8")
     states_encoding = kind in ("xml", "html") and text.stated_encoding(file, "utf-8") != "utf-8"
     if kind not in ("excel", "parquet") and not states_encoding and (found := guess_encoding(file, ask)):
@@ -97,7 +100,7 @@ def _settle_format(file: File, name: str, guess: Guess, ask: Ask) -> str:
 
 
 def _guess_sheets(file: File, name: str, first: Guess, sheets: list[str], ask: Ask) -> list[Guess]:
-    """A sheet that cannot be read, such as a cover, is left out."""
+    """Returns a guess for each sheet. A sheet that cannot be read, such as a cover, is left out."""
     guesses, left_out = [], []
     for sheet in sheets:
         try:
@@ -118,6 +121,7 @@ def _guess_sheets(file: File, name: str, first: Guess, sheets: list[str], ask: A
 
 
 def _guess_lists(file: File, name: str, first: Guess, paths: list[str], ask: Ask) -> list[Guess]:
+    """Returns a guess for each record path of a JSON or XML document. A child table gets its parent's key."""
     guesses: dict[str, Guess] = {}
     for path in paths:
         subject = steps_of(path)[-1] if steps_of(path) and len(paths) > 1 else None
@@ -140,6 +144,7 @@ def _guess_lists(file: File, name: str, first: Guess, paths: list[str], ask: Ask
 
 
 def _guess(file: File, name: str, guess: Guess, ask: Ask, other_records: list[str] | None = None) -> Guess:
+    """Fills in `guess` with one table's `read` keys and column types, and returns it."""
     read = guess.read
     while True:  # each try that stops settles a key
         context = ReadContext(Table(table="t", read=Read(**read, other_records=other_records or [])))
@@ -177,7 +182,10 @@ def _guess(file: File, name: str, guess: Guess, ask: Ask, other_records: list[st
 
 
 def _settle_wide_titles(file: File, name: str, guess: Guess) -> None:
-    """Only with the columns' types is it known whether a load would take such a title for a row."""
+    """Adds the `read` keys that are needed if a load would take a wide title line for a row.
+
+    That is known only once the columns have types.
+    """
     spec = Table.model_validate({"table": "t", "read": guess.read, "columns": guess.columns})
     try:
         with Rows([Member(name, None, lambda: contextlib.nullcontext(file))], spec, Destination(), {}):
@@ -187,6 +195,7 @@ def _settle_wide_titles(file: File, name: str, guess: Guess) -> None:
 
 
 def _apply(ambiguity: AmbiguousLayout, guess: Guess) -> None:
+    """Adds the keys that resolve an ambiguity to `guess`. Raises it again if there are none, or one is set."""
     if not ambiguity.remedy or ambiguity.remedy.keys() & guess.read.keys():
         raise ambiguity
     guess.read |= ambiguity.remedy
@@ -194,7 +203,10 @@ def _apply(ambiguity: AmbiguousLayout, guess: Guess) -> None:
 
 
 def _is_no_list(column: Profile, context: ReadContext) -> bool:
-    """One column of long or padded lines is a report, or a fixed-width file, whose first line is no header."""
+    """Returns whether a file of one column is really a report or a fixed-width file, which has no header.
+
+    The signs are a long or padded first line, or EBCDIC.
+    """
     return (
         len(column.header) > _LONGEST_NAME
         or "  " in column.header.strip()
@@ -205,7 +217,7 @@ def _is_no_list(column: Profile, context: ReadContext) -> bool:
 def _settle(
     question: _Question, columns: list[Profile], guess: Guess, ask: Ask, usual: str | None = None
 ) -> str | None:
-    """The one choice that the most columns allow. Where several tie, only the user can say."""
+    """Returns the decimal mark or date order that the most columns allow. On a tie, asks the user."""
     key, choices, kinds, words = question
     columns = [column for column in columns if column.ways(*kinds)]
     votes = {choice: sum(choice in column.ways(*kinds) for column in columns) for choice in choices}
@@ -213,7 +225,7 @@ def _settle(
     if not columns:
         return None
     if usual and usual not in best and any(len(column.ways(*kinds)) > 1 for column in columns):
-        best = choices  # some other column's word against the file's own
+        best = choices  # some columns contradict the mark that is usual for such a file
     elif len(best) == 1 or usual in best:
         return usual if usual in best else best[0]
     example = quoted(columns[0].example)

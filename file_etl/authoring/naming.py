@@ -23,18 +23,21 @@ _DATES = [
 
 
 class Guessed(NamedTuple):
+    """A file pattern, and the questions that it leaves for the user."""
+
     text: str
     open_questions: list[str]
 
 
 def _split(name: str) -> tuple[str, str]:
+    """Splits a file name into its stem and up to three extensions."""
     found = re.fullmatch(r"(.+?)((?:\.[A-Za-z]\w{0,7}){0,3})", name, re.DOTALL)
     assert found
     return found[1], found[2]
 
 
 def _loose(text: str) -> str:
-    """Numbers, and what a pattern or the config would read as its own signs, become wildcards."""
+    """Puts wildcards in place of numbers, months, hashes, and characters special to patterns or the config."""
     text = re.sub(
         rf"(?i)(?<![a-z])(?:{_MONTH_NAME}(?=[-_. ]?\d)|(?=[a-f]*\d)[\da-f]{{6,}}(?![a-z]))", "0", text
     )  # months, and hashes
@@ -44,7 +47,7 @@ def _loose(text: str) -> str:
 
 
 def subject_of(name: str) -> str:
-    """The name without its extension and its numbers."""
+    """Returns a file name without its extension, dates and numbers."""
     stem = _split(name)[0]
     return re.sub(rf"(?i)\d+[-_. ]?{_MONTH}[a-z]*[-_. ]?\d+|\d+", " ", stem).strip(" -_.") or stem
 
@@ -79,6 +82,7 @@ def guess_pattern(name: str, ask: Ask) -> Guessed:
 
 
 def _is_date(text: str, form: str) -> bool:
+    """Returns whether `text` is a valid date in the strptime format `form`."""
     try:
         datetime.strptime(text, form)
     except ValueError:
@@ -87,7 +91,7 @@ def _is_date(text: str, form: str) -> bool:
 
 
 def member_pattern(path: str, all_paths: list[str]) -> str:
-    """The loosest pattern that still fits this member alone."""
+    """Returns the loosest pattern that matches this member and no other."""
     name = path.rpartition("/")[2]
     for text in _loose(name), re.sub(r"\d{4,}", lambda digits: "?" * len(digits[0]), name), name:
         if sum(bool(Pattern(text).match(other.rpartition("/")[2])) for other in all_paths) == 1:

@@ -12,7 +12,7 @@ _MOST_TABLES = 20
 
 
 def record_paths(outline: Outline, is_xml: bool) -> list[str]:
-    """Parents come before their children. The root is `.`."""
+    """Returns the paths of the lists that become tables, parents before children. The root is `.`."""
     paths = [path for path in outline.counts if path in outline.lists or path.rpartition("/")[2] in _ALWAYS_LISTS]
     if not paths and is_xml:  # the sample has one record, which is probably all that the root holds
         children = [path for path in outline.counts if path and "/" not in path]
@@ -28,14 +28,14 @@ def parent_of(path: str, paths: list[str]) -> str | None:
 
 
 def key_of(headers: dict[str, str]) -> str | None:
-    """The column by which a table's children name their parent."""
+    """Returns the column that child tables should use as a foreign key to this table."""
     own = [name for name, header in headers.items() if not header.startswith("../")]
     keys = sorted(filter(_KEY.search, own), key=lambda name: (headers[name].count("/"), name != "id"))
     return next(iter(keys or own), None)
 
 
 def names_for(paths: list[str]) -> list[str]:
-    """A path that is too long for a name loses its first steps, as the last say most."""
+    """Returns a column name for each path. A path that is too long loses its first steps, as the last say most."""
 
     def fitted(path: str) -> str:
         while len(snake_case(path).encode()) > NAME_BYTES - 5 and "/" in path:

@@ -1,4 +1,4 @@
-"""Which types a column's values allow. It suggests only types that lose nothing, with room to grow."""
+"""Infers a column's type from its values. It suggests only types that lose nothing, with room to grow."""
 
 import re
 
@@ -21,7 +21,7 @@ Reading = tuple[str, str | None]  # a kind, and the decimal mark or date order t
 
 
 class Profile:
-    """The readings that every value so far allows."""
+    """Tracks the readings (a type with a decimal mark or date order) that fit all of a column's values so far."""
 
     def __init__(self, name: str, header: str) -> None:
         self.name = name
@@ -36,6 +36,7 @@ class Profile:
         self.is_string = self.is_float = False  # by the file's own types
 
     def see(self, array: pa.Array) -> None:
+        """Takes in a batch of values, and drops the readings that do not fit them."""
         values = cleaned(array, Spelling(trim=True)).drop_null()
         if not len(values) or not self.readings:
             self.example = self.example or (values[0].as_py() if len(values) else "")
@@ -72,6 +73,7 @@ class Profile:
         ]
 
     def _fits(self, values: pa.Array, kind: str, how: str | None) -> bool:
+        """Returns whether all values convert under one reading. Also notes digit counts and doubtful centuries."""
         if kind != "number":
             if not convert(values, ColumnType(kind), Spelling(date_order=how, latest_year=latest_short_year()))[1]:
                 return True
@@ -94,9 +96,11 @@ class Profile:
         return True
 
     def ways(self, *kinds: str) -> set[str | None]:
+        """Returns the decimal marks or date orders by which the column can be read as one of `kinds`."""
         return {how for kind, how in self.readings if kind in kinds}
 
     def type(self, point: str | None, order: str | None) -> str:
+        """Returns the type to suggest, given the file's decimal mark and date order."""
         if not self.example:
             return "text"
         if self.is_float and not _MONEY.search(self.name):

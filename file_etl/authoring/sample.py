@@ -1,4 +1,4 @@
-"""Reads a whole sample once, for what its columns allow. Where a key would read it better, it raises that Doubt."""
+"""Profiles a sample's columns in one read. Raises AmbiguousLayout if another `read` key would read it better."""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -42,7 +42,7 @@ def profile_of(file: File, name: str, context: ReadContext) -> list[Profile]:
 
 
 def _is_lone(raw: Raw) -> np.ndarray:
-    """For each row, whether it has only one value, in a table of three columns or more."""
+    """Returns for each row whether it has only one value, in a table of three columns or more."""
     filled = np.zeros(len(raw.lines), int)
     for column in raw.columns:
         filled += pc.greater(pc.binary_length(column), 0).fill_null(False).to_numpy(zero_copy_only=False)
@@ -50,14 +50,20 @@ def _is_lone(raw: Raw) -> np.ndarray:
 
 
 def _doubt_bad_rows(bad: list[Reject]) -> None:
-    """The last goes first, as a footer is the likeliest cause."""
+    """Raises AmbiguousLayout if a `read` key other than `short_rows` would fix a bad row.
+
+    The last row is tried first, as a footer is the likeliest cause.
+    """
     for reject in reversed(bad):
         if reject.remedy and "short_rows" not in reject.remedy:
             raise AmbiguousLayout(bad[0].reason, reject.remedy)
 
 
 def _doubt_headings(lines: list[Line], rows: Columns) -> None:
-    """Such as "Posted transactions", alone on its line and where the rows have dates."""
+    """Raises AmbiguousLayout, with a `read.only` pattern, if there are headings among the rows.
+
+    An example is "Posted transactions", alone on its line and where the rows have dates.
+    """
     headings = [line for line in lines if line.filled == 1 and rows.count > 1 and rows.misfits(line)]
     starts = list(dict.fromkeys(filter(None, (start_of(line.label) for line in headings))))
     if 0 < len(starts) <= _MOST_HEADINGS:
@@ -68,7 +74,10 @@ def _doubt_headings(lines: list[Line], rows: Columns) -> None:
 
 
 def _doubt_ragged_rows(bad: list[Reject], rows: Columns, context: ReadContext) -> None:
-    """Rows are padded only where that seems to be the sender's habit, and not one row's damage."""
+    """Raises AmbiguousLayout if there are bad rows.
+
+    It suggests padding only where short rows seem to be the sender's habit, and not damage to one row.
+    """
     for reject in bad:
         is_last = reject.line == context.layout.last_line
         is_short = 0 < len(reject.cells) < len(rows.seen)

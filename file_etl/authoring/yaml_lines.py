@@ -16,11 +16,11 @@ _ONE_A_LINE = ("columns", "tables", "reject_when")
 
 
 class Comment(str):
-    """As a key, it is a comment at that place. Its value is not used."""
+    """A dict key that is written as a YAML comment at that place. Its value is not used."""
 
 
 class Caution(Comment):
-    """One that the command also says aloud."""
+    """A comment that the command also prints."""
 
 
 def cautions(keys: Keys) -> Iterator[str]:
@@ -36,7 +36,10 @@ def comments(*texts: str) -> Keys:
 
 
 def scalar(value: object, in_braces: bool = False) -> str:
-    """Plain where any YAML reader would take it for the same text. A config would read `${NAME}` as a variable."""
+    """Returns a value as a YAML scalar, without quotes where any YAML reader would read the same text.
+
+    `${NAME}` is escaped, as a config would read it as a variable.
+    """
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
     value = re.sub(r"\$(?=\{\w+(?::-[^}]*)?\})", "${DOLLAR_SIGN:-$}", value)
@@ -64,6 +67,7 @@ def comment_lines(text: str) -> list[str]:
 
 
 def in_braces(value: Any) -> str:
+    """Returns a value as YAML in flow style, on one line."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{scalar(key, True)}: {in_braces(own)}" for key, own in value.items()) + "}"
     if isinstance(value, list):
@@ -72,6 +76,7 @@ def in_braces(value: Any) -> str:
 
 
 def lines_of(keys: Keys, room: int = _WIDTH) -> Iterator[str]:
+    """Yields the keys as lines of YAML. A simple list or mapping takes one line if it fits in `room` columns."""
     for key, value in keys.items():
         if isinstance(key, Comment):
             yield from comment_lines(key)
@@ -86,4 +91,5 @@ def lines_of(keys: Keys, room: int = _WIDTH) -> Iterator[str]:
 
 
 def _is_simple(value: Keys | list[Any]) -> bool:
+    """Returns whether a list or mapping has no comment, and no key that must be written in block style."""
     return not any(isinstance(key, Comment) or key in _ONE_A_LINE for key in value)

@@ -1,1 +1,1 @@
-"""COBOL copybooks: `entries` reads one, `layout` places its fields, and `sample` settles what it leaves open."""
+"""COBOL copybooks: `entries` parses one, `layout` places its fields, and `sample` infers the rest from a file."""

@@ -1,4 +1,4 @@
-"""A copybook's text as a tree of its entries."""
+"""Parses a copybook's text into a tree of entries."""
 
 import re
 from collections.abc import Iterator
@@ -45,7 +45,10 @@ class Entry:
 
 
 def records_in(text: str) -> list[Entry]:
-    """Its 01 levels. A copybook that is meant to be copied in below one has none, and is given one."""
+    """Parses a copybook, and returns its level 01 entries.
+
+    A copybook that is meant to be copied in below a level 01 has none, so one root entry is made for it.
+    """
     root = Entry(0)
     path = [root]
     for words in _sentences(text):
@@ -69,6 +72,7 @@ def records_in(text: str) -> list[Entry]:
 
 
 def _sentences(text: str) -> Iterator[list[str]]:
+    """Yields the words of each entry, up to its period, without comments and listing directives."""
     words: list[str] = []
     for word in (*_WORD.findall(_code(text)), "."):
         if word == "." and words:
@@ -79,7 +83,11 @@ def _sentences(text: str) -> Iterator[list[str]]:
 
 
 def _code(text: str) -> str:
-    """On cards, columns 1 to 6 number the line, 7 marks a comment or a continuation, and those after 72 are a label."""
+    """Returns a copybook's code without comment lines, sequence numbers and labels, and with continuations joined.
+
+    In fixed (card) format, columns 1 to 6 number the line, 7 marks a comment or a continuation, and those after 72 are
+    a label.
+    """
     lines = [re.sub(r"^(\d{6}| {0,6})\t", lambda found: found[1].ljust(7), own.rstrip()) for own in text.splitlines()]
     lines = [line for line in lines if line.strip("\x1a") and not line.lstrip().startswith("*")]
     if not _is_on_cards(lines):
@@ -95,13 +103,17 @@ def _code(text: str) -> str:
 
 
 def _is_on_cards(lines: list[str]) -> bool:
+    """Returns whether the copybook is in COBOL's fixed (punched card) format."""
     first = next((line for line in lines if line[6:7] not in "*/"), "")
     are_marked = all(re.match(r".{0,6}$|.{6}([ */-]|[Dd] )|( {6}|\d{6})\d", line) for line in lines)
     return are_marked and bool(re.match(r"\s*\d\d?\s", first[6:] + " "))
 
 
 def _has_label(line: str) -> bool:
-    """A line that has no number may have been typed by one who did not count its columns."""
+    """Returns whether the text after column 72 is a label, and not code.
+
+    A line with no sequence number may have been typed by someone who did not count its columns.
+    """
     runs_on = re.match(r"[^\s.]\S", line[71:]) or (line.endswith(".") and not line[:72].rstrip().endswith("."))
     return len(line) <= 80 and (line[:6].strip().isdecimal() or not runs_on)
 
@@ -129,7 +141,7 @@ def _keyword(word: str) -> str:
 
 
 def _clause(entry: Entry, words: list[str]) -> None:
-    """Takes one from the end of the words, which are in reverse."""
+    """Pops one clause from `words`, which are in reverse order, and applies it to the entry."""
     word = _keyword(words.pop())
     operands: list[str] = []
     while words and _keyword(words[-1]) not in _CLAUSES:

@@ -1,4 +1,4 @@
-"""Where each field of a copybook lies in its record."""
+"""Computes where each field of a copybook lies in its record."""
 
 import itertools
 from collections.abc import Iterator
@@ -15,13 +15,15 @@ _MOST_FIELDS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Field:
+    """An elementary item at its byte offset. Each occurrence in an OCCURS is a Field of its own."""
+
     entry: Entry
     form: Form
     start: int
     groups: tuple[Entry, ...]  # from the outermost
-    numbers: tuple[int, ...]  # its turn in each OCCURS
+    numbers: tuple[int, ...]  # its index in each OCCURS
     counts: tuple["Count", ...]  # that must be reached for it to be there
-    moves_with: "Varying | None"  # above it
+    moves_with: "Varying | None"  # an earlier OCCURS DEPENDING ON, which may shift this field
 
     @property
     def end(self) -> int:
@@ -36,6 +38,8 @@ class Field:
 
 
 class Count(NamedTuple):
+    """The counter of an OCCURS DEPENDING ON, and the least value at which an occurrence exists."""
+
     field: Field
     least: int
 
@@ -51,7 +55,7 @@ class Varying(NamedTuple):
 
 @dataclass(eq=False)
 class Part:
-    """An entry, or one turn of it, with all that lies below it."""
+    """An entry, or one occurrence of it, with everything below it."""
 
     entry: Entry
     end: int
@@ -62,7 +66,7 @@ class Part:
             yield from item.fields()
 
     def choices(self) -> Iterator["Choice"]:
-        """The outermost ones."""
+        """Yields the outermost choices (sets of REDEFINES) in this part."""
         for item in self.items:
             if isinstance(item, Choice):
                 yield item
@@ -88,6 +92,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class _Within:
+    """The groups and OCCURS that enclose an entry."""
+
     groups: tuple[Entry, ...] = ()
     numbers: tuple[int, ...] = ()
     counts: tuple[Count, ...] = ()
@@ -109,10 +115,13 @@ def read_copybook(path: Path) -> Part:
 
 @dataclass
 class _Placer:
+    """Gives each field its byte offset."""
+
     placed: list[Field] = field(default_factory=list)
     varying: Varying | None = None
 
     def part(self, entry: Entry, start: int, within: _Within) -> Part:
+        """Lays out an entry, with all its occurrences, from the offset `start`."""
         if entry.occurs is None:
             return self._once(entry, start, within)
         count = self._count_of(entry) if entry.depending_on else None
@@ -126,6 +135,7 @@ class _Placer:
         return part
 
     def _count_of(self, entry: Entry) -> Field:
+        """Returns the field that the entry's DEPENDING ON names."""
         name, *groups = entry.depending_on
         for own in reversed(self.placed):
             is_within = set(groups) <= {group.name.upper() for group in own.groups}
@@ -134,6 +144,7 @@ class _Placer:
         raise Refused(f"{entry.name} depends on {name}, which is no whole number above it.")
 
     def _once(self, entry: Entry, start: int, within: _Within) -> Part:
+        """Lays out one occurrence of an entry."""
         if not entry.children:
             own = self._field(entry, start, within)
             return Part(entry, own.end, [own])
@@ -163,6 +174,7 @@ class _Placer:
 
 
 def _by_place(entries: list[Entry]) -> list[list[Entry]]:
+    """Groups the entries that redefine each other, and so share their bytes."""
     places: list[list[Entry]] = []
     for entry in entries:
         if not entry.redefines:

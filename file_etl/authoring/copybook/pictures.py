@@ -1,4 +1,4 @@
-"""What one field's picture and usage come to: its size, and the column that reads it."""
+"""Derives a field's size, and the column type that reads it, from its PICTURE and USAGE."""
 
 import re
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ _LONGEST = 1 << 24
 
 @dataclass(frozen=True)
 class Form:
+    """A field's size in bytes, its column type, and how its number is stored."""
+
     size: int
     type: str = "text"
     stored: str | None = None
@@ -39,6 +41,7 @@ def form_of(entry: Entry) -> Form:
 
 
 def _written_out(entry: Entry) -> str:
+    """Returns the entry's picture with repeat counts expanded: `9(3)` becomes `999`."""
     picture = entry.picture or ""
     if sum(int(times[:10]) for times in re.findall(r"\(0*(\d+)\)", picture)) > _LONGEST:
         raise Refused(f"{entry.name} is longer than a record may be.")
@@ -77,7 +80,7 @@ def _type(precision: int, scale: int) -> str:
 
 
 def _edited(entry: Entry, signs: str) -> Form:
-    """Text, or a number as it is printed."""
+    """Returns the form of a text field, or of an edited number: one that is stored as it is printed."""
     size = len(re.sub("[SVP]", "", signs)) + (entry.is_separate and "S" in signs)
     if set(signs) & set("XA"):
         return Form(size)

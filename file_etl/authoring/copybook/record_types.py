@@ -13,13 +13,15 @@ from file_etl.errors import BadFile, listed, quoted
 
 _MOST_VALUES, _RECORDS_A_VALUE = 30, 200
 _LONGEST_TELLER = 16
-_NEARLY_ALL = 0.9  # so that a bad record turns no verdict
+_NEARLY_ALL = 0.9  # so that a bad record does not change the result
 _LIKE_A_TYPE = re.compile("TYP|KIND|SEG|REC", re.IGNORECASE)
 Records = dict[str, list[bytes]]  # some for each value
 
 
 @dataclass
 class RecordTypes:
+    """A file's record types: the field that tells them apart, and each type's values and sample records."""
+
     choice: Choice
     teller: Field
     values: dict[Part, list[str]]
@@ -27,16 +29,16 @@ class RecordTypes:
 
 
 class _Evidence(NamedTuple):
-    """That records are of a type, the weightiest first."""
+    """The signs that records are of a given type, the strongest first."""
 
     is_stated: bool  # by the copybook
     has_their_length: bool
-    has_fields_for_all: bool  # that they hold
-    has_numbers: bool  # where they do
+    has_fields_for_all: bool  # the records are blank wherever the type has no field
+    has_numbers: bool  # the records have values in the type's numeric fields
 
 
 def record_types(sample: Sample, ask: Ask) -> RecordTypes | None:
-    """None if all records are of one type."""
+    """Finds the sample's record types. Returns None if all records are of one type."""
     for choice in sorted(sample.layout.choices(), key=lambda own: own.start - own.end):
         if len(types := _types(choice, sample)) > 1 and (teller := _Finder(sample, choice, types).teller(ask)):
             return _sorted_out(sample, choice, types, teller, ask)
@@ -44,11 +46,15 @@ def record_types(sample: Sample, ask: Ask) -> RecordTypes | None:
 
 
 def _is_large(choice: Choice, sample: Sample) -> bool:
+    """Returns whether the choice covers at least half of the record."""
     return 2 * (choice.end - choice.start) >= sample.layout.end
 
 
 def _types(choice: Choice, sample: Sample) -> list[Part]:
-    """A single field among groups is the room that they share, unless it alone has some of the records."""
+    """Returns the parts of a choice that may be record types.
+
+    A single field among groups only reserves the bytes that they share, unless some records fit no group.
+    """
     if all(own.numbers for own in choice.fields()):
         return []
     groups = [part for part in choice.parts if part.entry.children and not part.entry.occurs]
@@ -59,12 +65,17 @@ def _types(choice: Choice, sample: Sample) -> list[Part]:
 
 @dataclass
 class _Finder:
+    """Finds the field whose value tells the record types of one choice apart."""
+
     sample: Sample
     choice: Choice
     types: list[Part]
 
     def teller(self, ask: Ask) -> Field | None:
-        """None if the groups are ways to look at one value, such as a date's parts."""
+        """Returns the field that tells the record types apart, and asks the user if the sample does not show it.
+
+        Returns None if the groups are only views of one value, such as a date's parts.
+        """
         shared = sorted(self._shared_fields(), key=_likelihood, reverse=True)
         candidates = [own for own in shared if 1 < len(self.sample.values(own).unique()) <= _MOST_VALUES]
         may_be_views = self.types[0].entry.level > 1 and any(self.sample.is_whole(own).all() for own in self.types)
@@ -79,6 +90,7 @@ class _Finder:
         return self._asked(candidates, ask)
 
     def _tells(self, field: Field) -> bool:
+        """Returns whether each value of the field points to one type, and not all to the same type."""
         records = _grouped(self.sample, field).items()
         verdicts = [_likeliest(self.sample.with_records(own), self.types, field, value) for value, own in records]
         return None not in verdicts and len(set(verdicts)) > 1
@@ -92,7 +104,10 @@ class _Finder:
         raise BadFile(f"it does not show which field {question}. {advice if names else 'Use a sample with each type.'}")
 
     def _shared_fields(self) -> list[Field]:
-        """Those that lie outside the types; and where each type starts a field, the shortest of those."""
+        """Returns the short fields that every type has.
+
+        These are the fields outside the choice, and the shortest field at each offset where every type starts one.
+        """
         by_start = [{own.start: own for own in part.fields()} for part in self.types]
         starts = sorted(set(by_start[0]).intersection(*by_start))
         shared = [min((own[start] for own in by_start), key=lambda own: own.form.size) for start in starts]
@@ -102,10 +117,12 @@ class _Finder:
 
 
 def _likelihood(field: Field) -> tuple[bool, bool]:
+    """Returns a sort key: whether the field is named like a record type, and whether it has declared values."""
     return bool(_LIKE_A_TYPE.search(field.name)), bool(field.entry.conditions or field.entry.value)
 
 
 def _sorted_out(sample: Sample, choice: Choice, types: list[Part], teller: Field, ask: Ask) -> RecordTypes:
+    """Assigns each value of `teller` to a record type, and asks the user where the sample does not show which."""
     records = _by_value(sample, teller)
     values: dict[Part, list[str]] = {part: [] for part in types}
     for value, own in records.items():
@@ -128,7 +145,7 @@ def _grouped(sample: Sample, field: Field) -> Records:
 
 
 def _by_value(sample: Sample, teller: Field) -> Records:
-    """From all of the file, so that a rare type is not missed."""
+    """Returns some records for each value of `teller`. Reads the whole file, so that a rare type is not missed."""
     records: Records = {}
     for block in sample.in_blocks():
         for value, own in _grouped(block, teller).items():
@@ -139,7 +156,10 @@ def _by_value(sample: Sample, teller: Field) -> Records:
 
 
 def _likeliest(sample: Sample, types: list[Part], teller: Field, value: str) -> Part | None:
-    """Any record may fit a type of text alone, so to be the only one that fits is not enough."""
+    """Returns the type with the best evidence for the records that have `value`, or None if no type stands out.
+
+    Any record may fit a type that has only text, so being the only type that fits is not enough.
+    """
     evidence = {part: _evidence(sample, part, teller, _is_stated(part, types, teller, value)) for part in types}
     fitting = [part for part in types if evidence[part].is_stated or sample.is_whole(part).mean() >= _NEARLY_ALL]
     best = [part for part in fitting if evidence[part] == max(map(evidence.__getitem__, fitting))]
@@ -147,7 +167,10 @@ def _likeliest(sample: Sample, types: list[Part], teller: Field, value: str) -> 
 
 
 def _is_stated(part: Part, types: list[Part], teller: Field, value: str) -> bool:
-    """By a VALUE of its own, or by a level 88 that has a word of its name, and of no other type's."""
+    """Returns whether the copybook ties `value` to this record type.
+
+    It does so by a VALUE within the type, or by a level 88 that shares a word with this type's name alone.
+    """
     entries = [own.entry for own in part.fields() if own.start == teller.start]
     if any(value == own.value or [value] in own.conditions.values() for own in entries):
         return True

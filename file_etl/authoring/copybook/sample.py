@@ -1,4 +1,4 @@
-"""A sample's records: their encoding, how they are cut, and which fields they fit."""
+"""Detects a sample's encoding and record boundaries, and tests which fields its records fit."""
 
 import collections
 import contextlib
@@ -25,6 +25,7 @@ _MOST_RECORDS, _FOREIGN_RECORDS, _MOST_BYTES = 1000, 20, 1 << 24
 
 
 def column_of(field: Field) -> Keys:
+    """Returns the config keys of the column that reads a field."""
     form = field.form
     place = f"{field.start + 1}-{field.end}" if form.size > 1 else str(field.end)
     keys = {"type": form.type if form.type != "text" else None, "at": place, "stored": form.stored}
@@ -32,6 +33,8 @@ def column_of(field: Field) -> Keys:
 
 
 class Sample:
+    """Some records of a file, with the `read` keys by which they were split and are decoded."""
+
     def __init__(self, member: Member, layout: Part, read: Keys, records: list[bytes]) -> None:
         self.member = member
         self.layout = layout
@@ -45,7 +48,7 @@ class Sample:
         return Sample(self.member, self.layout, self.read, records)
 
     def in_blocks(self) -> Iterator["Sample"]:
-        """All of the file."""
+        """Yields the whole file, as one Sample for each block of records."""
         return map(self.with_records, _blocks(self.member, self.layout, self.read))
 
     @cached_property
@@ -65,18 +68,19 @@ class Sample:
         return pa.array(texts, pa.string())
 
     def has(self, field: Field) -> np.ndarray:
-        """For each record, whether it has something in that field."""
+        """Returns for each record whether the field is present and not blank."""
         is_written = (self._bytes(field) != ord(self._space)).any(axis=1)
         return np.logical_and.reduce([is_written, *map(self.reaches, field.counts)])
 
     def reaches(self, count: Count) -> np.ndarray:
+        """Returns for each record whether its DEPENDING ON counter is at least `count.least`."""
         return counts(self.values(count.field)) >= count.least
 
     def is_blank(self, start: int, end: int) -> np.ndarray:
         return np.array([not record[start:end].strip(self._space + b"\0") for record in self.records])
 
     def fits(self, field: Field) -> np.ndarray:
-        """For each record, whether that field reads as what its picture says."""
+        """Returns for each record whether the field is blank, absent, or valid for its picture."""
         if field not in self._fits:
             self._fits[field] = self._is_readable(field) | ~self.has(field)
         return self._fits[field]
@@ -93,7 +97,7 @@ class Sample:
         return ~pc.match_substring_regex(values, wrong).to_numpy(zero_copy_only=False)
 
     def share(self, item: Field | Part | Choice) -> np.ndarray:
-        """For each record, the share of the item's bytes that lie in fields that fit."""
+        """Returns for each record the share of the item's bytes that lie in fields that fit."""
         if isinstance(item, Field):
             return self.fits(item).astype(float)
         if isinstance(item, Choice):
@@ -104,17 +108,22 @@ class Sample:
 
     @property
     def plainness(self) -> float:
-        """The share of its text that is letters, digits and spaces of English. Most bytes decode in any code page."""
+        """The share of the text that is English letters, digits and spaces.
+
+        Encodings are compared by this, as most bytes decode without error in any code page.
+        """
         plain = np.frombuffer((string.ascii_letters + string.digits + " ").encode(self.encoding), np.uint8)
         fields = [own for own in self.layout.fields() if own.entry.usage in (None, "DISPLAY")]
         data = np.concatenate([self._bytes(own).ravel() for own in fields] or [plain])
         return float(np.isin(data, plain).mean())
 
     def is_whole(self, item: Field | Part | Choice) -> np.ndarray:
+        """Returns for each record whether all of the item's fields fit."""
         return np.isclose(self.share(item), 1, rtol=0, atol=1e-9)
 
 
 def sample_of(member: Member, layout: Part) -> Sample:
+    """Samples the file, with the encoding and record length that fit the copybook best."""
     samples = [own for encoding in (EBCDIC, _ASCII, _EXTENDED) for own in _cut_each_way(member, layout, encoding)]
     if not samples:
         with member.open() as file:
@@ -129,7 +138,10 @@ def sample_of(member: Member, layout: Part) -> Sample:
 
 
 def _cut_each_way(member: Member, layout: Part, encoding: str) -> Iterator[Sample]:
-    """The likelier first. Where fields are binary, a line's end can be found only by counting."""
+    """Yields a Sample for each way of splitting the file into records that works, the likeliest first.
+
+    Where fields are binary, a line's end can be found only by counting bytes.
+    """
     ends = [b"\x15", b"\x25"] if encoding == EBCDIC else [b"\n", b"\r\n"]
     ways: list[tuple[int | str | None, bytes]] = [("variable", b""), (layout.end, b"")]
     if _is_text(layout):
@@ -150,7 +162,7 @@ def _is_text(layout: Part) -> bool:
 
 
 def _some(records: Iterable[bytes], size: int) -> list[bytes]:
-    """The first and the last, others from all over the file, and some that show a code page."""
+    """Picks the first and last records, others from all over the file, and some that show the code page."""
     most = max(min(_MOST_RECORDS, _MOST_BYTES // size), 2)
     spread: list[bytes] = []
     foreign: list[bytes] = []
@@ -169,6 +181,7 @@ def _some(records: Iterable[bytes], size: int) -> list[bytes]:
 
 
 def _blocks(member: Member, layout: Part, read: Keys) -> Iterator[list[bytes]]:
+    """Yields the file's records in blocks, without the blank records."""
     last = {"at": str(layout.end)} | ({} if _is_text(layout) else {"type": "integer", "stored": "binary"})
     spec = Table.model_validate({"table": "sample", "read": read, "columns": {"last": last}})
     blank = " \x1a".encode(read["encoding"])

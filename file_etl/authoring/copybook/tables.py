@@ -1,4 +1,4 @@
-"""The keys of a table for each type of record."""
+"""Builds the config keys of a table for each record type."""
 
 import collections
 import functools
@@ -19,11 +19,12 @@ from file_etl.reading.rows import Rows
 from file_etl.reading.values.stored import counts
 
 _MOST_COLUMNS = 1000 - 4  # the lineage columns count too
-_NO_FOOTER = {"skip_footer": 0}  # which bad records at the end would be taken for
+_NO_FOOTER = {"skip_footer": 0}  # or bad records at the end would be taken for a footer
 LoadResult = tuple[Field, str | None]  # and why it is not loaded
 
 
 def copybook_tables(layout: Part, member: Member, ask: Ask) -> list[tuple[str | None, Keys]]:
+    """Returns the name and table keys of each record type in the member. A lone type has no name."""
     sample = sample_of(member, layout)
     if (types := record_types(sample, ask)) is None:
         return [(None, _sharing(layout, sample) | _table(sample, list(_fields(layout, sample, {})), {}))]
@@ -31,7 +32,10 @@ def copybook_tables(layout: Part, member: Member, ask: Ask) -> list[tuple[str | 
 
 
 def _sharing(layout: Part, sample: Sample) -> Keys:
-    """They may be types of record that the sample cannot tell apart."""
+    """Returns a caution for each set of redefining groups that all fit every record.
+
+    Such groups may be record types that the sample cannot tell apart.
+    """
     said = "share their bytes, and each is loaded from every record. If a record is only one of them, use read.only."
     groups = (
         [part.entry.name for part in choice.parts if part.entry.children and sample.is_whole(part).all()]
@@ -56,6 +60,7 @@ def _table_of_type(types: RecordTypes, part: Part) -> Keys:
 
 
 def _fields(item: Field | Part | Choice, sample: Sample, chosen: dict[Choice, Part]) -> Iterator[LoadResult]:
+    """Yields each field of the item, with the reason why it is not loaded, or None."""
     if isinstance(item, Field):
         yield item, _why_not(item, sample)
     elif isinstance(item, Part):
@@ -68,7 +73,11 @@ def _fields(item: Field | Part | Choice, sample: Sample, chosen: dict[Choice, Pa
 
 
 def _views(choice: Choice, sample: Sample, chosen: dict[Choice, Part]) -> Iterator[LoadResult]:
-    """Each way to read the same bytes is loaded if the sample bears it out. Any bytes read as a binary number."""
+    """Yields the fields of every alternative of a REDEFINES, each with the reason why it is not loaded, or None.
+
+    An alternative is loaded if the sample fits it. Any bytes read as a binary number, so binary fields are loaded only
+    from the first alternative that fits.
+    """
     fitting = [part for part in choice.parts if sample.is_whole(part).all()] or choice.parts[:1]
     for part in choice.parts:
         for own, why in _fields(part, sample, chosen):
@@ -81,6 +90,7 @@ def _views(choice: Choice, sample: Sample, chosen: dict[Choice, Part]) -> Iterat
 
 
 def _why_not(field: Field, sample: Sample) -> str | None:
+    """Returns why the field cannot be loaded, or None if it can."""
     if field.form.unsupported:
         return f"it is {field.form.unsupported}, which is not supported"
     if field.entry.usage == "COMP-5" and sample.encoding != EBCDIC:
@@ -92,7 +102,10 @@ def _why_not(field: Field, sample: Sample) -> str | None:
 
 @functools.lru_cache(1)
 def _stays_in_place(varying: Varying, sample: Sample) -> bool:
-    """Some programs write all of an OCCURS. Its unused turns are then blank, and a record goes on as far as ever."""
+    """Returns whether the sample shows that the fields after an OCCURS DEPENDING ON keep fixed offsets.
+
+    Some programs write all of an OCCURS. Its unused occurrences are then blank, and the record has its full length.
+    """
     moved = [own for own in sample.layout.fields() if own.moves_with == varying and not own.entry.is_filler]
     if not moved or not all(sample.fits(own).all() for own in moved):
         return False
@@ -126,7 +139,7 @@ def _table(sample: Sample, fields: list[LoadResult], only: dict[Field, list[str]
 
 
 def _names(fields: list[Field]) -> dict[Field, str]:
-    """A name that several entries have is told apart by its group's."""
+    """Returns a column name for each field. A name that several entries share gets its group's name in front."""
     entries = collections.Counter(entry.name.upper() for entry in {own.entry for own in fields})
     headers = []
     for own in fields:
@@ -159,7 +172,10 @@ def _columns(fields: list[LoadResult], names: dict[Field, str]) -> Keys:
 
 
 def _for_bad_records(sample: Sample, read: Keys, columns: Keys) -> Keys:
-    """A few are set aside, so that the sample loads. Many show that the copybook is not this file's."""
+    """Reads the sample, and returns a `max_rejects` that lets it load if a few of its records are bad.
+
+    Raises BadFile if many are, as the copybook then does not describe this file.
+    """
     own = {name: keys for name, keys in columns.items() if not isinstance(name, Comment)}
     spec = Table.model_validate({"table": "sample", "read": read, "columns": own})
     with Rows([sample.member], spec, Destination(), {}, unlimited=True) as rows:

@@ -1,1 +1,1 @@
-"""SSIS packages as feeds. `importer` is the way in. Nothing here connects to anything, or runs anything."""
+"""Converts SSIS packages to feeds. `importer` is the entry point. Nothing here connects to or runs anything."""

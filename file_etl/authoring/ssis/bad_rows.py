@@ -1,4 +1,4 @@
-"""The paths of a data flow that only collect bad rows, as file_etl's rejects do."""
+"""Finds the paths of a data flow that only collect bad rows, as file_etl's rejects do."""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ _LIKE_BAD_ROWS = re.compile(r"(^|_)((bad|err)($|_|\d)|error|reject|invalid|fail|
 
 
 class Paths:
+    """The graph of a data flow: which component each output leads to."""
+
     def __init__(self, pipeline: Element) -> None:
         self.components = pipeline.findall("components/component")
         owners = {own.get("refId"): one for one in self.components for own in one.iterfind("inputs/input")}
@@ -20,7 +22,7 @@ class Paths:
         return self._ends.get(output.get("refId"))
 
     def below(self, output: Element) -> list[Element]:
-        """All the components that its rows can reach."""
+        """Returns all the components that the output's rows can reach."""
         found: dict[Element, None] = {}
         outputs = [output]
         while outputs:
@@ -30,6 +32,7 @@ class Paths:
         return list(found)
 
     def only_collects(self, output: Element) -> bool:
+        """Returns whether the output's rows reach only flat files and simple transformations on the way there."""
         return all(
             kind_of(own) in (*_ON_THE_WAY, "flatfiledestination") or _describes(own) for own in self.below(output)
         )
@@ -38,7 +41,7 @@ class Paths:
         return any(kind_of(own) == "flatfiledestination" for own in self.below(output))
 
     def collects_bad_rows(self, output: Element) -> bool:
-        """A branch that ends in a file may also be an export, and only its names can tell."""
+        """Returns whether the output only writes bad rows to a file. Only names tell that from an export."""
         is_so_named = any(_LIKE_BAD_ROWS.search(snake_case(name)) for name in self._names(output))
         return self.only_collects(output) and self.leads_to_file(output) and is_so_named
 
@@ -50,7 +53,7 @@ class Paths:
 
 
 def _describes(component: Element) -> bool:
-    """Whether it is a script that only adds an error's words to its row."""
+    """Returns whether the component is a script that only adds an error's description to each row."""
     if kind_of(component) != "scriptcomponent" or not outputs_of(component):
         return False
     reaches_out = component.find("connections/connection") is not None or property_of(component, "ReadWriteVariables")

@@ -1,4 +1,4 @@
-"""Connection strings: which database one names, and its URL without the password."""
+"""Parses connection strings, and writes them as database URLs without the password."""
 
 import contextlib
 import re
@@ -18,6 +18,8 @@ def settings_in(text: str) -> dict[str, str]:
 
 
 class Server(NamedTuple):
+    """The database that a connection manager points to."""
+
     name: str  # of its connection
     host: str
     database: str

@@ -1,4 +1,4 @@
-"""Goes through one package's tasks, and gives each its place in a feed or says why it has none."""
+"""Converts a package's control flow: each task becomes part of a feed, or the report says why it does not."""
 
 import functools
 
@@ -31,6 +31,8 @@ _ADVICE = {
 
 
 class Control:
+    """Converts one package's tasks to feeds."""
+
     def __init__(self, package: Element, project: Project, sql: Dialect, folder: str | None, report: Report) -> None:
         self.package = package
         self.sql = sql
@@ -42,6 +44,7 @@ class Control:
         self.servers: list[tuple[Element, Server]] = []  # the first is the one that is loaded
 
     def carry(self) -> None:
+        """Converts every enabled task, filling `feeds` and the report."""
         self._refuse_unreadable()
         tasks = list(self.package.iterdescendants("Executable"))
         for task in filter(is_disabled, tasks):
@@ -65,7 +68,10 @@ class Control:
             raise Unsupported("it is of a release before SSIS 2012. Upgrade it with the SSIS Package Upgrade Wizard.")
 
     def _turn(self, tasks: list[Element], task: Element) -> tuple[int, int]:
-        """Data flows make the feeds that other tasks add to, and mail and containers are for all of those."""
+        """Returns a sort key: data flows come first, and mail tasks and containers last.
+
+        Data flows make the feeds that other tasks add to. Mail tasks and containers apply to all of those feeds.
+        """
         kind = kind_of(task)
         stage = 0 if kind == "pipeline" else 2 if kind in (*_CONTAINERS, "sendmailtask") else 1
         return stage, sum(self.order.is_before(other, task) for other in tasks)
@@ -134,7 +140,7 @@ class Control:
                 self.report.leave(component, "no rows come to it from a source that is carried over.")
 
     def _add_flow(self, flow: Flow) -> None:
-        """Flows that read the same files are one feed."""
+        """Adds a flow's tables to the feed for its files. Flows that read the same files share one feed."""
         if not flow.tables:
             raise Unsupported("its rows reach no table.")
         if not (feed := next((own for own in self.feeds if own.files == flow.source.files), None)):
@@ -154,19 +160,24 @@ class Control:
                 feed.tables[table.name] = TableKeys(table, self.sql).keys()
 
     def _check_modes(self) -> None:
+        """Reports each feed in which only some of the tables are emptied before the load."""
         for feed in self.feeds:
             emptied = feed.emptied_for_each_file or feed.emptied_once
             if emptied and emptied != set(feed.tables):
                 self.report.leave(feed.tasks[0], "only some of its tables are emptied first, and a feed has one mode.")
 
     def _check_servers(self) -> None:
+        """Reports each task or component that uses another database than the one that is loaded."""
         for user, server in self.servers:
             if not server.is_same(loaded := self.servers[0][1]):
                 why = f"it uses {server.name}, another database than {loaded.name}. A config has only one."
                 self.report.leave(user, why)
 
     def _check_the_rest(self, tasks: list[Element]) -> None:
-        """What could change a package's meaning from the side."""
+        """Reports unused property expressions and configurations, which could change what the package does.
+
+        Also reports log providers as needless.
+        """
         connections = [*self.package.iterfind("ConnectionManagers/*"), *self.scope.project.connections]
         used = [
             own

@@ -1,4 +1,4 @@
-"""Gives a value another type: as the file is read where that can be, and else in SQL."""
+"""Converts a value to another type: while the file is read if possible, and otherwise in SQL."""
 
 from dataclasses import replace
 
@@ -14,12 +14,14 @@ _EMPTY = {"text": "''", **dict.fromkeys(NUMBERS, "0")}
 
 
 def known(value: Value) -> Value:
+    """Returns the value. Raises Unsupported if it comes from something that was not converted."""
     if isinstance(value, Unknown):
         raise Unsupported(f"it needs {value.name}, which comes from something that is left.")
     return value
 
 
 def as_stored(value: Value) -> Term:
+    """Returns a term for the value as file_etl has it, where an empty field is NULL."""
     return Term(exp.column(known(value).key), value.type.kind, (value,), _may_be_null(value), value=value)
 
 
@@ -30,7 +32,7 @@ def _may_be_null(value: Value) -> bool:
 
 
 def term_of(sql: Dialect, value: Value) -> Term:
-    """As SSIS has it. Unless a source retains nulls, an empty field is "" or 0 there."""
+    """Returns a term for the value as SSIS has it: an empty field is "" or 0, unless the source retains nulls."""
     term = as_stored(value)
     if isinstance(value, Read) and not value.field.is_null_if_empty and _is_blank_as_own(value):
         return replace(sql.fill(f"COALESCE(_0, {_EMPTY[term.kind]})", term.kind, term), may_be_null=False, value=value)
@@ -38,15 +40,17 @@ def term_of(sql: Dialect, value: Value) -> Term:
 
 
 def _is_blank_as_own(value: Read) -> bool:
+    """Returns whether an empty field has the same default, "" or 0, in the value's type as in the field's."""
     return value.type.kind in _EMPTY and _EMPTY.get(value.field.type.kind) == _EMPTY[value.type.kind]
 
 
 def is_wider(kind: str, than: str) -> bool:
+    """Returns whether `kind` is the same as `than`, or is a wider kind of number or date."""
     return kind == than or any(kind in own and than in own[: own.index(kind)] for own in (NUMBERS, MOMENTS[:2]))
 
 
 def holds(kind: ColumnType, value: Value) -> bool:
-    """Whether a column of that type can be the value itself."""
+    """Returns whether a column of type `kind` can take the value with no conversion."""
     if isinstance(value, Stamp):
         return kind.kind == value.type.kind or (kind.kind in MOMENTS and value.type.kind in MOMENTS)
     if isinstance(value, LookedUp):
@@ -55,6 +59,7 @@ def holds(kind: ColumnType, value: Value) -> bool:
 
 
 def converted(sql: Dialect, value: Value, kind: ColumnType, name: str, is_for_some_rows: bool = False) -> Value:
+    """Returns the value as type `kind`. It becomes a computed column only if SQL must convert it."""
     known(value)
     if isinstance(value, Read) and (value.type.kind == "text" or is_wider(kind.kind, value.type.kind)):
         return Read(
@@ -66,7 +71,10 @@ def converted(sql: Dialect, value: Value, kind: ColumnType, name: str, is_for_so
 
 
 def computed(sql: Dialect, term: Term, kind: ColumnType, name: str) -> Computed:
-    """The load makes a computed value fit its column's type, and finds those that cannot."""
+    """Returns a computed column of type `kind` for a term.
+
+    No cast is added: the load converts a computed value to its column's type, and finds those that do not fit.
+    """
     term = sql.value(term)
     if term.kind == "text" and kind.kind != "text":
         term = _parsed(sql, term, kind)
@@ -80,6 +88,7 @@ def computed(sql: Dialect, term: Term, kind: ColumnType, name: str) -> Computed:
 
 
 def _parsed(sql: Dialect, text: Term, kind: ColumnType) -> Term:
+    """Returns SQL that prepares a text to be read as a number or an ISO date. An empty text becomes NULL."""
     fields = [own.field for own in text.inputs if isinstance(own, Read)]
     is_iso = any(own.is_string and "-" in own.name for own in text.sql.find_all(exp.Literal))
     if kind.kind not in NUMBERS and not (kind.kind in MOMENTS and is_iso):

@@ -1,4 +1,4 @@
-"""Builds SQL for one database. A template has `_0` for its first term, and is PostgreSQL's unless it says whose."""
+"""Builds SQL for one database. In a template, `_0` is the first term. SQL that names no dialect is PostgreSQL's."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ class Dialect:
         self._reserved = sa.dialects.registry.load(backend)().identifier_preparer.reserved_words
 
     def spelled(self, name: str) -> str:
-        """PostgreSQL takes a name without quotes for one in lower case."""
+        """Returns the name, in lower case for PostgreSQL, which folds unquoted names to lower case."""
         return name.lower() if self.name == "postgres" else name
 
     def identifier(self, name: str) -> exp.Identifier:
@@ -36,6 +36,7 @@ class Dialect:
         return exp.Identifier(this=self.spelled(name), quoted=not is_plain)
 
     def table(self, parts: Sequence[str]) -> str:
+        """Returns the config's name for a table, given the parts of its SQL Server name."""
         *schema, name = (self.spelled(part) for part in parts[-2:])
         is_default = not any(schema) or (schema[0].lower() == "dbo" and self.name != "tsql")
         return name if is_default else f"{schema[0]}{'_' if self.name == 'sqlite' else '.'}{name}"
@@ -51,7 +52,7 @@ class Dialect:
         return Term(exp.National(this=value) if is_national else exp.Literal.string(value), "text")
 
     def fill(self, template: Template, kind: str, *terms: Term) -> Term:
-        """It is NULL if any of the terms is."""
+        """Returns the template with `terms` in place of `_0`, `_1` and so on. It may be NULL if any term may."""
         forms = {"": template} if isinstance(template, str) else template
         if (text := forms.get(self.name, forms.get(""))) is None:
             raise Unsupported(f"an expression does something that {self.title} has no SQL for.")
@@ -65,19 +66,23 @@ class Dialect:
         return Term(root.expressions[0].this.pop(), kind, inputs, any(term.may_be_null for term in terms))
 
     def test(self, template: Template, *terms: Term) -> Term:
+        """Fills a template that is a condition."""
         return replace(self.fill(template, "boolean", *terms), is_condition=True)
 
     def condition(self, term: Term) -> Term:
+        """Returns a boolean term as a condition. SQL Server needs `= 1` after a value."""
         if term.kind != "boolean":
             raise Unsupported("an expression has a value where a condition is needed.")
         return term if term.is_condition else self.test({"": "_0", "tsql": "_0 = 1"}, term)
 
     def value(self, term: Term) -> Term:
+        """Returns the term as a value. SQL Server needs a CASE around a condition."""
         if term.is_condition and self.name == "tsql":
             return self.fill("CASE WHEN _0 THEN 1 WHEN NOT _0 THEN 0 END", "boolean", term)
         return term
 
     def all_of(self, terms: Sequence[Term], joint: str = "AND") -> Term:
+        """Joins conditions with AND, or with the operator `joint`."""
         whole, *others = terms
         for term in others:
             whole = self.test(f"_0 {joint} _1", whole, term)
@@ -87,7 +92,10 @@ class Dialect:
         return self.test("NOT (_0)", term)
 
     def is_null(self, term: Term) -> Term:
-        """A term that only reckons with one column is NULL just when that is."""
+        """Returns the condition that a term is NULL.
+
+        A term that only computes with one column is NULL exactly when the column is, so the column is tested.
+        """
         if len(term.inputs) == 1 and not term.sql.find(exp.Case, exp.Coalesce, exp.Is, exp.Null, exp.Nullif):
             term = Term(exp.column(term.inputs[0].key), term.inputs[0].type.kind, term.inputs)
         return replace(self.test("_0 IS NULL", self.value(term)), may_be_null=False)
@@ -98,6 +106,7 @@ class Dialect:
         return replace(self.test("CASE WHEN _0 THEN 1 ELSE 0 END = 0", term), may_be_null=False)
 
     def text(self, term: Term, name_of: Callable[[Value], str]) -> str:
+        """Returns the term's SQL text, with the column names that `name_of` gives."""
         names = {own.key: name_of(own) for own in term.inputs}
 
         def named(node: exp.Expr) -> exp.Expr:

@@ -1,4 +1,4 @@
-"""Works out the expressions that build paths and statements, with stand-ins for the file's name and the date."""
+"""Evaluates the expressions that build paths and statements, with stand-ins for the file's name and the date."""
 
 import operator
 from collections.abc import Callable
@@ -18,6 +18,8 @@ _OPERATORS = {
 
 
 class Now(NamedTuple):
+    """The date or time at which the package runs, written in stand-ins."""
+
     text: str = stand_ins.MOMENT
 
 
@@ -30,7 +32,7 @@ Result = Constant | Now | PartOfNow
 
 class Evaluator:
     def __init__(self, known: Callable[[Variable | Column], Result], any_day: bool = False) -> None:
-        """With `any_day`, yesterday is as good as today, as it is for a pattern."""
+        """`known` resolves variables and columns. `any_day` ignores DATEADD, as a file pattern fits any date."""
         self.known = known
         self.any_day = any_day
 
@@ -74,6 +76,7 @@ class Evaluator:
 
 
 def _of_text(name: str, text: str, others: list[Any]) -> Result:
+    """Evaluates a string function whose first argument is `text`."""
     match name, others:
         case "RIGHT", [2] if digits := stand_ins.padded(text):
             return digits
@@ -99,7 +102,10 @@ def _of_text(name: str, text: str, others: list[Any]) -> Result:
 
 
 def _can_seek(sought: str, text: str) -> bool:
-    """A file's name may itself have a short text, such as `_`, but hardly a folder's name or its own extension."""
+    """Returns whether a search for `sought` has a known result, though `text` may have stand-ins.
+
+    A real file name may contain a short text such as `_`, but hardly its folder's name or its own extension.
+    """
     if not stand_ins.has_name(text):
         return bool(sought) and not (sought.isdecimal() and stand_ins.are_in(text))
     return sought == "\\" or (sought in text and len(sought) > 2)

@@ -1,4 +1,4 @@
-"""A data flow's expressions as SQL over its columns and stamps."""
+"""Translates a data flow's expressions to SQL over its columns and stamps."""
 
 import contextlib
 import ntpath
@@ -28,16 +28,18 @@ def expression_of(element: Element) -> Node:
 
 @dataclass
 class Translator:
+    """Translates one component's expressions to SQL, and collects the conditions under which SSIS fails a row."""
+
     sql: Dialect
     scope: Scope
     task: Element
     files: Files
     stream: Stream
     locale: Locale | None  # of its component, if that has one of its own
-    tried_before: tuple[Term, ...] = ()  # in a split, that a row fits no earlier branch
+    tried_before: tuple[Term, ...] = ()  # in a split, the conditions that a row fits no earlier branch
     faults: list[Fault] = field(default_factory=list)  # that the expressions so far can have
-    _guards: list[Term] = field(default_factory=list)  # under which alone the part in hand is worked out
-    _cuts: bool = False  # a text that is too long, as against failing
+    _guards: list[Term] = field(default_factory=list)  # SSIS evaluates the current operand only if these hold
+    _cuts: bool = False  # whether a text that is too long is truncated, instead of failing the row
 
     def __post_init__(self) -> None:
         names = {"name": TEXT, "path": TEXT, "loaded_at": ColumnType("timestamp")}
@@ -46,6 +48,7 @@ class Translator:
         }
 
     def column(self, node: Node, kind: ColumnType, name: str, cuts: bool) -> Value:
+        """Returns the column that an expression computes. With `cuts`, a text that is too long is truncated."""
         self._cuts = cuts
         if isinstance(node, Cast) and cast_type(node.type) == kind and not isinstance(node.operand, Literal):
             node = node.operand
@@ -82,6 +85,7 @@ class Translator:
     # What is known without a row
 
     def _beforehand(self, node: Node) -> Term | None:
+        """Returns a term for an expression that depends on no row. Returns None or raises if it cannot."""
         result = Evaluator(self._known).value(node)
         if result == Now():
             return conversions.as_stored(self._stamps["loaded_at"])
@@ -98,13 +102,14 @@ class Translator:
         raise Unsupported("it depends on the row.")
 
     def _measures_name(self, node: Node) -> bool:
-        """A number that was worked out from a stand-in is not the real name's."""
+        """Returns whether the expression uses a stand-in. A number computed from one is not the real name's."""
         if isinstance(node, Variable | Column):
             return stand_ins.are_in(str(self._known(node)))
         operands = node.operands if isinstance(node, Call) else (node.operand,) if isinstance(node, Cast) else ()
         return any(map(self._measures_name, operands))
 
     def _text(self, text: str, may_be_the_files: bool) -> Term | None:
+        """Returns a literal, or SQL for the file's path, name or stem. None for any other use of stand-ins."""
         path, name = (conversions.as_stored(self._stamps[own]) for own in ("path", "name"))
         stem, extension = ntpath.splitext(self.files.name)
         if may_be_the_files and text in (self.files.path, self.files.name):
@@ -122,6 +127,7 @@ class Translator:
 
     @contextlib.contextmanager
     def _under(self, condition: Term) -> Iterator[None]:
+        """Translates the enclosed operand as one that SSIS evaluates only when `condition` is true."""
         self._guards.append(condition)
         try:
             yield
@@ -149,6 +155,7 @@ class Translator:
         return result
 
     def fault(self, reason: str, *conditions: Term) -> None:
+        """Records that SSIS fails the rows that get this far and meet all of `conditions`."""
         self.faults.append(Fault(reason, self.sql.all_of([*self.stream.where, *self._guards, *conditions])))
 
     def _cast(self, operand: Node, kind: ColumnType) -> Term:
@@ -174,7 +181,7 @@ class Translator:
         )
 
     def _as_text(self, term: Term, kind: ColumnType) -> Term:
-        """A timestamp is cast to a short text for the sake of its start."""
+        """Converts a term to text, truncated if need be. A timestamp is cast to a short text to get its start."""
         text = conversions.as_text(self.sql, term)
         if kind.size and (self._cuts or term.kind == "timestamp"):
             return functions.call(self.sql, "LEFT", [text, self.sql.literal(kind.size)])

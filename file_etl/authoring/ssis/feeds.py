@@ -1,4 +1,4 @@
-"""A feed, as a package's tasks add to it."""
+"""A feed that is being built from a package's tasks."""
 
 from dataclasses import dataclass, field
 
@@ -25,6 +25,7 @@ class Feed:
         return next((own for own in self.tables if own.lower() == name.lower()), None)
 
     def keys(self, folder: str | None) -> Keys:
+        """Returns the feed's config keys. `folder`, if given, replaces the package's source folder."""
         keys: Keys = {"files": self.files.key(folder)}
         if self.files.subfolders:
             keys["subfolders"] = True

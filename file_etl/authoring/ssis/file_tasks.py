@@ -1,4 +1,4 @@
-"""File System Tasks as `take`, `archive` and `stage`."""
+"""Converts File System Tasks to `take`, `archive` and `stage`."""
 
 import ntpath
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ class FileTask:
     folder: str | None  # that stands for the source folder
 
     def carry(self, feeds: list[Feed]) -> None:
+        """Adds the task to the feed whose files it works on, or reports why the task is needless."""
         operation = data_of(self.task).get("TaskOperationType", "CopyFile")
         if operation == "CreateDirectory":
             self.report.needless(self.task, "the folders of archive and stage are made as they are needed.")
@@ -34,6 +35,7 @@ class FileTask:
             self._add(operation, self._feed(operation, feeds))
 
     def _feed(self, operation: str, feeds: list[Feed]) -> Feed:
+        """Returns the feed of the task's source file. Adds one with no table if the package loads nothing."""
         path = self._path("Source", any_day=True)
         for feed in feeds:
             if feed.files.is_at(path):
@@ -66,6 +68,7 @@ class FileTask:
             )
 
     def _path(self, end: str, any_day: bool = False) -> str:
+        """Returns the task's path for `end`, which is "Source" or "Destination"."""
         data = data_of(self.task)
         given = self.scope.setting(self.task, end, data.get(f"Task{end}Path"), self.task, any_day)
         if is_true(data.get(f"TaskIs{end}Variable")):

@@ -1,4 +1,4 @@
-"""The files that a package takes, and its other paths, as a config has them."""
+"""Converts a package's file paths to the patterns and templates of a config."""
 
 import ntpath
 import os
@@ -13,6 +13,8 @@ from file_etl.authoring.ssis.scope import Scope, loops_around
 
 @dataclass(frozen=True)
 class Files:
+    """The files that a task reads: one path, or the files of a Foreach loop."""
+
     folder: str  # as the package has it
     name: str  # of one file, with stand-ins
     pattern: str
@@ -47,12 +49,15 @@ class Files:
         return ntpath.normpath(path.strip('"')).lower() == ntpath.normpath(self.path).lower()
 
     def key(self, instead: str | None) -> str:
-        """`instead` stands for its folder."""
+        """Returns the value of the feed's `files` key. `instead`, if given, replaces the package's folder."""
         folder = instead or stand_ins.spelled(_forward(self.folder), {}, "date")
         return f"{folder.rstrip('/')}/{self.pattern}" if folder else self.pattern
 
     def template(self, path: str, instead: str | None) -> str:
-        """For where a copy goes. What lies in or beside the files' folder moves with it."""
+        """Returns a destination path as a template for `archive` or `stage`.
+
+        If `instead` replaces the source folder, a path in or beside that folder moves with it.
+        """
         stem, extension = ntpath.splitext(self.name)
         names = {self.name: "{name}", stem: "{stem}", stand_ins.EXTENSION: "{ext}"} if stand_ins.are_in(stem) else {}
         path = _forward(stand_ins.spelled(path.strip('"'), names, "now"))

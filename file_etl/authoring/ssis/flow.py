@@ -52,6 +52,7 @@ class Flow:
     _seen: set[Element] = field(default_factory=set)
 
     def follow(self, component: Element, stream: Stream) -> None:
+        """Converts a component, and then every component downstream of it."""
         if component in self._seen:
             return
         self._seen.add(component)
@@ -67,9 +68,11 @@ class Flow:
                 self._bad_rows(output)
 
     def _passing(self, component: Element, stream: Stream) -> Outputs:
+        """Returns the same stream for each of the component's outputs, except error outputs."""
         return dict.fromkeys(outputs_of(component), stream)
 
     def _other(self, component: Element, stream: Stream) -> Outputs:
+        """Raises Unsupported, with advice, for a kind of component that cannot be converted."""
         advice = {
             "scriptcomponent": "a script must be written anew, as sql or a transform.",
             "flatfiledestination": "it writes good rows to a file, and a feed writes only to tables.",
@@ -78,6 +81,7 @@ class Flow:
         raise Unsupported(advice.get(kind_of(component), "this kind of component is not carried over."))
 
     def _bad_rows(self, output: Element) -> None:
+        """Reports the components that an output of bad rows leads to."""
         for component in self.paths.below(output):
             if self.paths.only_collects(output):
                 self.report.needless(component, _REJECTS)
@@ -114,6 +118,7 @@ class Flow:
         return self._computing(component, stream, dict.fromkeys([*replaced, *output_columns(component)], expression_of))
 
     def _refuse_ignoring(self, component: Element, columns: list[Element]) -> None:
+        """Reports each column that is not text and ignores failures: SSIS loads NULL, but here the row is bad."""
         for column in columns:
             if column.get("errorRowDisposition") == IGNORE and type_of(column).kind != "text":
                 why = f"it loads NULL where {name_of(column)} fails, and here that is a bad row. Set read.nulls."
@@ -122,6 +127,7 @@ class Flow:
     def _computing(
         self, component: Element, stream: Stream, nodes: dict[Element, Callable[[Element], Node]]
     ) -> Outputs:
+        """Translates each column's expression, and returns the outputs with those columns added or replaced."""
         translator, values = self._translator(component, stream), dict(stream.values)
         for column, node in nodes.items():
             lineage, name = lineage_of(column), name_of(column)
@@ -170,6 +176,7 @@ class Flow:
         return self._passing(component, replace(stream, values=values))
 
     def _load(self, component: Element, stream: Stream) -> Outputs:
+        """Converts a destination to a table, and adds it to `tables`."""
         table = Table(self._table_name(component), self.source, stream)
         external = {own.get("refId"): own for own in component.iterfind("inputs/input/externalMetadataColumns/*")}
         for column in input_columns(component):

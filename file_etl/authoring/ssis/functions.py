@@ -1,4 +1,4 @@
-"""SSIS's functions and operators as SQL that means the same."""
+"""Translates SSIS's functions and operators to SQL that means the same."""
 
 from dataclasses import replace
 
@@ -54,6 +54,7 @@ _COMPARISONS = {"==": "=", "!=": "<>", "<": "<", "<=": "<=", ">": ">", ">=": ">=
 
 
 def call(sql: Dialect, name: str, terms: list[Term]) -> Term:
+    """Returns the SQL for an SSIS function or operator, applied to `terms`."""
     kinds = [term.kind for term in terms]
     match name, terms:
         case "!", [only]:
@@ -85,6 +86,7 @@ def call(sql: Dialect, name: str, terms: list[Term]) -> Term:
 
 
 def _plain(sql: Dialect, name: str, terms: list[Term]) -> Term:
+    """Translates a function that `_PLAIN` lists, after checking the kinds of its operands."""
     wanted, kind, template = _PLAIN.get(name, ("?", _SAME, ""))
     if len(wanted) != len(terms) or any(
         t.kind not in _KINDS.get(own, ()) for t, own in zip(terms, wanted, strict=True)
@@ -96,6 +98,7 @@ def _plain(sql: Dialect, name: str, terms: list[Term]) -> Term:
 
 
 def _common(first: Term, second: Term) -> str:
+    """Returns the wider of two terms' kinds. Raises Unsupported if the kinds cannot be mixed."""
     for kinds in NUMBERS, MOMENTS, (first.kind,):
         if first.kind in kinds and second.kind in kinds:
             return max(first.kind, second.kind, key=kinds.index)
@@ -103,13 +106,13 @@ def _common(first: Term, second: Term) -> str:
 
 
 def _choice(sql: Dialect, condition: Term, first: Term, second: Term) -> Term:
-    """A condition that is NULL gives NULL, and not the second value."""
+    """Translates `condition ? first : second`. A NULL condition gives NULL, and not the second value."""
     otherwise = "WHEN NOT (_0) THEN" if condition.may_be_null else "ELSE"
     return sql.fill(f"CASE WHEN _0 THEN _1 {otherwise} _2 END", _common(first, second), condition, first, second)
 
 
 def _comparison(sql: Dialect, sign: str, left: Term, right: Term) -> Term:
-    """Case counts, whatever the collation."""
+    """Translates a comparison. Texts are compared case-sensitively, whatever the collation."""
     kind, forms = _common(left, right), {"": f"_0 {sign} _1"}
     if kind == "text" and sign in ("=", "<>"):
         forms |= {"mysql": f"_0 {sign} CAST(_1 AS BINARY)", "tsql": f"_0 {sign} _1 {_BINARY}"}
@@ -125,7 +128,7 @@ def _comparison(sql: Dialect, sign: str, left: Term, right: Term) -> Term:
 
 
 def _quotient(sql: Dialect, left: Term, right: Term) -> Term:
-    """That of two integers is cut."""
+    """Translates a division. The quotient of two integers is truncated."""
     if (kind := _common(left, right)) == "integer":
         return sql.fill({"": "_0 / _1", "mysql": "_0 DIV _1"}, kind, left, right)
     forms: Template = {"": "_0 / _1", "sqlite": "1.0 * _0 / _1", "mysql": "CAST(_0 AS DECIMAL(50, 20)) / _1"}
@@ -143,6 +146,7 @@ def _part_of(sql: Dialect, part: DatePart, moment: Term) -> Term:
 
 
 def _of_dates(sql: Dialect, name: str, part: DatePart, terms: list[Term]) -> Term:
+    """Translates DATEPART, DATEADD or DATEDIFF."""
     match name, [term.kind for term in terms], part.name:
         case "DATEPART", [_], _:
             return _part_of(sql, part, terms[0])

@@ -50,6 +50,7 @@ class Importer:
         self._folders: dict[str, str] = {}  # that each new feed had in its package
 
     def add(self, path: Path, shown_as: str) -> Imported:
+        """Converts one package, adds its feeds to `text`, and returns their names with the report."""
         imported = Imported(shown_as)
         try:
             control = Control(read_xml(path), Project.read(path.parent), self.sql, self.folder, imported.report)
@@ -64,7 +65,10 @@ class Importer:
         return imported
 
     def _add_feeds(self, control: Control, subject: str, imported: Imported) -> None:
-        """Each is tried first, as what is wrong with one keeps all of the package's from being enabled."""
+        """Adds a package's feeds to the config text. A feed that is not valid is written as a comment.
+
+        All are validated first, as a problem with one disables all of the package's feeds.
+        """
         subjects = [
             f"{subject} {next(iter(feed.tables), '') if len(control.feeds) > 1 else ''}" for feed in control.feeds
         ]
@@ -92,6 +96,7 @@ class Importer:
         self.config = parse_config(self.text, self.path)
 
     def _check_doubles(self, config: Config, name: str, report: Report) -> None:
+        """Reports a conflict between the new feed and an enabled feed that has the same `files`."""
         new = config.feeds[name]
         for other in config.feeds.values():
             if other is new or not other.enabled or other.files != new.files:
@@ -111,6 +116,7 @@ def _needs(feed: Feed, names: dict[Feed, str], control: Control) -> Keys:
 
 
 def _heading(control: Control, imported: Imported) -> Keys:
+    """Returns the comments at the top of a feed, and `enabled: false` if work is left to do by hand."""
     where = f", which loads {control.servers[0][1].url}" if control.servers else "."
     keys = comments(f"From {imported.package}{where}", *_left(imported.report))
     return keys | ({"enabled": False} if imported.report.left else {})

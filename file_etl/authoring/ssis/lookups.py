@@ -1,4 +1,4 @@
-"""A Lookup as columns, and what becomes of the rows that match nothing."""
+"""Converts a Lookup to lookup columns, and handles the rows that match nothing."""
 
 import re
 from dataclasses import dataclass, replace
@@ -29,6 +29,8 @@ _AS_GENERATED = r"(?i)select\*from\(\)(as)?\[refTable\]where((and)?\[refTable\]\
 
 @dataclass
 class _Reference:
+    """A Lookup's reference table or query, and the columns that it is joined on."""
+
     table: str | None
     query: str | None
     match: dict[str, Value]
@@ -39,7 +41,7 @@ class _Reference:
         return LookedUp(name, kind, lookup, self.match, self.may_miss)
 
     def sign_of_match(self) -> LookedUp:
-        """A column that is not NULL wherever a row is found."""
+        """Returns a lookup column that is not NULL wherever a row is found."""
         theirs, value = next(iter(self.match.items()))
         return self.column(theirs, f"known {theirs}", value.type)
 
@@ -80,11 +82,15 @@ def _output_for_misses(component: Element, matched: Element) -> Element | None:
 
 
 def _is_a_branch(output: Element, paths: Paths) -> bool:
-    """Rows that match nothing are bad if a file or an error output collects them. Otherwise they go their own way."""
+    """Returns whether the rows that match nothing go on as a branch of their own.
+
+    They are bad rows instead if they are only collected, in a file or through an error output.
+    """
     return not paths.only_collects(output) or not (paths.leads_to_file(output) or is_true(output.get("isErrorOut")))
 
 
 def _source(component: Element, sql: Dialect, scope: Scope) -> tuple[str | None, str | None]:
+    """Returns the reference as (table, None) if it is a whole table, and otherwise as (None, query)."""
     if stand_ins.are_in(query := scope.of_component(component, "SqlCommand")):
         raise Unsupported("its query changes with the file or the date.")
     for_each_row = (
@@ -100,7 +106,11 @@ def _source(component: Element, sql: Dialect, scope: Scope) -> tuple[str | None,
 
 
 def _match(component: Element, stream: Stream, sql: Dialect, may_miss: bool) -> dict[str, Value]:
-    """An empty field could match a reference's "". Where to miss is no error, that must not go unnoticed."""
+    """Returns the value that each reference column is joined to.
+
+    In SSIS an empty field can match a reference's "". Where a miss is no error, the difference would go unnoticed, so
+    an empty field is matched as "".
+    """
     match = {}
     for column in input_columns(component):
         if theirs := property_of(column, "JoinToReferenceColumn"):

@@ -1,4 +1,4 @@
-"""Send Mail Tasks as URLs for `notify`."""
+"""Converts Send Mail Tasks to URLs for `notify`."""
 
 import re
 from urllib.parse import urlencode

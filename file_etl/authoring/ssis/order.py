@@ -22,7 +22,7 @@ class Order:
         self._leading_to = functools.cache(self._find_leading)
 
     def _find_leading(self, task: Element) -> dict[Element, Element]:
-        """The constraints on the ways to a task and its containers, each with where it comes from."""
+        """Returns the precedence constraints upstream of a task and its containers, each with its source task."""
         found: dict[Element, Element] = {}
         tasks = ancestry(task)
         while tasks:
@@ -42,6 +42,7 @@ class Order:
         return any(number(own.get("Value")) == _COMPLETION for own in self._leading_to(task))
 
     def leave_conditions(self, report: Report) -> None:
+        """Reports each precedence constraint that has an expression as work to do by hand."""
         for task, constraints in self._into.items():
             for constraint, source in constraints:
                 if constraint.get("EvalOp") not in _BY_OUTCOME_ALONE and not is_disabled(task):

@@ -1,4 +1,4 @@
-"""The XML of packages, connections and parameters, without its namespaces and the differences between releases."""
+"""Reads the XML of packages, connections and parameters, hiding namespaces and differences between releases."""
 
 import re
 from pathlib import Path
@@ -40,11 +40,15 @@ def name_of(element: Element) -> str:
 
 
 def name_in(lineage: str) -> str:
+    """Returns the name in the last brackets of a lineage id."""
     return lineage.rpartition("[")[2].rstrip("]")
 
 
 def kind_of(element: Element) -> str:
-    """Of a task or a component, such as `flatfilesource`. Releases write it as a name, a class of .NET or a GUID."""
+    """Returns the kind of a task or component, such as `flatfilesource`.
+
+    Releases of SSIS write it as a name, a .NET class or a GUID.
+    """
     written = property_of(element, "UserComponentTypeName") or element.get("componentClassID")
     written = written or element.get("ExecutableType") or element.get("CreationName") or ""
     if written.startswith("{"):
@@ -55,12 +59,12 @@ def kind_of(element: Element) -> str:
 
 
 def property_of(element: Element, name: str) -> str:
-    """Of a component, an output or a column."""
+    """Returns a property of a component, an output or a column, or "" if it has none of that name."""
     return next((own.text or "" for own in element.iterfind("properties/property") if own.get("name") == name), "")
 
 
 def data_of(element: Element) -> Element:
-    """A task's or a connection's own settings."""
+    """Returns the element that holds a task's or a connection's own settings."""
     return next(element.iterfind("ObjectData/*"), etree.Element("none"))
 
 
@@ -69,6 +73,7 @@ def is_true(text: str | None) -> bool:
 
 
 def number(text: str | None) -> int:
+    """Parses an integer. Returns 0 for anything else."""
     return int(text) if text and re.fullmatch(r"-?\d{1,9}", text) else 0
 
 
@@ -85,11 +90,12 @@ def lineage_of(column: Element) -> str:
 
 
 def ancestry(element: Element) -> list[Element]:
-    """Itself, and what it lies in, outwards."""
+    """Returns the element, then the tasks, containers and event handlers around it, innermost first."""
     return [element, *element.iterancestors("Executable", "EventHandler")]
 
 
 def outputs_of(component: Element) -> list[Element]:
+    """Returns the component's outputs, except error outputs."""
     return [output for output in component.iterfind("outputs/output") if not is_true(output.get("isErrorOut"))]
 
 

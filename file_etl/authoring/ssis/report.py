@@ -10,7 +10,7 @@ from file_etl.authoring.ssis.package import Element, name_of
 
 
 class Unsupported(Exception):
-    """Its message says what a person must see to."""
+    """Part of a package cannot be converted. The message says what a person must do."""
 
 
 class Fate(enum.StrEnum):
@@ -39,6 +39,7 @@ class Report:
         self._add(what, Fate.NEEDLESS, why)
 
     def leave(self, what: Element | str, why: str) -> None:
+        """Records that `what` is left for a person to convert."""
         self._add(what, Fate.LEFT, why)
 
     def _add(self, what: Element | str, fate: Fate, said: str) -> None:
@@ -51,6 +52,7 @@ class Report:
 
     @contextlib.contextmanager
     def attempt(self, what: Element | str) -> Iterator[None]:
+        """Catches Unsupported in the block, and records `what` as left for a person."""
         try:
             yield
         except Unsupported as error:
@@ -67,7 +69,7 @@ class Report:
 
     @property
     def findings(self) -> list[Finding]:
-        """Of a thing that has anything left, only that."""
+        """All findings. Where a task or component has work left, its other findings are omitted."""
         return [one for own in self._findings.values() for one in [f for f in own if f.fate is Fate.LEFT] or own]
 
     @property

@@ -47,8 +47,8 @@ class Scope:
     def __init__(self, package: Element, project: Project) -> None:
         self.package = package
         self.project = project
-        self.heeded: set[Element] = set()  # of the expressions that set properties
-        self.used: set[Element] = set()  # of the connections
+        self.heeded: set[Element] = set()  # the property expressions that have been taken into account
+        self.used: set[Element] = set()  # the connections that have been looked up
         self._setters = _setters(package)
         self._results: dict[tuple[str, Element, bool], Result] = {}
 
@@ -69,7 +69,7 @@ class Scope:
         return self.connection(own.get("connectionManagerRefId") or own.get("connectionManagerID"))
 
     def setting(self, owner: Element, name: str, saved: str | None, task: Element, any_day: bool = False) -> str:
-        """A property's value when the task runs. A data flow has the expressions for its components' properties."""
+        """Returns a property's value when the task runs: the result of its expression, or else `saved`."""
         for expression in owner.iterfind("PropertyExpression"):
             if expression.get("Name") == name:
                 self.heeded.add(expression)
@@ -80,10 +80,12 @@ class Scope:
         return self.setting(connection, "ConnectionString", data_of(connection).get("ConnectionString"), task, any_day)
 
     def of_component(self, component: Element, name: str) -> str:
+        """Returns a component's property. The expression that sets it, if any, belongs to the data flow task."""
         task = ancestry(component)[1]
         return self.setting(task, f"[{name_of(component)}].[{name}]", property_of(component, name), task)
 
     def text(self, variable: str, task: Element, any_day: bool = False) -> str:
+        """Returns a variable's value as text."""
         return _text(self.value(Variable(variable), task, any_day))
 
     def value(self, node: Node, task: Element, any_day: bool = False) -> Result:
@@ -105,7 +107,7 @@ class Scope:
         return self.value(self.definition(name, task), task, any_day)
 
     def definition(self, name: str, task: Element) -> Node:
-        """Of a variable that no task sets."""
+        """Returns the expression or saved value of a variable or parameter. Raises if a task sets it."""
         if setter := next((own for set_name, own in self._setters if is_same(name, set_name)), None):
             raise Unsupported(f"the variable {name} is set while the package runs, by {setter}.")
         if name == "System::PackageName":
@@ -126,7 +128,7 @@ class Scope:
         raise Unsupported(f"the variable {name} has no counterpart, or is not in the package or its project.")
 
     def enumerated(self, loop: Element, name: str, saved_as: str) -> str:
-        """A property of a Foreach File loop."""
+        """Returns a property of a Foreach File loop. Expressions call it `name`, and the XML `saved_as`."""
         enumerator = loop.find("ForEachEnumerator")
         if enumerator is None or not (saved := list(enumerator.iter("FEFEProperty"))):
             raise Unsupported(f"{name_of(loop)} loops over something else than files.")
@@ -134,12 +136,13 @@ class Scope:
         return self.setting(enumerator, name, text, ancestry(loop)[1], any_day=True).strip('"')
 
     def looped_file(self, loop: Element) -> tuple[str, str]:
-        """Its folder, and its name with stand-ins."""
+        """Returns the folder of a loop's current file, and the file's name written in stand-ins."""
         extension = re.search(r"\.\w+$", self.enumerated(loop, "FileSpec", "FileSpec"))
         folder = self.enumerated(loop, "Directory", "Folder").rstrip("\\")
         return folder, stand_ins.STEM + (extension[0] if extension else stand_ins.EXTENSION)
 
     def _looped(self, loop: Element) -> str:
+        """Returns what a loop puts in its variable: the file's path, name or stem, written in stand-ins."""
         folder, name = self.looped_file(loop)
         form = number(self.enumerated(loop, "FileNameRetrieval", "FileNameRetrievalType"))
         return {1: name, 2: stand_ins.STEM}.get(form, f"{folder}\\{name}")
@@ -150,7 +153,7 @@ def loops_around(task: Element) -> list[Element]:
 
 
 def is_same(name: str, other: str | None) -> bool:
-    """A variable's namespace may be left out."""
+    """Returns whether two names mean the same variable. Either may leave out the namespace."""
     return bool(other) and (
         name == other or name.partition("::")[2] == other or name == (other or "").partition("::")[2]
     )
@@ -163,6 +166,7 @@ def _text(result: Result) -> str:
 
 
 def _saved(name: str, text: str | None, numbering: str, kind: str | None, is_sensitive: str | None) -> Literal:
+    """Returns the saved value of a variable or parameter as a literal. Raises Unsupported for a secret."""
     if is_true(is_sensitive) or _SECRET.search(snake_case(name)):
         raise Unsupported(f"{name} is a secret, and is not written. Put ${{{variable_name(name)}}} in its place.")
     types = _TYPES[numbering]
@@ -179,12 +183,12 @@ def _saved(name: str, text: str | None, numbering: str, kind: str | None, is_sen
 
 
 def variable_name(name: str) -> str:
-    """For the environment."""
+    """Returns the name of an environment variable to use for an SSIS name."""
     return re.sub(r"\W+", "_", name.rpartition("::")[2], flags=re.ASCII).strip("_").upper()
 
 
 def _setters(package: Element) -> list[tuple[str, str]]:
-    """The variables that get their values at run time, each with what sets it."""
+    """Returns the variables that are set at run time, each with the name of the task or component that sets it."""
     found = []
     for own in package.iter("Executable", "component"):
         data = data_of(own)

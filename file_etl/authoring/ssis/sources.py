@@ -1,4 +1,4 @@
-"""Flat file and Excel sources as `read` keys and fields."""
+"""Converts flat file and Excel sources to `read` keys and fields."""
 
 import itertools
 import re
@@ -135,7 +135,7 @@ def _external_columns(component: Element) -> dict[str | None, Element]:
 
 
 def _connect(source: Source, component: Element, retains_nulls: bool) -> None:
-    """Gives each output column its field."""
+    """Links each output column to its field of the file, in `source.values`."""
     fields, external = {own.header: own for own in source.fields}, _external_columns(component)
     for column in output_columns(component):
         name, lineage = name_of(column), lineage_of(column)
@@ -147,7 +147,7 @@ def _connect(source: Source, component: Element, retains_nulls: bool) -> None:
 
 
 def _spell_headers(source: Source, unnamed: str, offset: int) -> None:
-    """SSIS numbers a column that has no header, and so do we."""
+    """Cleans the headers, and renames those that SSIS numbered, such as `Column 0` or `F1`, to `column_1`."""
     for place, own in enumerate(source.fields, 1):
         own.header = own.header.removeprefix(_MARK_AS_READ).strip().strip('"')
         if (found := re.fullmatch(unnamed, own.header)) and int(found[1]) + offset == place:
@@ -155,7 +155,10 @@ def _spell_headers(source: Source, unnamed: str, offset: int) -> None:
 
 
 def _drop_last(source: Source) -> None:
-    """SSIS takes a separator at the end of each line for one more column, and our reader does not."""
+    """Removes the last field, and makes the columns that read it NULL.
+
+    SSIS takes a separator at the end of each line for one more column, and our reader does not.
+    """
     last = source.fields.pop()
     for lineage, value in source.values.items():
         if isinstance(value, Read) and value.field is last:

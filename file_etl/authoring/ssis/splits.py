@@ -1,4 +1,4 @@
-"""A Conditional Split as the conditions of its branches."""
+"""Converts a Conditional Split to the conditions of its branches."""
 
 from dataclasses import replace
 
@@ -9,7 +9,10 @@ from file_etl.authoring.ssis.values import Outputs, Term
 
 
 def split(component: Element, translator: Translator, paths: Paths) -> Outputs:
-    """A row goes to the first branch that it fits. A condition that is NULL is an error, unless that is ignored."""
+    """Returns a stream for each branch, with the conditions that its rows meet.
+
+    A row goes to the first branch that it fits. A NULL condition is an error, unless the branch ignores errors.
+    """
     sql, stream = translator.sql, translator.stream
     branches: dict[Element, tuple[Term, ...]] = {}
     nulls: list[Term] = []  # the tests for which earlier branches have failed a row

@@ -1,4 +1,4 @@
-"""Execute SQL Tasks as a mode, or as statements before and after the load."""
+"""Converts Execute SQL Tasks to a mode, or to statements before and after the load."""
 
 import re
 from dataclasses import dataclass
@@ -31,6 +31,7 @@ class SqlTask:
     report: Report
 
     def carry(self, feeds: list[Feed]) -> None:
+        """Adds the task's SQL to a feed, as its mode, `before_load` or `after_load`."""
         data = data_of(self.task)
         if data.get("ResultType", "None").removeprefix("ResultSetType_") != "None":
             raise Unsupported("it puts a query's result into variables. Use a lookup, or a subquery.")
@@ -59,7 +60,7 @@ class SqlTask:
         return f"EXEC {text}" if data.get("IsStoredProc") == "True" else text
 
     def _without_preparations(self, script: str, later: list[Feed]) -> str:
-        """Those that empty or make a table that is then loaded."""
+        """Converts the leading statements that empty or create a table that is then loaded. Returns the rest."""
         while found := _EMPTYING.match(script) or _CREATING.match(script):
             name = self.sql.table(tsql.name_parts(found[1]))
             filling = [(feed, table) for feed in later if (table := feed.table_named(name))]
@@ -82,6 +83,7 @@ class SqlTask:
         return script
 
     def _creation(self, statement: str, feed: Feed, table: str) -> None:
+        """Reports a CREATE TABLE as needless. Raises Unsupported if it defines more than the loaded columns."""
         loaded = next(own for flow in feed.flows for _, own in flow.tables if own.name == table)
         count = re.sub(r"\(\s*\d+\s*,", "", statement).count(",") + 1
         if count > len(loaded.columns) or re.search(
@@ -111,7 +113,10 @@ class SqlTask:
             raise Unsupported(f"it also ran after a failure, and as {key} it does not.")
 
     def _with_parameters(self, script: str, feed: Feed) -> str:
-        """OLE DB numbers its question marks from 0 and ODBC from 1, while ADO.NET has names."""
+        """Returns the script with its parameters and the file's name filled in.
+
+        OLE DB numbers its question marks from 0 and ODBC from 1, while ADO.NET has names.
+        """
         bindings = data_of(self.task).findall("ParameterBinding")
         if any(own.get("ParameterDirection", "Input") != "Input" for own in bindings):
             raise Unsupported("it puts a procedure's result into a variable.")
@@ -133,6 +138,7 @@ class SqlTask:
         return script
 
     def _bound(self, variable: str, feed: Feed) -> str:
+        """Returns the SQL for a variable that is bound to a parameter."""
         tables = [table for flow in feed.flows for _, table in flow.tables]
         for flow in feed.flows:
             for name, stream in flow.counts.items():
@@ -148,6 +154,7 @@ class SqlTask:
         return str(int(value) if isinstance(value, bool) else value)
 
     def _literal(self, text: str, feed: Feed) -> str:
+        """Returns a text as T-SQL, with the `file_name` parameter in place of the file's path or name."""
         if text in (feed.files.path, feed.files.name):
             return f"{_OURS}file_name"
         pieces = (

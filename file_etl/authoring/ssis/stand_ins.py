@@ -26,20 +26,22 @@ _DATE_PART = "|".join(_CODES)
 
 
 def are_in(text: str) -> bool:
+    """Returns whether the text has any stand-in."""
     return bool(_ANY.search(text))
 
 
 def has_name(text: str) -> bool:
+    """Returns whether the text has any part of the stand-in for the file's stem."""
     return any(character in text for character in STEM)
 
 
 def padded(text: str) -> str | None:
-    """The two digits that RIGHT(text, 2) would give, if the text is zeros and a part of the date."""
+    """Returns the two stand-ins that RIGHT(text, 2) would give, if the text ends in a zero and a date part."""
     return next((PADDED[code] for code, own in UNPADDED.items() if len(own) == 1 and text.endswith("0" + own)), None)
 
 
 def spelled(text: str, names: dict[str, str], date_word: str) -> str:
-    """With `names` for the file's name and its parts, and each date as {date_word:FORMAT}."""
+    """Replaces the stand-ins in a path: the file's name and its parts by `names`, and dates by {date_word:FORMAT}."""
     if re.search("[{}]", text):
         raise Unsupported("a path has {braces}, which a config takes for its own.")
     for own, word in names.items():

@@ -76,7 +76,7 @@ class Cast(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Of a function or an operator."""
+    """A call of a function or an operator."""
 
     name: str
     operands: tuple["Node", ...]

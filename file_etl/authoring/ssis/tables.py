@@ -1,4 +1,4 @@
-"""A destination, and all that flows into it, as the keys of one table."""
+"""Converts a destination, and all that flows into it, to the config keys of one table."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -34,7 +34,7 @@ class TableKeys:
         self.sql = sql
         self._names: dict[Value, str] = {}
         self._types = {name: kind for name, (kind, _) in table.columns.items()}
-        self._same: dict[Value, Value] = {}  # as what each field's other readings are had
+        self._same: dict[Value, Value] = {}  # the value that replaces each reading of a field
         self._read: dict[FileField, Read] = {}
         # A type of record is chosen before it is typed, as the other types may have anything in their fields.
         of_types = [term for term in table.stream.where if term.equals and term.equals[1].strip()]
@@ -75,7 +75,7 @@ class TableKeys:
         return {reason: self._text(self.sql.all_of(terms, "OR")) for reason, terms in reasons.items()}
 
     def _in_order(self, values: Iterable[Value], seen: set[Value]) -> Iterator[Value]:
-        """Each after those that it is made from."""
+        """Yields the values and their inputs once each, every value after its inputs."""
         for value in values:
             if (value := self._same.get(value, value)) not in seen:
                 seen.add(value)
@@ -83,7 +83,10 @@ class TableKeys:
                 yield value
 
     def _settle_readings(self, values: list[Value], mapped: list[Value]) -> None:
-        """A field is read once. That is as the type that it is converted to, if nothing needs it otherwise."""
+        """Chooses the one type that each field is read as. Its other types are computed from that.
+
+        A field is read as the type that it is converted to, unless something needs it as another type.
+        """
         for own in self.table.source.fields:
             readings = [value for value in values if isinstance(value, Read) and value.field is own]
             readings.sort(key=lambda value: value not in mapped)
@@ -103,7 +106,7 @@ class TableKeys:
                 self._same[value] = first if is_same else conversions.computed(self.sql, term, value.type, value.name)
 
     def _name_loaded(self) -> list[Value]:
-        """A value that fills a second column is copied."""
+        """Names each loaded value after its column. Returns copies of the values that fill a second column."""
         copies: list[Value] = []
         for name, (kind, value) in self.table.columns.items():
             if (value := self._same.get(value, value)) in self._names:
@@ -112,6 +115,7 @@ class TableKeys:
         return copies
 
     def _name_others(self, values: list[Value]) -> None:
+        """Gives a unique column name to each value that is not loaded."""
         others = [own for own in dict.fromkeys([*self._read.values(), *values]) if own not in self._names]
         taken = set(map(folded, self._names.values()))
         headers = [f"raw {own.name}" if folded(own.name) in taken else own.name for own in others]
@@ -163,6 +167,7 @@ class TableKeys:
         return {} if is_plain else {"type": str(kind)}
 
     def _origin(self, value: Value, name: str) -> Keys:
+        """Returns the keys that say where a column's value comes from: `at`, `from`, `sql` or `lookup`."""
         if isinstance(value, Read) and value.field.at:
             return {"at": value.field.at}
         if isinstance(value, Read) and self.table.source.has_header and folded(value.field.header) != folded(name):

@@ -1,4 +1,4 @@
-"""A package's own T-SQL, for the configured database."""
+"""Translates a package's own T-SQL for the configured database."""
 
 import contextlib
 import itertools
@@ -27,7 +27,7 @@ def name_parts(name: str) -> list[str]:
 
 
 def names_any(text: str, tables: Iterable[str]) -> bool:
-    """On SQLite a table's name may start with its schema's."""
+    """Returns whether the SQL text mentions any of the tables. On SQLite a name may start with its schema's."""
     words = re.findall(r"\w+", text.lower())
     names = {*words, *map("_".join, itertools.pairwise(words))}
     return any(set(re.findall(r"\w+", table.rpartition(".")[2].lower())) <= names for table in tables)
@@ -50,7 +50,7 @@ def _translating(sql: Dialect) -> Iterator[None]:
 
 
 def whole_table(query: str) -> list[str] | None:
-    """The name of the table, if the query gives all its rows, and its columns under their own names."""
+    """Returns the parts of a table's name, if the query selects all its rows and renames no column."""
     found = re.fullmatch(rf"(?is)\s*select\s+(?:\*|{_PART}(?:\s*,\s*{_PART})*)\s+from\s+({NAME})[\s;]*", query)
     return name_parts(found[1]) if found and len(name_parts(found[1])) < 3 else None
 
@@ -95,6 +95,7 @@ def _argument(sql: Dialect, argument: exp.Expr) -> str:
 
 
 def _written(sql: Dialect, tree: exp.Expr) -> str:
+    """Returns a T-SQL tree as SQL for the configured database. Raises Unsupported if it cannot mean the same."""
     if (own := tree.find(*_OF_SQL_SERVER)) is not None:
         raise Unsupported(f"its SQL has {own.sql('tsql')[:40]}, which cannot be written for {sql.title}.")
     if sql.name == "mysql" and tree.find(exp.Div):
@@ -113,7 +114,10 @@ def _written(sql: Dialect, tree: exp.Expr) -> str:
 
 
 def _join_texts(node: exp.Add) -> None:
-    """T-SQL's + also joins texts, and only the tables could tell which it does with columns alone."""
+    """Replaces a `+` that joins texts with `||`.
+
+    Raises Unsupported if no operand shows whether it adds or joins, as only the columns' types could tell.
+    """
     whole = node
     while isinstance(whole.parent, exp.Add):
         whole = whole.parent
@@ -128,6 +132,7 @@ def _join_texts(node: exp.Add) -> None:
 
 
 def _rename(sql: Dialect, node: exp.Table | exp.Column) -> None:
+    """Rewrites a table name that has a schema as the config spells it, also where it qualifies a column."""
     key = "this" if isinstance(node, exp.Table) else "table"
     if node.args.get("catalog") or node.text(key).startswith("#"):
         raise Unsupported("its SQL names a table in another database, or a temporary one.")

@@ -1,4 +1,4 @@
-"""SSIS's types, locales and code pages as ours."""
+"""Converts SSIS's types, locales and code pages to file_etl's."""
 
 import codecs
 import locale

@@ -1,4 +1,4 @@
-"""What flows through a data flow: each column as where its value comes from, and SQL over such columns."""
+"""Models the columns of a data flow by where their values come from, and SQL expressions over those columns."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,12 +22,14 @@ class FileField:
 
 @dataclass(eq=False)
 class Value:
+    """A column of a data flow. Each subclass is one source of values."""
+
     name: str
     type: ColumnType
 
     @property
     def key(self) -> str:
-        """Its name in SQL, until a table gives it one."""
+        """A placeholder for the column's name in SQL, until a table gives it a name."""
         return f"value_{id(self)}"
 
     def inputs(self) -> Iterator["Value"]:
@@ -36,12 +38,14 @@ class Value:
 
 @dataclass(frozen=True)
 class Term:
+    """A SQL expression, with the kind of its result and the columns that it uses."""
+
     sql: exp.Expr
     kind: str
     inputs: tuple[Value, ...] = ()
     may_be_null: bool = False
     is_condition: bool = False  # which SQL Server tells from a value
-    value: Value | None = None  # if it is that and no more
+    value: Value | None = None  # the column, if the term is only that column
     equals: "tuple[Read, str] | None" = None  # if it says that a field is some text, and no more
 
 
@@ -78,12 +82,12 @@ class LookedUp(Value):
 
 @dataclass(eq=False)
 class Unknown(Value):
-    """It comes from something that is left for a person."""
+    """A column that comes from something that is left for a person to convert."""
 
 
 @dataclass(eq=False)
 class Fault:
-    """Rows that SSIS fails."""
+    """A condition under which SSIS fails a row."""
 
     reason: str
     condition: Term
@@ -92,18 +96,23 @@ class Fault:
 
 @dataclass(frozen=True)
 class Stream:
+    """The rows on one path of a data flow: their columns, the conditions that they meet, and what fails them."""
+
     values: dict[str, Value]  # by lineage id
     where: tuple[Term, ...] = ()
     faults: tuple[Fault, ...] = ()
     checked: tuple[Value, ...] = ()  # which can make a row bad, whether or not they are loaded
-    sets_aside: bool = False  # bad rows, as against failing
+    sets_aside: bool = False  # whether bad rows are set aside, instead of failing the load
 
     def value(self, lineage: str | None) -> Value:
         return self.values.get(lineage_id(lineage)) or Unknown(name_in(lineage_id(lineage)), TEXT)
 
     @property
     def is_split_by_text(self) -> bool:
-        """Then the rows of other branches may have anything in a field, as other types of record do."""
+        """Whether a condition on a text column selects these rows.
+
+        If so, the rows of other branches may have anything in a field, as other record types do.
+        """
         return any(own.type.kind == "text" for term in self.where for own in term.inputs)
 
 
