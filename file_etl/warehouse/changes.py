@@ -26,14 +26,17 @@ _LINEAGE_TYPES = {
 
 
 class UndoTable(NamedTuple):
-    """What a mode needs of a undo table."""
+    """What a mode needs of an undo table: the columns to index, and whether it must hold tombstones."""
 
     key: Sequence[str] = ()
     has_tombstones: bool = False
 
 
 class _Table:
-    """A table as it is, or None, with the changes that it is to have and the columns that it has after them."""
+    """Collects the schema changes for one table.
+
+    `now` is the table as it is, or None if it does not exist. `types` are its columns after the changes.
+    """
 
     def __init__(self, database: Database, table: sa.Table | None, name: str, schema: str | None) -> None:
         self.database = database
@@ -43,17 +46,19 @@ class _Table:
         self.changes: list[Change] = []
 
     def with_columns(self, types: Types) -> sa.Table:
+        """Returns a SQLAlchemy table with this table's name and only the given columns."""
         columns = [sa.Column(name, kind) for name, kind in types.items()]
         return sa.Table(self.name, sa.MetaData(), *columns, schema=self.schema, **self.database.dialect.table_options())
 
     def add(self, name: str, kind: TypeEngine[Any]) -> None:
+        """Plans to add a column."""
         database, table = self.database, self.with_columns({}) if self.now is None else self.now
         column = f"{database.dialect.quote(name)} {database.dialect.sql(database.dialect.added_type(table, kind))}"
         self.changes.append(Change("ALTER", table, f"ALTER TABLE {database.dialect.name_of(table)} ADD {column}"))
         self.types[name] = kind
 
     def index(self, names: Sequence[str], in_load_order: bool = False) -> None:
-        """Gives it an index that starts with these columns, unless it has one."""
+        """Plans an index that starts with these columns, unless the table has one."""
         if self.now is not None and _has_index(self.now, names, in_load_order):
             return
         database, table = self.database, self.with_columns(self.types)
@@ -75,7 +80,10 @@ def _has_index(table: sa.Table, names: Sequence[str], in_load_order: bool) -> bo
 def for_table(
     target: Target, columns: dict[str, ColumnType], key: Sequence[str] = (), undo: UndoTable | None = None
 ) -> list[Change]:
-    """The table gets these columns, the lineage columns, and indexes on `_file_id` and the key."""
+    """Returns the changes that give a table these columns, the lineage columns, and indexes on `_file_id` and the key.
+
+    With `undo`, the changes for its undo table are included.
+    """
     database, table = target.database, _as_it_is(target)
     names = [*target.columns, *columns]
     key = [actual_name(name, names) for name in key]
@@ -100,7 +108,7 @@ def for_table(
 
 
 def for_undo_table(target: Target, key: Sequence[str] = (), has_tombstones: bool = False) -> list[Change]:
-    """For a table that stays as it is."""
+    """Returns the changes that create or update the undo table, and leave the table itself as it is."""
     return _for_undo_table(target, _as_it_is(target), UndoTable(key, has_tombstones), {})
 
 
@@ -111,6 +119,7 @@ def _as_it_is(target: Target) -> _Table:
 
 
 def _creation(target: Target, table: sa.Table) -> Change:
+    """Returns the CREATE TABLE change. Raises Refused if a view has that name."""
     database = target.database
     has_schema = not table.schema or database.catalog.spelled_schema(table.schema)
     if has_schema and database.catalog.view_named(table.name, table.schema):
@@ -119,7 +128,7 @@ def _creation(target: Target, table: sa.Table) -> Change:
 
 
 def _for_undo_table(target: Target, table: _Table, wanted: UndoTable, added: Types) -> list[Change]:
-    """The undo table follows the table's columns and types, so that it bends nothing that it is given."""
+    """Returns the changes that give the undo table the table's columns and types, so that it alters no saved value."""
     database = target.database
     undo = _Table(database, target.undo if target.has_lineage else None, target.undo_name.name, table.schema)
     computed = {name for name, held in target.columns.items() if held.computed}
@@ -148,7 +157,7 @@ def _for_undo_table(target: Target, table: _Table, wanted: UndoTable, added: Typ
 
 
 def _add_undo_column(target: Target, undo: _Table, name: str, kind: TypeEngine[Any]) -> None:
-    """The rows that wait there get the default, as those in the table did."""
+    """Plans a new column of the undo table. The saved rows get its default, as the table's rows did."""
     undo.add(name, kind)
     if name in target.columns and (default := target.default_of(name)) is not None:
         widened = undo.with_columns({name: kind})
@@ -158,13 +167,14 @@ def _add_undo_column(target: Target, undo: _Table, name: str, kind: TypeEngine[A
 
 
 def _retyping(database: Database, table: sa.Table, types: Types) -> list[Change]:
+    """Returns the statements that would change the columns' types, without running them."""
     script = io.StringIO()
     retype(database, table, types, as_sql=True, output_buffer=script, mssql_batch_separator=None)
     return [Change("ALTER", table, statement) for statement in script.getvalue().split(";\n\n")[:-1]]
 
 
 def retype(database: Database, table: sa.Table, types: Types, **options: object) -> None:
-    """Does it at once, unless Alembic's options say otherwise."""
+    """Changes the types of columns through Alembic. The statements run at once, unless `options` say otherwise."""
     # Alembic takes a tenth of a second to import, which `status` can do without.
     from alembic.migration import MigrationContext
     from alembic.operations import Operations

@@ -23,10 +23,11 @@ from file_etl.warehouse.modes.versions import Versions
 from file_etl.warehouse.queries import columns_of, insert_from
 from file_etl.warehouse.undo_table import is_saved_row
 
-_TIMES_THE_TABLE = 2  # up to which a undo table is left whole
+_TIMES_THE_TABLE = 2  # an undo table is compacted only if it has more than this many times its table's rows
 
 
 def is_large(table: FeedTable) -> bool:
+    """Whether the undo table is large enough, compared with its table, to be compacted."""
     target, count = table.target, table.database.count
     return (
         target.has_lineage and target.undo is not None and count(target.undo) > _TIMES_THE_TABLE * count(target.table)
@@ -44,7 +45,7 @@ def _has_version(table: FeedTable, keys: sa.FromClause, place: sa.Table, *files:
 
 
 def is_dropped(table: FeedTable, delivery: Delivery, rows: sa.Table) -> Condition:
-    """The condition that one of a file's rows is nowhere, and has a model."""
+    """Returns the condition that a file's row was compacted: neither table has it, and an older version is saved."""
     is_there = [
         _has_version(table, rows, place, where.is_delivery(delivery)) for place in (table.target.table, table.undo)
     ]
@@ -52,7 +53,7 @@ def is_dropped(table: FeedTable, delivery: Delivery, rows: sa.Table) -> Conditio
 
 
 class Compactor:
-    """For the files of one table that were loaded with the same settings."""
+    """Drops and restores the saved versions of one table, for files that were loaded with the same settings."""
 
     def __init__(self, table: FeedTable, shape: Shape) -> None:
         self.table = table
@@ -64,11 +65,15 @@ class Compactor:
 
     @property
     def knows_keys(self) -> bool:
+        """Whether all key columns are stored as they were read, so that a file's rows can be matched to versions."""
         return set(self.table.key) <= set(self.read)
 
     @contextlib.contextmanager
     def droppable(self, settings: str) -> Iterator[sa.Table]:
-        """The keys and files of the versions that have a model, and a newer version in the undo table."""
+        """Yields a temporary table with the key and file id of each version that may be dropped.
+
+        Such a version has a model (see the module's docstring), and a newer version in the undo table.
+        """
         undo, exact, key = self.undo, self.database.dialect.exact, self.table.key
         in_turn = {"partition_by": [exact(undo.c[name]) for name in key], "order_by": OLDEST_FIRST}
         values = [joins.SETTINGS, *(exact(undo.c[name]) for name in self._others)]
@@ -87,6 +92,7 @@ class Compactor:
 
     @contextlib.contextmanager
     def _replayed(self, delivery: Delivery, batches: Batches) -> Iterator[sa.Table]:
+        """Yields a temporary table of a file's rows, as they were read again."""
         with self.table.target.scratch("replayed", [*self.read, *LINEAGE], self.table.key) as rows:
             self.database.loader.insert(
                 rows, (batch.select([*self.read, "_line"]) for batch in batches), lineage(delivery)
@@ -95,12 +101,15 @@ class Compactor:
             yield rows
 
     def seems_compacted(self, delivery: Delivery, batches: Batches) -> bool:
-        """A row that someone deleted could not be told from a dropped one, and would come back."""
+        """Whether any of a file's rows looks as if compaction had dropped it.
+
+        A row that someone deleted looks the same, and a restore would bring it back.
+        """
         with self._replayed(delivery, batches) as rows:
             return bool(self.database.count(rows, is_dropped(self.table, delivery, rows)))
 
     def drop(self, delivery: Delivery, batches: Batches, droppable: sa.Table) -> int:
-        """Drops those of a file's droppable versions that are just as the file has them."""
+        """Deletes a file's droppable versions whose values equal those in the file. Returns their number."""
         database, table, undo, exact = self.database, self.table, self.undo, self.database.dialect.exact
         with self._replayed(delivery, batches) as rows, table.target.scratch("going", table.key, table.key) as going:
             same = [exact(undo.c[name]).is_not_distinct_from(exact(rows.c[name])) for name in rows.c.keys()]  # noqa: SIM118
@@ -110,6 +119,7 @@ class Compactor:
             return _delete(table, delivery, going)
 
     def put_back(self, delivery: Delivery, batches: Batches) -> None:
+        """Restores a file's dropped versions. The columns that the file does not give come from each one's model."""
         database, table, undo = self.database, self.table, self.undo
         with self._replayed(delivery, batches) as rows:
             database.execute(rows.delete().where(~is_dropped(table, delivery, rows)))
@@ -120,6 +130,7 @@ class Compactor:
 
 
 def _delete(table: FeedTable, delivery: Delivery, keys: sa.Table) -> int:
+    """Deletes a delivery's versions of these keys from the undo table, and returns their number."""
     database, undo = table.database, table.undo
     database.loader.index_temporary(keys, table.key)
     is_own = table.same_key(undo, keys), undo.c._file_id == delivery.id, is_saved_row(undo)
@@ -127,9 +138,10 @@ def _delete(table: FeedTable, delivery: Delivery, keys: sa.Table) -> int:
 
 
 def may_lack_neighbour(table: FeedTable, leaving: Sequence[Delivery], own: Delivery, compacted: Delivery) -> bool:
-    """Whether, for some key of one of the leaving files, the next version towards a compacted file may be that file's.
+    """Whether, for some key of `own`, the next version in the direction of `compacted` may have been dropped from it.
 
-    The one below would come into the table in its place, and the one above has it for its model.
+    `own` is one of the `leaving` files. The next older version would take its place in the table, and the next newer
+    version has it as its model.
     """
     is_below = compacted.rank < own.rank
     beyond, short_of = (older_than, newer_than) if is_below else (newer_than, older_than)
@@ -147,9 +159,10 @@ def may_lack_neighbour(table: FeedTable, leaving: Sequence[Delivery], own: Deliv
 
 
 def drop_for_good(table: FeedTable, swept: Delivery) -> int:
-    """Drops the versions that lie below those of another swept file, as only a forced back-out could uncover them.
+    """Permanently drops a swept file's versions that a newer swept file has overwritten. Returns their number.
 
-    That file must have come before this one was swept, which was the last time that its rows could be checked.
+    Only a forced back-out could uncover them. The newer file must have been loaded before this one was swept, which was
+    the last time that its rows could be checked.
     """
     undo = table.undo.alias()
     covers = newer_than(swept), where.SWEPT, where.loaded_before(swept.swept_at), where.with_settings(swept.settings)

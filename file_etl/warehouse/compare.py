@@ -16,18 +16,23 @@ from file_etl.warehouse.target import Target
 
 
 class Difference(NamedTuple):
+    """How the stored rows of a delivery differ from its file."""
+
     lines: int  # of the file, whose row is missing, changed or doubled
     first_line: int | None
-    changed_rows: int  # that bear the file's id, and are not as it has them
+    changed_rows: int  # stored rows that have the file's id, but differ from the file
     first_changed_line: int | None
 
 
 def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[str], batches: Batches) -> Difference:
-    """Counts each of the file's rows as 1 and each stored row as -1. Where they agree, the sum is 0."""
+    """Compares a file's rows with the stored rows that have its file id.
+
+    Each row of the file counts as 1, and each stored row as -1. Where they agree, the sum is 0.
+    """
     database, names = table.database, [*names, *LINEAGE]
 
     def signed(rows: sa.FromClause, sign: int) -> Any:
-        # A undo table lacks a column that was added by hand since the last load.
+        # An undo table lacks a column that was added by hand since the last load.
         values = [database.dialect.exact(rows.c[n]).label(n) if n in rows.c else sa.null().label(n) for n in names]
         return sa.select(*values, sa.literal_column(str(sign)).label("_sign")).where(rows.c._file_id == delivery.id)
 
@@ -49,7 +54,7 @@ def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[st
 
 
 def _with_defaults(target: Target, expected: sa.Table, name: str) -> bool:
-    """Gives empty values the default that the load gave them. Says whether the column can then be compared."""
+    """Fills a column's NULLs in `expected` with the default, as the load did. Returns whether it can be compared."""
     if name in LINEAGE or not target.columns[name].fills_empty:
         return True
     is_empty = expected.c[name].is_(None)
@@ -67,12 +72,12 @@ def rows_by_file(target: Target) -> dict[int | None, int]:
 
 
 def size_up_to(target: Target, limit: int) -> int:
-    """How many rows a table has, counting no further than the limit."""
+    """Counts a table's rows, but stops at the limit."""
     some = sa.select(sa.literal_column("1").label("one")).select_from(target.table).limit(limit).subquery()
     return target.database.count(some)
 
 
 def rows_kept(mode: Mode, table: FeedTable, delivery: Delivery) -> int:
-    """How many rows bear a file's id."""
+    """Counts the rows that have a delivery's file id, in the table or saved in the undo table."""
     table.database.loader.ready_indexes(table.target.table)
     return sum(table.database.count(rows, rows.c._file_id == delivery.id) for rows in mode.row_locations(table))

@@ -22,7 +22,7 @@ from file_etl.warehouse.warehouse import Warehouse
 
 @dataclass(frozen=True)
 class SafetyChecks:
-    """What taking rows out refuses to lose."""
+    """The kinds of data that file_etl refuses to lose when it removes rows."""
 
     spares_other_tables: bool = True
     spares_manual_edits: bool = False  # values that someone put in columns that the row's file does not write
@@ -31,11 +31,12 @@ class SafetyChecks:
     spares_computed_values: bool = True  # of a file that comes back, whose SQL has a variable that has changed
 
     def unless(self, force: bool) -> "SafetyChecks":
+        """Returns these checks, or with `force` a set with every check turned off."""
         return SafetyChecks(False, False, False, False, False) if force else self
 
 
 class Saved(NamedTuple):
-    """Where a rebuild keeps, of each row that it deletes, the columns that no file wrote."""
+    """The temporary table in which a rebuild saves, for each row that it deletes, the columns that no file wrote."""
 
     table: sa.Table
     match: list[str]  # the columns by which a row is known again
@@ -43,6 +44,8 @@ class Saved(NamedTuple):
 
 @dataclass(frozen=True)
 class FeedTable:
+    """One table of a feed: its config (`spec`), its state in the database (`target`), and safe deletion of its rows."""
+
     warehouse: Warehouse
     feed: str
     spec: Table
@@ -67,12 +70,12 @@ class FeedTable:
 
     @property
     def indexed(self) -> list[str]:
-        """The columns by which its rows are looked up."""
+        """The columns by which rows are looked up: those of `key` and `per`."""
         return self.spelled([*self.spec.key, *self.spec.per])
 
     @property
     def undo(self) -> sa.Table:
-        """For a mode that has made sure of one."""
+        """The undo table. The caller must have made sure that it exists."""
         assert self.target.undo is not None
         return self.target.undo
 
@@ -80,6 +83,7 @@ class FeedTable:
         return all(name in self.target.columns for name in names)
 
     def spelled(self, names: Sequence[str]) -> list[str]:
+        """Returns column names as the table spells them."""
         return [actual_name(name, self.target.columns) for name in names]
 
     def same_key(self, left: sa.FromClause, right: sa.FromClause) -> Condition:
@@ -88,19 +92,19 @@ class FeedTable:
     # What files write
 
     def shapes(self) -> dict[str, Shape]:
-        """Those of the loaded files, by the key of their settings."""
+        """Returns the shapes with which the loaded files wrote this table, by the key of their settings."""
         in_use = self.warehouse.ledger.settings_in_use(self.feed, [State.LOADED])
         own = {key: settings.of_table(self.target.id) for key, settings in in_use.items()}
         return {key: table.shape for key, table in own.items() if table}
 
     def written_by(self, delivery: Delivery) -> list[str]:
-        """The columns that its last load wrote, and that the table still has."""
+        """Returns the columns that a delivery's last load wrote, and that the table still has."""
         settings = self.warehouse.ledger.settings_of(delivery)
         own = settings.of_table(self.target.id) if settings else None
         return [name for name in own.shape.written if name in self.target.columns] if own else []
 
     def writers(self) -> dict[str, Condition]:
-        """For each column that any loaded file writes, the condition on the ledger that a file does."""
+        """Maps each column that any loaded file writes to a ledger condition that selects the files that write it."""
         keys: dict[str, list[str]] = {}
         for key, shape in self.shapes().items():
             for name in shape.written:
@@ -116,13 +120,13 @@ class FeedTable:
     # What no file wrote
 
     def unwritten_by(self, delivery: Delivery) -> list[str]:
-        """The columns in which its rows hold an identity, a default or what someone put there."""
+        """Returns the columns that a delivery did not fill. They hold an identity, a default or a manual edit."""
         report = delivery.report_on(self.target.id)
         filled = {*self.written_by(delivery), *LINEAGE, *(report.filled_by_triggers if report else ())}
         return [column.name for column in self.target.stored if column.name not in filled]
 
     def manually_filled(self, rows: sa.FromClause, names: Sequence[str], *conditions: Condition) -> dict[str, int]:
-        """For each of these columns that has any, the number of rows with a value that is not the default."""
+        """Counts, for each named column, the rows whose value is not the default. Columns with none are left out."""
         tests = {name: test for name in names if (test := self._is_not_default(rows.c[name])) is not None}
         if not tests:
             return {}
@@ -131,7 +135,10 @@ class FeedTable:
         return {name: count for name, count in zip(tests, found, strict=True) if count}
 
     def _is_not_default(self, column: sa.ColumnElement[Any]) -> Condition | None:
-        """None if that cannot be told, as of an identity or the time of the insert."""
+        """Returns the condition that a column's value is not its default.
+
+        Returns None if that cannot be tested, as for an identity or the time of the insert.
+        """
         target, exact = self.target, self.database.dialect.exact
         held = target.columns[column.name]
         if not held.defaulted:
@@ -142,6 +149,7 @@ class FeedTable:
         return exact(column) != exact(default)
 
     def refuse_to_lose(self, manually_filled: dict[str, int]) -> None:
+        """Raises NeedsForce if `manually_filled` counts any manual edits."""
         if losses := [f"{name} in {counted(count, 'row')}" for name, count in manually_filled.items()]:
             raise NeedsForce(f"{self.name} would lose values that no file put there: {listed(losses)}.")
 
@@ -163,7 +171,10 @@ class FeedTable:
         return self.delete(*conditions, among=among)
 
     def delete(self, *conditions: Condition, among: sa.Table | None = None) -> int:
-        """`among` is a table that the conditions join, with at most one row for each of this one's."""
+        """Deletes the rows that meet the conditions, and returns their number. `safety` may refuse a cascade.
+
+        `among` is a table that the conditions join. It must have at most one row for each row of this table.
+        """
         table = self.target.table
         if self.safety.spares_other_tables:
             self._refuse_cascades(conditions)
@@ -172,7 +183,7 @@ class FeedTable:
         return self.database.write(self.database.dialect.delete_joined(table, among, *conditions))
 
     def _refuse_cascades(self, conditions: Sequence[Condition]) -> None:
-        """Nothing could bring back the rows of another table."""
+        """Raises NeedsForce if the delete would cascade to another table, whose rows nothing could restore."""
         table = self.target.table
         parents = {column.name.lower(): column for column in table.c}
         for reference in self.target.cascades:

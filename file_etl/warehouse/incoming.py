@@ -1,4 +1,4 @@
-"""A file's good rows on their way into a table: straight from the reader, or from where they were judged."""
+"""A file's good rows on their way into a table: straight from the reader, or from a query that validated them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -18,15 +18,18 @@ if TYPE_CHECKING:
 
 
 def lineage(delivery: Delivery) -> dict[str, Any]:
+    """Returns the values of the lineage columns that are the same in all rows of a delivery."""
     return {"_file_id": delivery.id, "_file_name": delivery.name, "_loaded_at": delivery.loaded_at}
 
 
 @dataclass(frozen=True)
 class Incoming(ABC):
+    """A file's good rows, ready to be inserted into a table. `names` are the columns that they fill."""
+
     database: Database
     delivery: Delivery
     names: list[str]
-    # The slices that the file has whatever its rows are.
+    # The slices that the file's stamps give it, whatever its rows are.
     stamped_slices: Callable[[], Batches] = field(default=tuple, kw_only=True)
 
     @abstractmethod
@@ -34,11 +37,13 @@ class Incoming(ABC):
         """Inserts the rows, with their lineage, and returns their number."""
 
     def write_tombstones(self, table: sa.Table, key: Sequence[str]) -> None:
-        """Inserts a marked row for each key that the file deletes, or has in a bad row."""
+        """Inserts a tombstone for each key that the file deletes, or has in a bad row."""
 
 
 @dataclass(frozen=True)
 class Streamed(Incoming):
+    """Rows that come straight from the reader, as Arrow batches."""
+
     batches: Batches
 
     def write(self, table: sa.Table) -> int:
@@ -56,6 +61,11 @@ class Streamed(Incoming):
 
 @dataclass(frozen=True)
 class Selected(Incoming):
+    """Rows that are already in the database, with conditions that say what to do with each.
+
+    `deletes` selects the rows that delete their key, and `keeps` the bad rows whose key a full file must not delete.
+    """
+
     rows: sa.FromClause
     is_good: Condition
     deletes: Condition
@@ -65,6 +75,7 @@ class Selected(Incoming):
 
     @property
     def values(self) -> dict[str, Any]:
+        """The SQL value to insert into each column, including the lineage columns."""
         moment = self.database.dialect.expressions.moment
         own = {name: sa.literal(value) for name, value in lineage(self.delivery).items()}
         assert self.delivery.loaded_at

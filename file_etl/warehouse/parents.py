@@ -12,7 +12,7 @@ from file_etl.warehouse.target import schema_of
 
 
 def parent_tables(database: Database, feeds: Iterable[Feed]) -> list[tuple[str, str]]:
-    """For each foreign key of a feed's table, the feed's name and the parent's."""
+    """Returns the feed's name and the parent table's name, for each foreign key of the feeds' tables."""
     inspector, found = sa.inspect(database.connection), []
     for feed in feeds:
         for spec in feed.tables.values():
@@ -31,7 +31,7 @@ def parent_tables(database: Database, feeds: Iterable[Feed]) -> list[tuple[str, 
 
 
 def parents_of(table: FeedTable) -> Iterator[tuple[TableName, dict[str, str]]]:
-    """For each foreign key, the table that it refers to, and that one's columns with its own."""
+    """Yields, for each foreign key, the parent table and a map from the parent's columns to this table's."""
     own = table.target.table
     for key in sa.inspect(table.database.connection).get_foreign_keys(own.name, own.schema):
         parent = table.warehouse.name(".".join(filter(None, (key["referred_schema"], key["referred_table"]))))

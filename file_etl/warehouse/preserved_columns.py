@@ -11,7 +11,10 @@ from file_etl.warehouse.feed_table import FeedTable, Saved
 
 
 def start_preserving(table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
-    """Makes the place for it, unless files write every column. `future` is the table as it is to be filled."""
+    """Creates the temporary table in which a rebuild saves the values that no file wrote.
+
+    Returns None if files write every column. `future` is the table as the rebuild will fill it.
+    """
     key, period = future.key, future.spelled(future.spec.valid or ())
     target, shapes = table.target, table.shapes().values()
     names = [column.name for column in target.stored if column.name not in (*LINEAGE, *retyped, *period)]
@@ -25,7 +28,7 @@ def start_preserving(table: FeedTable, future: FeedTable, retyped: Collection[st
 
 
 def restore(table: FeedTable, saved: Saved, is_starting_row: Condition) -> None:
-    """Gives the rebuilt rows what was saved of them. An identity cannot be updated, so they are inserted once more."""
+    """Puts the saved values back in the rebuilt rows. An identity cannot be updated, so the rows are inserted again."""
     database, target = table.database, table.target
     rows, former = target.table, saved.table
     database.loader.index_temporary(former, saved.match[:2])
@@ -59,7 +62,10 @@ def restore(table: FeedTable, saved: Saved, is_starting_row: Condition) -> None:
 
 
 def _same_row(table: FeedTable, saved: Saved) -> Condition:
-    """If two saved rows cannot be told apart, no row is taken for a known one."""
+    """Returns the condition that matches a rebuilt row with its saved row.
+
+    If two saved rows cannot be told apart, it clears every saved `_line`, so that no row matches.
+    """
     database, rows, former = table.database, table.target.table, saved.table
     groups = (
         sa.select(sa.func.count())

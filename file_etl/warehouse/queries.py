@@ -23,21 +23,21 @@ def columns_of(rows: sa.FromClause, names: Sequence[str]) -> dict[str, Any]:
 
 
 def like(model: Value, name: str) -> Any:
-    """A column for a temporary table, like another but for its name."""
+    """Returns a column for a temporary table, with the type of `model` and a new name."""
     return sa.Column(name, model.type) if table_of(model) is None else model.label(name)
 
 
 def grouping(database: Database, columns: Sequence[Value]) -> list[Value]:
-    """What to group by, for a row with each exact value of these columns."""
+    """Returns the GROUP BY expressions that give one row for each exact value of the columns."""
     return list(dict.fromkeys([*columns, *map(database.dialect.exact, columns)]))
 
 
 def untyped(columns: Iterable[Value]) -> list[Value]:
-    """To fetch values as the driver gives them, whatever someone has stored."""
+    """Strips the columns' types, so that values are fetched as the driver gives them, whatever someone has stored."""
     return [sa.type_coerce(column, sa.types.NullType) for column in columns]
 
 
 def described(names: Iterable[str], values: Iterable[object]) -> str:
-    """As in: store "A", day empty."""
+    """Formats column names and values for a message, as in: store "A", day empty."""
     pairs = zip(names, values, strict=True)
     return ", ".join(f"{name} {'empty' if value is None else quoted(private(value))}" for name, value in pairs)

@@ -22,7 +22,10 @@ NewTypes = dict[str, ColumnType]
 
 
 def refuse_to_convert(table: FeedTable, types: NewTypes) -> None:
-    """Rows that cannot be read again from a file would be left to the database's cast, which may bend them."""
+    """Raises Refused if a type change, other than widening, affects values that came from no file of the feed.
+
+    Those values cannot be read again, so the database would cast them, which may alter them.
+    """
     target = table.target
     for name, new in types.items():
         old = target.columns[name].type
@@ -38,7 +41,10 @@ def refuse_to_convert(table: FeedTable, types: NewTypes) -> None:
 
 
 def retype(table: FeedTable, types: NewTypes) -> None:
-    """The feed's rows have been taken out. So its undo table is empty, and is made anew when it is needed."""
+    """Changes the types of a table's columns, and drops its undo table.
+
+    The feed's rows must have been removed. So the undo table is empty, and is created again when it is needed.
+    """
     database, target = table.database, table.target
     with database.catalog.retyping(target.table):
         if target.undo is not None:
@@ -49,7 +55,7 @@ def retype(table: FeedTable, types: NewTypes) -> None:
 
 
 class ShadowTables:
-    """Within `copying`, the catalog gives the copies in place of the tables."""
+    """Lets a rebuild work on copies of tables, which replace the originals after the commit."""
 
     def __init__(self, warehouse: Warehouse, feed: str) -> None:
         self.warehouse = warehouse
@@ -59,6 +65,10 @@ class ShadowTables:
 
     @contextlib.contextmanager
     def copying(self, names: Sequence[TableName]) -> Iterator[None]:
+        """Copies tables and their undo tables. In the block, the warehouse gives the copies instead of the originals.
+
+        After the block, the copies replace the originals. A FileEtlError drops the copies instead.
+        """
         try:
             for name in names:
                 self._copy(self.warehouse.target(name))
@@ -74,7 +84,10 @@ class ShadowTables:
         self.finish_swaps()
 
     def commit_to_swapping(self) -> None:
-        """Call it last in the transaction that fills the copies."""
+        """Records the pending swaps in the ledger, and empties the old undo tables. Refuses if an original changed.
+
+        Call it last in the transaction that fills the copies.
+        """
         for original, checksum in self._originals:
             if self._checksum(original) != checksum:
                 raise Refused(f"Something else wrote to {original.name} during the rebuild. Nothing was changed.")
@@ -84,7 +97,10 @@ class ShadowTables:
         self.warehouse.ledger.remember(Swaps(tables=pairs), self.feed)
 
     def finish_swaps(self) -> None:
-        """Safe to repeat, so whoever next takes the feed finishes what a kill interrupted."""
+        """Replaces tables with their copies, for each swap that the ledger records as pending.
+
+        It is safe to repeat, so the next process to lock the feed finishes what a killed one began.
+        """
         ledger = self.warehouse.ledger
         if self.database.transactional_ddl or not (pairs := ledger.recall(Swaps, self.feed).tables):
             return

@@ -28,6 +28,7 @@ def schema_of(database: Database, name: TableName) -> str | None:
 
 
 def reflect(database: Database, name: TableName) -> sa.Table | None:
+    """Reads a table's definition from the database. Returns None if there is no such table."""
     schema = database.catalog.spelled_schema(name.schema) if name.schema else None
     if name.schema and not schema:
         return None
@@ -36,7 +37,10 @@ def reflect(database: Database, name: TableName) -> sa.Table | None:
 
 
 class Target:
-    """`undo` is its undo table, for the rows that files displaced: starting rows, and older versions of a key."""
+    """A destination table, as the database has it now. It may not exist yet.
+
+    `undo` is its undo table, for the rows that files displaced: starting rows, and older versions of a key.
+    """
 
     def __init__(
         self,
@@ -47,7 +51,7 @@ class Target:
         undo: TableName,
         hidden: Container[str] = (),
     ) -> None:
-        """The `hidden` columns are taken for ones that it has yet to get."""
+        """The `hidden` columns are left out of `columns`, as if they were still to be added."""
         self.database = database
         self.name = name
         self.id = known.id if known else None
@@ -58,7 +62,7 @@ class Target:
         self._table = table
         self.exists = table is not None
         self.has_lineage = table is not None and "_file_id" in table.c
-        self.made = not self.exists or (self.has_lineage and known is not None and known.made)  # or still to be
+        self.made = not self.exists or (self.has_lineage and known is not None and known.made)  # or will make it
         self.columns: dict[str, TableColumn] = {}
         if table is not None:
             database.catalog.check_table(table)
@@ -80,7 +84,7 @@ class Target:
 
     @property
     def stored(self) -> list[sa.Column[Any]]:
-        """The columns that make up a whole row."""
+        """The columns that make up a whole row: all except those that the database computes."""
         return [c for c in self.table.c if not self.database.catalog.is_computed(c)]
 
     @functools.cached_property
@@ -107,14 +111,18 @@ class Target:
 
     @property
     def numbers_rows(self) -> bool:
-        """Whether it may give rows numbers, which people expect to follow the order of the file."""
+        """Whether the table may number its rows, as with an identity. People expect such numbers in file order."""
         return any(held.defaulted and not self.has_constant_default(name) for name, held in self.columns.items())
 
     def is_unique(self, key: Sequence[str]) -> bool:
+        """Whether a unique constraint allows only one row for each value of `key`."""
         return any(set(columns) <= set(key) for columns in unique_keys(self.table))
 
     def stored_as(self, declared: ColumnType, key: bool = False) -> ColumnType:
-        """What a column made for this type would be seen to hold. SQLite keeps a wide decimal as text, for one."""
+        """Returns the type that the database would report for a column created with the declared type.
+
+        For example, SQLite stores a wide decimal as text.
+        """
         return self.database.dialect.column_type(self.database.dialect.sql_type(declared, key))
 
     def reads_as(self, name: str, declared: ColumnType) -> ColumnType | None:
@@ -141,7 +149,7 @@ class Target:
     def scratch(
         self, purpose: str, names: Sequence[str | sa.Column[Any]], key: Sequence[str] = ()
     ) -> Iterator[sa.Table]:
-        """A temporary table for the length of a block. After the database's own error, the rollback disposes of it."""
+        """Yields a temporary table, and drops it after the block. After a database error, the rollback drops it."""
         table = self.temporary(purpose, names, key)
         yield table
         self.database.loader.drop_temporary(table)

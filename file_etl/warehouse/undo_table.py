@@ -1,4 +1,4 @@
-"""What a undo table records of files, beside the rows that they displaced. Such a row has no mark."""
+"""Defines tombstones: the undo table's rows that record facts about files. A saved (displaced) row has no kind."""
 
 from enum import IntEnum
 from typing import Any
@@ -12,12 +12,12 @@ UNDO_KIND = "_file_etl_mark"
 
 
 class UndoKind(IntEnum):
-    """The values are stored."""
+    """The kinds of tombstone. The numbers are stored in the database, so they must not change."""
 
     DELETION = 1  # a file deletes this key
-    KEPT = 2  # a full file has this key in a bad row, so it does not lack it
+    KEPT = 2  # a full file has this key in a bad row, so the key does not count as missing
     SNAPSHOT = 3  # a file is full. This has no key
-    HIDDEN = 4  # files, and not a person, keep this key out of the table. This is of no file
+    HIDDEN = 4  # files, and not a person, keep this key out of the table. This belongs to no file
     SLICE = 5  # a file has this slice
 
     @property
@@ -25,6 +25,7 @@ class UndoKind(IntEnum):
         return number(self.value)
 
     def on(self, rows: sa.FromClause) -> Condition:
+        """Returns the condition that a row is a tombstone of this kind."""
         return rows.c[UNDO_KIND] == self.sql
 
 
@@ -33,6 +34,7 @@ def undo_kind_column() -> sa.Column[Any]:
 
 
 def is_saved_row(rows: sa.FromClause) -> Condition:
+    """Returns the condition that a row holds data, and is not a tombstone."""
     return rows.c[UNDO_KIND].is_(None) if UNDO_KIND in rows.c else sa.true()
 
 
@@ -42,4 +44,5 @@ def is_version_or_deletion(rows: sa.FromClause) -> Condition:
 
 
 def saved_rows(undo: sa.Table) -> sa.FromClause:
+    """Returns the undo table's rows without the tombstones."""
     return undo.select().where(is_saved_row(undo)).subquery() if UNDO_KIND in undo.c else undo

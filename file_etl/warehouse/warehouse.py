@@ -19,16 +19,16 @@ class Warehouse:
         self.database = database
         self.ledger = ledger
         self.shadow_tables: dict[TableName, TableName] = {}  # for the tables that are being rebuilt under another name
-        # For those who only look: the columns of the tables that a load would make, and those that it would retype.
+        # For read-only commands: the columns of the tables that a load would create, and the columns it would retype.
         self.to_be_made: dict[TableName, dict[str, ColumnType]] = {}
         self.to_be_retyped: dict[TableName, dict[str, ColumnType]] = {}
         self._targets: dict[TableName, Target] = {}
         self._references: dict[TableName, sa.Table | None] = {}
-        self.queries: dict[str, dict[str, TypeEngine[Any]]] = {}  # the columns of those that lookups use
+        self.queries: dict[str, dict[str, TypeEngine[Any]]] = {}  # the columns of the queries that lookups use
         database.after_rollback.append(self.forget)
 
     def forget(self) -> None:
-        """Call it after a schema change."""
+        """Clears the cached descriptions of tables and queries. Call it after a schema change."""
         self._targets.clear()
         self._references.clear()
         self.queries.clear()
@@ -37,6 +37,7 @@ class Warehouse:
         return TableName.parse(text, self.database.default_schema)
 
     def target(self, name: TableName) -> Target:
+        """Returns the cached description of a table that files are loaded into. The table may not exist yet."""
         if name not in self._targets:
             known = self.ledger.tables.named(name)
             undo = known.undo_table if known else self.ledger.tables.free_undo_table(name)
@@ -48,18 +49,24 @@ class Warehouse:
         return self._targets[name]
 
     def _is_still_to_move(self, undo: TableName) -> bool:
-        """A ledger that is looked at through a copy has not been migrated, which puts undo tables in their schemas."""
+        """Whether a migration has yet to move an undo table to its schema.
+
+        That happens when the ledger is read through a copy, because the real ledger has then not been migrated.
+        """
         is_copy = self.ledger.database is not self.database
         return is_copy and bool(moves(self.database, TableName("", undo.name), undo.schema))
 
     def reference(self, name: TableName) -> sa.Table | None:
-        """A table that is only read."""
+        """Returns a table that is only read, such as a lookup's, or None if it does not exist."""
         if name not in self._references:
             self._references[name] = reflect(self.database, name)
         return self._references[name]
 
     def prepared(self, name: TableName, needs: Callable[[Target], list[Change]]) -> Target:
-        """The table, once it needs no more changes. Call it within `atomically`."""
+        """Registers a table, makes the schema changes that `needs` returns, and returns the changed table.
+
+        Call it within `atomically`.
+        """
         before = self.target(name)
 
         def change() -> None:
@@ -72,13 +79,14 @@ class Warehouse:
         return self.target(name)
 
     def rename(self, table: KnownTable, name: TableName) -> None:
-        """Follows a table that its owner has renamed, or moved to another schema."""
+        """Updates the ledger and moves the undo table, after a table's owner has renamed it or changed its schema."""
         with self.database.schema_change():
             self.database.make(moves(self.database, table.undo_table, name.schema))
             self.ledger.tables.rename(table, name)
         self.forget()
 
     def _register(self, target: Target) -> None:
+        """Records a table in the ledger, with whether file_etl creates it."""
         tables = self.ledger.tables
         if (known := tables.named(target.name)) is None:
             tables.add(target.name, made=not target.exists, undo_table=target.undo_name.name)

@@ -1,4 +1,4 @@
-"""One module a mode. No other code asks for a mode's name."""
+"""The load modes, with one module for each. No other code asks for a mode's name."""
 
 from file_etl.config.keys import Feed
 from file_etl.warehouse.modes.append import Append

@@ -29,18 +29,18 @@ class Append(Mode):
         return [delivery for delivery, _ in plan.supersede]
 
     def owners(self) -> Condition:
-        """Feeds that append may share a table."""
+        """Returns a condition that every delivery meets, because feeds that append may share a table."""
         return sa.true()
 
     def rivals(self, delivery: Delivery) -> Slot:
         return Slot(delivery.feed, delivery.identity)
 
     def overwrites(self, delivery: Delivery) -> bool:
-        """A correction does, and so does a staged copy."""
+        """Whether a delivery is a correction, or only a staged copy. Both overwrite earlier files of their name."""
         return self.displaces(delivery) or not self.feed.tables
 
     def resent_rule(self, delivery: Delivery) -> Resent:
-        """It keeps the rule that it came under. `refuse` settles nothing, so then today's rule counts."""
+        """Returns the rule that a delivery arrived under. `refuse` decides nothing, so then today's rule applies."""
         return self.feed.resent if delivery.resent == "refuse" else delivery.resent
 
     def clash(self, ledger: Ledger, delivery: Delivery, same_bytes: Sequence[Delivery]) -> str | None:

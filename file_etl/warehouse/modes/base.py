@@ -27,7 +27,7 @@ from file_etl.warehouse.incoming import Incoming, Selected
 
 @dataclass(frozen=True)
 class Counts:
-    """Rows of a table."""
+    """The numbers of rows inserted, updated and deleted."""
 
     inserted: int = 0
     updated: int = 0
@@ -41,11 +41,13 @@ class Counts:
 
     @property
     def columns(self) -> dict[str, int]:
-        """As the ledger has them."""
+        """The counts, by the names of their columns in the ledger."""
         return {"inserted_count": self.inserted, "updated_count": self.updated, "deleted_count": self.deleted}
 
 
 class Mode:
+    """The base of the load modes. By default, a load inserts rows, and a back-out deletes them by file id."""
+
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
 
@@ -57,10 +59,11 @@ class Mode:
     # Which deliveries displace each other
 
     def slot(self, delivery: Delivery) -> Slot | None:
+        """Returns the group of deliveries that can displace each other, or None if nothing displaces this one."""
         return None
 
     def displaces(self, delivery: Delivery) -> bool:
-        """Whether it takes the place of all older deliveries in its slot."""
+        """Whether a delivery takes the place of all older deliveries in its slot."""
         return True
 
     @property
@@ -73,33 +76,33 @@ class Mode:
         return list(deliveries)
 
     def corrected_in(self, plan: Plan) -> list[Delivery]:
-        """The deliveries that a plan supersedes because they were wrong. What their after_load did is to be undone."""
+        """Returns the deliveries that a plan supersedes because they were wrong. Their after_load is to be undone."""
         return []
 
     # Which deliveries are admitted
 
     def rivals(self, delivery: Delivery) -> Slot:
-        """The deliveries that can come between it and its twin."""
+        """Returns the group of deliveries that can come between a delivery and its twin."""
         return Slot(delivery.feed)
 
     def overwrites(self, delivery: Delivery) -> bool:
-        """Whether it undoes the work of earlier rivals, so that sending it again after one of them means something."""
+        """Whether a delivery overwrites earlier rivals, so that sending it again after one of them has an effect."""
         return True
 
     def is_lost(self, delivery: Delivery) -> bool:
-        """Whether it could no longer take effect, and so leaves its place to a twin."""
+        """Whether a delivery can no longer take effect, and so leaves its place to a twin."""
         return False
 
     def resent_rule(self, delivery: Delivery) -> Resent:
-        """The rule that it comes under."""
+        """Returns the `resent` rule that applies to a delivery."""
         return delivery.resent
 
     def clash(self, ledger: Ledger, delivery: Delivery, same_bytes: Sequence[Delivery]) -> str | None:
-        """Why only the user can say whether it is to be loaded."""
+        """Returns the reason why the user must decide whether to load a delivery, or None if there is no conflict."""
         return None
 
     def needed_for_back_out(self, ledger: Ledger, tables: Sequence[FeedTable]) -> Iterator[tuple[int, str]]:
-        """The deliveries whose archive copies the sweep must spare, each with the reason."""
+        """Yields the id of each delivery whose archive copy the sweep must keep, with the reason."""
         return iter(())
 
     def time_step(self, tables: Sequence[FeedTable]) -> timedelta:
@@ -109,7 +112,7 @@ class Mode:
     # How rows are put in
 
     def least_rows(self, spec: Table) -> int:
-        """Unless `min_rows` says otherwise. An empty file must not empty a table."""
+        """Returns the default for `min_rows`. An empty file must not empty a table."""
         return 1 if spec.full else 0
 
     def may_remove_other_rows(self, spec: Table) -> bool:
@@ -117,26 +120,32 @@ class Mode:
         return bool(spec.full or spec.per or spec.valid)
 
     def refuse_empty(self, ledger: Ledger, delivery: Delivery) -> None:
-        """Called for a file that gives no table a row. Raises BadFile if it is not clear what that means."""
+        """Raises BadFile if the meaning of an empty file is unclear. Called for a file that gives no table a row."""
 
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
         """The schema changes that a file with these columns needs."""
         return changes.for_table(table.target, columns)
 
     def may_need(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
-        """With those that depend on the rows that the table has by then."""
+        """Returns the changes of `needs`, plus those that depend on which rows the table has at load time."""
         return self.needs(table, columns)
 
     def prepare_for_load(self, table: FeedTable) -> Counts:
-        """Called before any rows are put in."""
+        """Prepares a table before any rows are loaded, and returns the counts of the rows that this changed."""
         return Counts()
 
     def put(self, table: FeedTable, incoming: Incoming) -> Counts:
-        """Unless the mode has a key, the rows of an earlier load of this delivery have been taken out."""
+        """Loads a file's rows into a table, and returns the counts.
+
+        Unless the mode has a key, the rows of an earlier load of this delivery have already been removed.
+        """
         return Counts(inserted=incoming.write(table.target.table))
 
     def count_putting(self, table: FeedTable, incoming: Selected, forecast: Forecast) -> Counts:
-        """What the load of a new file would do, with the files that it displaces. It writes only to scratch tables."""
+        """Predicts the counts of a new file's load, including the rows of the files that it displaces.
+
+        It writes only to temporary tables.
+        """
         database, target = table.database, table.target
         going = database.count(target.table, forecast.is_leaving(target.table)) if target.exists else 0
         return Counts(inserted=database.count(incoming.rows, incoming.is_good), deleted=going)
@@ -151,21 +160,21 @@ class Mode:
     # How rows are taken out
 
     def deleted_for_reload(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
-        """Those of some loaded deliveries whose rows a reload deletes first, as against updating them in place."""
+        """Returns the deliveries whose rows a reload deletes first. The others' rows are updated in place."""
         return list(deliveries)
 
     def checks_for_back_out(self) -> SafetyChecks:
         return SafetyChecks()
 
     def guarded_in_back_out(self, plan: Plan) -> list[Delivery]:
-        """The deliveries whose manual edits a back-out must not lose: those that nobody has asked to take out."""
+        """Returns the deliveries whose manual edits a back-out must not lose: those that nobody asked to remove."""
         return [delivery for delivery in plan.demoted if delivery.in_effect]
 
     def lock_rows_of(self, table: FeedTable, delivery: Delivery) -> None:
-        """Keeps other writers off a delivery's rows, where their edits would be guarded."""
+        """Locks a delivery's rows against other writers, in the modes that protect manual edits."""
 
     def start_preserving(self, table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
-        """Makes a place for the values that a rebuild is to carry across, if the mode can match rows up again."""
+        """Creates a temporary table for the values that a rebuild must keep, if the mode can match rows up again."""
         return None
 
     def compactable(self, tables: Sequence[FeedTable]) -> list[FeedTable]:
@@ -173,30 +182,33 @@ class Mode:
         return []
 
     def take_out_of_all(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
-        """Last table first, since that one may refer to the others."""
+        """Removes the deliveries' rows from all tables. The last table goes first, as it may refer to the others."""
         return sum((self.take_out(table, deliveries) for table in reversed(tables)), Counts())
 
     def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
-        """Deletes their rows: the newest first, since those may refer to the others."""
+        """Removes the deliveries' rows from a table. The newest go first, as they may refer to older rows."""
         table.database.loader.ready_indexes(table.target.table)
         return Counts(deleted=sum(table.delete_rows_of(delivery) for delivery in reversed(deliveries)))
 
     def restore_starting_rows(self, table: FeedTable) -> Counts:
-        """Called when rows have been taken out, and none are put in."""
+        """Moves the starting rows back into the table. Called when rows have been removed, and none are loaded."""
         return Counts()
 
     def deleted_with(self, table: FeedTable, delivery: Delivery, leaving: Sequence[int]) -> Condition:
-        """Which of the table's rows `take_out` would delete for a delivery, as one of some that leave together."""
+        """Returns the condition for the rows that `take_out` would delete for a delivery.
+
+        `leaving` has the ids of all the deliveries that are removed together.
+        """
         return table.target.table.c._file_id == delivery.id
 
     def count_taking_out_of_all(
         self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery], refilled: bool
     ) -> Counts:
-        """What `take_out_of_all` would do and, unless other rows are put in, `restore_starting_rows`."""
+        """Predicts the counts of `take_out_of_all`, and of `restore_starting_rows` unless the tables are refilled."""
         return sum((self.count_taking_out(table, deliveries) for table in tables), Counts())
 
     def count_taking_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
-        """What `take_out` would do."""
+        """Predicts the counts of `take_out`."""
         rows, ids = table.target.table, [delivery.id for delivery in deliveries]
         table.database.loader.ready_indexes(rows)
         going = table.database.count(rows, rows.c._file_id.in_(ids))
@@ -208,7 +220,7 @@ class Mode:
         return sa.false()
 
     def clear_inherited_nulls(self, table: FeedTable, column: str, files: Condition) -> None:
-        """Makes the rows of some files as they would be, had those not put NULL in the column."""
+        """Replaces the NULLs that some files put in a column with the values that it would have had without them."""
         rows, default = table.target.table, table.target.default_of(column)
         if default is not None:
             affected = table.is_from(rows, files), rows.c[column].is_(None)
@@ -217,11 +229,11 @@ class Mode:
     # How rows are compared
 
     def row_locations(self, table: FeedTable) -> list[sa.FromClause]:
-        """Where the rows of a loaded file may be."""
+        """Returns the tables or subqueries that may hold a loaded file's rows."""
         return [table.target.table]
 
     def owners(self) -> Condition:
-        """The deliveries whose rows may be in the feed's tables."""
+        """Returns the ledger condition for the deliveries whose rows may be in the feed's tables."""
         return where.of_feed(self.feed.name)
 
     def misplaced_starting_rows(self, rows_by_file: dict[int | None, int]) -> int:
@@ -229,9 +241,9 @@ class Mode:
         return 0
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
-        """How many of its rows are out of the table without cause."""
+        """Counts a delivery's rows that should be in the table, but are only in the undo table."""
         return 0
 
     def lacks_slice(self, table: FeedTable, delivery: Delivery) -> bool:
-        """Whether it has no rows, and was loaded before format 3, when such a file emptied no slice."""
+        """Whether a delivery is an empty file that was loaded before format 3, when such a file emptied no slice."""
         return False

@@ -34,6 +34,8 @@ _NO_FILE = -1
 
 
 class Deletions:
+    """Loads and removes files in a merge whose files may delete keys."""
+
     def __init__(self, versions: Versions, incoming: Incoming | None = None) -> None:
         self.versions = versions
         self.feed_table = versions.feed_table
@@ -48,6 +50,7 @@ class Deletions:
         self.values = [name for name in self.stored if name not in (*self.key, *LINEAGE)]
 
     def put(self) -> Counts:
+        """Merges the incoming file into the table, and returns the counts."""
         assert self.incoming
         delivery, is_full = self.incoming.delivery, self.feed_table.spec.full
         leaving = [delivery] if delivery.in_effect else []
@@ -70,6 +73,7 @@ class Deletions:
                     return self._settle(keys, contenders, leaving)
 
     def take_out(self, leaving: Sequence[Delivery]) -> Counts:
+        """Removes the files' versions and tombstones, and gives each affected key its best remaining version."""
         with self._concerned(self._keys_of(leaving)) as keys:
             self._pass_over_deleted(keys)
             self._forget_deleted(keys)
@@ -77,7 +81,7 @@ class Deletions:
                 return self._settle(keys, contenders, leaving)
 
     def count_taking_out(self, leaving: Sequence[Delivery]) -> Counts:
-        """What `take_out` would do. It writes only to scratch tables."""
+        """Predicts the counts of `take_out`. It writes only to temporary tables."""
         count, table, undo = self.database.count, self.table, self.undo
         remains = ~_is_among(file_of(undo), leaving)
         with (
@@ -119,7 +123,7 @@ class Deletions:
     # Which keys are concerned
 
     def _keys_of(self, leaving: Sequence[Delivery]) -> list[Query]:
-        """The keys that some files have, and those that one of them may be hiding by being full."""
+        """Returns queries for the keys that the files have, and the keys that a full one may hide by lacking them."""
         if not leaving:
             return []
         undo, snapshots = self.undo, self._snapshots()
@@ -136,13 +140,16 @@ class Deletions:
         return [*sources, keyed.keys_in(self.feed_table, undo, undo.c._file_id.in_(since))]
 
     def _snapshots(self) -> list[int]:
-        """The full files, newest first."""
+        """Returns the ids of the full files, newest first."""
         query = joins.file_ids(joins.is_file_of(self.undo), keyed.is_snapshot(self.feed_table, self.undo))
         return [file_id for (file_id,) in self.database.rows(query.order_by(*NEWEST_FIRST))]
 
     @contextlib.contextmanager
     def _concerned(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
-        """The keys, locked, each with what the table has of it."""
+        """Yields a temporary table of the keys that the queries give, and locks their rows in the table.
+
+        Each key comes with the file id of its row, and with whether files keep it out of the table.
+        """
         database, table, undo = self.database, self.table, self.undo
         self.versions.ready_indexes()
         database.loader.lock_rows(table, table, sa.false())
@@ -158,15 +165,19 @@ class Deletions:
             yield keys
 
     def _pass_over_deleted(self, keys: sa.Table, *conditions: Condition) -> None:
-        """A key that has no row, and that no file hides, was deleted by hand and stays so."""
+        """Removes from `keys` each key that has no row and that no file hides. It was deleted by hand, and stays so."""
         self.database.execute(keys.delete().where(keys.c[_HOLDER].is_(None), keys.c[_IS_HIDDEN].is_(None), *conditions))
 
     def _forget_deleted(self, keys: sa.Table, arriving: Delivery | None = None) -> None:
-        """Someone who deleted a key's row deleted its versions with it. A reload puts it back on the older ones."""
+        """Deletes the saved versions of the keys whose rows were deleted by hand, as that deletes their versions too.
+
+        A reload is the exception: it puts the row back on top of the older versions.
+        """
         stale = self.same_key(self.undo, keys), self._is_stale(keys, arriving)
         self.database.execute(self.database.dialect.delete_joined(self.undo, keys, *stale))
 
     def _is_stale(self, keys: sa.Table, arriving: Delivery | None = None) -> Condition:
+        """Returns the condition that a saved version is obsolete, as someone deleted or inserted its key's row."""
         undo, is_hidden = self.undo, keys.c[_IS_HIDDEN].is_not(None)
         is_lost = ~is_hidden & _lacks_files_row(keys)
         if arriving and arriving.in_effect:
@@ -180,7 +191,11 @@ class Deletions:
     def _contenders(
         self, keys: sa.Table, leaving: Sequence[Delivery], rows: sa.Table | None = None
     ) -> Iterator[sa.Table]:
-        """Takes, for each key, what may be its best: a file's new row, the table's row, and the best in waiting."""
+        """Yields a temporary table of the candidates for each key's best version.
+
+        They are the file's new row, the table's row, and the best saved version, which is moved out of the undo table.
+        The leaving files' rows are deleted from the undo table first.
+        """
         database, undo = self.database, self.undo
         with self.versions.target.scratch("contenders", [*self.stored, undo_kind_column()], self.key) as contenders:
             if rows is not None:
@@ -192,7 +207,7 @@ class Deletions:
                 file_of(undo) == file_of(contenders),
                 is_version_or_deletion(undo),
             ]
-            if self.incoming:  # which has none there
+            if self.incoming:  # the incoming file has no rows in the undo table
                 taken.append(file_of(contenders) != self.incoming.delivery.id)
             database.execute(database.dialect.delete_joined(undo, contenders, *taken))
             self._add_staying(contenders, keys, leaving)
@@ -201,6 +216,7 @@ class Deletions:
     def _add_best_waiting(
         self, contenders: sa.Table, keys: sa.Table, leaving: Sequence[Delivery], *among: Condition
     ) -> None:
+        """Adds the best version or deletion in the undo table, for each key that has no row from a file that stays."""
         is_open = _lacks_files_row(keys) | _is_among(keys.c[_HOLDER], leaving)
         best = self.versions.best_below(
             keys, [*self.stored, UNDO_KIND], is_open, is_version_or_deletion(self.undo), *among
@@ -209,11 +225,15 @@ class Deletions:
         self.database.loader.index_temporary(contenders, self.key)
 
     def _add_staying(self, contenders: sa.Table, keys: sa.Table, leaving: Sequence[Delivery]) -> None:
+        """Adds the table's rows for the keys to `contenders`, except the rows of the leaving files."""
         staying = sa.select().where(self.same_key(self.table, keys), ~_is_among(keys.c[_HOLDER], leaving))
         insert_from(self.database, contenders, columns_of(self.table, self.stored), staying)
 
     def _add_arriving(self, contenders: sa.Table, keys: sa.Table, rows: sa.Table) -> None:
-        """In the columns that no file writes, a new version has the values of its key's row, wherever that is."""
+        """Adds the incoming file's rows and deletions to `contenders`.
+
+        The columns that no file writes are copied from the key's row, in the table or else in the undo table.
+        """
         table, others = self.table, [name for name in self.values if name not in rows.c]
         values = columns_of(rows, rows.c.keys())
         source: sa.FromClause = rows
@@ -230,6 +250,10 @@ class Deletions:
 
     @contextlib.contextmanager
     def _winners(self, contenders: sa.Table, ignored: Sequence[Delivery] = ()) -> Iterator[sa.Table]:
+        """Yields a temporary table of each key's best contender.
+
+        A key is left out if that is a deletion, or if a newer full file lacks the key.
+        """
         database, undo = self.database, self.undo
         keys = [database.dialect.exact(contenders.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST).label("_file_etl_place")
@@ -247,9 +271,10 @@ class Deletions:
                     break
             yield winners
 
-    # Making it so
+    # Applying the changes
 
     def _settle(self, keys: sa.Table, contenders: sa.Table, leaving: Sequence[Delivery]) -> Counts:
+        """Writes each key's winner to the table, saves the other contenders, and deletes rows with no winner."""
         database, table, undo = self.database, self.table, self.undo
         with self._winners(contenders) as winners:
             has_won = sa.exists().where(self.same_key(winners, contenders), file_of(winners) == file_of(contenders))
@@ -274,7 +299,10 @@ class Deletions:
             )
 
     def _delete(self, keys: sa.Table, leaving: Sequence[Delivery]) -> int:
-        """What no file wrote in a row passes to the versions that wait, as any of them may be the one to come back."""
+        """Deletes the table's rows for the keys, and returns their number.
+
+        First it copies the values that no file wrote to the saved versions, as any of them may come back.
+        """
         table, undo, wrote = self.table, self.undo, self.writers.wrote
         is_going = self.same_key(table, keys)
         values: dict[str, Value] = {}
@@ -288,6 +316,7 @@ class Deletions:
         return deleted + self.feed_table.delete(is_going, among=keys)
 
     def _update(self, winners: sa.Table) -> int:
+        """Overwrites the table's rows with the winners that are new to it, and returns their number."""
         table, wrote = self.table, self.writers.wrote
         is_arriving = file_of(winners) == (self.incoming.delivery.id if self.incoming else _NO_FILE)
         values: dict[str, Any] = columns_of(winners, LINEAGE)
@@ -301,6 +330,7 @@ class Deletions:
 
 
 def _lacks_files_row(keys: sa.Table) -> Condition:
+    """Returns the condition that the table has no row for a key, or only a starting row."""
     return sa.func.coalesce(keys.c[_HOLDER], number(0)) == number(0)
 
 
@@ -309,5 +339,8 @@ def _is_of(rows: sa.Table, files: Sequence[Delivery]) -> Condition:
 
 
 def _is_among(file_id: Value, files: Sequence[Delivery]) -> Condition:
-    """The ids are written out, as a rebuild has more of them than a statement may have parameters."""
+    """Returns the condition that a file id belongs to one of the files.
+
+    The ids are literals, as a rebuild has more of them than a statement may have parameters.
+    """
     return file_id.in_([number(delivery.id) for delivery in files]) if files else sa.false()

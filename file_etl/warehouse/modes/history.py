@@ -54,7 +54,7 @@ class History(InPlaceMode):
                 return timeline.rebuild_versions(keys)
 
     def count_putting(self, table: FeedTable, incoming: Selected, forecast: Forecast) -> Counts:
-        """A version that starts is inserted, and one that ends is updated."""
+        """Predicts a load's counts. A version that starts counts as inserted, and one that ends as updated."""
         database, target, (start, _) = table.database, table.target, period_of(table)
         count, rows = database.count, keyed.arriving_read_only(table, incoming)
         if not table.has_columns(table.key):
@@ -95,7 +95,10 @@ class History(InPlaceMode):
         insert_from(database, rows, some.values | {start: now, end: later.scalar_subquery()}, new)
 
     def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
-        """The newest goes first, so that no version is moved only to be taken out next."""
+        """Removes the deliveries, and rebuilds the versions of their keys.
+
+        The newest goes first, so that no version is moved only to be removed next.
+        """
         table.warehouse.prepared(table.name, lambda target: changes.for_undo_table(target, *_undo_table(table)))
         counts, writers = Counts(), keyed.Writers(table)
         for delivery in reversed(deliveries):
@@ -128,7 +131,7 @@ class History(InPlaceMode):
         return sa.exists().where(table.same_key(undo, rows), keyed.is_starting(undo), undo.c[start] == rows.c[start])
 
     def clear_inherited_nulls(self, table: FeedTable, column: str, files: Condition) -> None:
-        """A NULL that goes may have been all that made a version."""
+        """Also rebuilds the files' versions, as a cleared NULL may have been the only change that made a version."""
         super().clear_inherited_nulls(table, column, files)
         writers = keyed.Writers(table)
         writers.leave_out(column, files)
@@ -138,7 +141,7 @@ class History(InPlaceMode):
                 timeline.rebuild_versions(keys)
 
     def row_locations(self, table: FeedTable) -> list[sa.FromClause]:
-        """A row that made no version is only in the undo table."""
+        """Returns the table, and the undo table's rows that made no version and so exist only there."""
         rows, undo = table.target.table, table.target.undo
         if undo is None:
             return [rows]
@@ -146,7 +149,10 @@ class History(InPlaceMode):
         return [rows, undo.select().where(is_saved_row(undo), ~has_version).subquery()]
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
-        """Counts its rows for whose time the table has not just one version, unless a later file has that time too."""
+        """Counts a delivery's rows for which the table does not have exactly one version valid at their time.
+
+        A row is not counted if a newer file with the same time has its key, or is full.
+        """
         if table.target.undo is None:
             return 0
         rows, undo, other = table.target.table, table.undo, table.undo.alias()
@@ -169,6 +175,7 @@ def _undo_table(table: FeedTable) -> changes.UndoTable:
 
 
 def _check_table(table: FeedTable) -> None:
+    """Raises Refused if the table's period columns or unique constraints do not allow a history."""
     target, (start, end) = table.target, period_of(table)
     for name in start, end:
         held = target.columns.get(name)

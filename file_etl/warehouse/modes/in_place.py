@@ -10,6 +10,8 @@ from file_etl.warehouse.modes.base import Mode
 
 
 class InPlaceMode(Mode):
+    """The base of the modes that update rows in place by key: merge and history."""
+
     def deleted_for_reload(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
         return []
 

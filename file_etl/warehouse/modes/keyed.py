@@ -1,4 +1,4 @@
-"""What the modes that tell rows apart by some columns have in common."""
+"""Helpers for the modes that identify rows by a key or a slice: merge, history and replace by slice."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,10 @@ Query = sa.Select[Any]
 
 
 def file_of(rows: sa.FromClause) -> sa.ColumnElement[int]:
-    """0 for a starting row. No index has it, so a planner goes by a row's key, and not through all rows of a file."""
+    """Returns a row's file id as an expression that is 0 for a starting row.
+
+    No index covers the expression, so the query planner searches by key, and does not scan all rows of a file.
+    """
     return sa.func.coalesce(rows.c._file_id, number(0))
 
 
@@ -32,7 +35,10 @@ def is_starting(rows: sa.FromClause) -> Condition:
 
 @contextlib.contextmanager
 def arriving(table: FeedTable, incoming: Incoming, more: Sequence[str] = ()) -> Iterator[sa.Table]:
-    """A file's rows and marks in a scratch table, which has each key once. `more` are columns to leave empty."""
+    """Yields a temporary table of a file's rows and tombstones. Raises BadFile if a key is repeated.
+
+    `more` names extra columns, which are left empty.
+    """
     with table.target.scratch("incoming", [*incoming.names, *LINEAGE, *more, undo_kind_column()], table.key) as rows:
         incoming.write(rows)
         incoming.write_tombstones(rows, table.key)
@@ -42,7 +48,10 @@ def arriving(table: FeedTable, incoming: Incoming, more: Sequence[str] = ()) -> 
 
 
 def arriving_read_only(table: FeedTable, incoming: Selected) -> sa.Table:
-    """As `arriving`, for a table that may not be ready. It lasts until the transaction is rolled back."""
+    """Returns a temporary table like that of `arriving`, but does not need the destination table to be ready.
+
+    The temporary table lasts until the transaction is rolled back.
+    """
     database, source = table.database, incoming.rows
     names, key = [*incoming.names, "_line"], [actual_name(name, incoming.names) for name in table.indexed]
     columns = [*(like(source.c[name], name) for name in names), undo_kind_column()]
@@ -57,6 +66,7 @@ def arriving_read_only(table: FeedTable, incoming: Selected) -> sa.Table:
 
 
 def is_late(table: FeedTable, delivery: Delivery) -> bool:
+    """Whether a newer file of the same feed is already loaded."""
     return table.warehouse.ledger.newest(delivery.feed, [State.LOADED], newer_than(delivery)) is not None
 
 
@@ -72,7 +82,7 @@ def _refuse_repeats(table: FeedTable, rows: sa.Table, names: Sequence[str]) -> N
 
 
 def refuse_doubled(table: FeedTable, keys: sa.Table, what: str, *conditions: Condition) -> None:
-    """Refuses a table that has several rows, of those that meet the conditions, for one of some keys."""
+    """Raises Refused if, for one of the keys, several rows of the table meet the conditions."""
     columns = [keys.c[name] for name in table.key]
     query = sa.select(*untyped(columns)).where(table.same_key(table.target.table, keys), *conditions)
     query = query.group_by(*grouping(table.database, columns)).having(sa.func.count() > 1)
@@ -84,7 +94,7 @@ def refuse_doubled(table: FeedTable, keys: sa.Table, what: str, *conditions: Con
 
 
 def own_purpose(purpose: str, table: FeedTable) -> str:
-    """For a scratch table that several of a feed's tables may have at once."""
+    """Makes a temporary table's name specific to `table`, as several of a feed's tables may need one at once."""
     return f"{purpose}_{digest(str(table.name))[:8]}"
 
 
@@ -92,7 +102,10 @@ def own_purpose(purpose: str, table: FeedTable) -> str:
 def distinct(
     table: FeedTable, names: Sequence[str], sources: Sequence[Query], more: Sequence[sa.Column[Any]] = ()
 ) -> Iterator[sa.Table]:
-    """A scratch table with each value that some queries give for these columns. `more` are left empty."""
+    """Yields a temporary table of the distinct values that the queries give for these columns.
+
+    `more` are extra columns, which are left empty.
+    """
     every = sa.union_all(*sources).subquery() if len(sources) > 1 else sources[0].subquery()
     with table.target.scratch(own_purpose("distinct", table), [*names, *more], names) as values:
         groups = sa.select().group_by(*grouping(table.database, [every.c[name] for name in names]))
@@ -102,15 +115,17 @@ def distinct(
 
 
 def keys_in(table: FeedTable, rows: sa.Table, *conditions: Condition) -> Query:
+    """Returns a query for the keys of the rows that meet the conditions, and whose first key column is not NULL."""
     return sa.select(*(rows.c[name] for name in table.key)).where(rows.c[table.key[0]].is_not(None), *conditions)
 
 
 def is_snapshot(table: FeedTable, undo: sa.FromClause) -> Condition:
-    """Its empty key lets the index find it."""
+    """Returns the condition that a row is the tombstone of a full file. Testing its NULL key lets the index find it."""
     return sa.and_(*(undo.c[name].is_(None) for name in table.key), UndoKind.SNAPSHOT.on(undo))
 
 
 def record_snapshot(table: FeedTable, undo: sa.Table, file_id: int, values: dict[str, Any]) -> None:
+    """Inserts the tombstone that says a file is full. Raises Refused if the table has a row with a NULL in its key."""
     rows = table.target.table
     is_empty = sa.or_(*(rows.c[name].is_(None) for name in table.key))
     if table.database.rows(sa.select(number(1)).where(is_empty).limit(1)):
@@ -131,9 +146,10 @@ def default_or_null(table: FeedTable, name: str) -> sa.ColumnElement[Any]:
 
 
 def insert_whole(table: FeedTable, rows: sa.Table, supplied: Sequence[str]) -> int:
-    """Inserts a scratch table's whole rows. Each keeps its identity, unless it has none yet or another row has it.
+    """Inserts a temporary table's whole rows into the table, and returns their number.
 
-    `supplied` are the columns that files write, whose values are not the database's to choose.
+    Each row keeps its identity, unless it has none yet or another row has it. `supplied` are the columns that files
+    write, whose values the database must not choose.
     """
     database, target = table.database, table.target
     names = [column.name for column in target.stored]
@@ -162,7 +178,7 @@ class Writers:
         self.of_all = {name for name in self.names if all(name in own for own in written)}
 
     def leave_out(self, name: str, files: Condition) -> None:
-        """Takes some files for ones that do not write a column."""
+        """Treats some files as if they did not write a column."""
         self.loaded[name] = self.loaded.get(name, sa.false()) & ~files
         self.of_all.discard(name)
 

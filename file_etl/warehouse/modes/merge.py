@@ -97,7 +97,7 @@ class Merge(InPlaceMode):
         return keyed.table_and_undo_table(table)
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
-        """Counts its rows that wait in the undo table, although no newer row stands in their place."""
+        """Counts a delivery's rows in the undo table that no newer row has replaced, and no file has deleted."""
         if table.target.undo is None:
             return 0
         versions = Versions(table)
@@ -112,5 +112,8 @@ def _prepare_undo_table(table: FeedTable) -> None:
 
 
 def _algorithm(table: FeedTable, incoming: Incoming | None = None) -> Upserts | Deletions:
-    """A undo table can record deletions once any file has been loaded with `delete_when` or `full`."""
+    """Returns `Deletions` if the undo table can hold tombstones, and otherwise `Upserts`.
+
+    It can hold them once any file has been loaded with `delete_when` or `full`.
+    """
     return (Deletions if UNDO_KIND in table.undo.c else Upserts)(Versions(table), incoming)

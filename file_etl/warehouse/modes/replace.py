@@ -38,7 +38,7 @@ class Replace(Mode):
         return rows_by_file.get(None, 0) if len(rows_by_file) > 1 else 0
 
     def is_lost(self, delivery: Delivery) -> bool:
-        """It would have to come back from the archive."""
+        """Whether a delivery is not in effect and has been swept, so that it cannot come back from the archive."""
         return not delivery.in_effect and delivery.swept_at is not None
 
     def needed_for_back_out(self, ledger: Ledger, tables: Sequence[FeedTable]) -> Iterator[tuple[int, str]]:
@@ -51,7 +51,7 @@ class Replace(Mode):
                 yield previous.id, f"a back-out of {name} would bring it back"
 
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
-        """The undo table is made only for starting rows. Once it is there, it follows the table."""
+        """Returns the table's schema changes, and the undo table's if it exists. Only starting rows need one."""
         return super().needs(table, columns) if table.target.undo is None else self.may_need(table, columns)
 
     def may_need(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
@@ -82,7 +82,7 @@ class Replace(Mode):
         return Counts(deleted=deleted)
 
     def restore_starting_rows(self, table: FeedTable) -> Counts:
-        """Moves the starting rows back."""
+        """Moves the starting rows from the undo table back into the table."""
         if table.target.undo is None:
             return Counts()
         target = table.warehouse.prepared(table.name, changes.for_undo_table)

@@ -1,7 +1,7 @@
 """Replace by slice: for each value of the `per` columns, the table holds the rows of the newest file that has it.
 
-All other rows of a slice wait in the undo table, whole. A mark there says which files have the slice, so that a row
-that someone deleted changes nothing for the others.
+All other rows of a slice wait in the undo table, whole. A tombstone there says which files have the slice, so that a
+row that someone deleted changes nothing for the others.
 
 A later table whose `per` is a foreign key to an earlier one's follows it: lines go and come with their order.
 """
@@ -46,7 +46,10 @@ class Slices(Mode):
         )
 
     def refuse_empty(self, ledger: Ledger, delivery: Delivery) -> None:
-        """It may void what the earlier file said, but only stamps could tell which slices those are."""
+        """Raises BadFile for an empty file if an earlier loaded file of the same name has rows.
+
+        The empty file may cancel the earlier one, but only stamps could tell which slices to empty.
+        """
         if all(spec.is_sliced_by_stamps or spec.min_rows for spec in self.feed.tables.values()):
             return
         same_name = where.named_like(delivery), where.HAS_ROWS, older_than(delivery)
@@ -57,7 +60,7 @@ class Slices(Mode):
             )
 
     def prepare_for_load(self, table: FeedTable) -> Counts:
-        """Its followers lose rows before their own turn comes, so they must be ready by then."""
+        """Makes the schema changes for the table's followers, as they lose rows before their own load starts."""
         for follower, _ in self._followers(table):
             self._prepare(follower)
         return Counts()
@@ -66,7 +69,10 @@ class Slices(Mode):
         table.warehouse.prepared(table.name, lambda _: self.needs(table, {}))
 
     def _followers(self, table: FeedTable) -> Iterator[tuple[FeedTable, dict[str, str]]]:
-        """Each with this table's `per` columns, and its own for them."""
+        """Yields each later table whose `per` is a foreign key to this table's `per`.
+
+        Each comes with a map from this table's `per` columns to its own.
+        """
         specs = list(self.feed.tables.values())
         place = [table.warehouse.name(spec.table) for spec in specs].index(table.name)
         for later in (replace(table, spec=spec) for spec in specs[place + 1 :]):
@@ -89,7 +95,7 @@ class Slices(Mode):
         return Counts(inserted=inserted, deleted=deleted)
 
     def _claim(self, table: FeedTable, delivery: Delivery, values: keyed.Query, rows: sa.Table | None = None) -> int:
-        """Records that a file has some slices, and clears them for its rows. Returns how many it displaced."""
+        """Records that a file has some slices, and moves their older rows to the undo table. Returns how many moved."""
         database, undo, per, deleted = table.database, table.undo, _per(table), 0
         database.loader.ready_indexes(table.target.table, undo)
         with keyed.distinct(table, per, [values]) as slices:
@@ -131,7 +137,10 @@ class Slices(Mode):
         some.write(table.target.table)
 
     def _clear_for_trying(self, table: FeedTable, some: Selected, names: dict[str, str]) -> None:
-        """`names` gives the rows' column for each of this table's `per`."""
+        """Deletes other files' rows from the slices of a trial's rows, in this table and its followers.
+
+        `names` maps each of this table's `per` columns to the column of the trial's rows.
+        """
         for follower, pairs in self._followers(table):
             self._clear_for_trying(follower, some, {theirs: names[own] for own, theirs in pairs.items()})
         rows, values = table.target.table, sa.select(*(some.rows.c[ours].label(own) for own, ours in names.items()))
@@ -141,9 +150,10 @@ class Slices(Mode):
                 table.database.execute(table.database.dialect.delete_joined(rows, slices, *displaced))
 
     def take_out_of_all(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
-        """The oldest goes first, so that no rows come back only to be taken out next.
+        """Removes the deliveries' rows, and restores the rows that they displaced.
 
-        Its rows go from the last table first, and only then do the others come back, to the first table first.
+        The oldest delivery goes first, so that no rows come back only to be removed next. Its rows are deleted from the
+        last table first. Only then are the displaced rows restored, to the first table first.
         """
         for table in tables:
             table.warehouse.prepared(table.name, partial(changes.for_undo_table, key=_per(table), has_tombstones=True))
@@ -194,7 +204,7 @@ class Slices(Mode):
         return not table.database.count(undo, undo.c._file_id == delivery.id, UndoKind.SLICE.on(undo))
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
-        """Counts its rows that wait in the undo table, although no newer file has their slice."""
+        """Counts a delivery's rows that are in the undo table, although no newer file has their slice."""
         if table.target.undo is None:
             return 0
         undo, marks = table.undo, table.undo.alias()
@@ -218,7 +228,10 @@ def _stamped_slices(table: FeedTable, incoming: Incoming) -> sa.Table:
 
 
 def _comparisons(table: FeedTable, rows: sa.FromClause, *conditions: Condition) -> list[SameSlice]:
-    """One for each way in which these rows have NULL in `per`. A comparison that allowed for all would use no index."""
+    """Returns functions that compare two rows' slices: one for each pattern of NULLs in the rows' `per` columns.
+
+    A single comparison that allowed for every pattern would use no index.
+    """
     per = _per(table)
 
     def same(are_null: Sequence[int], left: sa.FromClause, right: sa.FromClause) -> Condition:
@@ -238,7 +251,7 @@ def _comparisons(table: FeedTable, rows: sa.FromClause, *conditions: Condition) 
 def _set_aside_late(
     table: FeedTable, delivery: Delivery, rows: sa.Table | None, slices: sa.Table, same: SameSlice
 ) -> None:
-    """The rows of a slice that a newer file has go straight to the undo table, and the slice is concerned no more."""
+    """Moves incoming rows to the undo table if a newer file has their slice, and removes that slice from `slices`."""
     database, undo = table.database, table.undo
     if not keyed.is_late(table, delivery):
         return
@@ -251,6 +264,7 @@ def _set_aside_late(
 
 
 def _drop_late(table: FeedTable, delivery: Delivery, scratch: sa.Table, same: SameSlice) -> None:
+    """Deletes from a temporary table the rows whose slice a newer file has."""
     database, undo = table.database, table.undo
     is_taken = same(undo, scratch), UndoKind.SLICE.on(undo), is_newer(undo, delivery)
     database.execute(database.dialect.delete_joined(scratch, undo, *is_taken))
@@ -270,7 +284,7 @@ def _displace(table: FeedTable, slices: sa.Table, same: SameSlice) -> int:
 
 @contextlib.contextmanager
 def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts], None]) -> Iterator[None]:
-    """Deletes a file's rows. After the block, each slice gets those of its newest other file, or its starting rows."""
+    """Deletes a file's rows. After the block, restores each slice from its newest other file, or its starting rows."""
     database, undo, per = table.database, table.undo, _per(table)
     stored = [column.name for column in table.target.stored]
     own = sa.select(*(undo.c[name] for name in per)).where(undo.c._file_id == delivery.id, UndoKind.SLICE.on(undo))
@@ -290,7 +304,7 @@ def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts],
 
 
 def _find_heirs(table: FeedTable, slices: sa.Table, same: SameSlice, *among: Condition) -> tuple[Condition, ...]:
-    """Gives each slice the newest file that has it. Returns the conditions for the undo table's rows that come back."""
+    """Records in `slices` the newest file that has each slice. Returns the conditions for the saved rows to restore."""
     undo = table.undo
     heirs = joins.file_ids(joins.is_file_of(undo), same(undo, slices), UndoKind.SLICE.on(undo), *among)
     heir = heirs.order_by(*NEWEST_FIRST).limit(1).correlate(slices).scalar_subquery()
@@ -299,6 +313,7 @@ def _find_heirs(table: FeedTable, slices: sa.Table, same: SameSlice, *among: Con
 
 
 def _count_returning(table: FeedTable, leaving: Sequence[int]) -> int:
+    """Counts the saved rows that would return to the table if the leaving files were removed."""
     undo, per, count = table.undo, _per(table), 0
     own = sa.select(*(undo.c[name] for name in per)).where(undo.c._file_id.in_(leaving), UndoKind.SLICE.on(undo))
     with keyed.distinct(table, per, [own], [sa.Column(_HEIR, sa.BigInteger)]) as slices:

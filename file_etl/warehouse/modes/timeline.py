@@ -33,18 +33,19 @@ _HORIZON = "_file_etl_horizon"
 # Among the events of one time, the last counts. Those of files follow the files' order.
 _TURN = "_file_etl_turn"
 _ENDING, _STARTING_ROW, _FILE, _DELETED_BY_HAND = map(number, range(4))
-# What a version that is due is to do with the one that it matches, which it knows by that one's start.
+# For a version in `due`: how to update the stored version that it matches, and that stored version's start.
 _ACTION, _WAS = "_file_etl_action", "_file_etl_was"
 _SET_END, _REWRITE = map(number, range(2))
 
 
 def period_of(table: FeedTable) -> tuple[str, str]:
+    """Returns the names of the columns that hold the start and the end of a version's validity."""
     start, end = table.spelled(table.spec.valid or ())
     return start, end
 
 
 def time_of(delivery: Delivery, column: ColumnType) -> date:
-    """A file's time, as far as a column can hold it."""
+    """Returns a file's time, truncated to the precision of a column."""
     if column.kind == "date":
         return delivery.time.date()
     moment = delivery.time - (delivery.time - datetime.min) % column.time_step
@@ -57,6 +58,8 @@ def is_valid_at(table: FeedTable, rows: sa.FromClause, moment: Value) -> Conditi
 
 
 class Timeline:
+    """Rebuilds the versions in a history table around one delivery's time, which is called `now`."""
+
     def __init__(self, feed_table: FeedTable, delivery: Delivery, writers: Writers) -> None:
         assert feed_table.target.undo is not None
         self.feed_table = feed_table
@@ -79,6 +82,7 @@ class Timeline:
         self.version = [*self.key, self.start, *self.values, *LINEAGE]
 
     def starts_before(self, rows: sa.FromClause) -> Condition:
+        """Returns the condition that a version starts before the file's time."""
         return rows.c[self.start].is_(None) | (rows.c[self.start] < self.now)
 
     def _lasts_till_now(self, rows: sa.FromClause) -> Condition:
@@ -87,7 +91,7 @@ class Timeline:
     # Which keys are concerned
 
     def keys_of_file(self) -> list[Query]:
-        """Those that it has and, if it is full, those that it may have closed."""
+        """Returns queries for the keys that the file has and, if it is full, the keys that it may have closed."""
         feed_table, undo = self.feed_table, self.undo
         is_own = undo.c._file_id == self.delivery.id
         sources = [keyed.keys_in(feed_table, undo, is_own)]
@@ -98,18 +102,25 @@ class Timeline:
         return sources
 
     def _files_of_that_day(self) -> Query:
+        """Returns a query for the ids of the feed's loaded files whose time is within a day of this file's."""
         own, day = self.delivery.file_date or self.delivery.found_at, timedelta(days=1)
         is_near = where.timed_between(own - day, own + day)
         return joins.file_ids(where.of_feed(self.delivery.feed), where.in_state(State.LOADED), is_near)
 
     def keys_in_force(self) -> Query:
+        """Returns a query for the keys that have a valid version at the file's time."""
         return keyed.keys_in(self.feed_table, self.table, is_valid_at(self.feed_table, self.table, self.now))
 
     def forget_file(self) -> None:
+        """Deletes the file's rows and tombstones from the undo table."""
         self.database.execute(self.undo.delete().where(self.undo.c._file_id == self.delivery.id))
 
     @contextlib.contextmanager
     def concerned(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
+        """Yields a temporary table of the keys that the queries give, and locks their rows in the table.
+
+        Raises Refused if a key has several current rows, or several rows that are valid at the file's time.
+        """
         database, table = self.database, self.table
         database.loader.ready_indexes(table, self.undo, joins.DELIVERIES)
         database.loader.lock_rows(table, table, sa.false())
@@ -131,13 +142,14 @@ class Timeline:
     # What is due
 
     def rebuild_versions(self, keys: sa.Table) -> Counts:
+        """Makes the keys' versions around the file's time agree with the undo table, and returns the counts."""
         self.database.loader.refresh_statistics(self.undo)
         self._record_starting_rows(keys)
         with self._matched(keys, self.undo) as (held, due):
             return self._apply(held, due)
 
     def count_without(self, leaving: Sequence[Delivery], keys: sa.Table) -> Counts:
-        """What `rebuild_versions` would do once some files are forgotten. It writes only to scratch tables."""
+        """Predicts the counts of `rebuild_versions` without the leaving files. It writes only to temporary tables."""
         count, table = self.database.count, self.table
         others = self.undo.select().where(file_of(self.undo).not_in([delivery.id for delivery in leaving])).subquery()
         with self._matched(keys, others) as (held, due):
@@ -153,7 +165,7 @@ class Timeline:
 
     @contextlib.contextmanager
     def _matched(self, keys: sa.Table, undo: sa.FromClause) -> Iterator[tuple[sa.Table, sa.Table]]:
-        """The versions that are to go, and those that are due by what `undo` says."""
+        """Yields two temporary tables: the versions to delete, and those that should exist according to `undo`."""
         scratch = self.feed_table.target.scratch
         later = self.same_key(undo, keys), undo.c[self.start] > self.now, is_version_or_deletion(undo)
         horizon = sa.select(sa.func.min(undo.c[self.start])).where(*later).scalar_subquery()
@@ -173,11 +185,15 @@ class Timeline:
             yield held, due
 
     def _is_near(self, rows: sa.FromClause, keys: sa.Table) -> Condition:
+        """Returns the condition that a row starts no later than its key's horizon."""
         start, horizon = rows.c[self.start], keys.c[_HORIZON]
         return horizon.is_(None) | start.is_(None) | (start <= horizon)
 
     def _record_starting_rows(self, keys: sa.Table) -> None:
-        """Before a file changes one, it is entered as something said at its own start, and unsaid at its own end."""
+        """Copies starting rows to the undo table before a file changes them.
+
+        Each is recorded as a row at its own start and, if it has an end, as a deletion at that end.
+        """
         database, table, undo = self.database, self.table, self.undo
         stored = [column.name for column in self.feed_table.target.stored]
         is_touched = self.same_key(table, keys), is_starting(table), self._lasts_till_now(table)
@@ -192,6 +208,7 @@ class Timeline:
         database.execute(undo.update().where(*may_go).values(edited))
 
     def _collect_events(self, events: sa.Table, keys: sa.Table, held: sa.Table, undo: sa.FromClause) -> None:
+        """Fills `events` with all that starts or ends a version of the keys, up to each key's horizon."""
         start = self.start
 
         def add(values: dict[str, Any], turn: Value, *conditions: Condition) -> None:
@@ -224,17 +241,23 @@ class Timeline:
         return is_starting(rows) & ~sa.exists().where(*is_copy).correlate(rows)
 
     def _says(self, rows: sa.FromClause, name: str) -> Condition:
+        """Returns the condition that a row sets a column: it is a starting row, or its file writes the column."""
         if name in self.writers.of_all:
             return sa.true()
         return rows.c._file_id.is_(None) | self.writers.wrote(rows, name)
 
     def _said(self, rows: sa.FromClause, name: str) -> Value:
+        """Returns a row's value for a column, or the default if the row's file does not write the column."""
         if name in self.writers.of_all:
             return rows.c[name]
         return sa.case((self._says(rows, name), rows.c[name]), else_=keyed.default_or_null(self.feed_table, name))
 
     def _make_versions(self, events: sa.Table, due: sa.Table) -> None:
-        """Of the last event at each time, those that change something start a version, and end the one before."""
+        """Fills `due` with the versions that the events make.
+
+        Only the last event at each time counts. If it changes something, it ends the version before it and, unless it
+        is a deletion, starts a new one.
+        """
         exact, start = self.database.dialect.exact, self.start
 
         def in_time(function: Any, rows: sa.FromClause) -> Value:
@@ -264,14 +287,17 @@ class Timeline:
         insert_from(self.database, due, versions, sa.select().where(is_saved_row(periods)))
         self.database.loader.index_temporary(due, self.key)
 
-    # Making it so
+    # Applying the changes
 
     @staticmethod
     def _same(left: sa.FromClause, right: sa.FromClause, name: str) -> Condition:
         return left.c[name].is_not_distinct_from(right.c[name])
 
     def _match(self, held: sa.Table, due: sa.Table) -> None:
-        """Leaves in `held` only the versions that are to go. The others keep their rows, and so their identities."""
+        """Pairs the versions in `due` with those in `held`, and leaves in `held` only the versions to delete.
+
+        A paired version keeps its row, and so its identity.
+        """
         database, exact = self.database, self.database.dialect.exact
         same_start = self._same(held, due, self.start)
         same_values = [exact(held.c[name]).is_not_distinct_from(exact(due.c[name])) for name in self.compared]
@@ -291,6 +317,7 @@ class Timeline:
         return self.same_key(rows, due), due.c[_ACTION].is_not(None), same_start
 
     def _is_held(self, held: sa.Table) -> tuple[Condition, ...]:
+        """Returns the conditions that join the table's rows to the versions in `held`."""
         table = self.table
         return self.same_key(table, held), self._same(table, held, self.start), self._same(table, held, self.end)
 
@@ -299,9 +326,10 @@ class Timeline:
         return [name for name in self.feed_table.unwritten_by(self.delivery) if name not in (*self.version, self.end)]
 
     def _apply(self, held: sa.Table, due: sa.Table) -> Counts:
+        """Deletes the versions left in `held` from the table, and updates or inserts the versions in `due`."""
         database, table = self.database, self.table
         is_held = self._is_held(held)
-        deleted = self.feed_table.delete(*is_held, is_starting(table), among=held)  # which have their copies
+        deleted = self.feed_table.delete(*is_held, is_starting(table), among=held)  # the undo table has copies
         deleted += self.feed_table.discard(self._unwritten, *is_held, among=held)
 
         matched = or_abort(table.update()).where(*self._is_matched(table, due), self._lasts_till_now(table))

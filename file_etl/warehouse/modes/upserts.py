@@ -20,11 +20,14 @@ from file_etl.warehouse.undo_table import UNDO_KIND
 
 
 class Upserts:
+    """Loads and removes files in a merge whose files only insert and update."""
+
     def __init__(self, versions: Versions, incoming: Incoming | None = None) -> None:
         self.versions = versions
         self.incoming = incoming
 
     def put(self) -> Counts:
+        """Merges the incoming file into the table, and returns the counts."""
         assert self.incoming
         versions, incoming, table = self.versions, self.incoming, self.versions.feed_table
         writers, delivery = table.writers(), incoming.delivery
@@ -45,7 +48,7 @@ class Upserts:
             return counts + Counts(updated=arrival.displace(), inserted=arrival.insert_new_keys(written))
 
     def take_out(self, leaving: Sequence[Delivery]) -> Counts:
-        """The oldest goes first, so that no version comes back only to be taken out next."""
+        """Removes the files' versions. The oldest goes first, so that no version comes back only to be removed next."""
         versions, counts = self.versions, Counts()
         versions.ready_indexes()
         for delivery in leaving:
@@ -66,7 +69,7 @@ class Upserts:
 
 
 class _Arrival:
-    """One file's rows, in a scratch table, on their way in."""
+    """The steps that merge one file's rows from a temporary table into the table."""
 
     def __init__(self, versions: Versions, delivery: Delivery, incoming: sa.Table) -> None:
         self.versions = versions
@@ -81,15 +84,16 @@ class _Arrival:
         self._locked: int | None = None
 
     def lock(self) -> None:
-        """Keeps other writers off the rows of its keys, and checks that each key has at most one."""
+        """Locks the table's rows that have the file's keys, and checks that each key has at most one row."""
         self._locked = self.database.loader.lock_rows(self.table, self.pairs)
         if not self.versions.target.is_unique(self.versions.key):
             keyed.refuse_doubled(self.versions.feed_table, self.incoming, "rows")
 
     def forget_deleted_versions(self) -> None:
-        """Someone who deleted a key's row deleted its versions with it, whether or not they put another in its place.
+        """Deletes the saved versions of the file's keys whose rows were deleted by hand.
 
-        A reload is the exception: it puts the deleted row back, on top of the older versions.
+        Deleting a row deletes its versions, whether or not another row was put in its place. A reload is the exception:
+        it puts the deleted row back, on top of the older versions.
         """
         table, undo = self.table, self.undo
         has_row = sa.exists().where(self.versions.same_key(table, undo))
@@ -99,7 +103,7 @@ class _Arrival:
         self.database.execute(self.database.dialect.delete_joined(undo, self.incoming, *stale))
 
     def set_aside_late_rows(self) -> None:
-        """Those whose key a newer file has go straight to the undo table."""
+        """Copies the file's rows straight to the undo table where the table has their key from a newer file."""
         incoming = self.incoming
         if not keyed.is_late(self.versions.feed_table, self.delivery):
             return
@@ -128,7 +132,10 @@ class _Arrival:
         return inserted
 
     def _put_back_deleted_rows(self) -> int:
-        """In the columns that no file writes, such a row gets the values of the version below it."""
+        """Inserts again a reloaded file's rows that were deleted by hand and have an older version. Returns the count.
+
+        The columns that no file writes get the values of that older version.
+        """
         versions, incoming = self.versions, self.incoming
         kept = [
             c for c in versions.target.stored if c.name not in incoming.c and not self.database.catalog.is_identity(c)
@@ -146,6 +153,7 @@ class _Arrival:
 
     @contextlib.contextmanager
     def _noticing_duplicate_errors(self) -> Iterator[None]:
+        """Turns an integrity error into ConcurrentWrite if another writer has inserted some of the file's keys."""
         try:
             yield
         except sa.exc.IntegrityError:

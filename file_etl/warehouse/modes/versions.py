@@ -20,6 +20,8 @@ from file_etl.warehouse.undo_table import is_saved_row
 
 
 class Versions:
+    """Finds and restores the versions of a merge's keys, in the table and its undo table."""
+
     def __init__(self, feed_table: FeedTable) -> None:
         assert feed_table.target.undo is not None
         self.feed_table = feed_table
@@ -36,7 +38,7 @@ class Versions:
         self.database.loader.ready_indexes(self.table, self.undo, joins.DELIVERIES)
 
     def withdraw(self, delivery: Delivery, *only: Condition) -> Counts:
-        """Each of the file's rows gives way to the best version left for its key, or is deleted if there is none."""
+        """Replaces each of a file's rows with the best remaining version of its key, or deletes it if there is none."""
         database, table, undo = self.database, self.table, self.undo
         database.execute(undo.delete().where(undo.c._file_id == delivery.id))
         leaving, writers = self.feed_table.written_by(delivery), self.feed_table.writers()
@@ -56,7 +58,7 @@ class Versions:
         return Counts(updated=updated, deleted=self.feed_table.delete_rows_of(delivery, *only))
 
     def best_below(self, rows: sa.Table, names: Sequence[str], *chosen: Condition) -> sa.Select[Any]:
-        """For each of some rows, the best version of its key in the undo table."""
+        """Returns a query for the highest-ranking version in the undo table of each key in `rows`."""
         undo = self.undo
         keys = [self.database.dialect.exact(undo.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST)
@@ -66,15 +68,18 @@ class Versions:
         return sa.select(*(versions.c[name] for name in names)).where(versions.c._place == 1)
 
     def value_of(self, returning: sa.Table, name: str) -> sa.ColumnElement[Any]:
-        """A version lacks a value for a NOT NULL column only if the column came after it."""
+        """Returns a restored version's value for a column. For NULL in a NOT NULL column, the table's value stays.
+
+        A version has such a NULL only if the column was added after the version was saved.
+        """
         if self.table.c[name].nullable:
             return returning.c[name]
         return sa.func.coalesce(returning.c[name], self.table.c[name])
 
     def fill_as_unwritten(self, rows: sa.Table, name: str, writers: Condition) -> None:
-        """Gives scratch rows the value that each key would have in a column, had no file written it.
+        """Sets a column of a temporary table to the value that each key would have if no file had written the column.
 
-        That is the value in its best version whose file does not write the column, or else the column's default.
+        That is the value in the key's best version whose file does not write the column, or else the column's default.
         """
         database, table, undo = self.database, self.table, self.undo
         if (default := self.target.default_of(name)) is not None:

@@ -15,7 +15,7 @@ from file_etl.warehouse.sql.lookups import LookedUp
 
 
 class Answers:
-    """Those of a reference whose own constraint sees to that."""
+    """A lookup's results, joined straight from a table whose unique constraint allows one row for each value."""
 
     def __init__(self, looked_up: LookedUp, ours: Sequence[str]) -> None:
         self.looked_up = looked_up
@@ -32,19 +32,25 @@ class Answers:
         return self.rows.c._file_etl_asked_0.is_not(None)
 
     def is_for(self, rows: sa.FromClause) -> Condition:
+        """Returns the condition that joins the answers to the file's rows."""
         pairs = zip(self.looked_up.match, self.asked.items(), strict=True)
         matches = self.looked_up.matches
         return sa.and_(*(matches(theirs, rows.c[own], self.rows.c[label]) for theirs, (label, own) in pairs))
 
     def fill(self, has_rows: bool) -> None:
+        """Collects the answers in temporary tables, if any are needed. `has_rows` is False in the trial on no rows."""
         pass
 
     def drop(self) -> None:
+        """Drops the temporary tables, if there are any."""
         pass
 
 
 class CollectedAnswers(Answers):
-    """Any other reference is asked once for each value that the file has."""
+    """A lookup's results, collected in a temporary table once for each distinct value that the file has.
+
+    It is used where no unique constraint guarantees one answer.
+    """
 
     def __init__(
         self,

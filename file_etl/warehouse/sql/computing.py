@@ -30,7 +30,7 @@ class MissingRow(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """A way in which rows can be bad. If they want a row, `problem` is followed by its values."""
+    """A reason why rows are bad. If they refer to a missing row (`wanted`), its values follow `problem` in messages."""
 
     column: str | None
     problem: str
@@ -39,6 +39,8 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Computed:
+    """A computed column: its config, its type, and its lookup if it has one."""
+
     column: Column
     type: ColumnType
     model: sa.Column[Any]  # of a column that can hold its values
@@ -46,7 +48,10 @@ class Computed:
 
 
 class Computation:
-    """`values` and the conditions are on `rows`. Before that is read, each of `answers` must have been filled."""
+    """Builds the query, `rows`, that adds the computed columns and the results of the conditions to the staged rows.
+
+    `value` and the conditions refer to `rows`. Fill each of `answers` before reading `rows`.
+    """
 
     def __init__(
         self,
@@ -58,9 +63,9 @@ class Computation:
         span: Condition,
         user_sql: UserExpressions,
     ) -> None:
-        """Unless it `judges`, the rows are those that a load has kept before, and the conditions are not asked.
+        """If `judges` is False, the conditions are not evaluated, as the rows are those that an earlier load kept.
 
-        `span` chooses among the staged rows.
+        `span` selects among the staged rows.
         """
         self.table = table
         self.database = table.database
@@ -74,7 +79,7 @@ class Computation:
         self._unusable: list[str] = []
         self._layers = Layers(table, self._first_layer().where(span))
         self._to_come = list(computed)
-        self._is_kept: str | None = None  # as all that follow, the name of a column that is 1 or 0
+        self._is_kept: str | None = None  # this and the next three name columns that hold 1 or 0
         self._rejections: dict[str, str] = {}  # by reason
         self._deletes: str | None = None
         self._faults: list[tuple[str, Fault]] = []
@@ -97,13 +102,14 @@ class Computation:
         return self.rows.c[name if name in self.computed else self._stored_as.get(name, name)]
 
     def model(self, name: str) -> sa.Column[Any]:
-        """Of a column that can hold the values that `rows` has under this name."""
+        """Returns a column whose type can hold the values that `rows` has under this name."""
         if name in self.computed and name not in self._to_come:
             return self.computed[name].model
         return self.staged.c[{label: own for own, label in self._stored_as.items()}.get(name, name)]
 
     @property
     def is_left_out(self) -> Condition | None:
+        """The condition that `where` filters a row out, or None if no `where` is evaluated."""
         return self.rows.c[self._is_kept] == _NO if self._is_kept else None
 
     @property
@@ -112,11 +118,12 @@ class Computation:
 
     @property
     def rejections(self) -> list[tuple[Condition, Fault]]:
+        """The condition and the fault for each rule of `reject_when`."""
         return [(self.rows.c[flag] == _YES, Fault(None, _sentence(why))) for why, flag in self._rejections.items()]
 
     @property
     def faults(self) -> list[tuple[Condition, Fault]]:
-        """Of the computed columns."""
+        """The condition and the fault for each way in which a computed column can fail."""
         return [(self.rows.c[flag] == _YES, fault) for flag, fault in self._faults]
 
     # The layers
@@ -135,12 +142,16 @@ class Computation:
         return sa.select(*values)
 
     def _need(self, names: Sequence[str]) -> None:
+        """Makes columns available to the next expression. Raises Refused for a decimal too wide for SQLite."""
         if unusable := [name for name in names if name in self._unusable]:
             raise Refused(_too_wide(self.table, unusable[0]))
         self._layers.need(names)
 
     def _guards(self, rejections: bool = True) -> list[tuple[str, Value]]:
-        """The flags that a row must have for anything more to be computed, so that they can keep an error off."""
+        """Returns the flags, with their values, that a row needs for anything more to be computed.
+
+        So `where` and `reject_when` can keep a row away from an expression that would fail on it.
+        """
         guards = [(self._is_kept, _YES)] if self._is_kept else []
         return guards + [(flag, _NO) for flag in self._rejections.values() if rejections]
 
@@ -149,7 +160,7 @@ class Computation:
         return sa.and_(sa.true(), *(self._layers.rows.c[flag] == wanted for flag, wanted in guards))
 
     def _ask_conditions(self) -> None:
-        """Each as soon as its columns are there, and `where` before the others."""
+        """Adds a flag for each pending condition whose columns are now computed: `where` first, then `reject_when`."""
         if self._where and not sql_text.mentioned(self._where, self._to_come):
             self._is_kept, self._where = self._flag(self._where, []), None
         for reason, condition in list(self._reject_when.items()):
@@ -157,6 +168,7 @@ class Computation:
                 self._rejections[reason] = self._flag(self._reject_when.pop(reason), self._guards(rejections=False))
 
     def _flag(self, condition: str, guards: Sequence[tuple[str, Value]]) -> str:
+        """Adds a column that is 1 where a row passes the guards and meets a user's condition. Returns its name."""
         self._need(sql_text.mentioned(condition, [*self.inputs, *self.computed]))
         flag = sa.case((self.user_sql.value(condition), _YES), else_=_NO)
         return self._layers.add(sa.case((self._passes(guards), flag), else_=_NO) if guards else flag)
@@ -178,6 +190,7 @@ class Computation:
             self._unusable.remove(name)
 
     def _fit(self, name: str, converted: str, otherwise: Callable[[sa.FromClause, Value], Value] | None = None) -> None:
+        """Adds a computed column from its converted value. A value that does not fit the type is NULL, and a fault."""
         kind, flag = self.computed[name].type, f"{converted}_misfit"
 
         def misfit(rows: sa.FromClause) -> Condition | None:
@@ -231,6 +244,7 @@ class Computation:
             self._fit(name, layers.add(self.expressions.converted(answer, computed.type)), otherwise)
 
     def _else(self, name: str) -> Value:
+        """Returns a lookup's `else` value in the column's type. Raises Refused if it does not fit."""
         text, kind = self.computed[name].column.else_ or "", self.computed[name].type
         if text.lower() == "null":
             return sa.null()
@@ -243,7 +257,7 @@ class Computation:
 
 
 def _fits(text: str, kind: ColumnType) -> bool:
-    """What is neither a number nor text is left to the database."""
+    """Whether a text is valid for a type. Types other than numbers, booleans and text are left to the database."""
     if kind.kind == "text":
         return len(text) <= (kind.size or len(text))
     if kind.kind not in ("integer", "decimal", "float", "boolean"):

@@ -47,7 +47,10 @@ def reject_violations(screen: Screen, stays: Condition) -> None:
 
 
 def reject_refused(screen: Screen, rows: Selected, count: int, room: float, write: Callable[[Selected], None]) -> int:
-    """Tries `count` rows against the table, which is then as it was. It stops at the first bad row too many."""
+    """Writes `count` rows to the table as a trial, rejects those that it refuses, and returns their number.
+
+    The writes are rolled back. The trial stops once more than `room` rows are bad, unless the table refers to itself.
+    """
     database, number = screen.database, screen.rows.c[ROW]
     own_keys = [(fault, test) for parent, fault, test in _foreign_keys(screen) if parent == screen.table.name]
     screen.index()
@@ -70,6 +73,7 @@ def reject_refused(screen: Screen, rows: Selected, count: int, room: float, writ
 
 
 def _still_refused(screen: Screen, write: Callable[[int, int], None], rows: Collection[int]) -> dict[int, str]:
+    """Tries refused rows again, one by one, and returns the reason for each that is still refused."""
     return dict(found for row in rows for found in refused_among(screen.database, write, row, row + 1))
 
 
@@ -81,7 +85,7 @@ def _fault_of(screen: Screen, row: int, why: str, own_keys: list[tuple[Fault, Co
 
 
 def _foreign_keys(screen: Screen) -> Iterator[tuple[TableName, Fault, Condition]]:
-    """For each that the file fills: its parent table, and what is wrong with which rows."""
+    """Yields, for each foreign key that the file fills: the parent table, the fault, and the test for an orphan."""
     for parent, columns in parents_of(screen.table):
         columns = {theirs: actual_name(own, screen.types) for theirs, own in columns.items()}
         if not all(own in screen.types for own in columns.values()):

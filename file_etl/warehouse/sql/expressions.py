@@ -14,10 +14,12 @@ _UNREADABLE = "file_etl cannot read this SQL to check its types. Write it anothe
 
 
 class UserExpressions:
+    """Prepares and type-checks the SQL expressions and conditions in a table's config."""
+
     def __init__(
         self, table: FeedTable, read: Types, computed: Types, is_lenient: bool = False, assumed: Collection[str] = ()
     ) -> None:
-        """If it `is_lenient`, the SQL runs as it did before format 3. The file may not have the `assumed` columns."""
+        """With `is_lenient`, the SQL runs as it did before format 3. The file may not have the `assumed` columns."""
         self._table = table
         self._read = read
         self._computed = computed
@@ -25,6 +27,7 @@ class UserExpressions:
         self._assumed = assumed
 
     def value(self, written: str) -> Value:
+        """Returns a user's expression with its variables expanded and, unless lenient, with the dialect's guards."""
         if self._is_lenient:
             return user_sql.expression(expanded(written))
         try:
@@ -33,16 +36,16 @@ class UserExpressions:
             raise self._refusal(f"{_place(written)}, {error}") from None
 
     def check(self, with_tables: bool) -> None:
-        """Raises Refused. See `problems`."""
+        """Raises Refused for the first of `problems`, unless the SQL is run leniently."""
         if not self._is_lenient:
             for problem in self.problems(with_tables):
                 raise self._refusal(problem)
 
     def problems(self, with_tables: bool) -> Iterator[str]:
-        """What would give a wrong result. Call it within `users.as_written`.
+        """Yields a message for each expression that would give a wrong result. Call it within `user_sql.as_written`.
 
-        Only `with_tables` does it look at the tables of subqueries, and mind SQL that it cannot read. That is for
-        when the database has taken the SQL, as the database says better what is wrong with a mistyped one.
+        Only `with_tables` does it look at the tables of subqueries, and report SQL that it cannot parse. Use that after
+        the database has accepted the SQL, as the database explains a typing mistake better.
         """
         for written, visible, is_condition in self._expressions():
             from file_etl.warehouse.sql.typecheck import Typecheck, Unreadable  # here, as that takes 0.1 s
@@ -67,7 +70,7 @@ class UserExpressions:
         return self._read.keys() - {*typed, *(() if table.target.made else table.target.columns)}
 
     def _expressions(self) -> Iterator[tuple[str, Types, bool]]:
-        """Each with the columns that it sees, and whether it is a condition."""
+        """Yields each expression, the columns that it can use, and whether it is a condition."""
         spec, visible = self._table.spec, self._read
         for column, (name, kind) in zip(spec.computed_columns.values(), self._computed.items(), strict=True):
             if column.sql:

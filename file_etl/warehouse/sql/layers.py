@@ -15,6 +15,8 @@ from file_etl.warehouse.feed_table import FeedTable
 
 
 class Layers:
+    """Builds a chain of CTEs that each add columns. `rows` is the last one, and `flush` adds the pending columns."""
+
     def __init__(self, table: FeedTable, first: sa.Select[Any]) -> None:
         self.expressions = table.database.dialect.expressions
         self.rows: sa.FromClause = _as_source(first.cte("file_etl_layer"))
@@ -24,15 +26,17 @@ class Layers:
         self._after: dict[str, Callable[[sa.FromClause], Value]] = {}  # what is made of the new columns
 
     def add(self, value: Value) -> str:
-        """Returns the name of its column."""
+        """Adds a value to the next layer, and returns the name of its column."""
         self._count += 1
         self._new[f"_file_etl_{self._count}"] = value
         return f"_file_etl_{self._count}"
 
     def join(self, table: sa.FromClause, condition: Condition) -> None:
+        """Outer-joins a table in the next layer."""
         self._joins.append((table, condition))
 
     def then(self, name: str, make: Callable[[sa.FromClause], Value]) -> None:
+        """Adds a column to the layer after the next, so that `make` can use the columns from `add`."""
         self._after[name] = make
 
     def need(self, names: Iterable[str]) -> None:
@@ -41,6 +45,7 @@ class Layers:
             self.flush()
 
     def flush(self) -> None:
+        """Builds the layers for all pending columns, so that `rows` has them."""
         if self._new:
             source = self.rows
             for table, condition in self._joins:

@@ -1,4 +1,4 @@
-"""What a column looks its values up in."""
+"""The table, view or query in which a lookup finds its values."""
 
 import uuid
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ from file_etl.warehouse.target import schema_of
 
 
 class LookedUp:
-    """A lookup's table, view or query. Make it within `users.as_written`."""
+    """A lookup's table, view or query. Create it within `user_sql.as_written`."""
 
     def __init__(self, table: FeedTable, name: str, column: Column, feeds: Iterable[Feed]) -> None:
         assert column.lookup
@@ -41,7 +41,7 @@ class LookedUp:
 
     @property
     def type(self) -> ColumnType:
-        """For a column that declares none."""
+        """The type of the looked-up value, for a column that declares no type."""
         if isinstance(self.value.type, sa.types.NullType):
             raise Refused(f"{self.place} gives values of no known type. Give that column a type.")
         return replace(
@@ -50,7 +50,7 @@ class LookedUp:
 
     @property
     def is_current(self) -> Condition:
-        """Of a history, a lookup sees only the current versions."""
+        """The condition that limits a lookup in a history table to the current versions. Otherwise it is true."""
         for feed in self.feeds if self.table else ():
             for spec in feed.tables.values():
                 if spec.valid and self.warehouse.name(spec.table) == self.warehouse.name(self.name):
@@ -58,9 +58,10 @@ class LookedUp:
         return sa.true()
 
     def matches(self, theirs: Value, ours: Value, renamed: Value | None = None) -> Condition:
-        """The file's text is compared with a number or a date as that is written, and never read as one.
+        """Returns the condition that the lookup's column (`theirs`) equals the file's value (`ours`).
 
-        `renamed` stands for their column, in a query that has it under another name.
+        To compare the file's text with a number or a date, that is converted to text, and never the reverse. `renamed`
+        stands for `theirs` in a query that has the column under another name.
         """
         compared, expressions = theirs if renamed is None else renamed, self.database.dialect.expressions
         if not isinstance(ours.type, sa.String):
@@ -84,6 +85,7 @@ class LookedUp:
         return table is not None and not is_of_history and any(set(key) <= matched for key in unique_keys(table))
 
     def _whole_table(self, name: TableName) -> str:
+        """Returns a SELECT of a whole table or view. An empty temporary table stands in for one in `to_be_made`."""
         if columns := self.warehouse.to_be_made.get(name):
             models = [sa.Column(own, self.database.dialect.new_type(kind)) for own, kind in columns.items()]
             empty = self.database.loader.temporary(f"to_be_made_{uuid.uuid4().hex[:8]}", models)

@@ -19,7 +19,7 @@ class Comparison(NamedTuple):
 
 
 def values_of(node: exp.Expr) -> Iterator[exp.Expr]:
-    """The values that it may give unchanged, as the branches of a CASE."""
+    """Yields the values that an expression may return unchanged, such as the branches of a CASE."""
     if isinstance(node, _PASSING_ON):
         branches = [node.this]
     elif isinstance(node, (exp.Coalesce, *_EXTREMES)):
@@ -38,6 +38,7 @@ def values_of(node: exp.Expr) -> Iterator[exp.Expr]:
 
 
 def conditions_in(tree: exp.Expr, is_condition: bool) -> Iterator[exp.Expr]:
+    """Yields the parts of an expression that are used as true or false."""
     if is_condition:
         yield tree
     for node in tree.find_all(exp.Connector, exp.Not, exp.Where):

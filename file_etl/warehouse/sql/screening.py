@@ -38,6 +38,8 @@ _ALL = 1 << 62
 
 
 class Tally(NamedTuple):
+    """The numbers of a file's rows, by verdict."""
+
     good: int  # with those that delete
     deleting: int
     left_out: int
@@ -58,7 +60,7 @@ class BadRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Columns:
-    """Those of a file, as it was read."""
+    """The columns of a file, as it was read."""
 
     read: dict[str, ColumnType]
     unstored: Sequence[str]
@@ -68,7 +70,10 @@ class Columns:
 
 
 class Screen:
-    """Make it to learn `types`, let the table be made ready for those, and then call `judging`."""
+    """Computes a file's columns in the database, and gives each row a verdict: good, left out, deleting or bad.
+
+    Create it to learn `types`, prepare the table for those types, and then call `judging`.
+    """
 
     def __init__(self, table: FeedTable, columns: Columns, feeds: Iterable[Feed]) -> None:
         self.table = table
@@ -95,6 +100,7 @@ class Screen:
         return self._looked_up[name].type if column.lookup else column.declared
 
     def _model(self, name: str, kind: ColumnType, is_stored: bool) -> sa.Column[Any]:
+        """Returns a column whose type can hold a value: the table's own if it is stored there, or else a new one."""
         target = self.table.target
         if is_stored and name in target.columns:
             return target.table.c[name]
@@ -104,9 +110,10 @@ class Screen:
     def judging(
         self, batches: Batches, asks_conditions: bool, room: Callable[[], float] | None, first: int | None = None
     ) -> Iterator[None]:
-        """The batches have `ROW`. All of them are judged, or only so many `first` ones.
+        """Stages and validates a file's rows. Within the block, `rows` holds them with their verdicts.
 
-        With `room` for more bad rows, it finds those that even a temporary table refuses.
+        The batches must have the column `ROW`. With `first`, only that many rows are judged. `room` returns how many
+        more bad rows are allowed. If it is given, rows that even a temporary table refuses become bad rows.
         """
         database, read = self.database, self.columns.read
         numbers = [sa.Column(name, sa.BigInteger) for name in ("_line", ROW)]
@@ -137,6 +144,7 @@ class Screen:
         database.loader.drop_temporary(self.rows)
 
     def _add_later_verdicts(self, refused: list[tuple[int, int, str]]) -> None:
+        """Adds the rows that staging refused as bad rows, and applies `repeated_keys: last`."""
         for row, line, why in refused:
             values = {ROW: row, "_line": line, _VERDICT: self._code(Fault(None, why))}
             insert_from(self.database, self.rows, {name: number(value) for name, value in values.items()}, sa.select())
@@ -159,7 +167,10 @@ class Screen:
     def _stage(
         self, staged: sa.Table, batches: Batches, room: Callable[[], float] | None
     ) -> list[tuple[int, int, str]]:
-        """Returns the number, the line and the reason of each row that is refused, such as for a bad uuid."""
+        """Fills `staged`. Returns the number, line and reason of each row that is refused.
+
+        A bad uuid is one such reason.
+        """
         if room is None:
             self.database.loader.insert(staged, batches, {})
             return []
@@ -190,6 +201,7 @@ class Screen:
         self._query = sa.select(*labelled).cte("file_etl_computed")
 
     def _judge(self, computation: Computation, has_rows: bool, first: int | None = None) -> None:
+        """Runs the lookups, and fills `rows` with the computed values and the verdicts."""
         for answers in computation.answers:
             answers.fill(has_rows)
         self._span = 0, first or _ALL
@@ -197,13 +209,14 @@ class Screen:
         self._span = first or 0, _ALL
 
     def _stored(self, computation: Computation, name: str) -> Value:
+        """Returns the value to store in a column, with the default in place of NULL where the default applies."""
         target, value = self.table.target, computation.value(name)
         if name in target.columns and target.columns[name].fills_empty and not self.columns.why_needed(name):
             return sa.func.coalesce(value, target.default_of(name))
         return value
 
     def _verdict(self, computation: Computation) -> Value:
-        """The first that applies. Of a row that deletes, only the key matters."""
+        """Returns the SQL for a row's verdict: the first that applies. In a row that deletes, only the key matters."""
         faults = computation.faults
         for name in dict.fromkeys([*self.columns.read, *self._computed]):
             if problem := self.columns.why_needed(name):
@@ -220,6 +233,7 @@ class Screen:
         return sa.case(*cases) if cases else sa.cast(sa.null(), sa.BigInteger)
 
     def _code(self, fault: Fault) -> int:
+        """Registers a fault, and returns the verdict that stands for it."""
         self._faults.append(fault)
         return _FIRST_FAULT + len(self._faults) - 1
 
@@ -230,12 +244,13 @@ class Screen:
         self._judge_repeats(keys, self.rows.c[ROW].desc(), self.is_good | self.deletes, _LEFT_OUT)
 
     def reject_repeats(self, names: Sequence[str], fault: Fault) -> None:
-        """Those that have the values of an earlier good row. NULL repeats nothing."""
+        """Rejects each row that has the same values in these columns as an earlier good row. NULL is never a repeat."""
         columns = [self.rows.c[name] for name in names]
         among = sa.and_(self.is_good, *(column.is_not(None) for column in columns))
         self._judge_repeats(columns, self.rows.c[ROW].asc(), among, self._code(fault))
 
     def _judge_repeats(self, values: Sequence[Value], order: Value, among: Condition, verdict: int) -> None:
+        """Gives a verdict to every row but the first, in each group of rows with the same values."""
         rows = self.rows
         place = sa.func.row_number().over(partition_by=values, order_by=order).label("place")
         ranked = sa.select(rows.c[ROW], place).where(among).subquery()
@@ -246,14 +261,16 @@ class Screen:
         self.database.loader.drop_temporary(repeats)
 
     def reject(self, fault: Fault, *conditions: Condition) -> int:
+        """Rejects the rows that meet the conditions, and returns their number."""
         return self.database.write(self.rows.update().where(*conditions).values({_VERDICT: self._code(fault)}))
 
     def index(self) -> None:
+        """Indexes the judged rows by row number, unless that has been done."""
         if not self._is_indexed:
             self.database.loader.index_temporary(self.rows, [ROW])
         self._is_indexed = True
 
-    # What came of it
+    # Results
 
     @property
     def is_good(self) -> Condition:
@@ -268,12 +285,13 @@ class Screen:
         return self.rows.c[_VERDICT] >= number(_FIRST_FAULT)
 
     def incoming(self, delivery: Delivery) -> Selected:
+        """Returns the judged rows, ready for a mode to load."""
         keeps = self.is_bad if self.table.spec.full else sa.false()
         order = [self.rows.c[ROW]] if self.table.target.numbers_rows else []
         return Selected(self.database, delivery, list(self.types), self.rows, self.is_good, self.deletes, keeps, order)
 
     def rest(self, delivery: Delivery) -> Selected:
-        """The good ones of the rows that were not judged."""
+        """Returns the good rows among those that `judging` skipped because of `first`."""
         order = [self._query.c[ROW]] if self.table.target.numbers_rows else []
         is_good = self._query.c[_VERDICT].is_(None)
         return Selected(self.database, delivery, list(self.types), self._query, is_good, sa.false(), sa.false(), order)
@@ -286,7 +304,7 @@ class Screen:
         return Tally(staged - left_out - bad, deleting, left_out, bad)
 
     def bad_rows(self, *conditions: Condition) -> Iterator[BadRow]:
-        """In the order of the file."""
+        """Yields the bad rows that meet the conditions, in file order."""
         rows = self.rows
         shown = list({own: 0 for f in self._faults if f.wanted for own in f.wanted.columns.values()})
         query = sa.select(rows.c[ROW], rows.c._line, rows.c[_VERDICT], *untyped(rows.c[name] for name in shown))
@@ -299,7 +317,10 @@ class Screen:
             self.index()
 
     def unloaded(self) -> bytes:
-        """A bit for each row, lowest first: 1 if it has a verdict. The database packs them, as they are many."""
+        """Returns a bitmap with a bit for each row, lowest first, that is 1 if the row has a verdict (is not good).
+
+        The database packs the bits, as there are many.
+        """
         row = self.rows.c[ROW]
         place = row.op("%")(number(_BITS))
         packed = sa.select(row - place, sa.func.sum(self.database.dialect.expressions.bit(place)))
@@ -309,6 +330,7 @@ class Screen:
         return bytes(bits)
 
     def first_rows(self, names: Sequence[str], before: int, limit: int) -> list[Sequence[Any]]:
+        """Returns the named columns of up to `limit` good rows whose numbers are below `before`, in file order."""
         query = sa.select(self.rows.c[ROW], *untyped(self.rows.c[name] for name in names))
         found = self.database.rows(query.where(self.is_good, self.rows.c[ROW] < before).limit(limit))
         return [values for _, *values in sorted(found, key=lambda row: row[0])]

@@ -16,6 +16,8 @@ _FIRST_WORDS = 6
 
 @dataclass(frozen=True)
 class Statement:
+    """One statement of a user's before_load, after_load or after_backout."""
+
     database: Database
     place: str  # its feed and its key
     tokens: Sequence[Token]
@@ -27,6 +29,7 @@ class Statement:
 
     @property
     def text(self) -> str:
+        """The statement for a message: quoted, on one line, and without comments."""
         sql = "".join(token.text for token in self.tokens if token.kind != "comment")
         return quoted(" ".join(unexpanded(sql).split()))
 
@@ -35,6 +38,7 @@ class Statement:
         return [token.text.upper() for token in self.tokens if token.kind == "name"]
 
     def refuse_commit(self) -> None:
+        """Raises ConfigError if the statement would end the load's transaction."""
         words = self.words
         if self.database.dialect.commits(" ".join(words[:_FIRST_WORDS])):
             remedy = "Write DELETE in its place." if words[0] == "TRUNCATE" else "Leave it out."
@@ -43,7 +47,7 @@ class Statement:
             )
 
     def check(self, values: Mapping[str, object]) -> bool:
-        """Has the database check it without running it, and says whether that could be done. Raises Refused."""
+        """Has the database check the statement without running it. Returns whether it could. Raises Refused."""
         database, words = self.database, self.words or [""]
         if words[0] == "CALL":
             named = itertools.takewhile(lambda token: token.text != "(", self.tokens)
@@ -59,7 +63,7 @@ class Statement:
         return True
 
     def run(self, values: Mapping[str, object]) -> None:
-        """An error that the file's rows cause raises BadFile. Any other holds the feed up."""
+        """Runs the statement. An error that the file's rows cause raises BadFile. Any other holds the feed up."""
         database, key = self.database, self.place.rpartition(" ")[2]
         try:
             with (
@@ -75,6 +79,7 @@ class Statement:
             ) from None
 
     def _bound(self, values: Mapping[str, object]) -> tuple[str, list[object]]:
+        """Returns the SQL with the driver's parameter markers, and the values for them."""
         parts, parameters = [], []
         for token in self.tokens:
             if token.kind == "parameter" and token.text[1:].lower() in PARAMETERS:

@@ -44,6 +44,8 @@ class Unreadable(Exception):
 
 
 class Typecheck:
+    """Finds misused types and ambiguous column names in a user's SQL expression."""
+
     def __init__(
         self,
         dialect: str,
@@ -61,7 +63,7 @@ class Typecheck:
         self._scopes: dict[int, Scope] = {}
 
     def problem(self, sql: str, is_condition: bool) -> str | None:
-        """What is wrong with an expression, and how to mend it. Raises Unreadable."""
+        """Returns what is wrong with an expression and how to fix it, or None. Raises Unreadable."""
         tree = _parsed(sql, self._dialect).copy()
         self._scopes = {id(scope.expression): scope for scope in traverse_scope(exp.select(tree, copy=False))[:-1]}
         for column in tree.find_all(exp.Column):
@@ -79,7 +81,7 @@ class Typecheck:
     # Names
 
     def _tables_around(self, column: exp.Column) -> Iterator[tuple[str, Mapping[str, ColumnType | None]]]:
-        """Those of the subqueries that hold it, the innermost first, each with its columns."""
+        """Yields the name and columns of each table in the subqueries around a column, the innermost first."""
         node = column.parent
         while node is not None:
             scope = self._scopes.get(id(node))
@@ -102,14 +104,14 @@ class Typecheck:
         return dict.fromkeys(name.lower() for name in names) | columns
 
     def _capturing(self, column: exp.Column) -> str | None:
-        """The subquery's table that has a bare name which the file has too."""
+        """Returns the subquery's table that has an unqualified column which the file has too, or None."""
         name = column.name.lower()
         if column.table or name not in self._columns or name in self._assumed:
             return None
         return next((table for table, columns in self._tables_around(column) if name in columns), None)
 
     def _resolved(self, column: exp.Column) -> tuple[bool, ColumnType | None]:
-        """Whether it is the file's, and its type."""
+        """Returns whether a column belongs to the file, and the column's type if that is known."""
         name, qualifier = column.name.lower(), column.table.lower()
         for table, columns in self._tables_around(column):
             if qualifier == table.lower() or (not qualifier and name in columns):
@@ -119,7 +121,7 @@ class Typecheck:
     # Types
 
     def _misused_texts(self, tree: exp.Expr, is_condition: bool) -> Iterator[tuple[exp.Expr, str]]:
-        """Each text that comes from a column and is used as something else, with that use."""
+        """Yields each text value that comes from a column and is used as another type, with the name of that use."""
         for operand in self._numbers_in(tree):
             yield from ((text, "used as a number") for text in self._texts(operand))
         for operand in conditions_in(tree, is_condition):
@@ -131,7 +133,10 @@ class Typecheck:
                         yield text, f"compared with {what}"
 
     def _misused_dates(self, tree: exp.Expr) -> Iterator[str]:
-        """SQLite and MariaDB take a date in arithmetic for the number that it starts with, or that its digits make."""
+        """Yields a message for each date or time column that is used in arithmetic on SQLite or MariaDB.
+
+        They take a date for the number that it starts with, or that its digits make.
+        """
         for node in tree.find_all(*_ARITHMETIC) if self._dialect in ("sqlite", "mysql") else ():
             operands = [value for operand in node.iter_expressions() for value in values_of(operand)]
             if not any(isinstance(operand, exp.Interval) for operand in operands):
@@ -139,7 +144,10 @@ class Typecheck:
                     yield f"{date.name} is a date or a time, but is used as a number. Use a date function"
 
     def _sqlite_mismatches(self, tree: exp.Expr) -> Iterator[str]:
-        """SQLite converts neither side of these comparisons, where the other databases read the literal by its type."""
+        """Yields a message for each comparison with a literal that SQLite would get wrong.
+
+        SQLite converts neither side, whereas the other databases read the literal as the other side's type.
+        """
         for comparison in comparisons_in(tree) if self._dialect == "sqlite" else ():
             for left, right in itertools.product(values_of(comparison.left), values_of(comparison.right)):
                 form = self._stored_form(left)
@@ -149,11 +157,12 @@ class Typecheck:
                     yield f"SQLite takes {right.sql()} for text, which no number equals. Leave the quotes out"
 
     def _stored_form(self, value: exp.Expr) -> str | None:
-        """An example of its values, if it is a column of the file that holds dates or times."""
+        """Returns an example of how SQLite stores a value, if it is a date or time column of the file."""
         is_own, held = self._resolved(value) if isinstance(value, exp.Column) else (False, None)
         return _SQLITE_FORMS.get(held.kind) if is_own and held else None
 
     def _numbers_in(self, tree: exp.Expr) -> Iterator[exp.Expr]:
+        """Yields the operands that an expression uses as numbers."""
         for node in tree.find_all(*_ARITHMETIC):
             if not (self._dialect == "tsql" and self._kind(node) == "text"):  # where + joins texts
                 yield from node.iter_expressions()
@@ -162,7 +171,7 @@ class Typecheck:
                 yield from (call.args[key] for key in keys if call.args.get(key))
 
     def _unlike(self, text: exp.Expr, value: exp.Expr, is_by_order: bool) -> str | None:
-        """What a value is, if comparing it with that text may go wrong."""
+        """Describes `value` for a message if comparing it with `text` may go wrong. Otherwise returns None."""
         kind = self._kind(value)
         is_as_read = not isinstance(text, exp.Cast) and bool(self._own_texts(text))
         if kind == "number" or (kind == "date" and is_as_read):
@@ -177,17 +186,17 @@ class Typecheck:
         return "a value that may be a number or a date" if kind is None and not isinstance(value, exp.Null) else None
 
     def _texts(self, node: exp.Expr) -> Iterator[exp.Expr]:
-        """Those of its values that are text, and are made from a column of a known type."""
+        """Yields the possible values of an expression that are text, and are made from a column of a known type."""
         for value in values_of(node):
             if any(self._resolved(column)[1] for column in value.find_all(exp.Column)) and self._kind(value) == "text":
                 yield value
 
     def _own_texts(self, node: exp.Expr) -> list[str]:
-        """The names of the file's text columns in it."""
+        """Returns the names of the file's text columns that an expression uses."""
         return [c.name for c in node.find_all(exp.Column) if self._resolved(c)[0] and self._kind(c) == "text"]
 
     def _kind(self, value: exp.Expr) -> str | None:
-        """text, number or date; or None if that is not known."""
+        """Returns "text", "number" or "date" for an expression, or None if its type is not known."""
         is_own_function = isinstance(value, exp.Anonymous) and value.name.lower() in ("unicode_upper", "unicode_lower")
         if is_own_function or isinstance(value, _TEXT_FUNCTIONS):
             return "text"
@@ -218,6 +227,9 @@ def _parsed(sql: str, dialect: str) -> exp.Expr:
 
 
 def _has_form(literal: str, form: str, comparison: Comparison) -> bool:
-    """The start of the form will do for a lower limit, which sorts before all values that start with it."""
+    """Whether a literal is written in the form in which SQLite stores a date or a time.
+
+    The start of the form is enough for a lower limit, as it sorts before all values that start with it.
+    """
     shape, wanted = (re.sub(r"\d", "0", text) for text in (re.sub(r"\.\d{6}$", "", literal), form))
     return shape == wanted or (comparison.is_lower_limit and wanted.startswith(shape))

@@ -1,4 +1,4 @@
-"""Sets users' SQL within our statements, so that the database gets it just as it was written."""
+"""Embeds users' SQL in our statements, so that the database gets it just as it was written."""
 
 import contextlib
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _STAND_INS = {"%": "\x01", ":": "\x02"}
 
 
 def _hidden(sql: str) -> str:
-    """It ends with a line break, as it may end in a comment."""
+    """Replaces % and : with their stand-ins. Adds a line break, as the SQL may end in a comment."""
     return sql.translate(str.maketrans(_STAND_INS)) + "\n"
 
 
@@ -39,7 +39,7 @@ def columns_of_query(warehouse: Warehouse, sql: str) -> dict[str, TypeEngine[Any
 
 @contextlib.contextmanager
 def as_written(database: Database) -> Iterator[None]:
-    """Statements that hold an `expression` or a `query` must run within it."""
+    """Restores % and : in the statements that run in the block. Any with an `expression` or a `query` needs this."""
     percent = "%%" if database.dialect.uses_percent_parameters else "%"
     signs = str.maketrans({_STAND_INS["%"]: percent, _STAND_INS[":"]: ":"})
 
@@ -55,7 +55,10 @@ def as_written(database: Database) -> Iterator[None]:
 
 @contextlib.contextmanager
 def as_sql_error(database: Database, what: str) -> Iterator[None]:
-    """An error holds the feed up, and fails no file."""
+    """Turns a database error in the block into Refused, which holds the feed up and fails no file.
+
+    A lost connection or a permission error is raised unchanged.
+    """
     try:
         yield
     except database.errors as error:
