@@ -15,11 +15,12 @@ from file_etl.reading.values.convert import convert
 
 
 def unknown_key(reason: str) -> BadFile:
+    """Returns the error for a bad row whose key cannot be read."""
     return BadFile(f"{reason} Its key is not certain, so under full it might delete a good row.", [reason])
 
 
 def keys_of_bad_rows(rows: Rows) -> Iterator[pa.RecordBatch]:
-    """The key's columns, and `_line`. It fails the file if a key cannot be told for certain."""
+    """Yields the key columns and `_line` of the bad rows. Raises BadFile if a key cannot be read for certain."""
     rejects = iter(rows.rejects)
     while some := list(itertools.islice(rejects, BATCH_ROWS)):
         columns = {name: _values(rows, name, some) for name in rows.binding.key}
@@ -30,6 +31,7 @@ def keys_of_bad_rows(rows: Rows) -> Iterator[pa.RecordBatch]:
 
 
 def _values(rows: Rows, name: str, some: list[BadRow]) -> pa.Array:
+    """Returns one key column's typed values for some bad rows, with NULL where a value is not known."""
     if stamp := rows.binding.stamps.get(name):
         values = [{**rows.stamps, "member": bad.member}[stamp] for bad in some]
         return pa.array([typed_stamp(name, value, rows.columns[name]) for value in values])

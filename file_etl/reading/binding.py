@@ -12,7 +12,7 @@ from file_etl.reading.stamps import StampValues, natural_type
 
 @dataclass(frozen=True)
 class Replay:
-    """What a file's last load recorded, to be followed and not judged."""
+    """What a file's last load recorded. A replay follows this record, and does not judge the file again."""
 
     shape: Shape
     layouts: list[Layout] | None  # a load of format 1 has none
@@ -26,7 +26,7 @@ class Replay:
 
 @dataclass(frozen=True)
 class Destination:
-    """What a reader is told of the table."""
+    """What the reader needs to know about the target table."""
 
     columns: dict[str, TableColumn] = field(default_factory=dict)
     made: bool = True  # by file_etl, or still to be
@@ -36,6 +36,8 @@ class Destination:
 
 
 class Binding:
+    """Maps a delivery's headers to a table's columns, and decides which columns are written or ignored."""
+
     def __init__(self, spec: Table, destination: Destination) -> None:
         self.spec = spec
         self.destination = destination
@@ -76,18 +78,22 @@ class Binding:
         return frozenset(folded(s) for name, own in self.spellings.items() if self.holds_no_words(name) for s in own)
 
     def holds_no_words(self, name: str) -> bool:
+        """Whether a column holds numbers, dates or times, and has no `format` that might allow words."""
         has_format = name in self.declared and self.declared[name].format
         return self.type_of(name).kind not in ("text", "other", "boolean") and not has_format
 
     def expected(self) -> list[str]:
-        """The columns of a file that does not name any."""
+        """Returns the columns that a file should supply: those declared, required, or loaded from the previous file.
+
+        A file that names no columns is taken to have these.
+        """
         table = self.destination.columns
         earlier = [name for name in self.previous.columns if name in table]
         names = dict.fromkeys([*self.declared, *earlier, *self._required()])
         return [name for name in names if not self._is_filled(name)]
 
     def _is_filled(self, name: str) -> bool:
-        """Whether it gets its values from elsewhere, and is not expected of the file."""
+        """Whether a column gets its values from elsewhere, and so is not expected in the file."""
         if name in self.computed:
             return not (name in self.previous.columns and self._replaces_own(name))
         return name in self.stamps or name in self.period
@@ -108,7 +114,7 @@ class Binding:
         return [name for name in (*self.columns, *self.stamps) if name in spare or name in self.computed]
 
     def why_needed(self, name: str) -> str | None:
-        """What is wrong with a row in which a column is empty, if anything is."""
+        """Returns the problem to report for a row in which the column is empty, or None if it may be empty."""
         column, held = self.declared.get(name) or self.computed.get(name), self.destination.columns.get(name)
         if name in self.key:
             return "the key is empty."
@@ -120,6 +126,7 @@ class Binding:
 
     @property
     def shape(self) -> Shape:
+        """The columns and headers to record for this load. A replay keeps those of the original load."""
         if self.replay:
             return self.replay.shape
         return Shape(
@@ -133,12 +140,12 @@ class Binding:
         )
 
     def types(self, stamps: StampValues, suggested: dict[str, ColumnType]) -> dict[str, ColumnType]:
-        """Of `columns` and the stamps. `suggested` is for those that nothing else gives a type."""
+        """Returns the type of each of `columns` and each stamp. `suggested` applies where nothing else gives a type."""
         types = {name: self.type_of(name, suggested.get(name, TEXT)) for name in self.columns}
         return types | {name: self.type_of(name, natural_type(stamps.get(own))) for name, own in self.stamps.items()}
 
     def fit_any_file(self) -> None:
-        """In place of `fit`, without a file: it settles on all the columns that the config and the table know."""
+        """Sets `columns` to all that the config and the table know. It replaces `fit` when there is no file."""
         known = [name for name in self.destination.columns if self._filler_of(name) is None]
         own = [name for name in self.computed if self._replaces_own(name)]
         names = [*self.expected(), *known, *own]
@@ -148,6 +155,7 @@ class Binding:
         self.columns = list(dict.fromkeys([*names, *(name for name in matched if self._filler_of(name) is None)]))
 
     def type_of(self, name: str, default: ColumnType = TEXT) -> ColumnType:
+        """Returns the type to which a column's text is converted: by the config, else the table, else `default`."""
         held = self.destination.columns.get(name)
         if name in self.computed:
             return self._type_before_computing(name)
@@ -163,14 +171,14 @@ class Binding:
         return column.declared if column.sql and column.declared.kind != "text" else TEXT
 
     def follow(self, layout: Layout, headers: list[str]) -> list[str]:
-        """The column for each header, as a load recorded it."""
+        """Returns the column for each header, as an earlier load recorded it in `layout`."""
         if len(headers) != len(layout.columns):
             raise BadFile(f"it has {len(headers)} columns, and had {len(layout.columns)}.")
         self.headers |= dict(zip(layout.columns, map(str.strip, headers), strict=True))
         return layout.columns
 
     def names(self, headers: list[str]) -> list[str]:
-        """A column for each header. Exact spellings are served first, as `Net %` and `Net €` fold alike."""
+        """Returns the column for each header. Exact spellings are matched first, as `Net %` and `Net €` fold alike."""
         defaults = column_names(headers)
         owners = [(spelling, name) for name, own in self.spellings.items() for spelling in own]
         loose = [(folded(spelling), name) for spelling, name in owners]
@@ -205,7 +213,10 @@ class Binding:
         return [names[at] for at in range(len(headers))]
 
     def fit(self, supplied: list[list[str]]) -> None:
-        """Settles `columns` and `ignored`, from the columns that each member supplies."""
+        """Sets `columns` and `ignored` from the columns that each member supplies.
+
+        Raises BadFile for new or missing columns that the config does not allow.
+        """
         present = list(dict.fromkeys(name for names in supplied for name in names))
         if self.replay:
             self.columns = self.replay.shape.columns
@@ -238,7 +249,7 @@ class Binding:
             )
 
     def _ignore_filled(self, present: list[str]) -> None:
-        """A file may not supply a column that something else fills."""
+        """Refuses a file's column that something else fills, or ignores the column if `new_columns` is `ignore`."""
         for name in present:
             if (filler := self._filler_of(name)) is None:
                 continue
@@ -249,6 +260,7 @@ class Binding:
             self.ignored.append(name)
 
     def _filler_of(self, name: str) -> str | None:
+        """Returns what fills a column in place of the file, such as "stamp" or "lookup", or None."""
         held = self.destination.columns.get(name)
         if folded(name) in map(folded, self.stamps):
             return "stamp"
@@ -260,6 +272,7 @@ class Binding:
         return "the database" if held and held.computed and not is_spare else None
 
     def _check_missing(self, names: list[str], new: list[str], required: list[str]) -> None:
+        """Raises BadFile if a member lacks a column that it must have, or seems to have renamed a column."""
         missing = [name for name in self.columns if name not in names]
         if not missing:
             return
@@ -278,7 +291,7 @@ class Binding:
 
 
 def _unknown(names: list[str]) -> str:
-    """What was taken for a header may be a row."""
+    """Lists unknown columns for a message. The names are marked private, as the supposed header may be a data row."""
     return _columns([private(name) for name in names])
 
 

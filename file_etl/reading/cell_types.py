@@ -1,4 +1,4 @@
-"""What cells and lines look like. The title, the header, the rows and the footer are told apart by this alone."""
+"""Classifies cells and lines by their look. Only this is used to tell title, header, rows and footer apart."""
 
 import enum
 import re
@@ -42,12 +42,13 @@ def cell_type_of(cell: str) -> CellType:
 
 
 def filled(cells: Iterable[str]) -> int:
+    """Counts the cells that are not blank."""
     return len(list(filter(None, map(str.strip, cells))))
 
 
 @dataclass
 class Line:
-    """A record of a text, or a row of a sheet, that is not blank."""
+    """A record of a text file, or a row of a sheet, that is not blank."""
 
     number: int
     cells: Sequence[str]
@@ -62,21 +63,22 @@ class Line:
 
     @property
     def has_figures(self) -> bool:
+        """Whether any cell looks like a number, a date or a code."""
         return not FIGURES.isdisjoint(self.cell_types)
 
     @property
     def is_rule(self) -> bool:
-        """Such as the dashes with which SQL tools underline a header."""
+        """Whether the line is a horizontal rule, such as the dashes with which SQL tools underline a header."""
         return bool(re.fullmatch(r"[-=_+ ]*[-=_]{3}[-=_+ ]*", self.text[:1000]))
 
     @property
     def is_message(self) -> bool:
-        """Whether it is one value that reads like a database's error, or its count of rows."""
+        """Whether the line is a single value that looks like a database's error message or row count."""
         return self.filled == 1 and bool(_MESSAGE.match(self.cells[0].strip()))
 
     @property
     def label(self) -> str:
-        """Its first value."""
+        """The line's first value that is not blank."""
         return next((cell.strip() for cell in self.cells if cell.strip()), "")
 
     @property
@@ -85,7 +87,10 @@ class Line:
 
 
 def start_of(label: str) -> str | None:
-    """A regular expression for the words that a line starts with, which the next file's will start with too."""
+    """Returns a regular expression for a label's first words, or None if it has no words.
+
+    Numbers are not copied, so that the same line in the next file matches too.
+    """
     label = label.replace('"', "").partition("\n")[0]
     found = re.match(r"([\d.,]+ )?([^\d\s:]{1,24}(?: +[^\d\s:]{1,24}){0,2}:?)", label)
     if not found or cell_type_of(label) is not CellType.WORD:
@@ -97,7 +102,10 @@ def start_of(label: str) -> str | None:
 
 
 def usual_width(lines: Iterable[Line]) -> int:
-    """That of the lines that hold the most values, so that a long preamble does not outvote a short table."""
+    """Returns the typical number of cells in a line.
+
+    Each line counts by how many values it holds, so that a long preamble does not outvote a short table.
+    """
     values = Counter[int]()
     for line in lines:
         values[len(line.cells)] += line.filled
@@ -105,7 +113,7 @@ def usual_width(lines: Iterable[Line]) -> int:
 
 
 class Columns:
-    """What some rows have in each column. `typed` are the places of columns that cannot hold a word."""
+    """The cell types seen in each column of some rows. `typed` has the indexes of columns that cannot hold a word."""
 
     def __init__(self, width: int, rows: Iterable[Line] = (), typed: Collection[int] = ()) -> None:
         self.seen: list[set[CellType]] = [set() for _ in range(width)]
@@ -121,6 +129,7 @@ class Columns:
 
     @property
     def of_figures(self) -> list[int]:
+        """The indexes of the columns that are in `typed`, or have held figures and never a word."""
         return [
             at
             for at, seen in enumerate(self.seen)
@@ -132,14 +141,14 @@ class Columns:
         return [at for at, seen in enumerate(self.seen) if seen and CellType.BLANK not in seen]
 
     def misfits(self, line: Line) -> list[int]:
-        """Where a line has a word, and the rows have figures."""
+        """Returns the indexes of the columns where the line has a word, but the rows have figures."""
         return [at for at in self.of_figures if line.cell_types[at : at + 1] == [CellType.WORD]]
 
     def holes(self, line: Line) -> list[int]:
-        """Where a line has nothing, and every row has something."""
+        """Returns the indexes of the columns where the line is blank, but every row has a value."""
         return [at for at in self.always_filled if line.cell_types[at : at + 1] in ([], [CellType.BLANK])]
 
     def strangers(self, line: Line) -> list[int]:
-        """Where a line has a figure of a kind that the rows never have there."""
+        """Returns the indexes of the columns where the line has a kind of figure that no row has there."""
         pairs = enumerate(zip(line.cell_types, self.seen, strict=False))
         return [at for at, (look, seen) in pairs if look in FIGURES and seen - {CellType.BLANK} and look not in seen]

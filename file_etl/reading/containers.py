@@ -37,6 +37,7 @@ class Member:
 
 @contextlib.contextmanager
 def unpacked(file: File, name: str, secrets: Secrets) -> Iterator[list[Member]]:
+    """Decrypts and decompresses a file, and yields its members. A file that is not a zip is one member."""
     with contextlib.ExitStack() as stack:
         stem, extension = split_name(name)
         is_named_pgp = extension.lower() in (".pgp", ".gpg") or (extension.lower() == ".asc" and secrets.pgp_key)
@@ -66,7 +67,10 @@ def is_packed(name: str, pgp_key: str | None) -> bool:
 
 
 def matching(members: list[Member], pattern: str | None) -> list[Member]:
-    """A pattern with a slash is matched against the end of a member's path, any other against its name."""
+    """Returns the members of a zip that match a pattern, or the only member of any other file.
+
+    A pattern with a slash is matched against the end of a member's path, and any other pattern against its name.
+    """
     if len(members) == 1 and members[0].path is None:
         return members
     wanted = Pattern((pattern or "*").replace("\\", "/"))
@@ -101,6 +105,7 @@ def _check_size(unpacked_bytes: int, packed_bytes: int) -> None:
 
 
 def check_sizes(entries: list[zipfile.ZipInfo]) -> None:
+    """Raises BadFile if a zip has too many members, or would unpack to too many bytes."""
     if len(entries) > MAX_MEMBERS:
         raise BadFile(f"it has {len(entries):,} members, and the limit is {MAX_MEMBERS:,}.")
     packed = max((entry.header_offset + entry.compress_size for entry in entries), default=0)
@@ -108,6 +113,7 @@ def check_sizes(entries: list[zipfile.ZipInfo]) -> None:
 
 
 def _fill(target: File, chunks: Iterable[bytes], packed_bytes: int) -> None:
+    """Writes the chunks to `target` and rewinds it. Raises BadFile if they exceed the limits on unpacked size."""
     for chunk in chunks:
         target.write(chunk)
         _check_size(target.tell(), packed_bytes)
@@ -124,6 +130,7 @@ def _gunzip(file: File) -> Iterator[bytes]:
 
 
 def _zip_members(file: File, password: str | None) -> list[Member]:
+    """Returns a zip's files, sorted by path. Leaves out links, hidden folders and system files such as Thumbs.db."""
     if not _size(file):
         raise BadFile("it is empty: it has no bytes.")
     try:
@@ -152,7 +159,7 @@ def _zip_members(file: File, password: str | None) -> list[Member]:
 def _member(archive: zipfile.ZipFile, file: File, entry: zipfile.ZipInfo, path: str, password: str | None) -> Member:
     @contextlib.contextmanager
     def extract() -> Iterator[File]:
-        """Whole, so that its checksum has been checked before a row of it is read."""
+        """Extracts the whole member to a temporary file, so that its checksum is checked before any row is read."""
         with tempfile.TemporaryFile() as target:
             _fill(target, _unzip(archive, file, entry, password), entry.compress_size)
             if _size(target) != entry.file_size:

@@ -1,4 +1,4 @@
-"""One member being read: what a format is told, and what it reports besides rows."""
+"""The state of reading one member: what a format's reader is told, and what it reports besides rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ _KEPT_FOOTER_LINES = 10_000
 
 @dataclass
 class Hints:
-    """What a format says of its columns, by their places. Only `add` uses them."""
+    """What a format knows about the types of its columns, by index. Only `add` uses these hints."""
 
     strings: set[int] = field(default_factory=set)
     floats: set[int] = field(default_factory=set)
@@ -25,6 +25,8 @@ class Hints:
 
 @dataclass
 class ReadContext:
+    """The settings for reading one member, and the layout, notes and trailers found so far."""
+
     spec: Table
     known: frozenset[str] = frozenset()  # the folded names that a header may be expected to hold
     is_replay: bool = False  # the file has been loaded before, so nothing in it is doubted
@@ -53,6 +55,7 @@ class ReadContext:
         self._skipped = 0
 
     def found(self, **values: object) -> None:
+        """Records facts about the file in `layout`."""
         self.layout = self.layout.changed(**values)
 
     @property
@@ -62,10 +65,11 @@ class ReadContext:
 
     @property
     def picks_lines(self) -> bool:
+        """Whether the config has a regular expression that each line must be tested against."""
         return bool(self.only or self.trailer or self.until or self.from_line)
 
     def takes_all(self, lines: list[str]) -> bool:
-        """A quick way to know that `loads` would say yes to each."""
+        """Returns True if `loads` would accept every line. This check is quicker, and records nothing."""
         if self.has_ended or (self.trailer and any(map(self.trailer.match, lines))):
             return False
         if self.only and not all(map(self.only.match, lines)):
@@ -74,7 +78,7 @@ class ReadContext:
         return not any(_starts(pattern, line) for pattern in patterns for line in lines)
 
     def loads(self, line: str, number: int, cells: Callable[[], Sequence[str]]) -> bool:
-        """Whether a line below the header is a row, as against a trailer, a footer or a record of another type."""
+        """Whether a line below the header is a row. Records any other line as trailer, footer, heading or left out."""
         self.has_ended = self.has_ended or bool(self.until and _starts(self.until, line))
         if self.trailer and (found := self.trailer.match(line)):
             self.trailers.append((number, found))
@@ -95,11 +99,12 @@ class ReadContext:
         return is_left_out or any(_starts(pattern, line) for pattern in self.from_line.values())
 
     def leave_out(self, line: str, number: int) -> None:
+        """Counts a line that read.only leaves out, and takes any `from_line` value from it."""
         self.left_out += bool(line.strip())
         self._see(line, number)
 
     def skip(self, what: str, number: int, line: str) -> None:
-        """Passes over a line that is no row, and says so."""
+        """Notes that a line is skipped, and takes any `from_line` value from it. `what` is its kind, as "title"."""
         self._see(line, number)
         if not (text := line.strip().strip("\t,;|")):
             return
@@ -121,7 +126,7 @@ class ReadContext:
             self.footer.append(line)
 
     def _is_heading(self, line: str, cells: Callable[[], Sequence[str]]) -> bool:
-        """A line among the rows that gives a `from_line` its value, and is too short or too empty to be a row."""
+        """Whether a line among the rows gives a `from_line` its value, and is too short or too empty to be a row."""
         if not any(_starts(pattern, line) for pattern in self.from_line.values()):
             return False
         own, width = cells(), self.layout.width
@@ -130,11 +135,12 @@ class ReadContext:
         return filled(own) < width and filled(own) <= max(2, width // 2)
 
     def _see(self, line: str, number: int) -> None:
+        """Saves the value of each `from_line` pattern that matches the line."""
         for name, pattern in self.from_line.items():
             if found := _starts(pattern, line):
                 self.above[name][number] = found[1] or ""
 
 
 def _starts(pattern: Expression, line: str) -> Match | None:
-    """A line starts with it as it is written, or as a spreadsheet shows it: without quotes and empty first cells."""
+    """Matches the start of a line as written, or as a spreadsheet shows it: without quotes and empty first cells."""
     return pattern.match(line) or pattern.match(line.replace('"', "").lstrip("\t,;| "))

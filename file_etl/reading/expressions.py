@@ -1,4 +1,4 @@
-"""Users' regular expressions, matched within a budget, as one that backtracks could take years over one line."""
+"""Matches users' regular expressions within a time limit, as one that backtracks could take years over one line."""
 
 import time
 from collections.abc import Callable
@@ -14,6 +14,8 @@ _SECONDS_A_CALL, _SECONDS_A_CHARACTER = 1e-4, 1e-6  # some hundred times what a 
 
 
 class Expression:
+    """A regular expression that raises BadFile if it takes too long. `key` names its config key in the message."""
+
     def __init__(self, key: str, text: str, flags: int = 0) -> None:
         self._key = key
         self._pattern = regex.compile(text, flags)

@@ -34,7 +34,10 @@ _NOTE = re.compile(r"^[*#(†©-]|:( |$)|[：。]|\w{3}\.$")
 def without_footer(
     batches: Iterator[Raw], context: ReadContext, typed: Collection[int], by_hand: bool
 ) -> Iterator[Raw]:
-    """Holds a batch back until enough records follow it to be the footer."""
+    """Yields the batches without the footer, and refuses a footer that no config key leaves out.
+
+    A batch is held back until enough records follow it to contain any footer.
+    """
     enough = _TAIL + (context.spec.read.skip_footer or 0)
     held = next(batches, None)
     if held is None:
@@ -54,6 +57,8 @@ def without_footer(
 
 
 class _End:
+    """Searches a file's last records for a footer. `head` has the first rows, if `raw` is not the whole file."""
+
     def __init__(self, raw: Raw, head: list[Line], context: ReadContext, typed: Collection[int]) -> None:
         self.raw = raw
         self.context = context
@@ -87,6 +92,7 @@ class _End:
         return self._refuse_ambiguous(suspects)
 
     def _tail(self, count: int) -> list[Line]:
+        """Returns the last `count` records, good and bad, as lines."""
         start = max(len(self.raw.lines) - count, 0)
         rows = zip(*(column[start:].to_pylist() for column in self.raw.columns), strict=True)
         cells = {n: [cell or "" for cell in row] for n, row in zip(self.raw.lines[start:].tolist(), rows, strict=False)}
@@ -99,7 +105,7 @@ class _End:
         return lines
 
     def _ends_as_it_began(self) -> bool:
-        """The usual case, which is quickly told: the last record is dated, and looks just like the first."""
+        """Whether the last record has a date and looks just like the first: a quick test that there is no footer."""
         if self.bad or not len(self.raw.lines):
             return not self.bad
         first, last = Line(0, self.raw.row(0)), Line(0, self.raw.row(len(self.raw.lines) - 1))
@@ -108,6 +114,7 @@ class _End:
         )
 
     def _cut(self, footer: list[Line]) -> Raw:
+        """Notes the footer's lines as skipped, and returns the records above them."""
         for line in footer:
             self.context.skip("footer", line.number, line.text)
         return self.raw.split(footer[0].number)[0] if footer else self.raw
@@ -115,7 +122,10 @@ class _End:
     # Which lines are no rows
 
     def _suspects(self, lines: list[Line]) -> list[Line]:
-        """A line that is plainly no row starts a footer, unless a line that is just like the rows comes after it."""
+        """Returns the last lines that look like a footer.
+
+        A line that is clearly not a row starts a footer, unless a line that is just like the rows comes after it.
+        """
         footer: list[Line] = []
         for line in lines:
             if self._starts_footer(line) or (footer and self._is_irregular(line)):
@@ -127,6 +137,7 @@ class _End:
         return footer
 
     def _learn(self, row: Line) -> None:
+        """Adds a row to what is known about the look of the file's rows."""
         is_whole = row.number not in self.bad
         if is_whole and (row.filled > 1 or self.width < 3):  # one value shows no column to be optional
             self.rows.add(row)
@@ -143,21 +154,25 @@ class _End:
         return self._is_total(line) or (self.width > 1 and (self._is_note(line) or self._is_unlike(line)))
 
     def _is_irregular(self, line: Line) -> bool:
+        """Whether a line is a bad row, has a word where rows have figures, or lacks a value that all rows have."""
         return line.number in self.bad or bool(self.rows.misfits(line) or self.rows.holes(line))
 
     def _is_dated(self, line: Line) -> bool:
+        """Whether a line has a date in a column where the rows have dates."""
         return any(
             look is CellType.DATE and look in seen for look, seen in zip(line.cell_types, self.rows.seen, strict=False)
         )
 
     def _is_bad_by_type(self, line: Line) -> bool:
+        """Whether a line has a word in a column whose type cannot hold a word."""
         return any(at in self.rows.typed for at in self.rows.misfits(line))
 
     def _is_apart(self, line: Line) -> bool:
+        """Whether a line follows a blank line, in a file that has no blank lines between its rows."""
         return line.after_gap and not self.has_gaps
 
     def _is_prose(self, line: Line) -> bool:
-        """Words in one cell, or a sentence that its own commas have split."""
+        """Whether a line is a phrase in one cell, or a sentence that was split into cells at its commas."""
         values = [cell for cell in line.cells if cell.strip()]
         is_sentence = len(values) > 1 and line.cell_types[0] is CellType.WORD and not line.has_figures
         is_sentence = is_sentence and len(line.text.split()) >= 2 * len(values) + 2 and bool(_NOTE.search(line.text))
@@ -176,7 +191,10 @@ class _End:
         return is_wordy and bool(self.rows.count or line.number in self.bad)
 
     def _is_unlike(self, line: Line) -> bool:
-        """Such as "Closing value,,100": a label where the rows have figures, and less filled than they are."""
+        """Whether a line differs from the rows too much to be one of them.
+
+        An example is "Closing value,,100", which has a label where the rows have figures, and fewer values.
+        """
         if self._is_dated(line) or not self.rows.count:
             return False
         misfits, holes = self.rows.misfits(line), self.rows.holes(line)
@@ -189,7 +207,10 @@ class _End:
         return bool(holes) and (line.label in phrases or is_all_words)
 
     def _is_total(self, line: Line) -> bool:
-        """By its label alone if that says nothing but "total". Otherwise by its label and its shape, or by its sum."""
+        """Whether a line is a total.
+
+        A label that says only "total" is enough. Otherwise the line is judged by its label and shape, or by its sum.
+        """
         words = [
             cell.strip()[:200] for cell, look in zip(line.cells, line.cell_types, strict=True) if look is CellType.WORD
         ]
@@ -211,7 +232,10 @@ class _End:
         return bool(addends) and min(addends) > 1 and min(addends) + signs > 3
 
     def _addends(self, line: Line, at: int) -> int:
-        """How many values above a line add up to its own, or 0. If some have been passed on, it need only exceed."""
+        """Returns how many values above a line add up to its value in column `at`, or 0 if the sum differs.
+
+        If earlier batches have been passed on, the line's value need only exceed the sum of the remaining rows.
+        """
         place = int(np.searchsorted(self.raw.lines, line.number))
         try:
             stated = float(parse_number(line.cells[at], self.context.spec.read.decimal))
@@ -234,7 +258,7 @@ class _End:
     # What comes of it
 
     def _refuse_rows(self, skipped: list[Line], key: str) -> None:
-        """A key that leaves a footer out must not take a row with it."""
+        """Raises BadFile if a line that read.until or read.skip_footer leaves out looks like a good row."""
         for line in skipped:
             if len(line.cells) < self.width and self.context.spec.read.short_rows == "pad":
                 line = replace(line, cells=[*line.cells, *[""] * (self.width - len(line.cells))])
@@ -258,7 +282,11 @@ class _End:
         return bool(misfits) and (bool(self.rows.holes(line)) or 2 * len(misfits) > len(self.rows.of_figures))
 
     def _refuse_ambiguous(self, footer: list[Line]) -> Raw:
-        """A footer that would be bad rows anyway stays that, so that max_rejects may set it aside."""
+        """Raises AmbiguousLayout for a footer that no config key leaves out.
+
+        If all its lines would be bad rows anyway, returns the batch with them as bad rows, so that max_rejects may set
+        them aside.
+        """
         first = footer[0]
         start = start_of(first.label)
         remedy: Remedy = {"until": start} if start else {"skip_footer": len(footer)}

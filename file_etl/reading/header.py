@@ -1,4 +1,4 @@
-"""Which of the first lines of a text or a sheet are title, and which are header."""
+"""Finds the header among the first lines of a text file or a sheet. The lines above the header are titles."""
 
 import itertools
 import re
@@ -18,7 +18,7 @@ _YEAR = re.compile(r"(19|20)\d\d")
 
 
 def find_header(lines: Sequence[Line], context: ReadContext) -> slice:
-    """The header's place among the first lines. Those above it are skipped, so any doubt refuses the file."""
+    """Returns the slice of `lines` that is the header. Lines above it are skipped, so any doubt refuses the file."""
     if not lines:
         raise BadFile("it is empty: it has no header and no rows.")
     height = int(context.spec.read.header)
@@ -33,7 +33,7 @@ def find_header(lines: Sequence[Line], context: ReadContext) -> slice:
 
 
 def joined(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The names that one or more header rows give. A group's name also stands for the empty cells to its right."""
+    """Joins one or more header rows into column names. A group's name also applies to the empty cells to its right."""
     rows = [rows[0], *(row for row in rows[1:] if not Line(0, row).is_rule)]
     if len(rows) == 1:
         return list(rows[0])
@@ -50,7 +50,7 @@ def joined(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def best_match(lines: Sequence[Line], context: ReadContext) -> tuple[int, int]:
-    """How many known names the likeliest header holds, and its place."""
+    """Returns the number of known names in the likeliest header, and that header's index in `lines`."""
     best, height = (0, 0), int(context.spec.read.header)
     for at in range(len(lines) if context.known and height else 0):
         names = joined([line.cells for line in lines[at : at + height]])
@@ -63,6 +63,8 @@ def best_match(lines: Sequence[Line], context: ReadContext) -> tuple[int, int]:
 
 
 class _Top:
+    """Searches a file's first lines for the header. Each `at` is an index into `lines`."""
+
     def __init__(self, lines: Sequence[Line], context: ReadContext) -> None:
         self.lines = lines
         self.context = context
@@ -70,6 +72,7 @@ class _Top:
         self.width = usual_width(lines)
 
     def header(self) -> int:
+        """Returns the header's index, found by known names or else by shape. Raises BadFile if there is doubt."""
         named, at = best_match(self.lines, self.context)
         if self.read.skip_rows is not None:
             named, at = best_match(self.lines[: int(self.read.header)], self.context)[0], 0
@@ -94,7 +97,10 @@ class _Top:
         return at
 
     def _has_width_of(self, title: Line, header: Line) -> bool:
-        """A spreadsheet pads every line to one width, so a lone value does not count, nor on a sheet do a few."""
+        """Whether a title line is as wide as the header, and so might be a row.
+
+        A spreadsheet pads every line to one width, so a lone value does not count. On a sheet, nor do a few values.
+        """
         is_as_wide = len(title.cells) >= len(header.cells) and not filled(title.cells[len(header.cells) :])
         if not is_as_wide or title.filled < min(header.filled, 2) or title.is_rule:
             return False
@@ -103,7 +109,7 @@ class _Top:
     # Finding it
 
     def _by_shape(self) -> int:
-        """The first line that spans the table, unless better names follow before any row has."""
+        """Guesses the header's index: the first line that spans the table, unless better names come before any row."""
         usual = [line for line in self.lines if len(line.cells) == self.width]
         most = max(line.filled for line in usual)
         needed = max(at + 1 for line in usual for at, cell in enumerate(line.cells) if cell.strip())
@@ -118,6 +124,7 @@ class _Top:
         return self._past_titles(header, most)
 
     def _has_better_names(self, at: int, header: int, is_apart: bool) -> bool:
+        """Whether the line at `at` is a likelier header than the earlier line at `header`."""
         if not is_apart and any(map(self._is_a_row, range(header + 1, at))):
             return False
         if not self._is_names(header):  # such as "Account,123"
@@ -129,7 +136,10 @@ class _Top:
         return self._heads_figures(at) and (is_fuller or has_no_rows)
 
     def _past_titles(self, header: int, most: int) -> int:
-        """Narrower lines right above it may be titles, or the true header of rows that are too long."""
+        """Returns the header's index, after judging the narrower lines right above `header`.
+
+        Those lines may be titles, or the true header of rows that are too long.
+        """
         titles, line = self.lines[:header], self.lines[header]
         if not titles or line.after_gap or self._heads_figures(header):
             return header
@@ -143,7 +153,7 @@ class _Top:
         raise self._unclear(header)
 
     def _top_of(self, at: int) -> int:
-        """Of a header of several rows, one of which is there."""
+        """Returns the index of the first row of a header that may have several rows, one of which is at `at`."""
         height, end = int(self.read.header), at + 1
         while end - at < height and end < len(self.lines) and not self._is_a_row(end):
             end += 1
@@ -154,11 +164,13 @@ class _Top:
     # Judging a line by those below it
 
     def _below(self, at: int) -> Columns:
+        """Returns the cell types of the first few rows with figures below a line, leaving out a possible footer."""
         rows = [line for line in self.lines[at + 1 : at + 1 + _ROWS_COMPARED] if line.has_figures]
         before_footer = rows[:1] + list(itertools.takewhile(lambda row: not row.after_gap, rows[1:]))
         return Columns(self.width, before_footer[: max(len(before_footer) - 1, 2)])
 
     def _is_names(self, at: int) -> bool:
+        """Whether a line looks like column names: mostly words, no figures, and not a title or a comment."""
         line = self.lines[at]
         is_title = line.filled <= 2 and (_TITLE.search(line.text) or line.label.endswith(":"))
         is_comment = line.label.startswith("# ")
@@ -168,10 +180,11 @@ class _Top:
         )
 
     def _heads_figures(self, at: int) -> bool:
+        """Whether a line has a word in a column where the rows below it have figures."""
         return bool(self._below(at).misfits(self.lines[at]))
 
     def _is_a_row(self, at: int) -> bool:
-        """It has figures, like those below it. Years, and 1, 2, 3, can be names."""
+        """Whether a line is a data row: it has figures like the lines below it. Years, and 1, 2, 3, can be names."""
         line, below = self.lines[at], self._below(at)
         figures = {n: cell.strip() for n, cell in enumerate(line.cells) if line.cell_types[n] in FIGURES}
         unlike = below.misfits(line) + below.strangers(line)
@@ -185,13 +198,17 @@ class _Top:
         return len(figures) < 4 or list(figures.values()) != [str(n + 1) for n in range(len(figures))]
 
     def _has_rows_above(self, at: int) -> bool:
-        """Lines that look just like a row below the header. For words alone, that takes two and no gap."""
+        """Whether a line above the header looks just like a row below it.
+
+        If the lines hold only words, there must be two of them, and no blank line right above the header.
+        """
         first_row = at + int(self.read.header)
         shapes = [line.cell_types for line in self.lines[first_row : first_row + 5]] if at else []
         alike = [line for line in self.lines[:at] if line.cell_types in shapes and (line.filled > 1 or self.width == 1)]
         return any(line.has_figures for line in alike) or (len(alike) > 1 and not self.lines[at].after_gap)
 
     def _has_groups(self, at: int) -> bool:
+        """Whether the header repeats a name, and the line right above it seems to name groups of columns."""
         names = [cell.strip() for cell in self.lines[at].cells if cell.strip()]
         is_right_above = at > 0 and not self.lines[at].after_gap
         return is_right_above and len(set(names)) < len(names) and filled(self.lines[at - 1].cells[1:]) > 0
@@ -199,7 +216,10 @@ class _Top:
     # Doubts
 
     def _refuse_table_above(self, at: int) -> None:
-        """Details above a table are mostly a label and a value. Several fuller lines of numbers are rows."""
+        """Raises BadFile if another table seems to stand above the header.
+
+        Details above a table are mostly a label and a value, so several fuller lines with numbers count as rows.
+        """
         with_numbers = [line for line in self.lines[:at] if CellType.NUMBER in line.cell_types]
         rows = [line for line in with_numbers if line.filled > (2 if CellType.DATE in line.cell_types else 3)]
         if len(rows) > 2:
@@ -209,7 +229,10 @@ class _Top:
             )
 
     def _refuse_further_rows(self, at: int) -> None:
-        """Lines between the header and the first row of numbers that have words there, as a row of units has."""
+        """Raises AmbiguousLayout if the header seems to go on for more rows, such as a row of units.
+
+        Such rows lie between the header and the first row of numbers, and have words where that row has numbers.
+        """
         first = next((n for n in range(at + 1, len(self.lines)) if self._has_numbers(n, at)), at + 1)
         between = [line for line in self.lines[at + 1 : first] if not line.is_rule]
         if not 0 < len(between) <= _ROWS_COMPARED or self.width < 2 or not self._is_more_header(at, between, first):
@@ -224,6 +247,7 @@ class _Top:
         )
 
     def _is_more_header(self, at: int, between: list[Line], first_row: int) -> bool:
+        """Whether the lines between the header and the first row of numbers look like more header rows."""
         second, below = between[0], self._below(first_row - 1)
         rows = [line for line in self.lines[first_row:] if line.filled > 1]
         names = [folded(cell) for cell in self.lines[at].cells]
@@ -239,7 +263,7 @@ class _Top:
         return len(words) * len(rows) >= len(between) + (0 if has_gaps else 3)
 
     def _has_numbers(self, at: int, header: int) -> bool:
-        """Years under names that repeat are no numbers, but tell those names apart."""
+        """Whether a line has numbers as data. Years under repeated names do not count, as they tell the names apart."""
         line, names = self.lines[at], [cell.strip() for cell in self.lines[header].cells]
         numbers = [n for n, look in enumerate(line.cell_types[: len(names)]) if look is CellType.NUMBER]
         if at == header + 1 and len(numbers) > 1 and len({names[n] for n in numbers} - {""}) < len(numbers):
@@ -247,6 +271,7 @@ class _Top:
         return bool(numbers) or (line.has_figures and at == header + 1)
 
     def _no_header(self, at: int) -> AmbiguousLayout:
+        """Returns the error for a file whose supposed header looks like a row."""
         while at and not self.lines[at].after_gap and len(self.lines[at - 1].cells) > 1 and self._is_a_row(at - 1):
             at -= 1
         line = self.lines[at]
@@ -258,6 +283,7 @@ class _Top:
         )
 
     def _unclear(self, at: int) -> AmbiguousLayout:
+        """Returns the error for a file in which more than one line could be the header."""
         number = self.lines[at].number
         return AmbiguousLayout(
             f"it is not clear which line is the header. If it is line {number}, set read.skip_rows to {number - 1}; "
@@ -267,9 +293,9 @@ class _Top:
 
 
 def refuse_rows_above(context: ReadContext, fits: Callable[[int, str, bool], bool]) -> None:
-    """Refuses a title that has the header's width, and whose cells all fit their columns.
+    """Refuses the file if a title could be a row: it has the header's width, and all its cells fit their columns.
 
-    `fits` is given a column's place, the cell, and whether that is a word where the rows have figures.
+    `fits` is given a column's index, the cell, and whether the cell is a word where the rows have figures.
     """
     for title, words in context.wide_titles:
         named = [at for at in range(min(len(title.cells), context.layout.width)) if at not in context.layout.unnamed]

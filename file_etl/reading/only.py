@@ -18,7 +18,10 @@ def wanted_values(context: ReadContext) -> dict[str, list[str]]:
 
 
 def is_wanted(context: ReadContext, name: str, values: pa.Array) -> np.ndarray:
-    """Values are compared as text, without padding. In a column of numbers, leading zeros are padding too."""
+    """Returns a mask of the values that read.only accepts for a column.
+
+    Values are compared as text, without padding. In a column of numbers, leading zeros are padding too.
+    """
     column = context.spec.columns.get(actual_name(name, context.spec.columns))
     both = [pc.ascii_trim(array, " \t\0") for array in (values.fill_null(""), pa.array(wanted_values(context)[name]))]
     if column and column.declared.kind in ("integer", "decimal"):
@@ -27,6 +30,7 @@ def is_wanted(context: ReadContext, name: str, values: pa.Array) -> np.ndarray:
 
 
 def only_wanted(batches: Iterator[Raw], context: ReadContext, names: list[str]) -> Iterator[Raw]:
+    """Filters batches to the records that read.only accepts, if it is a mapping. Counts the others in `context`."""
     if not wanted_values(context):
         return batches
     if lacking := [name for name in wanted_values(context) if actual_name(name, names) not in names]:
@@ -35,7 +39,7 @@ def only_wanted(batches: Iterator[Raw], context: ReadContext, names: list[str]) 
     separator = context.layout.delimiter or ","
 
     def is_of_another_type(reject: Reject) -> bool:
-        """As such, it may have any number of fields."""
+        """Whether a bad row is of a record type that read.only leaves out, which may have any number of fields."""
         own = {name: pa.array([*reject.cells[at : at + 1], ""][:1]) for name, at in places.items()}
         return bool(reject.cells) and not all(is_wanted(context, name, value)[0] for name, value in own.items())
 

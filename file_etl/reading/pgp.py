@@ -24,6 +24,8 @@ _WHY_SIGNED = "pgp_key holds a signer's public key, so each file must have a goo
 
 @dataclass(frozen=True)
 class Secrets:
+    """A feed's password and PGP key, for opening encrypted files."""
+
     password: str | None = None
     pgp_key: str | None = None
     owner: str = ""  # who is sure to be the only one decrypting under this name
@@ -31,7 +33,7 @@ class Secrets:
 
 
 def is_encrypted(file: File) -> bool:
-    """Armour, or a first packet that holds a session key."""
+    """Whether a file starts like an OpenPGP message: with ASCII armour, or a packet that holds a session key."""
     file.seek(0)
     start = file.read(40)
     versions = {0x84: start[2:3], 0x85: start[3:4], 0xC1: start[2:3] if start[1:2] < b"\xc0" else start[3:4]}
@@ -39,7 +41,7 @@ def is_encrypted(file: File) -> bool:
 
 
 def decrypt(file: File, secrets: Secrets) -> Iterator[bytes]:
-    """The checks of integrity and signature come last, so nothing yielded may be used before the end."""
+    """Yields a file's decrypted bytes. Use none before the end, as integrity and signature are checked last."""
     with _gpg(secrets) as (gpg, signers), tempfile.TemporaryFile() as log:
         checking = ["--trust-model", "always"] if signers else ["--skip-verify"]
         # The password is the first line of the input, which keeps it off the command line and off the disk.
@@ -64,14 +66,18 @@ def decrypt(file: File, secrets: Secrets) -> Iterator[bytes]:
 
 
 def refuse_plain(secrets: Secrets) -> None:
-    """A file that is not encrypted must be no way round the signature."""
+    """Refuses an unencrypted file if a signature is required, as such a file would bypass the signature check."""
     with _gpg(secrets) as (_, signers):
         if signers:
             raise BadFile(f"it is neither encrypted nor signed. {_WHY_SIGNED}")
 
 
 def _is_whole(status: list[list[str]], exit_status: int) -> bool:
-    """gpg exits with 2 for a key that it tried in vain, as for a hidden recipient, and with 1 or 2 for a signature."""
+    """Whether gpg decrypted the whole file, and found it intact.
+
+    An exit status other than 0 need not be a failure. gpg exits with 2 for a key that it tried in vain, as for a hidden
+    recipient, and with 1 or 2 for a signature.
+    """
     words = {line[0] for line in status}
     errors = [line for line in status if line[0] == "ERROR" and line[1] != "pkdecrypt_failed"]
     is_excused = exit_status in (1, 2) and bool(words & {"NO_SECKEY", "ERRSIG", "ERROR", *_LAPSED})
@@ -80,7 +86,10 @@ def _is_whole(status: list[list[str]], exit_status: int) -> bool:
 
 
 def _check_signature(status: list[list[str]], signers: set[str]) -> None:
-    """VALIDSIG ends with the primary key, and follows the line that says whether that key is still good."""
+    """Raises BadFile unless gpg's status lines show a good signature by one of `signers`.
+
+    VALIDSIG ends with the primary key, and follows the line that says whether that key is still good.
+    """
     verdicts = [line for line in status if line[0] in ("GOODSIG", "VALIDSIG", "ERRSIG", *_LAPSED)]
     for verdict, details in itertools.pairwise(verdicts):
         if (verdict[0], details[0]) == ("GOODSIG", "VALIDSIG") and details[-1] in signers:
@@ -95,7 +104,10 @@ def _check_signature(status: list[list[str]], signers: set[str]) -> None:
 
 @contextlib.contextmanager
 def _gpg(secrets: Secrets) -> Iterator[tuple[list[str], set[str]]]:
-    """The command, and the fingerprints of the keys of which a signature is wanted: those with no secret part."""
+    """Imports the feed's keys into a temporary keyring, and yields the gpg command and the signers' fingerprints.
+
+    The signers are the keys that have no secret part.
+    """
     program, key = shutil.which("gpg"), secrets.pgp_key or ""
     if not program:
         raise Outage("pgp_key needs GnuPG, and there is no gpg on the PATH.")
@@ -113,6 +125,8 @@ def _gpg(secrets: Secrets) -> Iterator[tuple[list[str], set[str]]]:
 
 
 def _piped(process: subprocess.Popen[bytes], first: bytes, file: File) -> Iterator[bytes]:
+    """Writes `first` and then the file to a process's input, and yields the process's output."""
+
     def send() -> None:
         assert process.stdin
         try:
@@ -134,7 +148,10 @@ def _piped(process: subprocess.Popen[bytes], first: bytes, file: File) -> Iterat
 
 @contextlib.contextmanager
 def _keyring(owner: str) -> Iterator[str]:
-    """Its name is the same each time, so that the next load clears away one that a kill left."""
+    """Yields a temporary folder for a keyring.
+
+    An owner always gets the same folder name, so that the next load deletes a folder that a killed load left.
+    """
     home = os.path.join(tempfile.gettempdir(), f"file_etl_gpg_{hashlib.sha256(owner.encode()).hexdigest()[:16]}")
 
     def clear() -> None:

@@ -17,7 +17,7 @@ Remedy = Mapping[str, str | int]  # keys under `read`, with their values
 
 
 class AmbiguousLayout(BadFile):
-    """A refusal that keys under `read` settle. Its message advises the likeliest ones, and `add` tries them."""
+    """A file error that keys under `read` can fix. Its message advises the likeliest keys, and `add` tries them."""
 
     def __init__(self, message: str, remedy: Remedy, bad_rows: Sequence[str] = ()) -> None:
         super().__init__(message, list(bad_rows))
@@ -25,7 +25,7 @@ class AmbiguousLayout(BadFile):
 
 
 def advice(remedy: Remedy) -> str:
-    """As in "read.until to 'Total'", written as YAML wants it."""
+    """Returns a remedy as words for a message, such as "read.until to 'Total'". Values are written as in YAML."""
 
     def spelled(value: str | int) -> str:
         return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value).lower()
@@ -34,6 +34,8 @@ def advice(remedy: Remedy) -> str:
 
 
 class Reject(NamedTuple):
+    """A bad row, with its line number and its problem."""
+
     line: int
     column: str | None
     text: str
@@ -49,6 +51,8 @@ class Reject(NamedTuple):
 
 @dataclass
 class Raw:
+    """A batch of records as text columns, with each record's line number, and the bad rows found so far."""
+
     columns: list[pa.Array]
     lines: np.ndarray
     bad: list[Reject] = field(default_factory=list)
@@ -62,6 +66,7 @@ class Raw:
 
     @property
     def size(self) -> int:
+        """The number of records, including the bad rows."""
         return len(self.lines) + len(self.bad)
 
     def joined(self, other: "Raw") -> "Raw":
@@ -69,21 +74,23 @@ class Raw:
         return Raw(columns, np.concatenate([self.lines, other.lines]), self.bad + other.bad)
 
     def split(self, line: int) -> tuple["Raw", "Raw"]:
-        """The records above a line, and the others."""
+        """Returns two batches: the records above a line, and the records from that line on."""
         at = int(np.searchsorted(self.lines, line))
         above = Raw([column[:at] for column in self.columns], self.lines[:at], [r for r in self.bad if r.line < line])
         others = Raw([column[at:] for column in self.columns], self.lines[at:], [r for r in self.bad if r.line >= line])
         return above, others
 
     def keeping(self, mask: np.ndarray, bad: Sequence[Reject] = ()) -> "Raw":
+        """Returns a batch of the records that `mask` selects, with `bad` added to its bad rows."""
         chosen = pa.array(mask)
         return Raw([column.filter(chosen) for column in self.columns], self.lines[mask], [*self.bad, *bad])
 
     def rejecting(self, bad: Sequence[Reject]) -> "Raw":
+        """Returns a batch in which the records on the lines of `bad` have become bad rows."""
         return self.keeping(~np.isin(self.lines, [reject.line for reject in bad]), bad) if bad else self
 
     def made_whole(self, reject: Reject) -> Reject:
-        """A reject of one of its records, with that record's cells."""
+        """Returns the reject with `cells` filled in from its record in this batch."""
         return reject._replace(cells=self.row(int(np.searchsorted(self.lines, reject.line))))
 
     def row(self, at: int) -> list[str]:
@@ -92,6 +99,8 @@ class Raw:
 
 @dataclass
 class Source:
+    """An opened file of any format: its headers, and its batches of text."""
+
     headers: list[str]
     batches: Iterator[Raw]
     by_hand: bool = True  # laid out for people, so it may have blank rows and totals

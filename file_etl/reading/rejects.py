@@ -16,7 +16,7 @@ _RECORD_CHARACTERS = 1_000_000  # a row of the ledger must fit one of MariaDB's 
 
 
 class BadRow(NamedTuple):
-    """The fields are columns of file_etl_rejects."""
+    """A bad row as the ledger stores it. The fields are columns of file_etl_rejects."""
 
     member: str | None
     line: int
@@ -27,6 +27,8 @@ class BadRow(NamedTuple):
 
 
 class Rejects:
+    """Collects a delivery's bad rows in a temporary file, and fails the delivery when there are too many."""
+
     def __init__(self, spec: Table, unlimited: bool = False) -> None:
         self.spec = spec
         self.unlimited = unlimited  # for one who wants to see them all
@@ -39,7 +41,7 @@ class Rejects:
 
     @property
     def limit(self) -> float:
-        """A share is no limit until the records have been counted."""
+        """The number of bad rows allowed. A percentage sets no limit until the file's records have been counted."""
         allowed = self.spec.max_rejects
         if self.unlimited:
             return math.inf
@@ -50,7 +52,7 @@ class Rejects:
         return math.inf if self._records is None else Fraction(allowed[:-1].strip()) * self._records // 100
 
     def add(self, rejects: Sequence[Reject], member: str | None, names: Sequence[str]) -> None:
-        """`names` are the columns of their cells."""
+        """Stores bad rows, and raises BadFile if they exceed the limit. `names` has the column for each cell."""
         self._spool.seek(0, 2)
         for reject in sorted(rejects, key=lambda reject: reject.line):
             self.count += 1
@@ -66,6 +68,7 @@ class Rejects:
         self._check()
 
     def set_records(self, records: int) -> None:
+        """Sets the file's total number of records, and checks the limit again, as it may be a percentage."""
         self._records = records
         self._check()
 
@@ -102,5 +105,6 @@ def _record(cells: Sequence[str], names: Sequence[str]) -> dict[str, str]:
 
 
 def _storable(text: str, room: int) -> str:
+    """Cuts a text to `room` characters, and escapes NULs and lone surrogates, which a database may refuse."""
     whole = text if len(text) <= room else text[:room] + "…"
     return whole.replace("\0", "\\x00").encode(errors="backslashreplace").decode()

@@ -35,6 +35,8 @@ PREVIEW_ROWS, PREVIEW_COLUMNS = 5, 20
 
 @dataclass
 class _Typed:
+    """A batch whose good rows have been converted to their columns' types."""
+
     columns: dict[str, pa.Array]
     lines: np.ndarray
     bad: list[Reject]  # for their values
@@ -42,7 +44,10 @@ class _Typed:
 
 
 class Rows:
-    """Enter it to learn `columns`, then iterate once. Each batch has those columns and `_line`."""
+    """Reads one table's typed rows from a delivery.
+
+    Enter it with `with` to set `columns`, then iterate once. Each batch has those columns and `_line`.
+    """
 
     def __init__(
         self,
@@ -55,7 +60,7 @@ class Rows:
         unlimited: bool = False,
         year_found: int | None = None,
     ) -> None:
-        """`totals` are added to. If `unlimited`, no number of bad rows fails the file."""
+        """The rows' counts and sums are added to `totals`. If `unlimited`, no number of bad rows fails the file."""
         self.members = members
         self.spec = spec
         self.stamps = stamps
@@ -109,18 +114,18 @@ class Rows:
         self.rejects.set_records(self.count + self.rejects.count)
 
     def records(self, member: Member) -> Iterator[Raw]:
-        """Reads a member once more, as text, for the whole records of rows that turned out to be bad later."""
+        """Reads a member again as text, to get the whole records of rows that were found to be bad after reading."""
         layout = self.layouts[self.members.index(member)]
         with member.open() as file:
             context = ReadContext(self.spec, self.binding.known, True, layout, self.binding.typed, self.is_lenient)
             yield from rows_in(open_source(file, member.name, context), context, layout.columns)
 
     def names_in(self, member: Member) -> list[str]:
-        """The columns of its records' cells."""
+        """Returns the column for each cell of a member's records."""
         return self._names[member.path]
 
     def set_aside(self, bad: list[Reject], member: Member) -> None:
-        """Sets aside rows that turned out to be bad later."""
+        """Adds to `rejects` the rows that were found to be bad after reading."""
         with self._about(member):
             self.rejects.add(bad, member.path, self.names_in(member))
 
@@ -140,14 +145,14 @@ class Rows:
         )
 
     def _fits(self, names: list[str], place: int, cell: str, is_unlike_rows: bool) -> bool:
-        """Whether a cell could be a row's. A column that is not declared is also judged by the rows' values."""
+        """Whether a cell is valid for its column. A column that is not declared is also judged by the rows' values."""
         name = names[place]
         if is_unlike_rows and name not in self.binding.declared:
             return False
         return not convert(pa.array([cell], pa.string()), self.binding.type_of(name), self.spelling(name))[1]
 
     def _check_replay(self) -> None:
-        """A replay must read as many records as its load did, and find as many of them bad."""
+        """Raises BadFile unless a replay read as many records, and as many bad rows, as the original load."""
         if not self.replay:
             return
         if self.replay.layouts is None:
@@ -161,6 +166,7 @@ class Rows:
 
     @contextlib.contextmanager
     def _about(self, member: Member | None) -> Iterator[None]:
+        """Adds a zip member's path to any BadFile raised within the block, and turns unexpected errors into BadFile."""
         try:
             yield
         except BadFile as error:
@@ -176,7 +182,7 @@ class Rows:
 
     @contextlib.contextmanager
     def _opened(self, member: Member) -> Iterator[tuple[list[str], Iterator[_Typed]]]:
-        """The columns that a member supplies, after any transform, and its batches."""
+        """Opens a member, and yields the columns that it supplies after any transform, and its typed batches."""
         with member.open() as file:
             with self._about(member):
                 recorded = self.replay.layout_of(member.path) if self.replay else None
@@ -202,7 +208,10 @@ class Rows:
             yield names, batches
 
     def _typed(self, names: list[str], source: Source, context: ReadContext) -> Iterator[_Typed]:
-        """Yields at least one batch, so that a transform can show its columns for a file with no rows."""
+        """Converts a member's batches to their columns' types, and then checks the trailer.
+
+        Yields at least one batch, so that a transform can show its columns for a file with no rows.
+        """
         binding, currencies = self.binding, Currencies()
         trailer = Totals(self.spec, context.trailer.groupindex if context.trailer else ())
         groups = dict(zip(binding.declared, self.spec.read_columns, strict=True))
@@ -237,6 +246,7 @@ class Rows:
         self.layouts.append(context.layout)
 
     def _transformed(self, batches: Iterator[_Typed]) -> Iterator[_Typed]:
+        """Applies the user's transform to each batch, and converts the result to the columns' types."""
         assert self.function
         names, dropped, currencies = None, 0, Currencies()
         for batch in batches:
@@ -290,7 +300,7 @@ class Rows:
         }
 
     def stamped_slices(self) -> Iterator[pa.RecordBatch]:
-        """If `per` is all stamps, the slice of each member. A file has those even if it has no rows."""
+        """Yields each member's slice, if all `per` columns are stamps. A file has these slices even with no rows."""
         for stamps in map(self._stamps_of, self.members) if self.spec.is_sliced_by_stamps else ():
             yield pa.record_batch({name: pa.repeat(stamps[name], 1) for name in self.binding.per})
 
@@ -300,7 +310,10 @@ class Rows:
         return pa.nulls(len(batch.lines), arrow_type(self.columns[name]))
 
     def _without_empty(self, rows: pa.RecordBatch, bad: list[Reject]) -> pa.RecordBatch:
-        """Moves to `bad` the rows that lack a value. Under SQL that is judged later, of the rows that it keeps."""
+        """Moves to `bad` the rows that lack a required value, and returns the rest.
+
+        If the table has SQL, this check is made later, on the rows that the SQL keeps.
+        """
         for name in self.binding.columns:
             if self.spec.has_sql or not rows[name].null_count or not (problem := self.binding.why_needed(name)):
                 continue
@@ -309,6 +322,7 @@ class Rows:
         return rows
 
     def _show(self, rows: pa.RecordBatch) -> None:
+        """Fills `preview` from the first batch that has rows."""
         if not self.preview:
             top = rows.slice(0, PREVIEW_ROWS).columns[:-1][:PREVIEW_COLUMNS]
             texts = zip(*(as_text(column).to_pylist() for column in top), strict=True)
@@ -316,7 +330,7 @@ class Rows:
 
 
 def _none_but(batches: Iterator[Raw]) -> Iterator[Raw]:
-    """Of a document that gives no columns, any record is a bad or an empty one."""
+    """Raises BadFile if a document with no columns has any record, as such a record must be bad or empty."""
     for raw in batches:
         raise BadFile(raw.bad[0].reason if raw.bad else "its records have no fields. See read.records.")
     yield from ()
@@ -325,7 +339,7 @@ def _none_but(batches: Iterator[Raw]) -> Iterator[Raw]:
 def _converted(
     texts: dict[str, pa.Array], raw: Raw, plan: dict[str, tuple[ColumnType, Spelling]], currencies: Currencies
 ) -> _Typed:
-    """A row is rejected once, for the first of its values that does not fit."""
+    """Converts a batch's texts to their types. A bad row is rejected once, for its first value that does not fit."""
     columns, bad = {}, {}
     for name, text in texts.items():
         columns[name], problems = convert(text, *plan[name])

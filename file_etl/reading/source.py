@@ -1,4 +1,4 @@
-"""Opens a file in its format, and takes out what is no row in any format."""
+"""Opens a file in its format, and removes the lines that are not rows, such as blank lines and footers."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +18,10 @@ from file_etl.storage.store import File
 
 
 def open_source(file: File, name: str, context: ReadContext) -> Source:
-    """Its headers are final, those of the `from_line` columns apart. Pass it to `rows_in` for its batches."""
+    """Opens a file, and returns its headers and its unfiltered batches.
+
+    Pass the result to `rows_in` for the rows. The headers are final, except that they lack the `from_line` columns.
+    """
     file.seek(0)
     if not file.read(1):
         raise BadFile("it is empty: it has no bytes.")
@@ -33,7 +36,10 @@ def open_source(file: File, name: str, context: ReadContext) -> Source:
 
 
 def rows_in(source: Source, context: ReadContext, names: list[str], typed: Collection[int] = ()) -> Iterator[Raw]:
-    """`names` are the headers' columns, and `typed` the places of those that cannot hold a word."""
+    """Yields a source's rows, without unwanted records and the footer, and with the `from_line` columns added.
+
+    `names` has the column for each header. `typed` has the indexes of the columns that cannot hold a word.
+    """
     batches = only_wanted(source.batches, context, names)
     if source.by_hand:
         batches = (_without_repeated_header(raw, source.headers, context) for raw in batches)
@@ -44,6 +50,7 @@ def rows_in(source: Source, context: ReadContext, names: list[str], typed: Colle
 
 
 def _from_above(raw: Raw, context: ReadContext, name: str) -> pa.Array:
+    """Returns a `from_line` column's values: for each row, the value of the nearest matching line above it."""
     numbers = sorted(context.above[name])
     places = np.searchsorted(numbers, raw.lines)
     if len(places) and not places[0] and context.spec.missing_columns == "fail":
@@ -72,7 +79,10 @@ def _without_blanks(raw: Raw) -> Raw:
 
 
 def _without_repeated_header(raw: Raw, headers: list[str], context: ReadContext) -> Raw:
-    """Files that were joined end to end would load their headers as values. Under headings, repeats are usual."""
+    """Rejects the rows that repeat the header, as files joined end to end would load their headers as values.
+
+    Under `from_line` headings such repeats are usual, so they are dropped and not rejected.
+    """
     same = np.full(len(raw.lines), sum(map(bool, headers)) > 1)
     for column, header in list(zip(raw.columns, headers, strict=True))[::-1]:
         same &= pc.ends_with(column, header).fill_null(False).to_numpy(zero_copy_only=False)
@@ -84,7 +94,10 @@ def _without_repeated_header(raw: Raw, headers: list[str], context: ReadContext)
 
 
 def _without_unnamed_blanks(source: Source, context: ReadContext) -> Source:
-    """A column with no name and no value is a trailing separator or a margin. The first batch decides."""
+    """Drops the columns that have no header and no value in the first batch: trailing separators and margins.
+
+    A later row with a value in such a column is a bad row.
+    """
     if all(header.strip() for header in source.headers):
         return source
     first = next(source.batches, None)
@@ -108,6 +121,7 @@ def _without_unnamed_blanks(source: Source, context: ReadContext) -> Source:
         return Raw(columns, raw.lines, [reject._replace(cells=spare_last(reject.cells)) for reject in raw.bad])
 
     def spare_last(cells: Sequence[str]) -> list[str]:
+        """Drops the empty cells of the spare columns, and moves their other cells to the end."""
         named = [cell for at, cell in enumerate(cells) if at not in spare]
         return named + [cell for at, cell in enumerate(cells) if at in spare and cell.strip()]
 

@@ -22,6 +22,7 @@ def natural_type(value: StampValue) -> ColumnType:
 
 
 def typed_stamp(name: str, value: StampValue, column: ColumnType) -> pa.Scalar:
+    """Converts a stamp's value to its column's type. Raises BadFile if the value does not fit."""
     if value is None:
         return pa.scalar(None, arrow_type(column))
     if isinstance(value, datetime):

@@ -36,20 +36,20 @@ def is_ebcdic(encoding: str) -> bool:
 
 
 def looks_ebcdic(sample: bytes) -> bool:
-    """Its spaces, letters and digits are all bytes that other encodings use little."""
+    """Guesses whether bytes are EBCDIC, whose spaces, letters and digits are bytes that other encodings seldom use."""
     sample = sample[:4000]
     as_ebcdic, as_ascii = (len(re.findall("[ A-Za-z0-9]", sample.decode(name))) for name in ("cp037", "latin-1"))
     return as_ebcdic > 2 * as_ascii and 2 * as_ebcdic > len(sample) and b" " not in sample.strip()[:200]
 
 
 def start_of(file: File, encoding: str, size: int = 1 << 16) -> str:
-    """The first text of a file, to tell what it is. What cannot be decoded is left to the reader to report."""
+    """Returns the first text of a file, to tell its format by. Undecodable bytes are left for the reader to report."""
     encoding = skip_mark(file, encoding)
     return file.read(size).decode(encoding, "replace")
 
 
 def stated_encoding(file: File, encoding: str) -> str:
-    """For markup, the one that the file itself names, unless read.encoding is set to another than the default."""
+    """Returns the encoding that an XML or HTML file declares, unless read.encoding is set to other than the default."""
     found = re.search(r"<[?m][^>]*(?:charset|encoding) *= *[\"']?([\w-]+)", start_of(file, encoding, 4000), re.I)
     if encoding != "utf-8" or not found or found[1].lower().startswith("utf"):
         return encoding
@@ -60,7 +60,7 @@ def stated_encoding(file: File, encoding: str) -> str:
 
 
 def suggest_encoding(sample: bytes) -> str | None:
-    """Only ever a suggestion: detectors are wrong too often to decide a load."""
+    """Guesses a sample's encoding. The guess is only advice, as detectors are wrong too often to decide a load."""
     if looks_ebcdic(sample):
         return "cp037"
     import chardet  # here, as only an error or `add` needs its large tables
@@ -79,7 +79,10 @@ def suggest_encoding(sample: bytes) -> str | None:
 
 
 def refuse_disguise(data: bytes, encoding: str) -> None:
-    """A code page decodes any bytes, so UTF-8 or EBCDIC read as one would be garbled with no error."""
+    """Raises BadFile if the bytes are evidently in another encoding than the configured code page.
+
+    A code page decodes any bytes, so UTF-8 or EBCDIC would otherwise be garbled with no error.
+    """
     if encoding.startswith("utf") or data.isascii():
         return
     if not is_ebcdic(encoding) and looks_ebcdic(data):
@@ -97,7 +100,7 @@ def refuse_disguise(data: bytes, encoding: str) -> None:
 
 
 def chunks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
-    """Each chunk, and whether it is the last. One may end within a character."""
+    """Yields the file as UTF-8 chunks, each with whether it is the last. A chunk may end within a character."""
     encoding = skip_mark(file, encoding)
     decoder = codecs.getincrementaldecoder(encoding)()
     chunk, checked = file.read(BLOCK_BYTES), False
@@ -119,7 +122,7 @@ def chunks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
 
 
 def blocks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
-    """Each block, and whether it is the last. No block but the last ends within a line, or between CR and LF."""
+    """Yields the file as UTF-8 blocks of whole lines, each with whether it is the last. CR and LF stay together."""
     rest = b""
     for chunk, is_last in chunks(file, encoding):
         data = rest + chunk
@@ -136,6 +139,7 @@ def blocks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
 
 
 def _undecodable(file: File, encoding: str, error: UnicodeDecodeError, near: bytes) -> BadFile:
+    """Returns the error for bytes that cannot be decoded, with their line number and a likely encoding."""
     skip_mark(file, encoding)
     decoder, line = codecs.getincrementaldecoder(encoding)("replace"), 1
     while chunk := file.read(BLOCK_BYTES):

@@ -14,7 +14,7 @@ from file_etl.reading.values.stored import unpunched
 
 
 class Totals:
-    """A group is `rows`, or a column."""
+    """Running totals of a file, by group. A group is `rows` for the row count, or a column's name for its sum."""
 
     def __init__(self, spec: Table, groups: Iterable[str]) -> None:
         self.spec = spec
@@ -28,14 +28,17 @@ class Totals:
                 self.sums[group] += values
 
     def check_trailers(self, context: ReadContext) -> None:
-        """Several trailers, as after each batch of a payment file, are added up."""
+        """Raises BadFile if the trailer is missing, or if its totals differ from the file's.
+
+        Several trailers, as after each batch of a payment file, are added up.
+        """
         if context.trailer and not context.trailers:
             raise BadFile("no line matches read.trailer. The file may have been cut off.")
         for group in self.sums:
             self.check(group, {f"the trailer on line {line}": match[group] or "" for line, match in context.trailers})
 
     def check(self, group: str, texts: dict[str, str]) -> None:
-        """`texts` are the numbers that should add up to a group's total, by where each is stated."""
+        """Raises BadFile unless the stated numbers add up to a group's total. `texts` maps places to those numbers."""
         with localcontext(prec=100):
             stated = sum((self._number(group, place, text) for place, text in texts.items()), Decimal(0))
         if stated != self.sums[group]:

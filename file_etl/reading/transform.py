@@ -27,9 +27,11 @@ def timeout_seconds() -> float:
 def apply(
     function: Callable[[Any], Any], columns: dict[str, pa.Array], lines: np.ndarray
 ) -> tuple[dict[str, ColumnType], Raw]:
-    """The result as text, to be checked like a file's; and the type that each of its columns suggests.
+    """Calls the transform on a batch.
 
-    The line is both a column and the index, as picking columns keeps only the one and a merge only the other.
+    Returns a suggested type for each result column, and the result as text. The text is then checked like a file's. The
+    line number is both a column and the index, as selecting columns keeps only the index, and a merge keeps only the
+    column.
     """
     import pandas as pd  # here, as it takes half a second to import, and only a transform needs it
 

@@ -1,4 +1,4 @@
-"""One module a format. Each has `read(file, job)`, which gives the headers and the batches of text."""
+"""One module for each format. Each has `read(file, context)`, which returns the headers and the batches of text."""
 
 import importlib
 
@@ -23,7 +23,7 @@ FORMATS = {
 
 
 def format_of(file: File, name: str, spec: Table) -> str:
-    """By the config, or else by the extension. Only where that is given to several formats does the content count."""
+    """Returns a file's format, by the config or else the extension. The content decides only for .xls and .json."""
     if spec.is_fixed:
         return "fixed"
     if spec.read.format:

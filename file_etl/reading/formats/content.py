@@ -1,4 +1,4 @@
-"""What a file is, by how it starts."""
+"""Detects a file's format from its first bytes."""
 
 import json
 import re
@@ -27,7 +27,7 @@ SPREADSHEET_XML = "urn:schemas-microsoft-com:office:spreadsheet"
 
 
 def format_of(file: File, encoding: str) -> str | None:
-    """None for plain text, and for anything that no format reads."""
+    """Returns the format that a file's start shows, or None for plain text and for anything that no format reads."""
     file.seek(0)
     first_bytes = file.read(8)
     if kind := next((kind for magic, kind in _MAGIC.items() if first_bytes.startswith(magic)), None):
@@ -46,6 +46,7 @@ def is_markup(file: File, encoding: str) -> bool:
 
 
 def refuse_all_but_text(file: File, read: Read) -> None:
+    """Raises BadFile if a file that should be delimited text is in another format, or is binary."""
     kind = format_of(file, read.encoding)
     if kind and not (kind == "json" and read.delimiter):  # which may be how its lines are kept whole
         raise AmbiguousLayout(
@@ -64,7 +65,7 @@ def refuse_all_but_text(file: File, read: Read) -> None:
 
 
 def is_json_lines(file: File, read: Read) -> bool:
-    """Whether either of its first two lines is a whole object, and they are not within a list."""
+    """Whether a .json file is JSON Lines: either of its first two lines is a whole object, and not within a list."""
     if read.skip_rows or read.only or read.trailer:
         return True
     start = text.start_of(file, read.encoding, 2 * MAX_RECORD_BYTES)

@@ -31,6 +31,8 @@ def read(file: File, context: ReadContext) -> Source:
 
 
 class _Reader:
+    """Reads one delimited file. `data` buffers the bytes that have not been parsed yet."""
+
     dialect: Dialect
     width: int
 
@@ -44,6 +46,7 @@ class _Reader:
     # The top of the file
 
     def source(self) -> Source:
+        """Reads the titles and the header, chooses the delimiter, and returns the headers and the batches."""
         context, recorded = self.context, self.context.recorded
         hinted = self._pass_separator_line()
         self._skip_to((recorded and recorded.header_line) or (self.options.skip_rows or 0) + 1)
@@ -66,7 +69,7 @@ class _Reader:
         return Source([*headers, *[""] * self.width][: self.width], self._batches())
 
     def _pass_separator_line(self) -> str | None:
-        """Returns the separator that a first line such as `sep=;` names, if there is one."""
+        """Consumes a first line such as `sep=;`, and returns the separator that it names, or None."""
         top = self._top(1)
         if not top or not (hint := _SEP_LINE.fullmatch(top[0])):
             return None
@@ -74,6 +77,7 @@ class _Reader:
         return hint[1]
 
     def _top(self, count: int) -> list[str]:
+        """Returns up to `count` of the next lines, without consuming them."""
         while True:
             lines = [found[0].decode() for found in itertools.islice(_LINES.finditer(self.data), count)]
             if len(lines) == count or self.last or len(self.data) > MAX_RECORD_BYTES:
@@ -82,6 +86,7 @@ class _Reader:
             self.data += more
 
     def _pass(self, lines: list[str]) -> None:
+        """Consumes lines that `_top` returned."""
         self.data = self.data[len("".join(lines).encode()) :]
         self.line += len(lines)
 
@@ -92,7 +97,10 @@ class _Reader:
             self._pass(titles)
 
     def _without_control_records(self, lines: list[str]) -> list[str]:
-        """They are left blank. The header lies above the first line that `only` takes."""
+        """Blanks the trailers and the lines that `only` leaves out, so that they do not affect the layout.
+
+        Lines above the first one that `only` takes are kept, as the header is among them.
+        """
         only, trailer = self.context.only, self.context.trailer
         takes = [not only or bool(only.match(line)) for line in lines]
         top = [*takes, True].index(True) if self.options.header else 0
@@ -111,7 +119,10 @@ class _Reader:
         return header.joined([self.dialect.restored(row) for row in rows if filled(row)])
 
     def _width(self, headers: list[str], rows: list[Line]) -> int:
-        """A trailing separator counts only if all rows have it. On some rows alone it may be a shifted value."""
+        """Returns the number of fields that a row must have.
+
+        A trailing separator counts only if all rows have it. On only some rows, it may mean a shifted value.
+        """
         usual = usual_width(rows)
         named = len(headers) - len(list(itertools.takewhile(lambda name: not name.strip(), reversed(headers))))
         open_ended = not self.options.header and (not headers or self.context.spec.new_columns == "ignore")
@@ -139,7 +150,10 @@ class _Reader:
             self.data += more
 
     def _plain_block(self) -> Raw | None:
-        """None unless every line is one record of the right width, with quotes only round whole values."""
+        """Parses the buffer quickly with Arrow, or returns None if the buffer needs `_careful_block`.
+
+        Arrow is used only if every line is one record of the right width, with quotes only round whole values.
+        """
         data, dialect = self.data, self.dialect
         delimiter, quote = dialect.delimiter.encode(), dialect.quote.encode()
         if len(quote) > 1 or data.startswith(b"\xef\xbb\xbf") or (dialect.escape and dialect.escape.encode() in data):
@@ -176,7 +190,7 @@ class _Reader:
         return Raw([c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns], lines)
 
     def _careful_block(self) -> Raw:
-        """Leaves in `data` a last record that the next block must finish."""
+        """Parses the buffer with the csv module. Leaves in `data` a last record that the next block must finish."""
         block = self.data.decode()
         lines = _Lines(block, self.line, self.dialect, self.context)
         reader, restores = self.dialect.reader(lines, strict=True), self.dialect.needs_restoring(block)
@@ -237,11 +251,13 @@ class _Lines:
         return self.first + self.start
 
     def take(self) -> list[str]:
+        """Returns the original lines of the record just read, and starts the next record."""
         record, self.start = self.written[self.start : self.end], self.end
         return record
 
 
 def _has_plain_quotes(octets: np.ndarray, delimiter: int, quote: int) -> bool:
+    """Whether quotes stand only round whole values or doubled within them, and no value is a formula like ="007"."""
     quotes = np.flatnonzero(octets == quote)
     if len(quotes) % 2:
         return False

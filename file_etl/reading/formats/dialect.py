@@ -26,7 +26,7 @@ def lines_of(block: str) -> list[str]:
 
 
 class Dialect:
-    """The csv module does the splitting. What it cannot read is first rewritten, line for line, as what it can."""
+    """Splits lines into fields with the csv module. Text that csv cannot read is first rewritten, line for line."""
 
     def __init__(self, delimiter: str, read: Read) -> None:
         self.delimiter = delimiter
@@ -36,6 +36,7 @@ class Dialect:
         self.mark = delimiter if len(delimiter) == 1 else _STAND_IN
 
     def prepared(self, block: str) -> str:
+        """Rewrites text for the csv module: long delimiters, literal escape characters, and padding after quotes."""
         block = block.replace(self.delimiter, self.mark)
         mark, quote, escape = map(re.escape, (self.mark, self.quote, self.escape or ""))
         if escape:  # before any other character it is plain text, as in a path
@@ -62,7 +63,10 @@ class Dialect:
         return self.mark != self.delimiter or (self.quote == '"' and '="' in block)
 
     def restored(self, cells: list[str]) -> list[str]:
-        """A spreadsheet shows ="007" as 007, which is how exports keep leading zeros."""
+        """Puts long delimiters back into cells, and unwraps formulas.
+
+        A spreadsheet shows ="007" as 007, which is how exports keep leading zeros.
+        """
         cells = [cell.replace(self.mark, self.delimiter) for cell in cells]
         return [found[1].replace('""', '"') if (found := _FORMULA.fullmatch(cell.strip())) else cell for cell in cells]
 
@@ -70,7 +74,11 @@ class Dialect:
         return self.restored(next(self.reader([self.prepared(line)], strict=False), []))
 
     def sample(self, lines: list[str], first: int) -> tuple[list[Line], dict[int, int]]:
-        """Records, read leniently; and for the first line of each, its last. `first` is the first line's number."""
+        """Parses lines leniently.
+
+        Returns the records, and a map from each record's first line number to its last. `first` is the number of the
+        first line.
+        """
         block = "".join(lines)
         reader = self.reader(lines_of(self.prepared(block)), strict=False)
         records, ends, start, after_gap = [], {}, first, False
@@ -88,7 +96,11 @@ class Dialect:
 
 
 def choose_delimiter(lines: list[str], context: ReadContext) -> str:
-    """Known names decide; then a header-less file's number of columns; then how evenly, and how finely, it splits."""
+    """Guesses the delimiter from a file's first lines.
+
+    Raises AmbiguousLayout if two are equally likely. Known names decide first, then a header-less file's number of
+    columns, then how evenly and finely lines split.
+    """
     read = context.spec.read
     default = ";" if read.decimal == "," else ","
     wanted = 0 if read.header else len(context.positional)
@@ -116,7 +128,10 @@ def choose_delimiter(lines: list[str], context: ReadContext) -> str:
 
 
 def _candidates(lines: list[str]) -> list[str]:
-    """The usual ones that occur, and the longest other run of signs that nearly all lines have equally often."""
+    """Returns the possible delimiters.
+
+    These are the usual ones that occur, and the longest other run of signs that nearly all lines have equally often.
+    """
     sample = "".join(lines)
     usual = [delimiter for delimiter in USUAL if delimiter in sample]
     signs = " ".join(set(_SIGNS.findall(sample)))  # which is much the quicker search
@@ -132,7 +147,7 @@ def _candidates(lines: list[str]) -> list[str]:
 
 
 def _holds(record: Line, separators: set[str]) -> bool:
-    """Whether a value has one of them, other than as a decimal comma."""
+    """Whether a value of the record contains one of the separators, other than as a decimal comma."""
     words = (
         cell for cell, look in zip(record.cells, record.cell_types, strict=True) if look not in FIGURES or ";" in cell
     )

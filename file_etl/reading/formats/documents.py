@@ -41,6 +41,7 @@ class Several(list[str | None]):
 
 
 def put(fields: Fields, path: str, value: str | None) -> None:
+    """Sets a field's value. If the path already has a value, the field becomes a list of all its values."""
     if path not in fields:
         fields[path] = value
     elif isinstance(fields[path], Several):
@@ -58,7 +59,7 @@ def steps_of(path: str) -> list[str]:
 
 
 def ancestors(paths: Iterable[str]) -> set[str]:
-    """Of `a/b/c`, `a` and `a/b`."""
+    """Returns the paths above the given paths. For `a/b/c`, these are `a` and `a/b`."""
     return {path.rsplit("/", n)[0] for path in paths for n in range(1, path.count("/") + 1)}
 
 
@@ -67,6 +68,7 @@ def _leads_to_any(path: str, others: Iterable[str]) -> bool:
 
 
 def declared_paths(spec: Table) -> list[str]:
+    """Returns the paths that the table's columns name in `from`."""
     return [path for column in spec.columns.values() for path in column.from_]
 
 
@@ -92,6 +94,7 @@ class Outline:
         return [path for path in self.counts if path in self.lists]
 
     def ambiguity(self, problem: str, otherwise: str = "") -> BadFile:
+        """Returns the error for a missing or wrong read.records. It lists the paths that could hold the records."""
         if not self.paths:
             return BadFile(f"{problem}, and no list of records. It may be an error message.{otherwise}")
         outermost = [path for path in self.paths if not any(path.startswith(f"{other}/") for other in self.paths)]
@@ -103,6 +106,8 @@ class Outline:
 
 
 class _Spool:
+    """A list of pickled items in a temporary file."""
+
     def __init__(self, stack: contextlib.ExitStack) -> None:
         self.file = stack.enter_context(tempfile.SpooledTemporaryFile(BLOCK_BYTES))  # noqa: SIM115
         self.count = 0
@@ -117,7 +122,10 @@ class _Spool:
 
 
 class Records:
-    """What a walk reports to. A depth counts the steps from the root, so the records lie at `len(steps)`."""
+    """Collects the records that a JSON or XML walk finds, and keeps them in temporary files.
+
+    A depth counts the steps from the root, so the records lie at `len(steps)`.
+    """
 
     def __init__(self, context: ReadContext, steps: list[str]) -> None:
         self.context = context
@@ -151,7 +159,7 @@ class Records:
         self._bytes_in_record = 0
 
     def chunks(self, file: File, encoding: str) -> Iterator[bytes]:
-        """The document, to be parsed. Batches end with its chunks, so that long records cannot swell them."""
+        """Yields the document's chunks for the parser. Each chunk ends a batch, so long records cannot swell one."""
         for chunk, _ in text.chunks(file, encoding):
             if self._bytes_in_record > MAX_RECORD_BYTES:
                 raise BadFile(f"record {self.count + 1} {text.TOO_LONG}. Does read.records lead to the records?")
@@ -171,7 +179,7 @@ class Records:
             self._flush()
 
     def end_skipping(self, is_in_record: bool) -> None:
-        """What was skipped does not count towards a record's limit."""
+        """Resets the record's size after a skipped value, which does not count towards the size limit."""
         self.is_in_record = is_in_record
         self._bytes_in_record = 0
 
@@ -180,6 +188,7 @@ class Records:
         return _leads_to_any(path, self.of_parents.get(depth, ()))
 
     def end_parent(self, depth: int, fields: Fields) -> None:
+        """Saves a parent's values for the records that were found within that parent."""
         if depth in self.of_parents and self.count > self._counted[depth]:
             values = {
                 header: as_cell(fields[path]) for path, header in self.of_parents[depth].items() if path in fields
@@ -213,7 +222,7 @@ class Records:
         return Source([*own, *inherited], self._read_back(own, inherited), by_hand=False, sparse=True)
 
     def _inherited_headers(self) -> list[str]:
-        """One for each column that asks a parent, so that `../id` is never taken for the record's own `id`."""
+        """Returns a header for each column that reads a parent, so `../id` is never taken for the record's `id`."""
         headers = []
         for name, column in self.context.spec.columns.items():
             asked = [path for path in column.from_ if path.startswith("../")]
@@ -247,7 +256,11 @@ def _array(values: list[Any]) -> pa.Array:
 
 
 def source_of(records: Records, outline: Callable[[], Outline]) -> Source:
-    """A document with nothing at the path is more likely a wrong path, or an error message, than an empty list."""
+    """Returns the records as a Source.
+
+    Raises BadFile if the document has nothing at read.records. That is more likely a wrong path, or an error message,
+    than an empty list.
+    """
     context = records.context
     may_be_empty = context.spec.min_rows == "0" and (records.has_first_step or len(records.steps) < 2)
     if not records.count and not (records.has_empty_list or may_be_empty or context.is_replay):

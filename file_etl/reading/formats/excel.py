@@ -30,7 +30,7 @@ def read(file: File, context: ReadContext) -> Source:
 
 
 def read_sheets(file: File, options: Read) -> dict[str, Sheet]:
-    """The wanted sheet, or every visible one that holds something, as text."""
+    """Returns the cells, as text, of the sheet in read.sheet, or else of every visible sheet that is not empty."""
     if content.SPREADSHEET_XML in text.start_of(file, options.encoding) and content.is_markup(file, options.encoding):
         return excel_2003.read_sheets(file, options)
     try:

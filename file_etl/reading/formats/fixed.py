@@ -63,6 +63,7 @@ def _batches(
 
 
 def _fields(records: list[bytes], start: int, end: int, encoding: str) -> bytes:
+    """Returns the bytes from `start` to `end` of each record, padded with spaces and joined."""
     space = " ".encode(encoding)
     return b"".join(record[start:end].ljust(end - start, space) for record in records)
 
@@ -70,6 +71,7 @@ def _fields(records: list[bytes], start: int, end: int, encoding: str) -> bytes:
 def _are_rows(
     block: list[bytes], numbers: list[int], context: ReadContext, columns: dict[str, Column], encoding: str
 ) -> list[bool]:
+    """Returns, for each record, whether it is a row. Titles, trailers and the like are recorded in `context`."""
     blank, titles = " \x1a".encode(encoding), context.spec.read.skip_rows or 0
     keep = [bool(record.strip(blank)) for record in block]
     if not (context.picks_lines or only.wanted_values(context) or numbers[0] <= titles):
@@ -94,7 +96,10 @@ def _cells(line: str, columns: dict[str, Column]) -> list[str]:
 def _are_of_wanted_type(
     block: list[bytes], context: ReadContext, columns: dict[str, Column], encoding: str
 ) -> np.ndarray:
-    """Only the fields that tell the type are decoded, as another type has other things in the rest."""
+    """Returns a mask of the records that read.only accepts.
+
+    Only the fields that tell the record type are decoded, as other record types have other data in the rest.
+    """
     wanted = np.ones(len(block), bool)
     for name in only.wanted_values(context):
         column = columns[actual_name(name, columns)]
@@ -108,7 +113,10 @@ def _are_of_wanted_type(
 
 
 def _refuse_character_widths(records: list[bytes], columns: list[Column]) -> None:
-    """The signs are lines of one length in characters only, or a number that runs past its field in bytes only."""
+    """Raises BadFile if the fields seem to be padded by characters, not by bytes.
+
+    The signs are lines of one length in characters only, or a number that runs past its field in bytes only.
+    """
     texts = [record.decode(errors="replace") for record in records]
     ends = {c.span[1] for c in columns if c.declared.kind != "text" and not c.is_ragged} - {c.span[0] for c in columns}
     runs_over = any(
@@ -126,6 +134,7 @@ def _refuse_character_widths(records: list[bytes], columns: list[Column]) -> Non
 def _sliced(
     matrix: np.ndarray, lengths: np.ndarray, lines: np.ndarray, columns: dict[str, Column], encoding: str, point: str
 ) -> Raw:
+    """Cuts a matrix of bytes, one row for each record, into text columns. Rejects the records with a bad field."""
     arrays, bad = dict[str, pa.Array](), dict[int, Reject]()
     most_of = dict(sorted(pair for column in columns.values() for pair in column.depends_on.items()))
     counted: dict[str, np.ndarray] = {}  # the values of the columns that others depend on

@@ -14,7 +14,7 @@ _DESCRIPTOR_BYTES = 4
 
 
 def records_of(file: File, spec: Table, encoding: str) -> Iterator[list[bytes]]:
-    """In blocks, none of which is empty."""
+    """Yields the records of a fixed-width file in blocks. No block is empty."""
     file.seek(spec.read.skip_bytes, 1)
     length = spec.read.record_length
     if length == "variable":
@@ -26,6 +26,7 @@ def records_of(file: File, spec: Table, encoding: str) -> Iterator[list[bytes]]:
 
 
 def is_text(spec: Table) -> bool:
+    """Whether all fields are stored as characters, with no packed or binary numbers."""
     return all(column.stored in (None, "zoned", "leading") for column in spec.columns.values())
 
 
@@ -46,7 +47,10 @@ def _by_length(file: File, length: int, may_have_line_ends: bool) -> Iterator[li
 
 
 def _by_descriptor(file: File) -> Iterator[list[bytes]]:
-    """A descriptor has two bytes for the length, its own included, and two of zero."""
+    """Yields blocks of variable-length records, each of which starts with a record descriptor word (RDW).
+
+    A descriptor has two bytes for the length, its own included, and two zero bytes.
+    """
     data, number = b"", 0
     while chunk := file.read(BLOCK_BYTES):
         data, at, records = data + chunk, 0, []
@@ -73,7 +77,7 @@ def _by_descriptor(file: File) -> Iterator[list[bytes]]:
 
 
 def _is_block(record: bytes) -> bool:
-    """Whether it is itself made of records with descriptors."""
+    """Whether a record is really a block, which is made of records with descriptors."""
     at = 0
     while (length := int.from_bytes(record[at : at + 2])) > _DESCRIPTOR_BYTES and record[at + 2 : at + 4] == b"\0\0":
         at += length

@@ -41,6 +41,7 @@ def read(file: File, context: ReadContext) -> Source:
 
 
 def outline(file: File, encoding: str) -> Outline:
+    """Scans a JSON document for the paths that hold lists of objects."""
     found, keys = Outline(), list[str | None]()  # None stands for a list
     with _parsed(LoneSurrogates().marked(chunk for chunk, _ in text.chunks(file, encoding))) as events:
         for event, value in events:
@@ -60,6 +61,7 @@ def outline(file: File, encoding: str) -> Outline:
 
 @contextlib.contextmanager
 def _parsed(chunks: Iterator[bytes]) -> Iterator[Events]:
+    """Yields the parser's events, and turns its errors into BadFile."""
     pieces = (chunk[at : at + _PIECE_BYTES] for chunk in chunks for at in range(0, len(chunk), _PIECE_BYTES))
     try:
         yield ijson.basic_parse(ijson.from_iter(pieces), multiple_values=True)
@@ -72,6 +74,8 @@ def _parsed(chunks: Iterator[bytes]) -> Iterator[Events]:
 
 
 class _Walk:
+    """Follows the parser's events along read.records, and adds each record to `records`."""
+
     def __init__(self, events: Events, records: Records, surrogates: LoneSurrogates) -> None:
         self.events = events
         self.surrogates = surrogates
@@ -108,6 +112,7 @@ class _Walk:
         self.records.has_empty_list |= not kinds
 
     def _parent(self, depth: int) -> None:
+        """Reads an object on the path to the records, and keeps the values that columns ask for with `../`."""
         fields: Fields = {}
         for event, key in self.events:
             if event == "end_map":
@@ -136,13 +141,13 @@ class _Walk:
             self.records.reject(self.surrogates.as_written(as_json(record)), f"{error}.")
 
     def _whole(self, value: Any) -> Any:
-        """Returns the value, or raises ValueError if it has half a character."""
+        """Returns the value, or raises ValueError if it holds half of a surrogate pair."""
         if self.surrogates.any_seen and self.surrogates.are_in(as_json(value)):
             raise ValueError(json_surrogates.PROBLEM)
         return value
 
     def _value(self, event: str, value: Any, prefix: str | None = None) -> Any:
-        """`prefix` is its path within a record, if it is within one."""
+        """Builds the whole value that an event starts. `prefix` is the value's path within a record, or None."""
         if event == "number":
             return Number(format(value, "f") if type(value) is Decimal and abs(value.adjusted()) < 40 else value)
         if event == "start_array":
@@ -166,7 +171,7 @@ class _Walk:
         return pairs
 
     def _skip(self) -> None:
-        """Passes the next value, however large, and keeps none of it."""
+        """Skips the next value, however large, and keeps none of it."""
         was_in_record, self.records.is_in_record, depth = self.records.is_in_record, False, 0
         for event, _ in self.events:
             depth += event.startswith("start_") - event.startswith("end_")

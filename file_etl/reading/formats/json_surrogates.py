@@ -14,7 +14,7 @@ _PAIR_BYTES = 12
 
 
 class LoneSurrogates:
-    """Has the parser give a mark in the place of each, so that the record that holds one can be set aside."""
+    """Replaces each lone surrogate with a mark before parsing, so that the record that holds it can be rejected."""
 
     def __init__(self) -> None:
         self.any_seen = False
@@ -37,15 +37,17 @@ class LoneSurrogates:
 
     @staticmethod
     def are_in(text: str) -> bool:
+        """Whether parsed text holds the mark of a lone surrogate."""
         return _MARK in text
 
     @staticmethod
     def as_written(text: str) -> str:
+        """Turns the marks back into the escapes that the file had."""
         return text.replace(_MARK, "\\")
 
 
 def _split_between_escapes(data: bytes) -> tuple[bytes, bytes]:
-    """Holds back the end of the data if an escape, or a pair of them, may go on in the next chunk."""
+    """Splits off the end of the data if an escape, or a pair of escapes, may continue in the next chunk."""
     near_end = max(len(data) - _PAIR_BYTES, 0)
     if b"\\" not in data[near_end:]:
         return data, b""

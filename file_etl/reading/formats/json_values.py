@@ -8,15 +8,18 @@ from file_etl.reading.formats.documents import Fields, ancestors, put
 
 
 class Number(str):
-    """As it was written."""
+    """A JSON number, kept as the text that the file has."""
 
 
 class Pairs(list[tuple[str, Any]]):
-    """An object, with any key that it repeats."""
+    """A JSON object as a list of keys and values, so that a repeated key is not lost."""
 
 
 class Flattener:
-    """`paths` are those that columns ask for. `opens` says which other objects are taken apart."""
+    """Flattens JSON objects into fields that are named by their paths.
+
+    `paths` are the paths that columns ask for. `opens` says which other nested objects are flattened too.
+    """
 
     def __init__(self, paths: Collection[str], point: str, opens: Callable[[str], bool]) -> None:
         self.leading = ancestors(paths)
@@ -25,7 +28,7 @@ class Flattener:
         self.not_text: set[str] = set()
 
     def fields(self, record: Pairs) -> Fields:
-        """Raises ValueError."""
+        """Returns a record's fields. Raises ValueError if an object repeats a key."""
         fields: Fields = {}
         self._add_pairs(fields, "", record)
         return fields

@@ -16,7 +16,7 @@ Record = tuple[int, str, Fields | Exception]  # a line's number, its text, and i
 
 
 def read(file: File, context: ReadContext) -> Source:
-    """Any line may bring a new key, so a first pass collects them."""
+    """Reads the file twice. The first pass collects the keys, as any line may bring a new one."""
     places: dict[str, int] = {}
     headers: list[str] = []
     spellings: dict[str, int] = {}
@@ -44,7 +44,7 @@ def read(file: File, context: ReadContext) -> Source:
 
 
 def _records(file: File, context: ReadContext, flattener: Flattener) -> Iterator[list[Record]]:
-    """Those of each block."""
+    """Yields the parsed records of each block of lines."""
     number, seen = 0, False
     for block, _ in text.blocks(file, context.spec.read.encoding):
         records: list[Record] = []
@@ -63,6 +63,7 @@ def _records(file: File, context: ReadContext, flattener: Flattener) -> Iterator
 
 
 def _fields(line: str, flattener: Flattener, is_lenient: bool) -> Fields | Exception:
+    """Returns a line's fields, or the exception that says why the line is not a valid JSON object."""
     try:
         if not isinstance(record := _DECODER.decode(line), Pairs):
             return ValueError("it has no keys")

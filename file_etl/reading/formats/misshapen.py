@@ -1,4 +1,4 @@
-"""What is wrong with a record of delimited text, and which key would settle it."""
+"""Says what is wrong with a malformed record of delimited text, and which config key would fix it."""
 
 import csv
 import re
@@ -14,6 +14,7 @@ _PAD: Remedy = {"short_rows": "pad"}
 
 
 def of_wrong_width(dialect: Dialect, line: int, record: str, cells: list[str], width: int) -> Reject:
+    """Returns the reject for a record with too few or too many fields, with the likeliest remedy."""
     remedy: Remedy = {}
     if len(cells) < width and not record.endswith(("\r", "\n")):
         hint = "The file may have been cut off. If not, set read.short_rows to pad."
@@ -34,7 +35,10 @@ def of_wrong_width(dialect: Dialect, line: int, record: str, cells: list[str], w
 
 
 def quoted_wrongly(dialect: Dialect, line: int, record: list[str], block: str, error: csv.Error) -> Reject:
-    """A stray quote that is confined to its line makes a bad row. Any other may have taken in rows, and is raised."""
+    """Returns the reject for a stray quote that is confined to its line.
+
+    Raises BadFile for any other bad quote, as it may have swallowed the rows after it.
+    """
     fault = bad_quote(dialect, line, record, block, error)
     if len(record) > 1 or record[0].count(dialect.quote) % 2 or not isinstance(fault, AmbiguousLayout):
         raise fault
@@ -43,6 +47,7 @@ def quoted_wrongly(dialect: Dialect, line: int, record: list[str], block: str, e
 
 
 def bad_quote(dialect: Dialect, line: int, record: list[str], block: str, error: csv.Error) -> BadFile:
+    """Returns the file error for a csv.Error, such as a stray or unclosed quote, with the likeliest remedy."""
     if "field limit" in str(error):
         return BadFile(f"the record on line {line} {text.TOO_LONG}. Is a quote there never closed?")
     is_open = "end of data" in str(error)
@@ -60,7 +65,11 @@ def bad_quote(dialect: Dialect, line: int, record: list[str], block: str, error:
 
 
 def refuse_swallowed_rows(dialect: Dialect, line: int, record: list[str], width: int) -> None:
-    """Two stray quotes can make valid CSV of several rows. Then each line is a whole row, and they look alike."""
+    """Raises AmbiguousLayout if a record of several lines looks like several rows.
+
+    Two stray quotes can turn several rows into one valid CSV record. Then each line is a whole row, and the lines look
+    alike.
+    """
     rows = [own.replace(dialect.quote, "").split(dialect.delimiter) for own in record if own.strip()]
     if len(rows) < 2 or width < 2 or {len(row) for row in rows} != {width}:
         return

@@ -48,7 +48,10 @@ def _batches(parquet: pyarrow.parquet.ParquetFile, names: list[str], point: str)
 
 
 def _damaged(error: Exception) -> Exception:
-    """Arrow reports damage as an OSError too, but without an error number."""
+    """Returns BadFile for a damaged file, or the error itself for an I/O error.
+
+    Arrow reports damage as an OSError too, but without an error number.
+    """
     return (
         error
         if getattr(error, "errno", None)

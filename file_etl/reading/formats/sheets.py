@@ -18,7 +18,7 @@ _BATCH_CELLS = 1_000_000
 
 
 class Merge(NamedTuple):
-    """Rows count from 1, and columns from 0."""
+    """A range of merged cells. Rows count from 1, and columns from 0."""
 
     rows: range
     columns: range
@@ -44,11 +44,15 @@ class Sheet:
         return any(filled(cells) > 1 for cells in itertools.islice(self.rows.values(), header.SAMPLE_LINES))
 
     def top(self, below: int = 0) -> list[Line]:
+        """Returns the first rows after row number `below`, as lines in which to look for the header."""
         numbers, width = itertools.islice((n for n in self.rows if n > below), header.SAMPLE_LINES), self.width
         return [Line(n, _padded(self.rows[n], width), after_gap=n > 1 and n - 1 not in self.rows) for n in numbers]
 
     def spread_merges(self) -> None:
-        """Gives a merged cell's value to each cell that it covers. One that is alone in its line is a title or note."""
+        """Copies a merged cell's value to each cell that it covers.
+
+        A wide merged cell that is alone in its row is a title or a note, and is not copied.
+        """
         numbers, width = list(self.rows), self.width
         lone = {number for number, cells in self.rows.items() if filled(cells) == 1}
         for rows, columns in self.merges:
@@ -61,6 +65,7 @@ class Sheet:
 
 
 def named(names: list[str], wanted: str) -> str:
+    """Returns the sheet name that matches `wanted`, ignoring case and outer spaces. Raises BadFile if none does."""
     for name in names:
         if name.strip().casefold() == wanted.strip().casefold():
             return name
@@ -69,6 +74,7 @@ def named(names: list[str], wanted: str) -> str:
 
 
 def source_of(sheets: dict[str, Sheet], context: ReadContext, typed: bool) -> Source:
+    """Chooses a sheet, finds its header, and returns its rows as a Source."""
     recorded = context.recorded
     name = recorded.sheet if recorded and recorded.sheet else _choose(sheets, context)
     context.notes += [f"Skipped sheet {quoted(other)}" for other in sheets if other != name]
@@ -97,7 +103,7 @@ def _padded(cells: list[str], width: int) -> list[str]:
 
 
 def _margin(sheet: Sheet, above: int, wanted: int) -> int:
-    """How many columns on the left are empty, and more than the table needs."""
+    """Returns how many empty columns on the left to skip, while leaving at least `wanted` columns."""
     starts = [next(at for at, cell in enumerate(cells) if cell) for n, cells in sheet.rows.items() if n > above]
     return max(min([*starts, sheet.width - wanted]), 0)
 
@@ -120,7 +126,7 @@ def _rows(sheet: Sheet, above: int, margin: int, width: int, context: ReadContex
 
 
 def _choose(sheets: dict[str, Sheet], context: ReadContext) -> str:
-    """Without `sheet`, the one sheet that has the expected columns, or else the one that holds a table."""
+    """Returns the name of the one sheet that has the expected columns, or else of the one that holds a table."""
     counts = {name: header.best_match(sheet.top(), context)[0] for name, sheet in sheets.items()}
     choices = [name for name, count in counts.items() if count and 2 * count > max(counts.values())]
     choices = choices or [name for name, sheet in sheets.items() if sheet.has_table] or list(sheets)

@@ -1,6 +1,6 @@
-"""What calamine gets wrong in an .xlsx file, seen in the sheet's own XML.
+"""Works around two faults of calamine, by reading the XML of an .xlsx sheet.
 
-It gives a formula that was never calculated as an empty cell, and it takes memory for every row up to the last.
+Calamine gives a formula that was never calculated as an empty cell, and takes memory for every row up to the last.
 """
 
 import io
@@ -23,7 +23,7 @@ _SPARE_CELLS = 1_000_000
 
 
 class ClosedUp(NamedTuple):
-    """A copy of a workbook, one of whose sheets has lost its empty rows."""
+    """A copy of a workbook in which the empty rows of one sheet have been removed."""
 
     file: io.BytesIO
     rows: list[int]  # the number that each row had
@@ -35,7 +35,10 @@ def check_size(file: File) -> None:
 
 
 def checked(file: File, name: str) -> ClosedUp | None:
-    """Refuses a sheet that cannot be read rightly. Returns a copy to read in its place, if most of it is empty."""
+    """Refuses a sheet that is too large, or has a formula that was never calculated.
+
+    If the sheet has very many empty rows, returns a copy without them to read in its place. Otherwise returns None.
+    """
     if not _is_zip(file) or "xl/workbook.xml" not in (book := zipfile.ZipFile(file)).namelist():  # xls, xlsb or ods
         return None
     path = _path_of(book, name)

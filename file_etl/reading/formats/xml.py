@@ -31,7 +31,10 @@ def read(file: File, context: ReadContext) -> Source:
 
 
 def outline(file: File, encoding: str) -> Outline:
-    """Elements that repeat and hold only text are records only where nothing else repeats."""
+    """Scans an XML document for the paths of repeated elements, which could be the records.
+
+    Elements that hold only text count only if nothing else repeats.
+    """
     found, leaves, paths, children = Outline(), Outline(), list[str](), [set[str]()]
 
     def start(name: str, attributes: Attributes) -> None:
@@ -102,15 +105,20 @@ def _check_depth(depth: int) -> None:
 
 @functools.lru_cache(4096)
 def _local(name: str) -> str:
+    """Returns a name without its namespace prefix."""
     return name.rpartition(":")[2]
 
 
 def _is_own(attribute: str) -> bool:
+    """Whether an attribute holds data, and is not a namespace declaration or an `xsi:` attribute."""
     return attribute != "xmlns" and not attribute.startswith(("xmlns:", "xsi:"))
 
 
 class _Walk:
-    """An open element is a parent, a record, or a field of either. Any other is skipped, with all that it holds."""
+    """Handles the XML parser's events, and adds each record to `records`.
+
+    An open element is a parent, a record, or a field of either. Any other is skipped, with all that it holds.
+    """
 
     def __init__(self, records: Records) -> None:
         self.records = records

@@ -1,6 +1,6 @@
-"""Text to typed values: right, or a reason why not.
+"""Converts text to typed values, or says why a value cannot be converted.
 
-`parse` says what one value means. `convert` does a whole column, by Arrow's casts where those agree with it.
+`parse` defines what one value means. `convert` does a whole column, by Arrow's casts where those agree with `parse`.
 """
 
 import calendar
@@ -46,7 +46,7 @@ class Spelling:
 
 
 def parse(text: str, column: ColumnType, spelling: Spelling) -> Any:
-    """Raises BadValue."""
+    """Converts one text to a value of the column's type. Raises BadValue if the text does not fit."""
     if column.kind in ("text", "other"):
         return _text(text, column)
     if not (text := text.strip()):
@@ -62,6 +62,7 @@ def parse(text: str, column: ColumnType, spelling: Spelling) -> Any:
 
 
 def _text(text: str, column: ColumnType) -> str:
+    """Returns the text unchanged. Raises BadValue if the column cannot store it exactly."""
     if "\0" in text:
         raise BadValue("holds a NUL character. Check read.encoding.")
     if column.allowed and not re.fullmatch(column.allowed, text):
@@ -73,6 +74,7 @@ def _text(text: str, column: ColumnType) -> str:
 
 
 def _number(number: Decimal, column: ColumnType, what: str) -> Any:
+    """Converts a number to the column's type. Raises BadValue if the number is out of range or would be rounded."""
     before, after = digits_of(number)
     if column.kind == "float":
         least, greatest = _FLOAT_RANGES[column.size or 64]
@@ -97,6 +99,7 @@ def _number(number: Decimal, column: ColumnType, what: str) -> Any:
 
 
 def _moment(text: str, column: ColumnType, spelling: Spelling, what: str) -> date | time | datetime:
+    """Parses a date, a time or a timestamp for a column. A timestamptz is returned in UTC."""
     value: datetime | time | None = None
     if spelling.format:
         try:
@@ -145,7 +148,10 @@ def _moment(text: str, column: ColumnType, spelling: Spelling, what: str) -> dat
 
 
 def _with_full_year(value: datetime, text: str, spelling: Spelling) -> datetime:
-    """Mends what strptime guesses: a century, and the next year for day 366. Raises ValueError for no such day."""
+    """Corrects the year that strptime guessed: the century of a two-digit year, and the next year for day 366.
+
+    Raises ValueError if the year has no such day.
+    """
     fields = set(re.findall("%.", spelling.format or ""))
     day_of_year = strptime(text, spelling.format or "").tm_yday if "%j" in fields and not spelling.is_lenient else None
     year = value.year - (day_of_year is not None and day_of_year != value.timetuple().tm_yday)
@@ -159,12 +165,12 @@ def _with_full_year(value: datetime, text: str, spelling: Spelling) -> datetime:
 
 
 def _step(column: ColumnType) -> int:
-    """In microseconds."""
+    """Returns the smallest unit of time that a column keeps, in microseconds."""
     return column.time_step // timedelta(microseconds=1)
 
 
 def cleaned(array: pa.Array, spelling: Spelling) -> pa.Array:
-    """Trimmed, and with NULL for what is empty or listed in `nulls`."""
+    """Returns the texts, trimmed if `trim` is set, with NULL for each that is empty or listed in `nulls`."""
     if spelling.trim:
         array = pc.ascii_trim(array, " \t\0")
     if spelling.nulls:
@@ -175,7 +181,7 @@ def cleaned(array: pa.Array, spelling: Spelling) -> pa.Array:
 
 
 def convert(array: pa.Array, column: ColumnType, spelling: Spelling) -> tuple[pa.Array, dict[int, str]]:
-    """The typed column, and what is wrong with each value that does not fit. Those are NULL in it."""
+    """Returns the typed column, and the problem of each bad value by row index. Bad values are NULL in the column."""
     array = cleaned(array, spelling)
     if array.null_count == len(array):
         return pa.nulls(len(array), arrow_type(column)), {}
@@ -198,7 +204,7 @@ def convert(array: pa.Array, column: ColumnType, spelling: Spelling) -> tuple[pa
 
 
 def _cast(array: pa.Array, column: ColumnType, spelling: Spelling) -> pa.Array | None:
-    """None, or ArrowInvalid, where any value needs a closer look."""
+    """Converts a column quickly with Arrow's casts. Returns None, or raises ArrowInvalid, if a value needs `parse`."""
     if column.kind in ("text", "other"):
         measure = pc.utf8_length if column.unit == "characters" else pc.binary_length
         too_long = column.size and pc.max(measure(array)).as_py() > column.size
@@ -231,7 +237,7 @@ def _cast(array: pa.Array, column: ColumnType, spelling: Spelling) -> pa.Array |
 
 
 def _as_iso(array: pa.Array, order: str) -> pa.Array:
-    """Moves the parts of dates such as 31/01/2024, if all are of that form."""
+    """Rewrites dates such as 31/01/2024 in ISO order. Returns the array unchanged unless all dates have that form."""
     form = r"^(?:\d\d/\d\d/|\d\d\.\d\d\.|\d\d-\d\d-)\d{4}(?:[ T]|$)"
     if not _all_match(array, form):
         padded = pc.replace_substring_regex(

@@ -1,4 +1,4 @@
-"""A number loses its currency sign, so all of a column's signs must be the same."""
+"""Checks that each column has only one currency sign, as the sign is dropped when a number is loaded."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,7 @@ from file_etl.arrays import contents
 
 
 def signs_of(values: pa.Array) -> pa.Array | None:
-    """Each value's sign, or NULL. None if there can be none."""
+    """Returns each value's currency sign, or NULL. Returns None if a quick check shows that no value has a sign."""
     written = contents(values)
     if written.isascii() and b"$" not in written:
         return None
@@ -16,10 +16,13 @@ def signs_of(values: pa.Array) -> pa.Array | None:
 
 
 class Currencies:
+    """Remembers the first currency sign seen in each column."""
+
     def __init__(self) -> None:
         self.first: dict[str, str] = {}  # in each column
 
     def problems(self, column: str, values: pa.Array) -> dict[int, str]:
+        """Returns a problem, by row index, for each value whose currency sign differs from the column's first."""
         signs = signs_of(values)
         if signs is None or signs.null_count == len(signs):
             return {}

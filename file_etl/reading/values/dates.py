@@ -1,4 +1,4 @@
-"""One date or time as people write it. Day and month are never guessed."""
+"""Parses one date or time as people write it. The order of day and month is never guessed."""
 
 import re
 from collections.abc import Callable
@@ -32,11 +32,12 @@ _TIME = re.compile(_CLOCK, re.ASCII)
 
 
 def _plain(text: str) -> str:
+    """Returns the text in lower case, with ASCII signs and single spaces. A text that is too long becomes empty."""
     return " ".join(text[:100].translate(PLAIN_FORMS).lower().split()) if len(text) <= 100 else ""
 
 
 def latest_short_year(year_found: int | None = None) -> int:
-    """The latest year that two digits may stand for, in a file that was found in some year or else now."""
+    """Returns the latest year that two digits may stand for. `year_found` is when the file was found, or else now."""
     return (year_found or date.today().year) + _YEARS_AHEAD
 
 
@@ -53,7 +54,7 @@ def full_year(short: int, first_year: int | None, latest_year: int | None) -> in
 
 
 def parse_moment(text: str, order: str | None, what: str, expand_year: Callable[[int], int]) -> datetime:
-    """With a time zone if the text has one."""
+    """Parses a date with an optional time and time zone. `what` names the expected type in error messages."""
     plain = _plain(text)
     found = next(filter(None, (form.fullmatch(plain) for form in _FORMS)), None)
     if not found:
@@ -97,6 +98,7 @@ def parse_time(text: str) -> time:
 
 
 def _clock(parts: dict[str, str]) -> time:
+    """Builds a time from the groups of `_CLOCK`. Raises ValueError if the groups give no valid time."""
     hour, fraction = int(parts["hour"]), parts["fraction"] or ""
     if fraction[6:].strip("0"):
         raise BadValue("is finer than a microsecond, and would be rounded. Declare the column as text.")

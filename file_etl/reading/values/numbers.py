@@ -1,4 +1,4 @@
-"""One number as people write it."""
+"""Parses one number as people write it."""
 
 import re
 from decimal import Decimal
@@ -24,10 +24,14 @@ PLAIN_FORMS = str.maketrans(
 
 
 class BadValue(ValueError):
-    """Its text completes a sentence that starts with the value."""
+    """A value that does not fit its type. The message completes a sentence that starts with the value."""
 
 
 def parse_number(text: str, point: str, what: str = "a number") -> Decimal:
+    """Parses a number that may have thousands separators, a currency sign, or brackets for a minus.
+
+    `point` is the decimal mark, and `what` names the expected type in error messages.
+    """
     found = _NUMBER.fullmatch(text.translate(PLAIN_FORMS).strip()) if len(text) <= _LONGEST else None
     if not found:
         raise BadValue(f"is not {what}.")
@@ -44,7 +48,7 @@ def parse_number(text: str, point: str, what: str = "a number") -> Decimal:
 
 
 def digits_of(number: Decimal) -> tuple[int, int]:
-    """How many digits it needs before the point, and after."""
+    """Returns how many digits a number needs before the decimal point, and how many after it."""
     _, digits, exponent = number.as_tuple()
     assert isinstance(exponent, int)
     if not number:

@@ -20,6 +20,7 @@ Problems = dict[int, tuple[str, str]]  # row: its text, and what is wrong
 
 
 def decoded(field: np.ndarray, encoding: str) -> pa.Array:
+    """Decodes a field to text. `field` is a matrix of bytes, with one row for each record."""
     if encoding != "utf-8":
         whole = field.tobytes().decode(encoding, "replace")
         if not whole.isascii() or len(whole) != field.size:
@@ -29,7 +30,10 @@ def decoded(field: np.ndarray, encoding: str) -> pa.Array:
 
 
 def stored_number(field: np.ndarray, column: Column, encoding: str, point: str, problems: Problems) -> pa.Array:
-    """As text, with the point put in where the type's scale implies it."""
+    """Decodes a zoned, packed or binary field to text, and adds its bad values to `problems`.
+
+    The decimal point is inserted where the type's scale implies it.
+    """
     blank = (field == ord(" ".encode(encoding))).all(axis=1)
     if column.stored in ("binary", "unsigned"):
         is_signed = column.stored == "binary"
@@ -58,18 +62,23 @@ def stored_number(field: np.ndarray, column: Column, encoding: str, point: str, 
 
 
 def counts(written: pa.Array) -> np.ndarray:
-    """What is no count is 0 here, and makes a bad row when it is typed."""
+    """Parses a column of repeat counts. An invalid count is 0 here, and makes a bad row when the column is typed."""
     digits = pc.replace_substring_regex(written, r"^\s*\+?0*(\d{1,9})\s*$|^(?s:.*)$", r"0\1")
     return digits.fill_null("0").cast(pa.int64()).to_numpy()
 
 
 def unpunched(written: str) -> str:
+    """Rewrites a number whose last digit carries an overpunched sign as a plain number: `12J` becomes `-121`."""
     sign, last = _SIGNED.get(written[-1:], ("", written[-1:]))
     return sign + written[:-1] + last
 
 
 def _zoned(field: np.ndarray, encoding: str, leading: bool, problems: Problems) -> tuple[pa.Array, pa.Array]:
-    """The sign is a character of its own at either end, or is punched over the last digit or the leading one."""
+    """Decodes a zoned field.
+
+    Returns whether each value is negative, and its digits. The sign is a character of its own at either end, or is
+    overpunched on the last or the leading digit.
+    """
     values = decoded(field, "cp037" if text.is_ebcdic(encoding) else "latin-1")
     negative = np.zeros(len(field), bool)
     plain = pc.ascii_is_decimal(values)

@@ -1,4 +1,4 @@
-"""Values that come with Arrow types, from Parquet or a transform, as the text that is then checked like any other."""
+"""Converts typed Arrow values, from Parquet or a transform, to text, which is then checked like any other text."""
 
 import json
 
@@ -16,6 +16,7 @@ def _json(values: list[object]) -> pa.Array:
 
 
 def any_as_text(array: pa.Array, name: str, point: str = ".") -> pa.Array:
+    """Converts an Arrow array to text. Nested values become JSON. `name` is the column's, for error messages."""
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if pa.types.is_nested(array.type):
