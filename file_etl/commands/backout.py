@@ -24,7 +24,7 @@ _MEANT = [IN_EFFECT, (State.SUPERSEDED, State.FAILED, State.ARCHIVED), (State.BA
 
 
 def back_out(context: FeedContext, file: str, force: bool = False) -> None:
-    """Takes the rows of the file that a name or a key means out of its tables."""
+    """Takes a file's rows out of its tables. `file` is the file's name or partition key."""
     dry_run = context.is_dry_run
     recover(context)
     context = settings.as_last_loaded(context)
@@ -55,6 +55,7 @@ def back_out(context: FeedContext, file: str, force: bool = False) -> None:
 
 
 def _chosen(context: FeedContext, file: str) -> Delivery:
+    """Returns the delivery that a name or key means, preferring one that is in effect."""
     found = find_file.named(context.ledger, context.feed.name, file)
     for states in _MEANT:
         if candidates := [delivery for delivery in found if delivery.state in states]:
@@ -65,7 +66,10 @@ def _chosen(context: FeedContext, file: str) -> Delivery:
 
 
 def _withdrawn(context: FeedContext, chosen: Delivery) -> list[Delivery]:
-    """A failed file is dismissed alone. Any other goes with its repeats, or one of those would take its place."""
+    """Returns the deliveries to back out: a failed file alone, or any other file with its repeats.
+
+    A repeat that was left standing would take the file's place.
+    """
     if chosen.state is State.FAILED:
         return [chosen]
     group = in_order([chosen, *context.ledger.repeats(chosen)])
@@ -75,6 +79,7 @@ def _withdrawn(context: FeedContext, chosen: Delivery) -> list[Delivery]:
 
 
 def _obstacles(context: FeedContext, withdrawn: list[Delivery]) -> list[str]:
+    """Returns the reasons why the back-out needs --force: a lost table, or an unusable archive copy."""
     in_effect = [delivery for delivery in withdrawn if delivery.in_effect]
     if not in_effect:
         return []
@@ -85,6 +90,7 @@ def _obstacles(context: FeedContext, withdrawn: list[Delivery]) -> list[str]:
 
 
 def _described(withdrawn: list[Delivery], done: Reconciled, dry_run: bool) -> list[str]:
+    """Returns the lines that tell the user what the back-out did, or would do."""
     keys = ", ".join(delivery.key for delivery in withdrawn)
     out = counted(done.counts.deleted + done.counts.updated, "row")
     back = counted(done.counts.inserted + done.counts.updated, "row")
@@ -103,7 +109,7 @@ def _described(withdrawn: list[Delivery], done: Reconciled, dry_run: bool) -> li
 
 
 def _freed(context: FeedContext, withdrawn: list[Delivery]) -> Iterator[Delivery]:
-    """The files that failed only for clashing with what is now backed out."""
+    """Yields the files that failed only because they clashed with a file that is now backed out."""
     for other in context.ledger.in_states(context.feed.name, [State.FAILED]):
         if any(delivery.key in (other.reason or "") for delivery in withdrawn):
             with contextlib.suppress(BadFile, ArchiveGone):

@@ -36,7 +36,7 @@ _SAMPLE_VALUES = {"file_id": 0, "file_name": "", "file_date": date(2000, 1, 1), 
 
 @dataclass
 class Report:
-    """On one feed, or on what all share."""
+    """The problems and notes for one feed, or for what all feeds share."""
 
     problems: list[FileEtlError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -44,6 +44,7 @@ class Report:
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:
+        """Records an error in the block as a problem, or as a note if it is `ddl.Unknown`."""
         try:
             yield
         except ddl.Unknown as unknown:
@@ -54,7 +55,7 @@ class Report:
 
 
 def check(config: Config, offline: bool) -> tuple[Report, dict[str, Report]]:
-    """The report on what all feeds share, and that on each. Offline, it uses only the project's own files."""
+    """Returns a report on what all feeds share, and one per feed. With `offline`, checks only the project's files."""
     shared, reports = Report(), {name: Report() for name in config.feeds}
     for feed in config.feeds.values():
         _check_own_files(config, feed, reports[feed.name])
@@ -96,6 +97,7 @@ def _check_own_files(config: Config, feed: Feed, report: Report) -> None:
 
 
 def _check_shared(config: Config, database: Database, report: Report) -> None:
+    """Checks the database's identity, the ledger, the sweep's table and the right to make temporary tables."""
     with report.catching():
         known_database.refuse_other(config, stored_id(database))
     with report.catching():
@@ -156,7 +158,10 @@ def _check_may_create(table: FeedTable, report: Report) -> None:
 
 
 def _with_any_name(table: FeedTable, columns: Columns) -> Columns:
-    """Where nothing says which columns the files have, each name in the SQL may be one."""
+    """Returns the columns, plus a text column for each other name in the table's SQL.
+
+    It is for a table whose files' columns are unknown, so that any name may be a column.
+    """
     spec = table.spec
     texts = [expanded(sql) for sql in (*spec.conditions, *(c.sql for c in spec.columns.values())) if sql]
     names = {t.text.strip('"`').lower() for text in texts for t in sql_text.tokens(text) if t.kind == "name"}
@@ -166,13 +171,16 @@ def _with_any_name(table: FeedTable, columns: Columns) -> Columns:
 
 
 def _check_sql(context: FeedContext, table: FeedTable, columns: Columns) -> None:
-    """It runs on no rows."""
+    """Runs the table's SQL on zero rows, to find errors in it."""
     with table.database.transaction(), Screen(table, columns, context.config.feeds.values()).judging([], True, None):
         pass
 
 
 def _check_statements(context: FeedContext, needs: ddl.Needs, report: Report) -> None:
-    """One that cannot be checked may make what the later ones use, so those are not checked either."""
+    """Checks the feed's statements, and stops at the first of each key that cannot be checked.
+
+    That statement may create something that the later ones use.
+    """
     if not context.feed.statements:
         return
     tables = [context.table(spec) for feed in context.config.feeds.values() for spec in feed.tables.values()]
@@ -187,6 +195,7 @@ def _check_statements(context: FeedContext, needs: ddl.Needs, report: Report) ->
 
 
 def _check_changes(database: Database, what: str, changes: Sequence[Change], report: Report) -> None:
+    """Notes the pending schema changes. Raises Refused if the login may not make them."""
     made = {database.dialect.name_of(change.table) for change in changes if change.right == "CREATE"}
     asked = [
         c
@@ -208,7 +217,7 @@ def _check_rights(database: Database, tables: Sequence[sa.Table]) -> None:
 
 @contextlib.contextmanager
 def _as_problem(database: Database, place: str) -> Iterator[None]:
-    """So that the other checks go on."""
+    """Turns a database error into Refused and rolls back, so that the other checks can go on."""
     try:
         yield
     except database.errors as error:
@@ -236,7 +245,10 @@ def _check_folders(context: FeedContext, report: Report) -> watch.FolderScan:
 
 
 def _why_unwritable(context: FeedContext, folder: str) -> str | None:
-    """Of a server, only reaching it can be tried. A missing folder is made by the first load."""
+    """Returns why the folder cannot be written to, or None. For a remote folder, only tests that it can be reached.
+
+    A missing folder is no problem, as the first load creates it.
+    """
     if is_url(folder):
         try:
             context.stores.at(folder).entry(f"{folder}/{context.feed.name}")

@@ -30,18 +30,21 @@ from file_etl.warehouse.warehouse import Warehouse
 
 
 class Unknown(Refused):
-    """Only a load can tell what a table is to be. That is no fault."""
+    """A table's definition cannot be known before a load. This is not a fault."""
 
 
 @dataclass
 class Needs:
-    """Of some feeds. Those that share a table get one set of statements for it."""
+    """Collects the schema changes that feeds need. Feeds that share a table get one set of statements for it."""
 
     warehouse: Warehouse
     _tables: dict[TableName, tuple[Mode, FeedTable, dict[str, ColumnType]]] = field(default_factory=dict)
 
     def add(self, context: FeedContext, table: FeedTable, columns: Columns) -> None:
-        """Call it for the feeds in their order, as a lookup may take its type from a table that is to be made."""
+        """Records the column types that a feed needs in a table.
+
+        Add feeds in dependency order, as a lookup may take its type from a table that is yet to be created.
+        """
         refuse_unmade_references(context, table)
         with table.database.transaction():
             types = Screen(table, columns, context.config.feeds.values()).types
@@ -52,13 +55,14 @@ class Needs:
             self.warehouse.to_be_made[table.name] = all_types | period
 
     def names_to_come(self, table: FeedTable) -> list[str]:
-        """Its own name if it is to be made, or else those of the columns that it is to get."""
+        """Returns the table's name if it is yet to be created, or else the names of the columns to be added."""
         if not table.target.exists:
             return [table.name.name]
         types = self._tables[table.name][2] if table.name in self._tables else {}
         return [name for name in (*types, *LINEAGE, *(table.spec.valid or ())) if name not in table.target.table.c]
 
     def of_table(self, name: TableName) -> list[Change]:
+        """Returns the statements that create or alter one table."""
         if name not in self._tables:
             return []
         mode, table, types = self._tables[name]
@@ -70,14 +74,14 @@ class Needs:
 
 
 def in_order(config: Config, names: Sequence[str]) -> list[Feed]:
-    """These feeds and those that they need, each after its needs."""
+    """Returns the named feeds and the feeds that they need, in dependency order."""
     needs = order.needs_of(config.feeds)
     wanted = {other for name in names for other in (name, *order.all_before(needs, name))}
     return [config.feeds[name] for name in TopologicalSorter(needs).static_order() if name in wanted]
 
 
 def statements(config: Config, warehouse: Warehouse, feed: str | None) -> tuple[list[str], list[FileEtlError]]:
-    """Those that an owner is to run, and why anything is left out."""
+    """Returns the DDL statements for an owner to run, and an error for each feed or table that is left out."""
     database, needs, names = warehouse.database, Needs(warehouse), [feed] if feed else list(config.feeds)
     left_out: list[FileEtlError] = []
     tables: list[TableName] = []
@@ -97,7 +101,7 @@ def statements(config: Config, warehouse: Warehouse, feed: str | None) -> tuple[
             changes += needs.of_table(name)
         except FileEtlError as error:
             left_out.append(error)
-    changes += moves  # last, as the other statements name a undo table where it is now
+    changes += moves  # last, as the other statements name an undo table where it is now
     schemas = dict.fromkeys(database.dialect.schema_of(change.table) for change in changes)
     creations = [
         database.dialect.creating_schema(name) for name in schemas if name and not database.catalog.spelled_schema(name)
@@ -108,6 +112,7 @@ def statements(config: Config, warehouse: Warehouse, feed: str | None) -> tuple[
 
 
 def _add_tables(needs: Needs, context: FeedContext) -> Iterator[FileEtlError]:
+    """Adds the feed's tables to `needs`, and yields the errors that keep any of them out."""
     try:
         recover(context)
     except FileEtlError as error:
@@ -127,6 +132,7 @@ def _has_no_columns(table: FeedTable) -> Unknown:
 
 
 def refuse_unmade_references(context: FeedContext, table: FeedTable) -> None:
+    """Raises Unknown if one of the table's lookups reads a table that must be created first."""
     for lookup in filter(None, (column.lookup for column in table.spec.columns.values())):
         for feed in order.looked_up(context.config.feeds.values(), lookup):
             for other in (context.table(spec) for spec in feed.tables.values() if order.reads(lookup, spec.table)):
@@ -139,7 +145,7 @@ def refuse_unmade_references(context: FeedContext, table: FeedTable) -> None:
 
 
 def columns_of_next_file(context: FeedContext, table: FeedTable) -> Columns | None:
-    """None if no file waits, or if it would fail."""
+    """Returns the columns that the feed's next file gives the table; None if no file waits, or it cannot be opened."""
     with contextlib.suppress(BadFile, Outage, OSError):
         if delivery := _next_file(context):
             previous = load.shape_in(context, context.ledger.previous(delivery), table)
@@ -159,7 +165,7 @@ def _next_file(context: FeedContext) -> Delivery | None:
 
 
 def expected_columns(context: FeedContext, table: FeedTable) -> Columns:
-    """Those that the config, the table and the last file have."""
+    """Returns the columns that a load is expected to have, from the config, the table and the last loaded file."""
     date = now() if context.feed.pattern.date_format else None
     delivery = watch.as_if_entered(context, Entry("", 0, 0, None, None, ""), date)
     previous = load.shape_in(context, context.ledger.newest(table.feed, [State.LOADED]), table)

@@ -14,7 +14,7 @@ _LISTED = 50
 
 
 def named(ledger: Ledger, feed: str, text: str) -> list[Delivery]:
-    """The deliveries that fit, oldest first. A key fits one; a name or a path may fit several."""
+    """Returns the deliveries that match `text`, oldest first. A key matches one; a name or path may match several."""
     for delivery in ledger.by_ids([id_in(text) or 0]):
         if delivery.feed == feed and delivery.state is not State.WITHDRAWN and folded(delivery.key) == folded(text):
             return [delivery]
@@ -29,13 +29,13 @@ def _comparable(path: str) -> str:
 
 
 def last(candidates: list[Delivery]) -> Delivery:
-    """A duplicate counts only where there is nothing else."""
+    """Returns the last candidate that is not a duplicate, or the last duplicate if there is nothing else."""
     originals = [delivery for delivery in candidates if delivery.state is not State.DUPLICATE]
     return (originals or candidates)[-1]
 
 
 def only(text: str, candidates: list[Delivery]) -> Delivery:
-    """The last of the candidates, if they are all repeats of one file."""
+    """Returns the last candidate. Raises Refused unless all candidates are repeats of one file."""
     if len({(delivery.identity, delivery.sha256) for delivery in candidates}) > 1:
         keys = [f"  {d.key}  {d.state.words}, found {local_time(d.found_at):%Y-%m-%d %H:%M}" for d in candidates]
         raise Refused(

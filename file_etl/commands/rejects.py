@@ -23,7 +23,7 @@ from file_etl.reading.raw import Reject
 
 
 def collect_bad_rows(config: Config, feed: str, file: str, on_bad_rows: OnBadRows) -> str | None:
-    """Returns what else is wrong with the file, if that kept it from being read to its end."""
+    """Passes a file's bad rows to `on_bad_rows`. Returns the error that stopped the file from being read, if any."""
     with open_feed_read_only(config, feed) as context, withholding(False):
         delivery, stored = _chosen(context.ledger, feed, file), context.ledger.rejects
         first = stored.first(delivery.id, 1)
@@ -44,11 +44,15 @@ def collect_bad_rows(config: Config, feed: str, file: str, on_bad_rows: OnBadRow
 
 
 def _was_withheld(reject: Any) -> bool:
+    """Returns whether a bad row was stored without its values."""
     return not reject.text and reject.record in (None, "{}")
 
 
 def _read_again(context: FeedContext, delivery: Delivery, on_bad_rows: OnBadRows) -> None:
-    """The reader finds its own bad rows again. For the database's, the ledger has the lines and the reasons."""
+    """Reads a file again to pass its bad rows, with their values, to `on_bad_rows`.
+
+    The reader finds its own bad rows again. The ledger has the line and reason of each that the database found.
+    """
     with load.members_of(context, delivery) as members:
         for part in load.recorded_parts(context, delivery):
             with load.open_rows(context, delivery, members, part, unlimited=True) as rows:
@@ -68,7 +72,7 @@ def _as_reject(stored: StoredReject) -> Reject:
 
 
 def _chosen(ledger: Ledger, feed: str, file: str) -> Delivery:
-    """A name means the last file that came under it."""
+    """Returns the delivery that a key or name means. A name means the last file that came under it."""
     delivery = find_file.last(find_file.named(ledger, feed, file))
     if delivery.state is State.FOUND:
         raise Refused(f"{delivery.key} is not archived yet. Ask again after the next pass.")

@@ -25,6 +25,7 @@ from file_etl.warehouse.feed_table import SafetyChecks
 
 
 def reload(context: FeedContext, file: str, failed: bool, every: bool, force: bool) -> None:
+    """Reloads one file, the failed files, or with `every` all files. Exactly one of the three must be given."""
     if bool(file) + failed + every != 1:
         raise ConfigError("Give one of these: a file, failed or all.")
     if every:
@@ -57,7 +58,10 @@ def reload_file(context: FeedContext, file: str, force: bool = False) -> None:
 
 
 def _backed_out_with(context: FeedContext, delivery: Delivery) -> list[Delivery]:
-    """The repeats that come back together. If their copies were swept, one that was dropped since takes their place."""
+    """Returns the backed-out repeats of a file, which a reload brings back together.
+
+    If all their copies were swept, the latest duplicate that still has a copy takes their place.
+    """
     if delivery.state not in (State.BACKED_OUT, State.DUPLICATE):
         return []
     group = in_order([delivery, *context.ledger.repeats(delivery)])
@@ -102,10 +106,10 @@ def reload_all(context: FeedContext, force: bool = False) -> None:
 def reprocess(
     context: FeedContext, deliveries: list[Delivery], until: Step = "loaded", overwrites: bool = False
 ) -> None:
-    """Reloads each by itself. What was backed out stays out, so that no backfill brings a wrong file back.
+    """Reloads each delivery separately. A backed-out file stays out, so that no backfill brings a wrong file back.
 
-    `until` is the last step to repeat. A file is archived only once, so repeating that checks its checksum.
-    Unless it `overwrites`, a file whose rows have been changed by hand is refused.
+    `until` is the last step to repeat. A file is archived only once, so repeating that step verifies its checksum.
+    Unless `overwrites`, a file whose rows have manual edits is refused.
     """
     last_step = "loaded" if context.feed.tables else "staged"
     for stale in run.in_loading_order(context.feed, deliveries):
@@ -136,7 +140,7 @@ def _reload_or_say_why_not(context: FeedContext, delivery: Delivery, overwrites:
 def _reload(
     context: FeedContext, group: list[Delivery], force: bool, overwrites: bool, brought_back: bool = False
 ) -> None:
-    """The group is one delivery, or the repeats of one file."""
+    """Reloads one delivery, or the repeats of one file. A bad or missing file is reported in the outcome."""
     last = group[-1]
     stands = last.state in STANDING
     safety = SafetyChecks(spares_manual_edits=last.in_effect).unless(force)

@@ -11,7 +11,7 @@ from file_etl.ledger.states import IN_EFFECT, STANDING
 
 
 def rename(locked: LockedFeed, old: str) -> None:
-    """`locked` is the feed under its new name."""
+    """Moves the history of the feed `old` to `locked`, which is the same feed under its new name."""
     ledger, new = locked.ledger, locked.feed.name
     _check_vanished(locked, old)
     locked.database.lock(f"feed {old}")
@@ -25,6 +25,7 @@ def rename(locked: LockedFeed, old: str) -> None:
 
 
 def _check_vanished(locked: LockedFeed, old: str) -> None:
+    """Raises Refused unless the feed `old` is in the ledger and no longer in the config."""
     if old in locked.config.feeds:
         raise Refused(f"{locked.config.path.name} still has the feed {old}. Rename it there first.")
     vanished = [name for name in locked.ledger.feeds() if name not in locked.config.feeds]
@@ -34,7 +35,7 @@ def _check_vanished(locked: LockedFeed, old: str) -> None:
 
 
 def _check_alike(ledger: Ledger, old: str, new: str) -> None:
-    """Two histories can be joined only if they filled the same tables in the same way."""
+    """Raises Refused if the two feeds differ in their `FillSettings`, as such histories cannot be joined."""
     latest = [ledger.newest(name, IN_EFFECT) for name in (old, new)]
     theirs, ours = (ledger.settings_of(delivery) if delivery else None for delivery in latest)
     if theirs and ours and settings.fill_settings_of(ledger, theirs) != settings.fill_settings_of(ledger, ours):

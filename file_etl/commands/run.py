@@ -1,6 +1,6 @@
-"""A pass over a feed: `find_files` enters the files that are complete, and `process_files` archives and loads them.
+"""A pass over a feed: `find_files` records the complete files, and `process_files` archives and loads them.
 
-A sensor's tick only looks, as it must end within a minute, and the run that it asks for finishes.
+A sensor's tick only finds files, as it must end within a minute. The run that it requests processes them.
 """
 
 import contextlib
@@ -40,7 +40,10 @@ Before = Callable[[Delivery | None], None]
 
 
 def find_files(locked: LockedFeed, from_cli: bool = False) -> watch.FolderScan:
-    """A patient look is a command's: it checks the config even if no file has come, and waits for remote files."""
+    """Scans the drop folder, enters the complete files in the ledger, and returns the scan.
+
+    With `from_cli`, also checks the config even if no file has come, and waits for remote files to settle.
+    """
     if not locked.feed.enabled:
         return watch.FolderScan()
     refuse_mistake(locked.feed)
@@ -64,7 +67,10 @@ def find_files(locked: LockedFeed, from_cli: bool = False) -> watch.FolderScan:
 
 
 def process_files(locked: LockedFeed, before: Before = lambda delivery: None) -> None:
-    """Whatever keeps it from finishing is remembered, so that it is shown until a later pass does finish."""
+    """Archives and loads the feed's pending files.
+
+    Any problem is recorded in the ledger, so that it is shown until a later pass finishes without it.
+    """
     if not locked.feed.enabled:
         locked.outcome.notes.append(f"{locked.feed.name} is paused, by enabled: false.")
         return
@@ -108,12 +114,14 @@ def has_retries(locked: LockedFeed) -> bool:
 
 
 def _all_wait(locked: LockedFeed, gate: DependencyGate, pending: list[Delivery]) -> bool:
+    """Returns whether the pending files must wait for a needed feed, and records the reason if so."""
     why = gate.why_all_wait(min(pending, key=lambda delivery: delivery.found_at))
     _say_why(locked, pending if why else [], why)
     return bool(why)
 
 
 def _say_why(locked: LockedFeed, waiting: list[Delivery], why: str | None) -> None:
+    """Records in the ledger why the deliveries wait, and adds a note to the outcome."""
     locked.ledger.update_all([delivery.id for delivery in waiting if delivery.reason != why], reason=why)
     if waiting:
         more = f" So do {len(waiting) - 1:,} more." if len(waiting) > 1 else ""
@@ -156,7 +164,7 @@ def _load_all(locked: LockedFeed, before: Before) -> None:
 def _load_unblocked(
     locked: LockedFeed, gate: DependencyGate, deliveries: list[Delivery], before: Before
 ) -> list[Delivery]:
-    """Returns the others."""
+    """Loads each delivery that no failed file blocks, and returns the blocked ones."""
     held = []
     for delivery in deliveries:
         if gate.why_blocked(delivery):
@@ -167,7 +175,10 @@ def _load_unblocked(
 
 
 def in_loading_order(feed: Feed, deliveries: list[Delivery]) -> list[Delivery]:
-    """Under keep_latest the newest goes first, so that the others need not be read unless it fails."""
+    """Returns the deliveries as given, or reversed under `keep_latest`.
+
+    With the newest file first, the others need not be read unless it fails.
+    """
     return deliveries[::-1] if feed.keep_latest else deliveries
 
 

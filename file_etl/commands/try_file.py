@@ -21,6 +21,8 @@ from file_etl.warehouse.forecast import Forecast
 
 @dataclass
 class Trial:
+    """What a dry run of one file's load found."""
+
     delivery: Delivery
     forecast: Forecast = field(default_factory=Forecast)
     reading: Reading | None = None  # as far as it can be read, whatever the number of its bad rows
@@ -53,7 +55,10 @@ def try_file(context: FeedContext, location: str) -> Trial:
 
 
 def as_delivery(context: FeedContext, entry: Entry) -> Delivery:
-    """The file itself stands for its archive copy. A name that does not fit is taken for today's."""
+    """Returns an unsaved delivery for any file, with the file itself serving as its archive copy.
+
+    If the pattern has a date and the name does not match it, the file is dated now.
+    """
     pattern, store = context.feed.pattern, context.stores.at(entry.location)
     match = pattern.match(entry.name)
     undated = now().replace(microsecond=0) if pattern.date_format else None
@@ -68,7 +73,7 @@ def as_delivery(context: FeedContext, entry: Entry) -> Delivery:
 
 
 def _plan(context: FeedContext, trial: Trial) -> Plan:
-    """For a file that would not be put in, it is an empty one."""
+    """Returns the plan for the trial's file, and adds notes on it. The plan is empty if the file is not admitted."""
     try:
         facts = admit(context, [trial.delivery])
     except BadFile as error:

@@ -62,13 +62,17 @@ def verify(context: FeedContext) -> Report:
 
 
 def _computed(context: FeedContext) -> list[str]:
+    """Returns the names of the columns that are computed at load time, and so cannot be compared."""
     in_use = context.ledger.settings_in_use(context.feed.name, [State.LOADED]).values()
     specs = [own.spec for settings_of_load in in_use for own in settings_of_load.tables]
     return list({name: 0 for spec in specs for name, column in spec.computed_columns.items() if column.load})
 
 
 def _out_of_line(plan: Plan) -> Iterator[str]:
-    """If the right files are in effect, the plan is empty. A swept one that is not can never be."""
+    """Yields a message for each file that is wrongly in effect, or wrongly not. If all is right, the plan is empty.
+
+    A swept file that is not in effect can never come back, so it is ignored.
+    """
     for delivery in plan.put_in:
         if not delivery.swept_at:
             yield f"{delivery.key} should be in effect, and is not. {_remedy(delivery)}"
@@ -96,6 +100,7 @@ def _verify_file(context: FeedContext, delivery: Delivery, report: Report) -> No
 
 
 def _differences(context: FeedContext, delivery: Delivery) -> Iterator[str]:
+    """Yields a message for each way in which the tables differ from a loaded file."""
     reload = delivery.command("reload")
     for part in load.recorded_parts(context, delivery):
         target = context.table(part.spec).target
@@ -122,7 +127,7 @@ def _differences(context: FeedContext, delivery: Delivery) -> Iterator[str]:
 
 
 def _fault_in_sql(table: FeedTable, report: TableReport) -> str | None:
-    """What today's check finds in the SQL of a load that had none."""
+    """Returns the first problem that today's check finds in SQL that was loaded without that check, or None."""
     spec = table.spec
     if not spec.has_sql:
         return None
@@ -140,6 +145,7 @@ def _fault_in_sql(table: FeedTable, report: TableReport) -> str | None:
 
 
 def _strays(context: FeedContext, table: FeedTable, rows_by_file: dict[int | None, int]) -> Iterator[str]:
+    """Yields a message for each group of rows that belongs to no loaded file and should not be in the table."""
     loaded = context.ledger.keys(where.in_state(State.LOADED))
     known = {
         delivery.id: delivery for delivery in context.ledger.by_ids(filter(None, rows_by_file.keys() - loaded.keys()))

@@ -1,6 +1,6 @@
-"""Finishes a pass in a process of its own, so that a file that kills its reader fails alone.
+"""Processes a feed's files in a child process, so that a file that crashes its reader fails alone.
 
-Only this process's parent counts deaths, and it keeps no record. So killing both counts for nothing.
+Only the parent process counts the crashes, and only in memory. So killing both processes counts as no crash.
 """
 
 import collections
@@ -35,7 +35,7 @@ _GRACE_SECONDS = 30  # beyond a transform's own limit
 
 
 class _News(NamedTuple):
-    """From the worker. With nothing in it, it says that the worker is alive."""
+    """A message from the worker to its parent. An empty message is a heartbeat."""
 
     line: tuple[int, str] | None = None  # of progress, with its level
     outcome: Outcome | None = None  # since the last news
@@ -46,7 +46,10 @@ class _News(NamedTuple):
 
 
 def finish_apart(path: Path, feed: str, cause: Cause, outcome: Outcome, on_alive: Callable[[], object]) -> None:
-    """Adds to `outcome`, even if it then raises. `on_alive` is called every few seconds."""
+    """Runs `process_files` in a worker process, and restarts the worker if it dies. A file that keeps killing it fails.
+
+    Adds the results to `outcome`, even if it then raises. Calls `on_alive` every few seconds.
+    """
     deaths: collections.Counter[int | None] = collections.Counter()
     deadly: dict[int, str] = {}
     while death := _Supervisor(outcome, on_alive).run(path, feed, cause, deadly):
@@ -65,7 +68,7 @@ class _Supervisor:
     _file_id: int | None = None
 
     def run(self, *job: Any) -> tuple[int | None, str] | None:
-        """If the worker dies, the file that it was reading, and how it died."""
+        """Runs one worker. Returns None or, if it dies, the id of the file that it was reading and how it died."""
         # A fork saves the second that the imports take. Other systems have none, or none that is safe.
         context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         ours, theirs = context.Pipe(duplex=False)
@@ -83,6 +86,7 @@ class _Supervisor:
         return (self._file_id, how) if how else None
 
     def _listen(self, line: Connection, worker: Any) -> str | None:
+        """Handles the worker's messages until it ends or falls silent. Returns how it died, or None if it finished."""
         heard = told = time.monotonic()
         while True:
             if time.monotonic() - told > _BEAT_SECONDS:
@@ -115,6 +119,7 @@ class _Supervisor:
 
 
 def _death(status: int) -> str:
+    """Describes how a process ended, from its exit status."""
     if status >= 0:
         return f"exited with status {status}"
     name = signal.strsignal(-status) or "an unknown signal"
@@ -127,6 +132,8 @@ def _death(status: int) -> str:
 
 @dataclass
 class _Reporter:
+    """Sends the worker's progress and outcome to the parent process."""
+
     line: Connection
     deadly: dict[int, str]
     outcome: Outcome = field(default_factory=Outcome)
@@ -138,11 +145,13 @@ class _Reporter:
             self.line.send(news)
 
     def before(self, delivery: Delivery | None) -> None:
+        """Tells the parent which file is next. Raises BadFile if that file has killed too many workers."""
         self.send(_News(outcome=self.unsent(), file_id=delivery.id if delivery else None))
         if delivery and delivery.id in self.deadly:
             raise BadFile(self.deadly[delivery.id])
 
     def unsent(self) -> Outcome:
+        """Returns the part of the outcome that is new since the last call."""
         whole = self.outcome
         touched, failures, problems, notes = self._sent
         self._sent = [len(whole.touched), len(whole.failures), len(whole.problems), len(whole.notes)]
@@ -154,7 +163,7 @@ class _Reporter:
         )
 
     def beat(self) -> None:
-        """Also ends this process with its parent."""
+        """Sends a heartbeat every few seconds, and ends this process when its parent ends."""
         parent = multiprocessing.parent_process()
         assert parent
         while parent.is_alive():
@@ -164,6 +173,8 @@ class _Reporter:
 
 
 class _Relay(logging.Handler):
+    """Forwards the worker's log records to the parent process."""
+
     def __init__(self, reporter: _Reporter) -> None:
         super().__init__()
         self.reporter = reporter
@@ -173,6 +184,7 @@ class _Relay(logging.Handler):
 
 
 def _work(line: Connection, path: Path, feed: str, cause: Cause, deadly: dict[int, str]) -> None:
+    """Runs in the worker: locks the feed, processes its files, and sends the result to the parent."""
     gc.freeze()  # so that no connection of the parent's is closed from here
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -18,13 +18,13 @@ from file_etl.storage.store import copy
 
 
 class Clash(BadFile):
-    """The file would be fine but for another that is loaded."""
+    """A file is refused only because it conflicts with another file that is loaded."""
 
 
 def admit(context: FeedContext, deliveries: Sequence[Delivery], brought_back: bool = False) -> list[Fact]:
-    """The facts about one delivery, or about the twins of one file. Raises Clash where only the user can say.
+    """Returns the facts for loading one delivery, or the twins of one file. The plan then finds the duplicates.
 
-    The plan then says which of them are duplicates.
+    Raises Clash for a conflict with another file that only the user can resolve.
     """
     ledger, mode = context.ledger, context.mode
     ruled = [replace(delivery, resent=mode.resent_rule(delivery)) for delivery in deliveries]
@@ -41,14 +41,20 @@ def admit(context: FeedContext, deliveries: Sequence[Delivery], brought_back: bo
 
 
 def reading_again(context: FeedContext, delivery: Delivery) -> Fact:
-    """The fact for the reload of a delivery that stands. Its tables may take other members by now."""
+    """Returns the fact that reloads a standing delivery, with its content checksum computed again.
+
+    The feed's tables may take other members of the file by now.
+    """
     if delivery.content_sha256 and context.feed.tables:
         delivery = replace(delivery, content_sha256=_content_checksum(context, delivery))
     return Fact(Event.READ, delivery)
 
 
 def _with_contents(context: FeedContext, facts: list[Fact]) -> list[Fact]:
-    """Only a file that is to be read anyway is unpacked. Any other has the content of one with the same bytes."""
+    """Returns the facts with the content checksum of each packed file filled in.
+
+    Only a file that will be read anyway is unpacked. Any other takes the checksum of a delivery with the same bytes.
+    """
     feed, ledger = context.feed, context.ledger
     if not feed.tables or not is_packed(facts[0].delivery.exact_name, feed.pgp_key):
         return facts
@@ -65,7 +71,10 @@ def _with_contents(context: FeedContext, facts: list[Fact]) -> list[Fact]:
 
 
 def _content_checksum(context: FeedContext, delivery: Delivery) -> str:
-    """Of the members that the tables take, whatever their names. For just one, it is that of the bare file."""
+    """Returns a checksum of the members that the tables take, ignoring their names.
+
+    For a single member, it equals the checksum of the unpacked file.
+    """
     with load.members_of(context, delivery) as members:
         taken = {spec.table: matching(members, spec.member) for spec in context.feed.tables.values()}
         checksums = {}
@@ -78,7 +87,10 @@ def _content_checksum(context: FeedContext, delivery: Delivery) -> str:
 
 
 def _corrections_of(context: FeedContext, late: Delivery) -> list[Fact]:
-    """A later file of its name may have been loaded while this one had failed, and so have needed no rule till now."""
+    """Returns facts that put the loaded, newer files with this delivery's name under `resent: replace`.
+
+    Such a file may have been loaded while this delivery had failed, and so needed no rule until now.
+    """
     if late.resent != "replace":
         return []
     undecided = where.named_like(late), where.under_rule("refuse"), where.in_state(State.LOADED), newer_than(late)

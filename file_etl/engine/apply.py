@@ -40,7 +40,7 @@ class Applier:
         self._options = load.LoadOptions(safety)
 
     def _atomically(self, work: Callable[[], None]) -> Counts:
-        """Runs work in one transaction. If the database refuses a row, it starts again, and finds out which."""
+        """Runs `work` in one transaction. If the database refuses a row, retries in a way that finds the bad rows."""
 
         def attempt() -> None:
             self.recorder.start_afresh()
@@ -57,7 +57,7 @@ class Applier:
         return self.recorder.counts
 
     def apply(self, plan: Plan, first: Callable[[Plan], None]) -> Counts:
-        """Applies a plan in a transaction of its own. A staged copy appears only after the commit."""
+        """Calls `first` and applies the plan, in one transaction. Staged copies appear only after the commit."""
 
         def work() -> None:
             first(plan)
@@ -74,7 +74,10 @@ class Applier:
             return self._atomically(work)
 
     def _apply_steps(self, plan: Plan) -> None:
-        """Call it within `_atomically`. Files that only come back go first, so that the statements see their rows."""
+        """Takes rows out, puts rows in and records the new states, as the plan says. Call it within `_atomically`.
+
+        Files that only come back into effect are loaded first, so that the feed's statements see their rows.
+        """
         self._effects.refuse_to_leave(plan, self.safety)
         self._corrected = set(self.mode.corrected_in(plan))
         self._clear_the_way(plan)
@@ -97,7 +100,7 @@ class Applier:
         inherited_columns.drop_columns_of(self.locked, plan.concerned_by(Event.BACKED_OUT))
 
     def _take_effect(self, plan: Plan, delivery: Delivery) -> None:
-        """Puts a file in, with its statements. Those of an earlier load are undone first."""
+        """Loads a file between `before_load` and `after_load`, after undoing the statements of an earlier load."""
         effects = self._effects
         if delivery.in_effect and (self.mode.deleted_for_reload([delivery]) or effects.wants_rows_out(delivery)):
             self._take_out(self.tables, [delivery])
@@ -111,6 +114,7 @@ class Applier:
     # Rows
 
     def _clear_the_way(self, plan: Plan) -> None:
+        """Takes out the rows of outgoing files, then prepares the tables for a load or restores their starting rows."""
         self._take_out(self.tables, plan.take_out)
         if plan.put_in:
             for table in reversed(self.tables):
@@ -132,6 +136,7 @@ class Applier:
         return counts
 
     def _check_gone(self, table: FeedTable, deliveries: Sequence[Delivery]) -> None:
+        """Raises Refused if a trigger or rule kept rows of these deliveries in the table."""
         if not table.target.has_triggers:
             return
         for delivery in deliveries:
@@ -142,6 +147,7 @@ class Applier:
                 )
 
     def _put_in(self, plan: Plan, delivery: Delivery, effect: Effect | None = None) -> load.Reading:
+        """Writes a delivery's rows to its tables, and records the load in the ledger."""
         restore.before_putting_in(self.locked, delivery, self.safety)
         # Whole seconds, which any column can hold.
         stamped = replace(delivery, loaded_at=now().replace(microsecond=0), run_id=self.ledger.run_id)
@@ -159,7 +165,7 @@ class Applier:
         return [*late, *plan.put_in]
 
     def _checks(self, plan: Plan, superseded: Delivery) -> bool:
-        """A file that is superseded as it comes is read all the same, so that a fault in it is known at once."""
+        """Returns whether to validate a file that is superseded on arrival, so that a fault in it is known at once."""
         fact = plan.facts.get(superseded.id)
         return self.reads_superseded and fact is not None and fact.event is Event.READ
 

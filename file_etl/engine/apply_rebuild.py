@@ -56,7 +56,7 @@ class RebuildApplier(Applier):
             self._atomically(work)
 
     def _empty(self, tables: list[FeedTable]) -> Counts:
-        """Leaves the tables with their starting rows alone."""
+        """Takes all loaded files' rows out, if the plan empties the tables. Only the starting rows remain."""
         if not self.plan.empties_tables:
             return Counts()
         tables = [self._preserving(table) for table in tables if table.target.has_lineage]
@@ -68,7 +68,7 @@ class RebuildApplier(Applier):
         return counts
 
     def _preserving(self, table: FeedTable) -> FeedTable:
-        """The table, set to save what no file wrote as its rows are deleted, if today's mode can put that back."""
+        """Returns the table, set to save deleted rows' values that no file wrote, if today's mode can restore them."""
         future = next((other for other in self.tables if other.name == table.name), None)
         saved = self.mode.start_preserving(table, future, self.plan.retypes.get(table.name, {})) if future else None
         if saved:

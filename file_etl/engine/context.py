@@ -61,7 +61,7 @@ class FeedContext(FeedFiles):
         return FeedTable(self.warehouse, self.feed.name, spec, safety)
 
     def tables(self, safety: SafetyChecks = SafetyChecks()) -> list[FeedTable]:
-        """In the order in which they are loaded. A later one may refer to an earlier one."""
+        """Returns the feed's tables in loading order. A later table may refer to an earlier one."""
         return [self.table(spec, safety) for spec in self.feed.tables.values()]
 
 
@@ -76,7 +76,10 @@ AnyFeed = TypeVar("AnyFeed", bound=FeedContext)
 def open_for_writing(
     config: Config, cause: Cause = Cause(), wait: bool = True, is_new: bool = False
 ) -> Iterator[Warehouse]:
-    """The database, with its ledger made or migrated if need be. Unless it `is_new`, it must be the project's own."""
+    """Opens the database, and creates or migrates its ledger if needed.
+
+    Unless `is_new`, refuses a database that is not the project's own.
+    """
     if not is_new and unopened(config).is_absent:
         known_database.refuse_other(config, "")
     with connect(config, wait) as database:
@@ -100,6 +103,7 @@ def _open_ledger(database: Database, cause: Cause) -> Ledger:
 
 
 def _remember_once(ledger: Ledger, record: FeedRecord) -> None:
+    """Stores a ledger-wide record, under a lock, unless the ledger already has one of that type."""
     kind = type(record)
     if ledger.recall(kind, "") == kind():
         ledger.database.lock("the ledger", wait=True)
@@ -110,7 +114,7 @@ def _remember_once(ledger: Ledger, record: FeedRecord) -> None:
 
 @contextlib.contextmanager
 def open_read_only(config: Config, any_database: bool = False) -> Iterator[Warehouse]:
-    """The database, for a command that writes nothing. The ledger need not exist, or have today's format."""
+    """Opens the database read-only. The ledger need not exist, or have the current format."""
     with connect(config, read_only=True) as database:
         check_place(database, config.feeds)
         if not any_database:
@@ -145,7 +149,10 @@ def dry_run_on(config: Config, name: str, result: Result, act: Callable[[FeedCon
 def lock_feed(
     config: Config, name: str, cause: Cause = Cause(), *, wait: bool = True, is_pass: bool = False
 ) -> Iterator[LockedFeed]:
-    """Raises Busy if it is not to wait. A pass waits only so long, as a scheduler would go on starting more."""
+    """Opens a feed for writing, and holds its locks. Raises Busy if the feed is locked and `wait` is false.
+
+    A pass waits only for a limited time, as a scheduler would keep starting more passes.
+    """
     feed = config.feed(name)
     with open_for_writing(config, cause, wait) as warehouse:
         database = warehouse.database
@@ -179,6 +186,7 @@ def take_locks(database: Database, feeds: Iterable[Feed], timeout: float = math.
 
 
 def about_holder(database: Database, feed: Feed) -> str:
+    """Returns a description of the process that holds one of the feed's locks."""
     names = lock_names(database, [feed])
     return database.about_lock(next((name for name in names if not _is_free(database, name)), names[0]))
 
@@ -190,7 +198,10 @@ def _is_free(database: Database, name: str) -> bool:
 
 
 def lock_names(database: Database, feeds: Iterable[Feed]) -> list[str]:
-    """Feeds that share a table take turns. Everyone locks in the same order, so no two wait for each other."""
+    """Returns the sorted names of the locks on these feeds and their tables.
+
+    Feeds that share a table take turns. Everyone locks in this order, which prevents deadlocks.
+    """
     names = set()
     for feed in feeds:
         names.add(f"feed {feed.name}")
@@ -201,6 +212,7 @@ def lock_names(database: Database, feeds: Iterable[Feed]) -> list[str]:
 
 @contextlib.contextmanager
 def _stores(config: Config, feed: Feed) -> Iterator[Stores]:
+    """Opens the feed's file stores, and turns an OSError in the block into an Outage."""
     with contextlib.closing(Stores(config, [feed])) as stores:
         try:
             yield stores

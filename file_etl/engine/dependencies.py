@@ -22,6 +22,8 @@ _SAME_DROP = timedelta(minutes=1)  # files that come within it are taken to belo
 
 
 class DependencyGate:
+    """Decides whether a feed's files must wait for another feed, or behind a failed file."""
+
     def __init__(self, context: FeedContext) -> None:
         self.context = context
         self.ledger = context.ledger
@@ -29,7 +31,10 @@ class DependencyGate:
         self.needs = _needs(context)
 
     def why_all_wait(self, first: Delivery) -> str | None:
-        """A feed that it needs has a file of about the same time, or older, that is still to be loaded."""
+        """Returns why all of the feed's pending files must wait, or None.
+
+        They wait while a needed feed has yet to load a file that came before `first`, or at about the same time.
+        """
         for other in self.needs:
             who = other.name if other.enabled else f"{other.name}, which is paused,"
             came_with_it = where.found_before(first.found_at + _SAME_DROP + timedelta(seconds=other.settle))
@@ -40,6 +45,10 @@ class DependencyGate:
         return None
 
     def _in_drop_folder(self, other: Feed, for_seconds: float) -> str | None:
+        """Returns the name of a file in the other feed's drop folder that is ready, or settling for `for_seconds`.
+
+        If that feed's config has a mistake, returns a phrase that says so.
+        """
         if other.mistake:
             return "its files, once its config is mended"
         config = self.context.config
@@ -51,6 +60,7 @@ class DependencyGate:
         return None
 
     def why_blocked(self, delivery: Delivery) -> str | None:
+        """Returns why an older failed file blocks the delivery under `on_failure: hold`, or None."""
         if self.feed.on_failure != "hold":
             return None
         for failed in self.ledger.in_states(self.feed.name, [State.FAILED], older_than(delivery)):
@@ -59,7 +69,10 @@ class DependencyGate:
         return None
 
     def _is_corrected(self, failed: Delivery, by: Delivery) -> bool:
-        """A file of the same name is a correction if that name has a date. Otherwise it may be the next export."""
+        """Returns whether `by`, or a newer standing file, corrects the failed file by having the same name.
+
+        That needs a date in the name, or `resent: replace`. Otherwise the newer file may be the next export.
+        """
         if not failed.file_date and self.feed.resent != "replace":
             return False
         same_name = where.named_like(failed), newer_than(failed)
@@ -68,7 +81,10 @@ class DependencyGate:
     # Trying again
 
     def worth_retrying(self) -> tuple[list[Delivery], NeedsSeen]:
-        """The files that lacked a reference, if a feed that it needs has changed since; and how those stand now."""
+        """Returns the failed files to retry, and the current fingerprint of the needed feeds' loads.
+
+        A file is retried if it lacked a referenced row, and a needed feed has changed since the last try.
+        """
         seen = self.ledger.recall(NeedsSeen, self.feed.name) if self.needs else NeedsSeen()
         if not self.needs or (current := self._needs_now()) == seen:
             return [], seen
@@ -80,7 +96,10 @@ class DependencyGate:
 
 
 def _needs(context: FeedContext) -> list[Feed]:
-    """Other feeds' keys matter only to tell a circle, so they are fetched only for a feed that has a need at all."""
+    """Returns the feeds that this feed depends on.
+
+    Other feeds' foreign keys matter only to detect a cycle, so they are fetched only if this feed has a dependency.
+    """
     config, name = context.config, context.feed.name
     if len(config.feeds) < 2 or not order.needs_of(config.feeds, parent_tables(context.database, [context.feed]))[name]:
         return []
@@ -89,7 +108,7 @@ def _needs(context: FeedContext) -> list[Feed]:
 
 
 def needs_in(config: Config) -> order.Needs:
-    """For all feeds. Foreign keys count only if the database can be reached."""
+    """Returns the dependencies of every feed. Foreign keys count only if the database can be reached."""
     parents: list[tuple[str, str]] = []
     if sum(bool(feed.tables) for feed in config.feeds.values()) > 1:
         with contextlib.suppress(FileEtlError), connect(config, wait=False, read_only=True) as database:

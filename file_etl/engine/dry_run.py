@@ -19,7 +19,10 @@ from file_etl.warehouse.modes.base import Counts
 
 
 def describe(context: FeedContext, plan: Plan, safety: SafetyChecks, first: Callable[[Plan], None]) -> Counts:
-    """Counts the rows that would go and come back, and adds a note on each load. It raises what applying would."""
+    """Returns the row counts of a plan's removals and returning files, and adds a note on each load.
+
+    Raises the same errors as applying the plan would.
+    """
 
     def take_out() -> Counts:
         first(plan)
@@ -38,6 +41,7 @@ def describe(context: FeedContext, plan: Plan, safety: SafetyChecks, first: Call
 
 
 def describe_rebuild(rebuild: RebuildPlan) -> None:
+    """Adds notes on what a rebuild would do to the feed's outcome."""
     today, notes = rebuild.today, rebuild.today.outcome.notes
     if rebuild.empties_tables:
         files = counted(len(rebuild.read_again), "file")
@@ -57,7 +61,7 @@ def describe_rebuild(rebuild: RebuildPlan) -> None:
 
 
 def state_changes(plan: Plan) -> list[str]:
-    """A sentence on each delivery that would stay out, come back or be superseded."""
+    """Returns a sentence on each delivery that would stay out, come back or be superseded."""
     return [
         *(f"{fact.delivery.key} would stay out. {fact.reason}" for fact in plan.facts.values() if not fact.stands),
         *(f"{delivery.key} would be in effect again." for delivery in plan.returning),
@@ -66,6 +70,7 @@ def state_changes(plan: Plan) -> list[str]:
 
 
 def forecast_for(plan: Plan, delivery: Delivery) -> Forecast:
+    """Returns an empty forecast for the delivery, which knows whose rows the plan would remove."""
     read_again = [other for other in plan.put_in if other.in_effect]
     return Forecast([*plan.take_out, *read_again], is_put_in=delivery in plan.put_in)
 
@@ -73,7 +78,10 @@ def forecast_for(plan: Plan, delivery: Delivery) -> Forecast:
 def read(
     context: FeedContext, delivery: Delivery, forecast: Forecast, on_bad_rows: load.OnBadRows | None = None
 ) -> load.Reading:
-    """Reads a file by today's config. Raises BadFile as a load would, but with `on_bad_rows` not for bad rows."""
+    """Reads a file by today's config, and fills in the forecast.
+
+    Raises BadFile as a load would. If `on_bad_rows` is given, bad rows go to it and do not fail the file.
+    """
     options = load.LoadOptions(finds_refused_rows=True, forecast=forecast, on_bad_rows=on_bad_rows)
     stamped = replace(delivery, loaded_at=now().replace(microsecond=0))
 

@@ -12,7 +12,7 @@ from file_etl.ledger.records import Failure, Step
 
 
 class FileFailed(BadFile):
-    """Says which delivery a plan failed on, and at which step."""
+    """A BadFile error that names the delivery and the step at which a plan failed."""
 
     def __init__(self, delivery: Delivery, step: Step, error: BadFile) -> None:
         super().__init__(str(error), error.bad_rows, error.lacks_reference)
@@ -22,7 +22,10 @@ class FileFailed(BadFile):
 
 @contextlib.contextmanager
 def as_failure_of(database: Database, delivery: Delivery, step: Step, may_retry: bool = False) -> Iterator[None]:
-    """Raises FileFailed for any fault of the file. If it `may_retry`, RowsRefused passes, to have the rows found."""
+    """Turns any fault of the file into FileFailed. With `may_retry`, lets RowsRefused through for a retry.
+
+    The retry finds the rows that the database refused.
+    """
     try:
         with database.as_file_error():
             yield
@@ -33,18 +36,21 @@ def as_failure_of(database: Database, delivery: Delivery, step: Step, may_retry:
 
 
 def refusal(delivery: Delivery, error: BadFile) -> Fact:
+    """Returns the fact that marks a delivery as failed with this error."""
     step = error.step if isinstance(error, FileFailed) else "staged"
     failure = Failure(step=step, bad_rows=error.bad_rows, lacks_reference=error.lacks_reference)
     return Fact(Event.REFUSED, delivery, failure_reason(delivery, error), failure)
 
 
 def failure_reason(delivery: Delivery, error: BadFile, spared: str = "loaded") -> str:
+    """Returns the message for a failed file, which ends with "Nothing was <spared>."."""
     problem = str(error).rstrip(".")
     separator = " " if problem.startswith("line ") else ": "
     return f"{delivery.name}{separator}{problem}. Nothing was {spared}."
 
 
 def no_longer_reads(delivery: Delivery, error: BadFile) -> str:
+    """Returns the message for a file whose replay failed."""
     return (
         f"{delivery.key} no longer reads as it did: {error} "
         f"(To read it by today's config: {delivery.command('reload')})"

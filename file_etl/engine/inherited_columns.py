@@ -20,6 +20,7 @@ _READ = (State.LOADED, State.SUPERSEDED)
 
 
 def drop_columns_of(locked: LockedFeed, backed_out: Sequence[Delivery]) -> None:
+    """After a back-out, undoes the NULLs in inherited columns that no earlier standing file has any more."""
     if not backed_out:
         return
     for table in locked.tables():
@@ -29,11 +30,16 @@ def drop_columns_of(locked: LockedFeed, backed_out: Sequence[Delivery]) -> None:
 
 
 def _shapes(locked: LockedFeed, table: FeedTable) -> dict[str, Shape]:
+    """Returns the table's shape under each set of settings that a loaded or superseded file uses, by settings key."""
     in_use = locked.ledger.settings_in_use(table.feed, _READ)
     return {key: own.shape for key, settings in in_use.items() if (own := settings.of_table(table.target.id))}
 
 
 def _drop_column(locked: LockedFeed, table: FeedTable, name: str) -> None:
+    """Undoes the inherited NULLs in one column, for the files that no longer follow a file that has the column.
+
+    The column stays in the table. It is removed from those files' recorded settings.
+    """
     ledger, shapes = locked.ledger, _shapes(locked, table)
     standing = where.of_feed(table.feed) & where.in_state(*_READ)
     bringing = [key for key, shape in shapes.items() if shape.brings(name)]
@@ -51,6 +57,7 @@ def _drop_column(locked: LockedFeed, table: FeedTable, name: str) -> None:
 
 
 def _without(settings: Settings, table: FeedTable, name: str) -> Settings:
+    """Returns the settings with one column removed from the table's shape."""
     tables = [
         own.changed(shape=own.shape.without(name)) if own.table_id == table.target.id else own
         for own in settings.tables

@@ -1,4 +1,4 @@
-"""Files that should come back from the archive and cannot. They still stand, and return when their copies do."""
+"""Passes over files that should come back but have no archive copy. They still stand, and return with their copies."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _PAGE = 200
 
 
 def plan_without_missing_copies(context: FeedContext, facts: Sequence[Fact], check: Sequence[Delivery]) -> Plan:
-    """The plan for some facts, which passes over each file that should come back and whose copy is gone."""
+    """Returns the plan for the facts, passing over each file that should come back but whose archive copy is gone."""
     while True:
         plan = plan_for(context.ledger, context.mode, facts, check)
         if not (missing := _missing_copies(context, plan)):
@@ -24,7 +24,7 @@ def plan_without_missing_copies(context: FeedContext, facts: Sequence[Fact], che
 
 
 def _missing_copies(context: FeedContext, plan: Plan) -> list[Fact]:
-    """A fact for each file that the plan brings back and whose copy is gone, and for the like next in line."""
+    """Returns a PASSED_OVER fact for each returning file whose copy is gone, and for such files next in line."""
     facts = []
     for delivery in reversed(plan.returning):
         if fault := context.copies.fault(delivery, or_twin=True):
@@ -35,7 +35,10 @@ def _missing_copies(context: FeedContext, plan: Plan) -> list[Fact]:
 
 
 def _missing_below(context: FeedContext, delivery: Delivery) -> list[Fact]:
-    """Under `older: delete` that is every earlier file, which would otherwise take a plan each."""
+    """Returns a PASSED_OVER fact for each older superseded file in the slot, until one has a usable copy.
+
+    Under `older: delete` every earlier copy is gone, and each would otherwise need a plan of its own.
+    """
     facts: list[Fact] = []
     if (slot := context.mode.slot(delivery)) is None:
         return facts
@@ -49,7 +52,7 @@ def _missing_below(context: FeedContext, delivery: Delivery) -> list[Fact]:
 
 
 def found_again(context: FeedContext) -> list[Fact]:
-    """A fact for each file that was passed over, and whose copy is there again."""
+    """Returns a REINSTATED fact for each file that was passed over, and whose archive copy is there again."""
     waiting = context.ledger.in_states(context.feed.name, [State.SUPERSEDED], where.PASSED_OVER, where.NOT_SWEPT)
     unchanged = [delivery for delivery in waiting if not variables.why_changed(context.ledger, delivery)]
     return [Fact(Event.REINSTATED, delivery) for delivery in unchanged if not context.copies.fault(delivery)]

@@ -23,7 +23,10 @@ from file_etl.warehouse.feed_table import SafetyChecks
 
 class RebuildPlan:
     def __init__(self, filled: FeedContext, today: FeedContext, force: bool) -> None:
-        """`filled` is the feed as its tables were filled. Raises Refused if emptying the tables would lose rows."""
+        """Plans the rebuild. Raises Refused if emptying the tables would lose rows.
+
+        `filled` is the feed with the settings of its last load, and `today` is the feed as the config has it now.
+        """
         self.filled = filled
         self.today = today
         self.ledger = today.ledger
@@ -45,12 +48,12 @@ class RebuildPlan:
         return [*notes, manual_edits.about_unchecked(self._unchecked)] if self._unchecked else notes
 
     def refuse_to_overwrite(self) -> None:
-        """Refuses to lose manual edits. Call it within the transaction that would."""
+        """Refuses to lose manual edits. Call it within the transaction that would overwrite them."""
         if self.safety.spares_manual_edits:
             self._unchecked = manual_edits.refuse_to_overwrite(self.filled, self.read_again)
 
     def steps(self) -> Iterator[Plan]:
-        """The plans that fill the tables again. Each is made once the one before it has been applied."""
+        """Yields the plans that fill the tables again. Apply each plan before asking for the next."""
         if self.keeps_mode:
             yield self.as_one_plan()
             return
@@ -66,7 +69,10 @@ class RebuildPlan:
         yield missing_copies.plan_without_missing_copies(today, [], self._duplicates())
 
     def as_one_plan(self) -> Plan:
-        """Under another mode this serves only a dry run, as it does not ask whether the files clash."""
+        """Returns a single plan that reads the files again.
+
+        If the mode has changed, this plan serves only a dry run, as it does not check whether the files clash.
+        """
         today = self.today
         if not self.keeps_mode:
             return plan([], [Fact(Event.READ, own) for own in self.standing if not own.swept_at], today.mode)
@@ -99,7 +105,7 @@ class RebuildPlan:
 
 
 def _retypes(context: FeedContext) -> dict[TableName, retyping.NewTypes]:
-    """The declared types that differ from those of the tables that file_etl made."""
+    """Returns, for each table that file_etl made, the declared column types that differ from the actual ones."""
     retypes: dict[TableName, retyping.NewTypes] = {}
     for spec in context.feed.tables.values():
         table = context.table(spec)

@@ -21,7 +21,7 @@ from file_etl.warehouse.modes.base import Counts
 
 @dataclass
 class Reconciled:
-    """What was done or, in a dry run, would be."""
+    """A plan and its row counts: what was done or, in a dry run, would be done."""
 
     plan: Plan
     counts: Counts
@@ -36,10 +36,11 @@ def reconcile(
     first: Callable[[Plan], None] = lambda plan: None,
     needs_every_file: bool = False,
 ) -> Reconciled:
-    """Plans, and applies the plan in one transaction, in which `first` may still refuse it.
+    """Makes the plan for the facts, and applies it in one transaction, or describes it in a dry run.
 
-    A file that should come back, and cannot, is passed over or failed, and the plan is made again.
-    Under `needs_every_file` that is refused, unless it is a bad file that was never read.
+    `first` is called at the start of that transaction, and may refuse the plan by raising. If a file should come back
+    and cannot, it is passed over or failed, and the plan is made again. With `needs_every_file`, NeedsForce is raised
+    instead, unless the file is a bad one that was never read.
     """
     while True:
         plan = missing_copies.plan_without_missing_copies(context, facts, check)

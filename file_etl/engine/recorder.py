@@ -30,24 +30,31 @@ class Recorder:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        """For each attempt at the transaction."""
+        """Resets the outcome and the counts. Call it before each attempt at the transaction."""
         self.outcome = Outcome()
         self.counts = Counts()  # of all rows that it has changed
         self._credited = Counts()  # of those, the ones that an event has
         self._known_columns = {name: set(columns) for name, columns in self._columns_before.items()}
 
     def _uncredited(self) -> dict[str, int]:
-        """Each changed row is counted by one event: the next that puts a file in, or backs one out."""
+        """Returns the row counts that no event has been credited with yet, and marks them as credited.
+
+        So each changed row is counted by one event: the next that puts a file in, or backs one out.
+        """
         own, self._credited = self.counts - self._credited, self.counts
         return own.columns if self.locked.feed.tables else {}
 
     def put_in(self, delivery: Delivery, reading: load.Reading) -> None:
+        """Records that a delivery is in effect, with its reading and its row counts."""
         rows = self._uncredited()
         values = {"loaded_at": delivery.loaded_at, "run_id": delivery.run_id, "rows": rows, **rows}
         self.stand(delivery, self.locked.mode.applied, None, reading, **values)
 
     def with_added_columns(self, delivery: Delivery, details: Details) -> Details:
-        """Announces the columns that the file added to its tables. Its reports go on saying so after a reload."""
+        """Returns the details with the columns that the file added to its tables, and adds a note about them.
+
+        The reports still list those columns after a reload.
+        """
         reports = []
         for report in details.tables:
             name = self.ledger.tables.get(report.table_id).name
@@ -62,7 +69,7 @@ class Recorder:
         return details.changed(tables=reports)
 
     def forget_readings(self, deliveries: Sequence[Delivery]) -> None:
-        """Has today's config read some superseded deliveries, if they ever come back."""
+        """Clears the recorded settings of superseded deliveries, so today's config reads them if they come back."""
         self.ledger.update_all([delivery.id for delivery in deliveries], settings=None)
 
     def reopen(self, deliveries: Sequence[Delivery]) -> None:
@@ -127,6 +134,7 @@ class Recorder:
     def stand(
         self, delivery: Delivery, state: State, reason: str | None, reading: load.Reading | None, **values: object
     ) -> None:
+        """Records a delivery in a standing state, with its reading and staged copies if it has any."""
         details = reading.details if reading else delivery.details.changed(failure=None)
         if self.stager:
             details = self.stager.commit(delivery, details)

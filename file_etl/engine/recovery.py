@@ -11,7 +11,10 @@ from file_etl.warehouse.retyping import ShadowTables
 
 
 def recover(context: FeedContext) -> None:
-    """Finishes what a kill cut short after its commit, and follows a renamed table. A dry run is refused instead."""
+    """Finishes the work that a killed command left after its commit, and records renamed tables.
+
+    A dry run cannot do that, so it is refused while a rename or a rebuild is unfinished.
+    """
     refuse_mistake(context.feed)
     if isinstance(context, LockedFeed):
         privacy.follow_preview(context.ledger, context.feed)
@@ -31,5 +34,6 @@ def settle_tables(locked: LockedFeed) -> None:
 
 
 def refuse_mistake(feed: Feed) -> None:
+    """Raises ConfigError if the feed's config has a mistake."""
     if feed.mistake:
         raise ConfigError(feed.mistake)

@@ -17,12 +17,14 @@ from file_etl.warehouse.feed_table import SafetyChecks
 
 
 def compacted(context: FeedContext, *conditions: Condition) -> list[Delivery]:
+    """Returns the feed's loaded deliveries that are compacted and meet the conditions."""
     if not context.mode.compactable(context.tables()):
         return []
     return context.ledger.in_states(context.feed.name, [State.LOADED], where.COMPACTED, *conditions)
 
 
 def before_taking_out(context: FeedContext, leaving: Sequence[Delivery], safety: SafetyChecks) -> None:
+    """Restores the compacted files whose versions are next to those of the deliveries that are to be taken out."""
     ids = {delivery.id for delivery in leaving}
     if not (others := compacted(context)):
         return
@@ -35,7 +37,11 @@ def before_taking_out(context: FeedContext, leaving: Sequence[Delivery], safety:
 
 
 def before_putting_in(context: FeedContext, delivery: Delivery, safety: SafetyChecks) -> None:
-    """Its keys are not known yet, and it may come between any newer version and that one's model."""
+    """Restores every compacted file that is newer than the delivery that is to be loaded.
+
+    The delivery's keys are not known yet, so it may come between any newer version and the version below it, on which
+    that version's restore depends. For a reload, also does what `before_taking_out` does.
+    """
     for newer in compacted(context, newer_than(delivery)):
         restore(context, newer)
     if delivery.in_effect:
@@ -45,6 +51,10 @@ def before_putting_in(context: FeedContext, delivery: Delivery, safety: SafetyCh
 def _neighbours(
     context: FeedContext, leaving: Sequence[Delivery], own: Delivery, nearest_first: list[Delivery], is_needed: bool
 ) -> None:
+    """Restores the files of `nearest_first` in turn, while a version next to one of `own` may still be missing.
+
+    If `is_needed`, raises NeedsForce for a file that cannot be restored.
+    """
     tables = [table for table in context.tables() if table.target.has_lineage and table.target.undo is not None]
     for other in nearest_first:
         if not any(compaction.may_lack_neighbour(table, leaving, own, other) for table in tables):
@@ -54,7 +64,10 @@ def _neighbours(
 
 
 def restore(context: FeedContext, delivery: Delivery) -> str | None:
-    """Call it within a transaction. Returns why it could not be done."""
+    """Reads a file's compacted versions back from the archive. Returns why that failed, or None.
+
+    Call it within a transaction.
+    """
     progress.info("%s: reading %s again", delivery.feed, delivery.name)
     try:
         with context.database.connection.begin_nested():  # so that the transaction outlives a replay that fails
@@ -71,7 +84,10 @@ def restore(context: FeedContext, delivery: Delivery) -> str | None:
 
 
 def compactor_of(context: FeedContext, part: load.Part) -> compaction.Compactor | None:
-    """None for a table whose rows the archive alone does not give: a transform may be edited at any time."""
+    """Returns the compactor for a part's table, or None if the archive alone cannot reproduce the table's rows.
+
+    That is so for a table with a transform, which may be edited at any time.
+    """
     table = context.table(part.spec)
     if not part.replay or part.spec.transform or not table.target.has_lineage or table.target.undo is None:
         return None

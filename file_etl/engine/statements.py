@@ -1,4 +1,4 @@
-"""When a feed's statements run. For each file, `after_load` and `after_backout` alternate, so no effect is doubled."""
+"""Runs a feed's SQL statements. For each file, `after_load` and `after_backout` alternate, so no effect is doubled."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -22,17 +22,25 @@ KEYS: tuple[Key, ...] = ("before_load", "after_load", "after_backout")
 
 
 class NoAfterBackout(NeedsForce):
+    """A file's `after_load` must be undone, but the feed has no `after_backout`."""
+
     pass
 
 
 def takes_effect(plan: Plan, delivery: Delivery) -> bool:
-    """Of one that is put in: as against only coming back, after it had given way to a newer file."""
+    """Returns whether the statements run for a delivery that the plan puts in.
+
+    They do not run for a file that only comes back after a newer file had superseded it.
+    """
     fact = plan.facts.get(delivery.id)
     return delivery.details.effect == "none" or (fact is not None and fact.event is Event.READ)
 
 
 def read_statements(config: Config, feed: Feed, database: Database) -> dict[Key, list[Statement]]:
-    """Raises ConfigError for a file that cannot be read, and for a statement that would commit. It sends nothing."""
+    """Returns the feed's parsed statements for each key, without sending any to the database.
+
+    Raises ConfigError for an SQL file that cannot be read, and for a statement that would commit.
+    """
     found: dict[Key, list[Statement]] = {key: [] for key in KEYS}
     for key in KEYS:
         place = f"{feed.name}: {key}"
@@ -44,6 +52,7 @@ def read_statements(config: Config, feed: Feed, database: Database) -> dict[Key,
 
 
 def _script(config: Config, place: str, item: str) -> str:
+    """Returns the SQL of one config item: the text of the file that it names, or the item with variables expanded."""
     if (path := config.sql_file(item)) is None:
         return expanded(item)
     try:
@@ -55,7 +64,7 @@ def _script(config: Config, place: str, item: str) -> str:
 
 
 class FeedStatements:
-    """Today's config supplies the statements."""
+    """Runs a feed's `before_load`, `after_load` and `after_backout`, as today's config has them."""
 
     def __init__(self, context: FeedContext) -> None:
         self.context = context
@@ -66,20 +75,25 @@ class FeedStatements:
         return read_statements(self.context.config, self.feed, self.context.database)
 
     def check(self) -> None:
+        """Raises ConfigError if a statement cannot be read, or would commit."""
         _ = self.statements
 
     @property
     def of_load(self) -> Effect:
+        """The effect to record for a file that is loaded now."""
         return "after_load" if self.feed.after_load else "plain"
 
     def is_undone_by_statement(self, delivery: Delivery) -> bool:
-        """A file that was loaded before the feed had its `after_load` has nothing to be undone."""
+        """Returns whether `after_backout` must run to undo the delivery's load.
+
+        A file that was loaded before the feed had its `after_load` has nothing to undo.
+        """
         return delivery.details.effect == "after_load" or (
             delivery.details.effect == "plain" and not self.feed.after_load
         )
 
     def withdrawn(self, plan: Plan) -> list[Delivery]:
-        """Those that are backed out or corrected, or have become duplicates."""
+        """Returns the deliveries that the plan backs out, corrects or turns into duplicates, oldest first."""
         return in_order([*plan.concerned_by(Event.BACKED_OUT), *plan.demoted, *self.context.mode.corrected_in(plan)])
 
     def refuse_to_leave(self, plan: Plan, safety: SafetyChecks) -> None:
@@ -94,17 +108,21 @@ class FeedStatements:
                 )
 
     def wants_rows_out(self, delivery: Delivery) -> bool:
-        """A reload updates rows with a key in place. But after_backout is to find them gone, if that loses nothing."""
+        """Returns whether a reload should delete the delivery's rows before `after_backout` runs.
+
+        A reload updates keyed rows in place, but `after_backout` should find them gone if deleting them loses nothing.
+        """
         if not (self.feed.after_backout and self.is_undone_by_statement(delivery)):
             return False
         return not any(table.unwritten_by(delivery) or table.target.references for table in self.context.tables())
 
     def undo(self, delivery: Delivery) -> None:
+        """Runs `after_backout` for the delivery, if its load has an effect to undo."""
         if self.is_undone_by_statement(delivery):
             self.run("after_backout", delivery, lambda: delivery.row_count)
 
     def run(self, key: Key, delivery: Delivery, rows: Callable[[], int | None]) -> None:
-        """`rows` is asked only if a statement wants it."""
+        """Runs the statements of one key for a delivery. Calls `rows` only if a statement uses the row count."""
         statements = self.statements[key]
         wants_rows = any("rows" in statement.parameters for statement in statements)
         values = {

@@ -29,7 +29,7 @@ _STAYS = "could not be archived, and stays in the drop folder."
 
 @contextlib.contextmanager
 def reporting(outcome: Outcome, delivery: Delivery, problem: str) -> Iterator[None]:
-    """Notes a file that cannot be read or removed, so that it does not hold up the others."""
+    """Records an OSError in the block as a problem of one file, so that the file does not hold up the others."""
     try:
         yield
     except OSError as error:
@@ -43,7 +43,7 @@ def archive(files: FeedFiles) -> None:
 
 
 def _within_today(files: FeedFiles, delivery: Delivery) -> Delivery:
-    """Forgets an archive name that was chosen in another folder than today's."""
+    """Returns the delivery, without its archive name and checksum if that name is outside today's archive folder."""
     if delivery.archive and not files.folders.in_archive(files.config.locate(delivery.archive)):
         return replace(delivery, archive=None, sha256=None)
     return delivery
@@ -60,6 +60,7 @@ class _Archiver:
     # Stage 1
 
     def copy(self, found: list[Delivery]) -> list[Delivery]:
+        """Copies each file to a hidden name, and commits its checksum and archive name. Returns those copied."""
         checksums = {}
         for delivery in found:
             with reporting(self.files.outcome, delivery, _STAYS):
@@ -76,7 +77,10 @@ class _Archiver:
         return named
 
     def _copy(self, delivery: Delivery) -> str | None:
-        """The checksum, or None if the source is not as it was found, and so is no delivery yet."""
+        """Copies one file to its hidden name, and returns its checksum.
+
+        Returns None if the file is no delivery: it has changed since it was found, or only its times are new.
+        """
         target = self._wanted(delivery)
         store, part = self.stores.at(target), hidden_name(delivery, parent(target), "part")
         if delivery.sha256 and delivery.sha256 in (store.checksum(part), store.checksum(target)):
@@ -116,7 +120,7 @@ class _Archiver:
         return entry is not None and entry.signature == delivery.signature
 
     def _earlier_takes(self, delivery: Delivery) -> list[Delivery]:
-        """Under `take: copy`, the deliveries that the same source has been before."""
+        """Returns the earlier deliveries from the same source path under `take: copy`; none under `take: move`."""
         if self.files.feed.take == "move":
             return []
         same_name = self.ledger.select(where.named_like(delivery), where.IN_DROP, order=AS_FOUND)
@@ -124,7 +128,10 @@ class _Archiver:
         return [other for other in earlier if other.source == delivery.source and other.state is not State.FOUND]
 
     def _only_touched(self, delivery: Delivery, sha256: str) -> bool:
-        """A source whose times have moved, but whose bytes have not, is no new delivery."""
+        """Returns whether the source was taken before with the same bytes, and so is no new delivery.
+
+        If so, stores the source's new signature on the earlier deliveries.
+        """
         same = [d for d in self._earlier_takes(delivery) if d.sha256 == sha256 and d.state is not State.FAILED]
         self.ledger.update_all([other.id for other in same], signature=delivery.signature)
         return bool(same)
@@ -133,11 +140,13 @@ class _Archiver:
         self.ledger.update(delivery, state=State.WITHDRAWN, in_drop=False, reported=False, archive=None, sha256=None)
 
     def _wanted(self, delivery: Delivery) -> str:
+        """Returns the delivery's archive location: the recorded one, or else the one that the template gives."""
         if delivery.archive:
             return self.config.locate(delivery.archive)
         return Template(self.files.feed.archive).render(delivery.template_fields(self.files.feed.pattern))
 
     def _name(self, delivery: Delivery, sha256: str | None) -> Delivery:
+        """Reserves a free archive name, and records it in the ledger with the checksum."""
         names = _names_like(self._wanted(delivery), delivery)
         free = next(name for name in names if name not in self.reserved and not self.stores.at(name).taken(name))
         self.reserved.add(free)
@@ -146,6 +155,7 @@ class _Archiver:
     # Stage 2
 
     def publish(self, copied: list[Delivery]) -> None:
+        """Renames the hidden copies to their archive names, and commits the state `archived`."""
         published = []
         for delivery in copied:
             with reporting(self.files.outcome, delivery, _STAYS):
@@ -195,6 +205,6 @@ class _Archiver:
 
 
 def _names_like(wanted: str, delivery: Delivery) -> Iterator[str]:
-    """The location itself, and then ever more that have the delivery's id."""
+    """Yields `wanted`, and then endless alternative names that contain the delivery's id."""
     suffixes = itertools.chain(["", f"~{delivery.id}"], (f"~{delivery.id}-{n}" for n in itertools.count(2)))
     return (f"{parent(wanted)}/{fitted(base_name(wanted), suffix)}" for suffix in suffixes)

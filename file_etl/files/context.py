@@ -12,7 +12,7 @@ from file_etl.storage.stores import Stores
 
 @dataclass(frozen=True)
 class OpenFeed:
-    """Enough to list a feed's drop folder."""
+    """A feed with what is needed to list its drop folder."""
 
     config: Config
     feed: Feed
@@ -22,7 +22,7 @@ class OpenFeed:
 
 @dataclass(frozen=True)
 class FeedFiles(OpenFeed):
-    """Enough to archive, stage and delete a feed's files."""
+    """A feed with what is needed to archive, stage and delete its files."""
 
     folders: Folders
     copies: ArchiveCopies

@@ -25,7 +25,7 @@ class ArchiveGone(Refused):
 
 
 class ArchiveCopies:
-    """It remembers what it has checked, so it lasts no longer than the feed's lock."""
+    """Finds, verifies and opens a feed's archive copies. It caches its checks, so must not outlive the feed's lock."""
 
     def __init__(self, folders: Folders, ledger: Ledger, stores: Stores) -> None:
         self.intact: set[int] = set()  # the deliveries whose copies have been checksummed
@@ -45,7 +45,7 @@ class ArchiveCopies:
 
     @contextlib.contextmanager
     def unpacking_once(self, delivery: Delivery) -> Iterator[None]:
-        """Once the delivery has been unpacked, it stays so until the block ends."""
+        """Keeps the delivery unpacked until the block ends, so that `members` unpacks it only once."""
         if delivery.id in self._kept_open:
             yield
             return
@@ -58,7 +58,7 @@ class ArchiveCopies:
 
     @contextlib.contextmanager
     def members(self, delivery: Delivery, secrets: Secrets) -> Iterator[list[Member]]:
-        """The delivery, decrypted and unpacked. Raises ArchiveGone."""
+        """Yields the delivery's members, decrypted and unpacked. Raises ArchiveGone."""
         with self.unpacking_once(delivery):
             if delivery.id not in self._members:
                 stack = self._kept_open[delivery.id]
@@ -67,7 +67,10 @@ class ArchiveCopies:
             yield self._members[delivery.id]
 
     def keep_at_hand(self, delivery: Delivery, source: File) -> File:
-        """Keeps a local twin of a file that is bound for a remote archive, which spares fetching it back to load it."""
+        """Copies a file bound for a remote archive to a temporary file, so that its load need not download it.
+
+        Returns the temporary file, or `source` if too many are kept already.
+        """
         if len(self._downloads) >= _KEPT_DOWNLOADS:
             return source
         twin = self._downloads[delivery.id] = tempfile.TemporaryFile()  # noqa: SIM115  until `close`
@@ -76,12 +79,13 @@ class ArchiveCopies:
         return twin
 
     def drop_twin(self, delivery: Delivery) -> None:
+        """Discards the temporary file that `keep_at_hand` made."""
         if twin := self._downloads.pop(delivery.id, None):
             twin.close()
 
     @contextlib.contextmanager
     def open(self, delivery: Delivery) -> Iterator[File]:
-        """The delivery's bytes, checked against their checksum. Raises ArchiveGone."""
+        """Opens the delivery's archive copy, verified against its checksum. Raises ArchiveGone."""
         about = f"The archive copy of {delivery.key}"
         if delivery.swept_at:
             raise ArchiveGone(f"{about} was deleted on {delivery.swept_at:%Y-%m-%d}.")
@@ -100,7 +104,7 @@ class ArchiveCopies:
 
     @contextlib.contextmanager
     def open_any(self, delivery: Delivery) -> Iterator[File]:
-        """As `open`. But if its own copy is gone, that of a twin with the very same bytes will do."""
+        """Opens the delivery's archive copy or, if that is unusable, the copy of a twin with the same bytes."""
         with contextlib.ExitStack() as stack:
             try:
                 file = stack.enter_context(self.open(delivery))
@@ -112,7 +116,7 @@ class ArchiveCopies:
             yield file
 
     def fault(self, delivery: Delivery, or_twin: bool = False) -> str | None:
-        """Why its copy cannot be used."""
+        """Returns why the delivery's archive copy cannot be used, or None. With `or_twin`, a twin's copy will do."""
         try:
             with self.open_any(delivery) if or_twin else self.open(delivery):
                 return None
@@ -120,11 +124,11 @@ class ArchiveCopies:
             return str(error)
 
     def find(self, delivery: Delivery) -> str | None:
-        """Where its copy is. One below today's archive folder is preferred to one that the ledger has elsewhere."""
+        """Returns the location of the delivery's copy, or None. A copy below today's archive folder is preferred."""
         return self.find_in_archive(delivery) or self._if_there(self._config.locate(delivery.archive or ""))
 
     def place(self, delivery: Delivery, location: str) -> None:
-        """Takes the file there for its copy."""
+        """Treats the file at `location` as the delivery's archive copy."""
         self._moved[delivery.id] = location
 
     def find_in_archive(self, delivery: Delivery) -> str | None:
@@ -140,7 +144,7 @@ class ArchiveCopies:
 
     @contextlib.contextmanager
     def _fetched(self, delivery: Delivery, location: str) -> Iterator[tuple[File, str | None]]:
-        """The copy as a local file, and its checksum."""
+        """Yields the copy as a local file, with its checksum."""
         store = self._stores.at(location)
         if is_url(location):
             with tempfile.TemporaryFile() as file:
@@ -152,7 +156,7 @@ class ArchiveCopies:
                 yield local, delivery.sha256 if delivery.id in self.intact else copy(local)[0]
 
     def _search(self, delivery: Delivery, recorded: str) -> str | None:
-        """Looks below today's archive folder for a file with its bytes, and records the place."""
+        """Searches today's archive folder for a file with the delivery's bytes. Records and returns its location."""
         by_name = self._by_size.get(delivery.size)
         if not by_name:
             return None
@@ -188,6 +192,6 @@ class ArchiveCopies:
 
 
 def _common_end(one: str, other: str) -> int:
-    """How many names two paths share at their ends."""
+    """Returns how many trailing path components two paths share."""
     pairs = zip(reversed(one.split("/")), reversed(other.split("/")), strict=False)
     return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))

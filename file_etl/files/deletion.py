@@ -15,7 +15,7 @@ from file_etl.storage.stores import Stores
 
 
 def with_marker_copies(config: Config, ledger: Ledger, plan: list[Verdict]) -> list[Verdict]:
-    """A marker's content goes with its file's archive copy, and just before it."""
+    """Returns the plan, with the deletion of each marker's copy inserted just before that of its archive copy."""
     doomed = ledger.by_ids(verdict.file_id for verdict in plan if verdict.deletes and verdict.file_id)
     places = {verdict.file_id: verdict.path for verdict in plan}
     found = [replace(delivery, archive=places[delivery.id]) for delivery in doomed]
@@ -34,7 +34,10 @@ def with_marker_copies(config: Config, ledger: Ledger, plan: list[Verdict]) -> l
 def delete(
     config: Config, ledger: Ledger, stores: Stores, plan: list[Verdict], problems: list[str], feed: str = ""
 ) -> list[Verdict]:
-    """Returns the plan as it turned out. The intent is committed first, so a kill loses no record."""
+    """Deletes the files that the plan says to delete, and returns the verdicts as they turned out.
+
+    The intent to delete is committed first, so a kill loses no record.
+    """
     kept: dict[str, str] = {}
 
     def keep(verdict: Verdict, error: OSError) -> None:
@@ -71,7 +74,7 @@ def _record_intents(config: Config, ledger: Ledger, sizes: dict[Verdict, int], f
 
 
 def settle_deletions(config: Config, ledger: Ledger, stores: Stores, feeds: Iterable[str]) -> None:
-    """An intent becomes a record if its file is gone, and is dropped if not. The caller holds these feeds' locks."""
+    """Records each intended deletion whose file is gone, and drops the others. The caller holds these feeds' locks."""
     for chunk in chunks(deletions.open_intents(ledger, feeds).items()):
         gone = {key: intent for key, intent in chunk if _is_gone(stores, config.locate(intent.path))}
         deletions.close_intents(ledger, gone, [key for key, _ in chunk if key not in gone])

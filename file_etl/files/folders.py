@@ -20,6 +20,8 @@ ELSEWHERE = "it lies outside the feed's archive folder"
 
 
 class Folders:
+    """Tells whether a location lies in a feed's drop, archive or stage folders."""
+
     def __init__(self, config: Config, feed: Feed, ledger: Ledger) -> None:
         self.config = config
         self.feed = feed
@@ -44,7 +46,7 @@ class Folders:
         return self._holds(self.stages, location)
 
     def _under_each_name(self, template: str) -> list[str]:
-        """A template that has {feed} gave other folders before the feed was renamed."""
+        """Returns the template's folder for the feed's name and each former name, as the template may use {feed}."""
         names = [self.feed.name, *self._ledger.recall(FormerNames, self.feed.name).names]
         return list(dict.fromkeys(Template(template).folder(name).rstrip("/") for name in names))
 
@@ -53,7 +55,7 @@ class Folders:
 
 
 def hidden_name(delivery: Delivery, folder: str, purpose: str) -> str:
-    """A location for a step under way, which no pattern matches and which is the same on every attempt."""
+    """Returns a temporary location for a step under way. No pattern matches it, and it is the same on every attempt."""
     return f"{folder}/{OWN_PREFIX}{delivery.id}-{delivery.details.tag}.{purpose}"
 
 
@@ -67,6 +69,7 @@ def is_marker(feed: Feed, name: str) -> bool:
 
 
 def watches(config: Config, feed: Feed, folder: str) -> bool:
+    """Returns whether the feed scans this folder for new files."""
     if folder == feed.folder:
         return True
     if not feed.subfolders or not is_below(folder, feed.folder) or "/." in folder[len(feed.folder) :]:
@@ -77,13 +80,13 @@ def watches(config: Config, feed: Feed, folder: str) -> bool:
 
 
 def claims(config: Config, feed: Feed, location: str) -> bool:
-    """Whether the feed would take a file there."""
+    """Returns whether the feed would take a file at this location."""
     name = base_name(location)
     return watches(config, feed, parent(location)) and bool(feed.pattern.match(name)) and not is_marker(feed, name)
 
 
 def own_files(config: Config) -> list[str]:
-    """The project's own files, which no pattern takes and no rule deletes."""
+    """Returns the project's own files, which no pattern takes and no rule deletes."""
     url = database_url(config)
     files = [path.as_posix() for path in config.files]
     files += [f"{config.root}/{name}" for name in ("dagster.yaml", "workspace.yaml", ".env")]

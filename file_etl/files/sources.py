@@ -23,6 +23,7 @@ _STILL_THERE = "is archived, but could not be removed from the drop folder. To l
 
 
 def due_for_recheck(files: FeedFiles) -> list[Delivery]:
+    """Returns the deliveries whose remote sources, under `take: copy`, are now due to be read once more."""
     if files.feed.take != "copy" or not is_url(files.feed.folder):
         return []
     is_due = where.NEEDS_RECHECK, where.archived_before(now() - timedelta(seconds=files.feed.settle))
@@ -30,6 +31,7 @@ def due_for_recheck(files: FeedFiles) -> list[Delivery]:
 
 
 def awaits_recheck(files: FeedFiles) -> bool:
+    """Returns whether any source is still to be read once more, now or later."""
     waiting = where.of_feed(files.feed.name), where.IN_DROP, where.NEEDS_RECHECK
     return files.feed.take == "copy" and files.ledger.any(*waiting)
 
@@ -70,7 +72,7 @@ def remove_sources(files: FeedFiles) -> None:
 
 
 def _remove(files: FeedFiles, delivery: Delivery) -> bool:
-    """Says whether the source is gone."""
+    """Removes an archived file from the drop folder, unless its copy is unusable. Returns whether it is gone."""
     source = files.config.locate(delivery.exact_source)
     store, claim = files.stores.at(source), hidden_name(delivery, parent(source), "claim")
     entry = store.entry(source)
@@ -87,6 +89,7 @@ def _remove(files: FeedFiles, delivery: Delivery) -> bool:
 
 
 def _remove_claim(store: Store, delivery: Delivery, claim: str, source: str) -> None:
+    """Deletes a source that was renamed to `claim`. Renames it back if it is a new file, or cannot be deleted."""
     if not (claimed := store.entry(claim)):
         return
     is_same_version = claimed.signature.partition("@")[0] == delivery.signature.partition("@")[0]
@@ -101,7 +104,7 @@ def _remove_claim(store: Store, delivery: Delivery, claim: str, source: str) -> 
 
 
 def _remove_markers(files: FeedFiles, deliveries: list[Delivery]) -> None:
-    """A marker stays while another file needs it, and if it has content that is not in the archive."""
+    """Removes the deliveries' markers, except any that another file needs or whose content is not in the archive."""
     if not deliveries:
         return
     needed = {arrival.marker.location for arrival in watch.listing(files, watch.FolderScan()) if arrival.marker}

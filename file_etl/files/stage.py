@@ -25,7 +25,7 @@ from file_etl.storage.store import copy
 
 
 def due(feed: Feed, plan: Plan, read: Sequence[Delivery]) -> list[Delivery]:
-    """Which of the deliveries that a plan reads are to be staged. Of two with one name, the first gets it."""
+    """Returns the deliveries in `read` that are to be staged. If two have the same staged name, the first gets it."""
     if not feed.stage or not read:
         return []
     promoted = [delivery for delivery in plan.concerned_by(Event.PROMOTED) if delivery in read]
@@ -35,6 +35,7 @@ def due(feed: Feed, plan: Plan, read: Sequence[Delivery]) -> list[Delivery]:
 
 
 def _due_of(feed: Feed, plan: Plan, read: Sequence[Delivery]) -> list[Delivery]:
+    """Returns a list of at most one delivery to stage: the newest, preferring those that do not merely come back."""
     asked_for = [delivery for delivery in read if delivery not in plan.returning]
     newest = in_order(asked_for or read)[-1:]
     had = {path for delivery in newest for path in delivery.details.staged}
@@ -69,7 +70,7 @@ class Stager:
         }
 
     def commit(self, delivery: Delivery, details: Details) -> Details:
-        """Has the copies appear if the caller's transaction commits. Returns a delivery's details with its own."""
+        """Marks the copies to appear if the caller's transaction commits. Returns `details` with the staged paths."""
         if delivery.id not in self._copies:
             return details
         ledger, feed = self.files.ledger, self.files.feed.name
@@ -79,7 +80,7 @@ class Stager:
 
 @contextlib.contextmanager
 def staging(files: FeedFiles) -> Iterator[Stager]:
-    """The copies appear when the block ends, if it has committed a call of `commit`."""
+    """Yields a Stager. Its copies appear when the block ends, if a transaction that called `commit` has committed."""
     try:
         yield Stager(files)
     except (FileEtlError, OSError):  # after any other, such as the database's own, the ledger cannot be asked
@@ -90,6 +91,7 @@ def staging(files: FeedFiles) -> Iterator[Stager]:
 
 
 def finish_staging(files: FeedFiles) -> None:
+    """Renames the pending hidden copies to their staged names if their load committed, and deletes them otherwise."""
     pending = files.ledger.recall(Staging, files.feed.name)
     if not pending.file_id:
         return
@@ -104,7 +106,7 @@ def finish_staging(files: FeedFiles) -> None:
 
 
 def _write(files: FeedFiles, delivery: Delivery, member: Member, part: str, target: str) -> str:
-    """Returns the copy's checksum."""
+    """Writes a member to the hidden name `part`, and returns its checksum. Raises BadFile if `target` is taken."""
     store = files.stores.at(target)
     with member.open() as file, store.write(part, _readers(files, delivery, member, part).outgoing) as written:
         sha256, _ = copy(file, written)
@@ -114,7 +116,10 @@ def _write(files: FeedFiles, delivery: Delivery, member: Member, part: str, targ
 
 
 def _readers(files: FeedFiles, delivery: Delivery, member: Member, part: str) -> Readers:
-    """The archive copy has kept the rights of the source, but not those of the source's folder."""
+    """Returns who may read a staged copy: those who may read both the archive copy and the source's folder.
+
+    The archive copy has kept the rights of the source file, but not those of its folder.
+    """
     archived, source = files.copies.find(delivery), files.config.locate(delivery.exact_source)
     if member.was_encrypted or archived is None or is_url(source):
         return NOBODY
@@ -130,7 +135,7 @@ def _refuse_taken(files: FeedFiles, target: str, sha256: str) -> None:
 
 
 def describe(files: FeedFiles, delivery: Delivery, members: list[Member]) -> list[str]:
-    """Where its copies would go. Raises BadFile as `staging` would."""
+    """Returns the paths at which the delivery would be staged. Raises BadFile as `staging` would."""
     targets = _targets(files, delivery, members)
     for target, member in targets.items():
         with member.open() as file:
@@ -157,6 +162,7 @@ def _name_taken(files: FeedFiles, target: str) -> str:
 
 
 def _targets(files: FeedFiles, delivery: Delivery, members: list[Member]) -> dict[str, Member]:
+    """Returns the members to stage, keyed by their staged locations."""
     config, feed = files.config, files.feed
     targets: dict[str, Member] = {}
     patterns = [spec.member for spec in feed.tables.values()] or [feed.member]

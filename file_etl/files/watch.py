@@ -1,4 +1,4 @@
-"""Looks at a drop folder, and enters the files that are complete in the ledger. It reads and moves nothing."""
+"""Scans a drop folder, and enters the complete files in the ledger. It opens and moves no file."""
 
 import itertools
 import time
@@ -28,6 +28,8 @@ _UNDATED = datetime(1900, 1, 1)
 
 
 class Arrival(NamedTuple):
+    """A file in the drop folder that matches the feed's pattern."""
+
     entry: Entry
     identity: str
     date: datetime | None
@@ -54,9 +56,9 @@ def path_below(feed: Feed, location: str) -> str:
 
 
 def listing(opened: OpenFeed, scan: FolderScan) -> list[Arrival]:
-    """Every file that the feed's pattern matches, whether or not it is complete or has been taken.
+    """Returns every file that the feed's pattern matches, whether or not it is complete or has been taken.
 
-    The survey is told of the other files, and of folders that cannot be read.
+    Adds the files that no feed takes, and the folders that cannot be read, to `scan`.
     """
     config, feed = opened.config, opened.feed
     others: list[str] = []
@@ -79,7 +81,10 @@ def listing(opened: OpenFeed, scan: FolderScan) -> list[Arrival]:
 
 
 def _is_stray(config: Config, location: str) -> bool:
-    """Unfinished uploads and hidden files are not worth a word, nor is what some feed takes or has staged."""
+    """Returns whether a file is worth reporting as one that no feed takes.
+
+    Unfinished uploads, hidden files, markers and staged copies are not.
+    """
     name = base_name(location)
     if not _ANY_FILE.match(name):
         return False
@@ -107,7 +112,7 @@ def marker_name(feed: Feed, entry: Entry) -> str:
 
 
 def folder_fingerprint(config: Config, feed: Feed, stores: Stores) -> int | None:
-    """Differs if a file has come, gone or changed in the drop folder. None if that cannot be read."""
+    """Returns a hash that changes when a file in the drop folder comes, goes or changes; None if it is unreadable."""
     try:
         store = stores.at(feed.folder)
         entries = store.walk(feed.folder, bool, lambda folder: watches(config, feed, folder), lambda *_: None)
@@ -155,6 +160,7 @@ def scan(opened: OpenFeed) -> FolderScan:
 
 
 def _conflict(config: Config, feed: Feed, entry: Entry) -> str | None:
+    """Returns a message if another feed matches the file too, and either feed would move it."""
     for other in config.feeds.values():
         if other is not feed and "move" in (feed.take, other.take) and claims(config, other, entry.location):
             return f"both {feed.name} and {other.name} match it. Narrow a pattern, or set take: copy on both"
@@ -162,6 +168,7 @@ def _conflict(config: Config, feed: Feed, entry: Entry) -> str | None:
 
 
 def _incomplete(feed: Feed, arrival: Arrival, unchanged_for: float) -> str | None:
+    """Returns why the file does not count as complete yet, or None."""
     if unchanged_for < feed.settle:
         return f"it must stay unchanged for {feed.settle - unchanged_for:.0f} s more"
     if feed.done_file and not arrival.marker:
@@ -170,7 +177,10 @@ def _incomplete(feed: Feed, arrival: Arrival, unchanged_for: float) -> str | Non
 
 
 def enter(files: FeedFiles, found: FolderScan, time_step: Callable[[], timedelta]) -> None:
-    """Gives the ready files their ids, and so their places in the order. Undated ones lie `time_step` apart."""
+    """Adds the ready files to the ledger, which gives them their ids and so their order, and saves the sightings.
+
+    The effective times of undated files lie `time_step` apart.
+    """
     feed, ledger = files.feed, files.ledger
     if found.sightings != ledger.recall(Sightings, feed.name).first_seen:
         ledger.remember(Sightings(first_seen=found.sightings), feed.name)
@@ -194,7 +204,7 @@ def enter(files: FeedFiles, found: FolderScan, time_step: Callable[[], timedelta
 
 
 def _effective_times(files: FeedFiles, moment: datetime, time_step: Callable[[], timedelta]) -> Iterator[datetime]:
-    """Rising times for undated files that are found at some moment, each a step after that of the file before it."""
+    """Yields effective times for undated files, from `moment` on, each one step after that of the previous file."""
     step = time_step()
     if (last := summaries.latest_effective_time(files.ledger, files.feed.name)) is not None:
         moment = max(moment, last + step)
@@ -202,12 +212,12 @@ def _effective_times(files: FeedFiles, moment: datetime, time_step: Callable[[],
 
 
 def _rank_of_undated(opened: OpenFeed) -> datetime:
-    """A file with no date ranks with the latest so far, where its id puts it last."""
+    """Returns the rank for a file with no date: the latest rank so far, within which its id puts it last."""
     return summaries.latest_rank(opened.ledger, opened.feed.name) or _UNDATED
 
 
 def as_if_entered(opened: OpenFeed, entry: Entry, date: datetime | None) -> Delivery:
-    """The delivery that a file anywhere would be, had it come now."""
+    """Returns the delivery that a file in any folder would be if it arrived now. Nothing is written to the ledger."""
     config, feed, moment = opened.config, opened.feed, now()
     path = path_below(feed, entry.location) if claims(config, feed, entry.location) else entry.name
     arrival = Arrival(entry, identity_of(feed.name, path), date, None)

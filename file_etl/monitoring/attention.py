@@ -1,4 +1,4 @@
-"""What about a feed needs a person. `status` and Dagster's checks both show just this."""
+"""Finds the problems of a feed that need a person. `status` and Dagster's checks both show exactly these."""
 
 import time
 from collections.abc import Callable
@@ -59,7 +59,7 @@ def checks_of(feed: Feed) -> list[Check]:
 
 
 def findings(config: Config, feed: Feed, ledger: Ledger, scan: FolderScan, obstacle: str | None) -> Findings:
-    """`obstacle` is what `obstacle_to` gave."""
+    """Returns the problems found by each check that applies to the feed. `obstacle` is the result of `obstacle_to`."""
     late, ahead = lateness(ledger, feed), dated_far_ahead(ledger, feed)
     held_up = [obstacle] if obstacle else [*scan.problems, *ledger.recall(PassProblems, feed.name).problems]
     found = {
@@ -77,12 +77,13 @@ def findings(config: Config, feed: Feed, ledger: Ledger, scan: FolderScan, obsta
 
 
 def without_ledger(config: Config, feed: Feed, problem: str) -> Findings:
+    """Returns the findings for a feed whose ledger cannot be read because of `problem`."""
     found = {HELD_UP: [problem], UNSENT: notices.unsent(config, feed)}
     return {check: problems for check, problems in found.items() if check.applies(feed)}
 
 
 def obstacle_to(context: FeedContext, scan: FolderScan) -> str | None:
-    """Why a pass would be refused. It writes nothing."""
+    """Returns why a pass would be refused, or None. It writes nothing."""
     if context.feed.mistake:
         return context.feed.mistake
     try:
@@ -96,7 +97,7 @@ def obstacle_to(context: FeedContext, scan: FolderScan) -> str | None:
 
 
 def reminders(found: Findings) -> list[str]:
-    """What a command says beside its own result, since nothing else would."""
+    """Returns the findings that a command prints beside its own result, since nothing else would report them."""
     return [problem for check in (LATE, UNSENT, AHEAD) for problem in found.get(check, [])]
 
 
@@ -107,7 +108,7 @@ def headline(needy: int, feeds: int) -> str:
 
 
 def summary(found: Findings) -> str | None:
-    """All that is wrong with a feed, in a line for each check."""
+    """Returns one line for each failing check, or None if all checks pass."""
     lines = [
         f"{check.label}: {' '.join(problems[0].split())}" + _more(problems)
         for check, problems in found.items()
@@ -121,7 +122,10 @@ def _more(problems: list[str]) -> str:
 
 
 def strays(config: Config, feed: Feed, scan: FolderScan, limit: int | None = 10) -> str | None:
-    """Names the files in the drop folder that no feed takes. They need nobody, but may explain a quiet feed."""
+    """Returns a sentence that names the files in the drop folder that no feed takes, or None.
+
+    Such files need no action, but may explain why a feed loads nothing.
+    """
     if not scan.strays:
         return None
     names = [location[len(feed.folder) + 1 :] for location in scan.strays]
@@ -133,6 +137,7 @@ def strays(config: Config, feed: Feed, scan: FolderScan, limit: int | None = 10)
 
 
 def _rest(total: int, feed: Feed) -> list[str]:
+    """Returns an "And N more" line if `total` is more than is listed."""
     if total <= _LISTED:
         return []
     return [f"And {total - _LISTED:,} more. For all: file-etl status {feed.name} --json"]
@@ -147,6 +152,7 @@ def _failed(ledger: Ledger, feed: Feed) -> list[str]:
 
 
 def _stuck(ledger: Ledger, feed: Feed, scan: FolderScan) -> list[str]:
+    """Returns a line for each file that has waited too long, in the drop folder or in the ledger."""
     longest = TOO_LONG.total_seconds() + feed.settle
     lines = [printable(f"{file.entry.name} waits: {file.why}.") for file in scan.waiting if file.seconds > longest]
     for delivery in ledger.in_states(feed.name, PENDING, where.found_before(now() - TOO_LONG)):
@@ -156,7 +162,10 @@ def _stuck(ledger: Ledger, feed: Feed, scan: FolderScan) -> list[str]:
 
 
 def stuck_behind_holder(context: FeedContext, scan: FolderScan) -> list[str]:
-    """For a feed whose lock another process has. Then even a file that is ready may wait."""
+    """Returns a line for each file that has waited too long while another process holds the feed's lock.
+
+    In that case even a file that is ready may wait.
+    """
     moment = time.time()
     ready = [Waiting(a.entry, "the feed is busy", moment - (a.entry.changed or moment)) for a in scan.ready]
     holder = about_holder(context.database, context.feed)
@@ -164,7 +173,7 @@ def stuck_behind_holder(context: FeedContext, scan: FolderScan) -> list[str]:
 
 
 def _bad_rows(ledger: Ledger, feed: Feed) -> list[str]:
-    """Those of the files that came with the latest."""
+    """Returns a line for each file with bad rows, among those found in the same pass as the latest loaded file."""
     latest = ledger.last_found(feed.name, State.LOADED)
     if not latest:
         return []

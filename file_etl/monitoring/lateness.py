@@ -22,7 +22,7 @@ def _zone(expect: Expect) -> tzinfo:
 
 
 def seconds_to_next_due(feed: Feed) -> float:
-    """Until then, a feed that is on time stays so."""
+    """Returns the seconds until the feed's next due time, or infinity. A feed that is on time stays so until then."""
     if not feed.expect:
         return math.inf
     due = next(CronSim(feed.expect.cron, datetime.now(_zone(feed.expect))), None)
@@ -30,7 +30,10 @@ def seconds_to_next_due(feed: Feed) -> float:
 
 
 def overdue_since(expect: Expect, last_good: datetime | None, moment: datetime) -> datetime | None:
-    """The first due time that has passed with no good file since the due time before it."""
+    """Returns the first due time that passed with no good file since the due time before it, or None.
+
+    If no good file has ever come, returns the latest due time.
+    """
 
     def ticks(start: datetime, reverse: bool) -> Iterator[datetime]:
         return (
@@ -68,7 +71,7 @@ def lateness(ledger: Ledger, feed: Feed) -> Lateness | None:
 
 
 def dated_far_ahead(ledger: Ledger, feed: Feed) -> str | None:
-    """A sentence about a standing file whose date may be mistyped, for as long as that date has not come."""
+    """Returns a warning about a standing file whose date may be mistyped, until that date has come."""
     newest = ledger.newest(feed.name, STANDING, where.dated_after(now()))
     if not newest or not newest.is_dated_far_ahead:
         return None

@@ -27,7 +27,7 @@ _LISTED = 50
 
 
 class _Notices(Record):
-    """It is kept in a file, as the outage may be the database's."""
+    """The state of a feed's notices. It is kept in a file, as the outage may be the database's."""
 
     held_up_since: float | None = None
     held_up_notified: bool = False
@@ -48,14 +48,14 @@ def _recall(config: Config, feed: Feed) -> _Notices:
 
 
 def unsent(config: Config, feed: Feed) -> list[str]:
-    """A line about a notice that could not be sent, if there is one."""
+    """Returns a line about the notice that could not be sent, if there is one."""
     if not feed.notify or not (title := _recall(config, feed).unsent):
         return []
     return [f'{feed.name}: the notice "{title}" could not be sent. It will be tried again. Check the URLs in notify.']
 
 
 def notify(config: Config, feed: Feed, ledger: Ledger | None, held_up: list[str]) -> None:
-    """Sends what is due. Without a ledger, only an outage can be told."""
+    """Sends the notices that are due. Without a ledger, only an outage can be reported."""
     if not feed.notify:
         return
     sender = _Sender(feed, before := _recall(config, feed))
@@ -108,6 +108,7 @@ class _Sender:
             ledger.remember(LateNotice(), name)
 
     def _send(self, title: str, body: str, good: bool = False) -> bool:
+        """Sends a notice, unless the wait after a failed try is not over. Returns whether it was sent."""
         notices, urls = self.notices, digest(" ".join(self.feed.notify))[:8]
         if notices.unsent_to == urls and time.time() < notices.next_try:
             self.has_unsent = True
@@ -124,7 +125,7 @@ class _Sender:
 
 
 def unusable(feed: Feed) -> list[int]:
-    """The places, counted from 1, of the URLs that name no service. Nothing is sent."""
+    """Returns the positions, counted from 1, of the `notify` URLs that name no service. Nothing is sent."""
     return [place for place, url in enumerate(feed.notify, 1) if not _apprise().Apprise(url)]
 
 
@@ -136,7 +137,7 @@ def _apprise() -> Any:
 
 
 def _deliver(urls: list[str], title: str, body: str, good: bool) -> bool:
-    """One service that takes it is enough."""
+    """Sends a notice to every URL, and returns whether at least one service accepted it."""
     apprise = _apprise()
     kind = apprise.NotifyType.SUCCESS if good else apprise.NotifyType.FAILURE
     results = []

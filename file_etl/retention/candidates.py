@@ -34,7 +34,7 @@ class _Folder(NamedTuple):
 
 
 class SweepableFiles:
-    """What is known of the files that a rule may reach."""
+    """Finds the files that the sweep's rules match, and knows which of them must be spared."""
 
     def __init__(
         self, config: Config, warehouse: Warehouse, stores: Stores, problems: list[str], dagster_folders: Iterable[str]
@@ -62,7 +62,7 @@ class SweepableFiles:
             self.spared |= dict.fromkeys(map(self._key, self._locations_of(delivery)), needed[delivery.id])
 
     def candidates(self) -> list[Candidate]:
-        """Each file under each rule that matches it."""
+        """Returns a candidate for each pair of a file and a rule that matches it."""
         candidates = list(self.under_archive_days())
         for row in read_rules(self.warehouse.database, self.config.sweep.table):
             try:
@@ -73,11 +73,11 @@ class SweepableFiles:
         return candidates
 
     def _key(self, location: str) -> str:
-        """The same for every way to the same file."""
+        """Returns a normalized path, which is the same for every path to the same file."""
         return os.path.normcase(f"{self._real(parent(location))}/{base_name(location)}")
 
     def _needed(self) -> Iterator[tuple[int, str]]:
-        """The deliveries whose files no rule may delete, each with the reason."""
+        """Yields the id of each delivery whose files no rule may delete, with the reason."""
         ledger = self.ledger
         for delivery in ledger.select(where.in_state(*PENDING, State.FAILED)):
             yield delivery.id, "it failed" if delivery.state is State.FAILED else "it is under way"
@@ -97,7 +97,7 @@ class SweepableFiles:
             yield copy._replace(path=self.moved.get(copy.file_id) or self.config.locate(copy.path))
 
     def _follow_moved_copies(self, needed: Iterable[int]) -> None:
-        """Has the ledger say where they are now, so that they are judged as archive copies and not as any old file."""
+        """Locates and records moved archive copies, so that they are judged as archive copies, not as other files."""
         ids = set(needed)
         for copy in self._archive_copies():
             if copy.feed in self.folders and not self.folders[copy.feed].in_archive(copy.path):
@@ -110,6 +110,7 @@ class SweepableFiles:
                         self.moved[delivery.id] = location
 
     def under_archive_days(self) -> Iterator[Candidate]:
+        """Yields a candidate for each archive copy whose feed sets `archive_days`."""
         for key, copy in self.copies.items():
             folders = self.folders.get(copy.feed)
             if folders is None or (days := folders.feed.archive_days) is None:
@@ -121,6 +122,7 @@ class SweepableFiles:
                 yield Candidate(copy.path, copy.archived_at, days, "", ELSEWHERE, copy.file_id)
 
     def under(self, rule: Rule) -> list[Candidate]:
+        """Returns a candidate for each file that the rule matches."""
         folder = resolve(rule.folder, self.config.root).rstrip("/")
         self._check_within_roots(folder)
         progress.info("looking at %s", folder)
@@ -167,6 +169,7 @@ class SweepableFiles:
         return Candidate(entry.location, since, days, rule, spared, None, entry.signature)
 
     def _waiting_for(self, entry: Entry, folder: _Folder) -> str | None:
+        """Returns the reason to spare a file that a feed has yet to take, or None."""
         for feed, own_name in folder.watchers:
             identity = identity_of(feed.name, path_below(feed, f"{own_name}/{entry.name}"))
             is_taken = (identity, entry.signature) in self.taken.get(feed.name, ())

@@ -1,4 +1,4 @@
-"""The sweep's work on a merge's undo tables, which would otherwise grow by a table for each snapshot."""
+"""Compacts the undo tables of `mode: merge`, which would otherwise grow by a whole table for each snapshot."""
 
 import contextlib
 from collections.abc import Sequence
@@ -25,7 +25,10 @@ _LEAST_SHARE = 0.1  # of a file's rows, for which it is worth reading
 
 
 def before_deleting(locked: LockedFeed, doomed: Sequence[Delivery]) -> None:
-    """This is the last time that their archive copies can give rows back, or show that nobody has changed any."""
+    """Restores the compacted versions of files that are about to be swept, and records whether their rows were edited.
+
+    Neither can be done once the archive copies are gone.
+    """
     locked = settings.as_last_loaded(locked)
     for delivery in doomed:
         if delivery.state is not State.LOADED or not locked.mode.compactable(locked.tables()):
@@ -60,8 +63,9 @@ def _last_swept(locked: LockedFeed) -> Delivery | None:
 
 
 def _drop_for_good(locked: LockedFeed, table: FeedTable) -> int:
+    """Permanently drops versions of swept, unedited files that a newer swept file overwrote. Returns how many."""
     last = _last_swept(locked)
-    if last is None or restore.compacted(locked, older_than(last), where.NOT_SWEPT):  # whose models might go
+    if last is None or restore.compacted(locked, older_than(last), where.NOT_SWEPT):  # their restore needs these
         return 0
     has_versions = sa.exists().where(joins.is_file_of(table.undo))
     swept = locked.ledger.in_states(table.feed, [State.LOADED], where.SWEPT, has_versions)
@@ -69,6 +73,7 @@ def _drop_for_good(locked: LockedFeed, table: FeedTable) -> int:
 
 
 def _drop_for_now(locked: LockedFeed, table: FeedTable) -> int:
+    """Drops the undo rows that can be restored from archive copies. Returns how many were dropped."""
     ledger, last, dropped = locked.ledger, _last_swept(locked), 0
     for key in table.shapes():
         [sample] = ledger.select(
@@ -91,7 +96,10 @@ def _part_for(locked: LockedFeed, delivery: Delivery, table: FeedTable) -> load.
 
 
 def _drop(locked: LockedFeed, delivery: Delivery, compactor: compaction.Compactor, droppable: sa.Table) -> int:
-    """A file that cannot be read keeps its rows. `verify` tells of it."""
+    """Drops one file's droppable undo rows, and returns how many.
+
+    A file that cannot be read keeps its rows, and `verify` reports it.
+    """
     progress.info("%s: compacting %s", delivery.feed, delivery.name)
     with contextlib.suppress(ArchiveGone, BadFile), locked.database.connection.begin_nested():
         if not delivery.compacted and _lacks_rows(locked, delivery):
@@ -105,7 +113,10 @@ def _drop(locked: LockedFeed, delivery: Delivery, compactor: compaction.Compacto
 
 
 def _lacks_rows(locked: LockedFeed, delivery: Delivery) -> bool:
-    """In any of its tables, as all are restored together. Counting them spares most files a second reading."""
+    """Returns whether the file lacks rows, in any of its tables, that would be mistaken for compacted versions.
+
+    All tables count, as all are restored together. Counting the rows first spares most files a second reading.
+    """
     for part in load.recorded_parts(locked, delivery):
         compactor, table = restore.compactor_of(locked, part), locked.table(part.spec)
         if compactor and compare.rows_kept(locked.mode, table, delivery) < delivery.rows_in(table.target.id):

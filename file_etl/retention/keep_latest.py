@@ -14,7 +14,7 @@ _SPARED = {State.FAILED: "it failed, and waits to be reloaded or backed out", St
 
 
 def plan_keep_latest(deliveries: Sequence[Delivery], delete_older: bool) -> list[Verdict]:
-    """A verdict on each archive copy, and on each staged copy that is to go. It does no I/O."""
+    """Returns a verdict on each archive copy, and on each staged copy that is to be deleted. It does no I/O."""
     latest = max((d for d in deliveries if d.in_effect), key=lambda d: d.rank, default=None)
     judged = [(d, _judge(d, latest, delete_older)) for d in deliveries if d.archive and not d.swept_at]
     in_use = {path for delivery, verdict in judged if not verdict.deletes for path in delivery.details.staged}
@@ -44,7 +44,10 @@ def _judge(delivery: Delivery, latest: Delivery | None, delete_older: bool) -> V
 
 
 def keep_latest(context: FeedContext, explain: bool = False) -> list[Verdict]:
-    """`explain` asks for the verdicts even where nothing is ever deleted."""
+    """Deletes the copies of outranked files under `older: delete`, and returns the verdicts. A dry run deletes nothing.
+
+    With `explain`, returns the verdicts even if `older` is not `delete`.
+    """
     feed, config = context.feed, context.config
     if feed.keep_latest is None:
         return []
@@ -67,6 +70,7 @@ def keep_latest(context: FeedContext, explain: bool = False) -> list[Verdict]:
 
 
 def _on_archive_copy(context: FeedContext, delivery: Delivery, verdict: Verdict) -> Verdict:
+    """Returns the verdict with the copy's actual location. A copy outside the feed's archive folder is kept."""
     recorded = verdict._replace(path=context.config.locate(verdict.path))
     if not verdict.deletes:
         return recorded
@@ -76,6 +80,9 @@ def _on_archive_copy(context: FeedContext, delivery: Delivery, verdict: Verdict)
 
 
 def _is_our_staged_copy(context: FeedContext, path: str, staged: set[tuple[str, str]]) -> bool:
-    """Another program may have taken it away, or put a file of its own at that name."""
+    """Returns whether the file at `path` is still the copy that was staged.
+
+    Another program may have taken the copy away, or put a file of its own at that name.
+    """
     location = context.config.locate(path)
     return context.folders.in_stage(location) and (path, context.stores.at(location).checksum(location)) in staged

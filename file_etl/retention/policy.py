@@ -26,7 +26,7 @@ class Rule:
 
     @classmethod
     def of(cls, row: RuleRow) -> "Rule":
-        """Raises ValueError. Whatever is unclear is refused, as a guess would delete files."""
+        """Parses a row of the sweep's table. Raises ValueError for any unclear value, as a guess would delete files."""
         folder, pattern = (str(value or "").strip() for value in (row.file_path, row.pattern))
         if not folder or not pattern or "\0" in folder:
             raise ValueError("it needs a path and a pattern")
@@ -48,7 +48,7 @@ class Rule:
 
 
 class Candidate(NamedTuple):
-    """A file under one rule."""
+    """A file that one rule matches."""
 
     path: str
     since: float  # when its age began
@@ -60,7 +60,7 @@ class Candidate(NamedTuple):
 
 
 def plan_sweep(candidates: Iterable[Candidate], moment: float) -> list[Verdict]:
-    """One verdict a file. It goes if its age in whole days is greater than some rule keeps, and nothing spares it."""
+    """Returns one verdict per file: delete if its age in whole days exceeds a rule's limit, and nothing spares it."""
     strictest: dict[str, Candidate] = {}
     spared: dict[str, str] = {}
     for candidate in candidates:

@@ -1,4 +1,4 @@
-"""The sweep's rules, which another application may change at any time."""
+"""Reads the sweep's rules from their table, which another application may change at any time."""
 
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ _DEFAULT = "file_sweeper"
 
 
 class RuleRow(NamedTuple):
-    """As it stands in the table, unchecked."""
+    """A row of the sweep's table, not yet validated."""
 
     file_path: Any
     pattern: Any
@@ -24,7 +24,7 @@ class RuleRow(NamedTuple):
 
 
 def read_rules(database: Database, name: str | None) -> list[RuleRow]:
-    """There are none while the default table is still to be made."""
+    """Returns the rows of the sweep's table, or none if the default table is yet to be created."""
     if (table := rules_table(database, name)) is None:
         return []
     columns = {folded(column.name): sa.type_coerce(column, sa.types.NullType) for column in table.c}
@@ -34,7 +34,10 @@ def read_rules(database: Database, name: str | None) -> list[RuleRow]:
 
 
 def rules_table(database: Database, name: str | None) -> sa.Table | None:
-    """One that the config names must exist, as a mistyped name would otherwise end all sweeping in silence."""
+    """Returns the sweep's table, or None if the default table does not exist.
+
+    Raises Refused if a table that the config names is missing, as a typo would otherwise silently stop all sweeping.
+    """
     usual = ["fileSweeper", _DEFAULT, f"{database.ledger_schema or ''}.{_DEFAULT}"]
     for choice in [name] if name else usual:
         if (table := reflect(database, TableName.parse(choice, database.default_schema))) is not None:
@@ -48,7 +51,7 @@ def rules_table(database: Database, name: str | None) -> sa.Table | None:
 
 
 def rules_changes(database: Database, name: str | None) -> list[Change]:
-    """The default table is made beside the ledger."""
+    """Returns the statement that creates the default sweep table in the ledger's schema, if that table is needed."""
     if name or rules_table(database, None) is not None:
         return []
     table = sa.Table(

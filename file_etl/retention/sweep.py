@@ -39,7 +39,7 @@ def sweep(config: Config, problems: list[str], run_id: str | None = None, spared
 def describe_sweep(
     config: Config, problems: list[str], as_of: date | None = None, spared: Iterable[str] = ()
 ) -> list[Verdict]:
-    """The plan of a sweep, today or on another day, made on a read-only connection."""
+    """Returns the plan of a sweep, today or on the day `as_of`. It is a dry run, on a read-only connection."""
     _refuse_mistakes(config)
     moment = datetime.combine(as_of, datetime.now().time()).timestamp() if as_of else time.time()
     with open_read_only(config) as warehouse, _stores(config) as stores:
@@ -48,7 +48,7 @@ def describe_sweep(
 
 
 def _refuse_mistakes(config: Config) -> None:
-    """With a mistake in the config, it is not known which files must be spared."""
+    """Raises ConfigError if the config has a mistake, as it is then unknown which files must be spared."""
     if config.mistakes:
         raise ConfigError("\n".join([*config.mistakes, "No sweep runs until the config is mended."]))
 
@@ -58,7 +58,10 @@ def _stores(config: Config) -> contextlib.closing[Stores]:
 
 
 def _once_restored(config: Config, warehouse: Warehouse, plan: list[Verdict], problems: list[str]) -> list[Verdict]:
-    """A copy is kept if the undo table lacks rows that only it has."""
+    """Restores the compacted versions of the files to be deleted, and returns the plan.
+
+    An archive copy is kept if the undo table still lacks rows that only that copy has.
+    """
     ids = [verdict.file_id for verdict in plan if verdict.deletes and verdict.file_id]
     by_feed: dict[str, list[Delivery]] = {}
     for delivery in warehouse.ledger.by_ids(ids):

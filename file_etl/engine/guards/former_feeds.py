@@ -11,6 +11,7 @@ from file_etl.ledger.states import IN_EFFECT
 
 
 def refuse_same_sources(context: FeedContext, arrivals: Sequence[Arrival]) -> None:
+    """Raises Refused if a former feed that filled one of this feed's tables already took one of these files."""
     if not arrivals:
         return
     for former in context.ledger.feeds():
@@ -26,6 +27,7 @@ def refuse_same_sources(context: FeedContext, arrivals: Sequence[Arrival]) -> No
 
 
 def refuse_same_bytes(context: FeedContext, delivery: Delivery, same_bytes: Sequence[Delivery]) -> None:
+    """Raises Refused if a former feed loaded the same bytes into one of this feed's tables."""
     if context.feed.allow_same_content:
         return
     for other in same_bytes:
@@ -34,6 +36,7 @@ def refuse_same_bytes(context: FeedContext, delivery: Delivery, same_bytes: Sequ
 
 
 def held_up(context: FeedContext, former: str, what: str) -> Refused:
+    """Returns the error that holds the feed up and suggests `file-etl rename`."""
     name = context.feed.name
     return Refused(
         f"{name} is held up: {what} by the feed {former}, which the config no longer has. "
@@ -42,7 +45,10 @@ def held_up(context: FeedContext, former: str, what: str) -> Refused:
 
 
 def _filled_our_table(context: FeedContext, other: str) -> bool:
-    """Whether the other feed has vanished, and filled a table of this one's. Having no table counts as one."""
+    """Returns whether the other feed is gone from the config, and filled one of this feed's tables.
+
+    Two feeds that both have no table count as sharing one.
+    """
     if other in context.config.feeds:
         return False
     latest = context.ledger.newest(other, IN_EFFECT)

@@ -27,7 +27,10 @@ def _recall(config: Config) -> _Known | None:
 
 
 def refuse_other(config: Config, database_id: str) -> None:
-    """`database_id` is that of the database in the config. It is empty if that has no ledger."""
+    """Raises Refused if the project remembers another database than the one in the config.
+
+    `database_id` is the id of the configured database, or empty if that database has no ledger.
+    """
     if (known := _recall(config)) and known.id != database_id:
         ledger = "another ledger" if database_id else "no ledger of its files"
         raise Refused(
@@ -37,7 +40,7 @@ def refuse_other(config: Config, database_id: str) -> None:
 
 
 def remember(config: Config, ledger: Ledger, always: bool = False) -> None:
-    """Unless `always`, it waits until the project has a file in that ledger."""
+    """Saves the database's id in the state folder. Unless `always`, the first save waits for a file in the ledger."""
     current, known = _Known(id=ledger.database_id, url=shown_url(config)), _recall(config)
     if known != current and (always or known or not config.feeds.keys().isdisjoint(ledger.feeds())):
         with contextlib.suppress(OSError):  # a project whose own folder is read-only goes without

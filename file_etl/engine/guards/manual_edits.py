@@ -1,4 +1,4 @@
-"""Refuses to discard what people have changed in a file's rows. Call it within the transaction that would."""
+"""Refuses to discard manual edits to a file's rows. Call these checks in the transaction that would discard them."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from file_etl.warehouse.feed_table import FeedTable
 
 
 class ManuallyEdited(NeedsForce):
-    """Some of a file's rows have been changed by hand. `tables` has each table with such rows, and its difference."""
+    """Some of a file's rows have manual edits. `tables` has each table with such rows, and its difference."""
 
     def __init__(self, delivery: Delivery, tables: list[tuple[FeedTable, Difference]]) -> None:
         table, difference = tables[0]
@@ -23,7 +23,10 @@ class ManuallyEdited(NeedsForce):
 
 
 def refuse_to_discard(context: FeedContext, deliveries: Sequence[Delivery]) -> None:
-    """Compares the rows with their files. A row that was deleted by hand is no loss."""
+    """Raises NeedsForce if the deliveries' rows differ from their files, or cannot be compared with them.
+
+    A row that was deleted manually is no loss.
+    """
     for delivery in deliveries:
         try:
             _refuse_manual_edits(context, delivery)
@@ -32,9 +35,9 @@ def refuse_to_discard(context: FeedContext, deliveries: Sequence[Delivery]) -> N
 
 
 def refuse_to_overwrite(context: FeedContext, deliveries: Sequence[Delivery]) -> list[Delivery]:
-    """As `refuse_to_discard`, before a reload. It passes, and returns, the files that cannot be read as they were.
+    """Raises ManuallyEdited if a reload would overwrite manual edits. Returns the deliveries that it cannot check.
 
-    To read those anew is the very purpose of a reload.
+    Those files cannot be read as they were before. They are allowed, as reading them anew is the purpose of a reload.
     """
     unchecked = []
     for delivery in deliveries:
@@ -50,7 +53,10 @@ def refuse_to_overwrite(context: FeedContext, deliveries: Sequence[Delivery]) ->
 
 
 def before_reloading(context: FeedContext, delivery: Delivery, overwrites: bool) -> list[str]:
-    """Returns what is to be said once a loaded file is reloaded. Unless it `overwrites`, a changed row refuses that."""
+    """Checks a loaded file for manual edits, and returns the notes to show after its reload.
+
+    Unless `overwrites`, an edited row raises ManuallyEdited.
+    """
     try:
         unchecked = refuse_to_overwrite(context, [delivery])
     except ManuallyEdited as corrected:
@@ -66,6 +72,7 @@ def before_reloading(context: FeedContext, delivery: Delivery, overwrites: bool)
 
 
 def about_unchecked(deliveries: Sequence[Delivery]) -> str:
+    """Returns the note that lists the deliveries that could not be checked for manual edits."""
     keys = listed([delivery.key for delivery in deliveries])
     return f"Not checked for changes made by hand, as their transform or their reading has changed: {keys}"
 

@@ -22,7 +22,7 @@ from file_etl.warehouse.modes import mode_of
 
 
 class FillSettings(NamedTuple):
-    """What cannot change without a rebuild. The fields are named as the keys are."""
+    """The settings that cannot change without a rebuild. Each field is named after its config key."""
 
     table: frozenset[TableName]
     mode: str
@@ -52,12 +52,12 @@ def _fill_settings(context: FeedContext) -> FillSettings:
 
 
 def spec_today(ledger: Ledger, recorded: TableSettings) -> Table:
-    """A load's keys, with the name that its table has now."""
+    """Returns the table config that a load recorded, with the table's current name."""
     return recorded.spec.model_copy(update={"table": str(ledger.tables.get(recorded.table_id).name)})
 
 
 def _latest(context: FeedContext, *groups: tuple[State, ...]) -> Settings | None:
-    """Those of the newest delivery that has been read, in the first group of states that has one."""
+    """Returns the settings of the newest delivery that was read, in the first group of states that has one."""
     for states in groups:
         if latest := context.ledger.newest(context.feed.name, states, where.WAS_READ):
             return context.ledger.settings_of(latest)
@@ -65,7 +65,7 @@ def _latest(context: FeedContext, *groups: tuple[State, ...]) -> Settings | None
 
 
 def as_last_loaded(context: AnyFeed) -> AnyFeed:
-    """The feed as its tables were filled. That is the feed itself, unless its table, mode or key has changed since."""
+    """Returns the feed with the mode and tables of its last load, or `context` itself if no `FillSettings` differ."""
     latest = _latest(context, IN_EFFECT, (State.SUPERSEDED,))
     if latest is None or fill_settings_of(context.ledger, latest) == _fill_settings(context):
         return context
@@ -77,7 +77,10 @@ def as_last_loaded(context: AnyFeed) -> AnyFeed:
 
 
 def renamed_tables(context: FeedContext) -> list[tuple[KnownTable, TableName]]:
-    """A table that is gone, where the config now names another that has its lineage columns, was renamed."""
+    """Returns each table that was renamed, with its new name.
+
+    A table counts as renamed if it is gone, and the config now names another table that has its lineage columns.
+    """
     latest = _latest(context, IN_EFFECT, (State.SUPERSEDED, State.BACKED_OUT))
     if latest is None:
         return []
@@ -106,7 +109,10 @@ def _has_our_rows(context: FeedContext, name: TableName) -> bool:
 
 
 def _may_be(context: FeedContext, name: TableName, former: TableName) -> bool:
-    """Whether a table may be the one that had the former name. Without a row to prove it, it must be no other."""
+    """Returns whether the table `name` may be the table `former`, renamed.
+
+    Without a row of this feed as proof, the table must be unknown to the ledger, and `former` must be gone.
+    """
     if _has_our_rows(context, name):
         return True
     target = context.warehouse.target(name)
@@ -114,7 +120,7 @@ def _may_be(context: FeedContext, name: TableName, former: TableName) -> bool:
 
 
 def unsettled(context: FeedContext) -> str | None:
-    """Why the tables are not what the ledger says, until the next pass has dealt with that."""
+    """Returns why the tables differ from the ledger until the next pass (a rename or unfinished rebuild), or None."""
     for known, name in renamed_tables(context):
         return f"{context.feed.name}: the table {known.name} is now {name}, which the next pass takes note of."
     if context.ledger.recall(Swaps, context.feed.name).tables:
@@ -123,13 +129,14 @@ def unsettled(context: FeedContext) -> str | None:
 
 
 def lost_tables(context: FeedContext) -> list[FeedTable]:
-    """Those that should hold the rows of loaded files, and are gone or were made anew."""
+    """Returns the tables that should hold the rows of loaded files, but were dropped or recreated."""
     if not context.ledger.newest(context.feed.name, [State.LOADED]):
         return []
     return [table for table in context.tables() if not table.target.has_lineage]
 
 
 def table_is_gone(table: FeedTable) -> str:
+    """Returns the message for a table that was loaded and is now missing."""
     return (
         f"{table.feed}: its files were loaded into {table.name}, which is gone. "
         "If the table was renamed, write its new name in the config."
@@ -177,7 +184,10 @@ def _check_types(table: FeedTable, spec: Table, rebuild: str) -> None:
 
 
 def _check_unclaimed(context: FeedContext, table: FeedTable) -> None:
-    """Ids from another ledger would be taken for this one's, and a back-out would delete the wrong rows."""
+    """Raises Refused if the table has rows with a `_file_id` of another feed or ledger.
+
+    Such ids would be mistaken for this ledger's, and a back-out would delete the wrong rows.
+    """
     if not table.target.has_lineage:
         return
     file_id = table.target.table.c._file_id

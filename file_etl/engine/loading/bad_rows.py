@@ -24,7 +24,7 @@ def as_reject(bad: BadRow) -> Reject:
 
 
 def set_aside(context: FeedContext, screen: Screen, rows: Rows, count: int) -> None:
-    """Fails the file if there is no room for that many."""
+    """Sets aside the `count` rows that the database found bad. Fails the file if that exceeds `max_rejects`."""
     if not count:
         return
     parents = _Parents(context, screen, rows)
@@ -43,7 +43,10 @@ def set_aside_recorded(rows: Rows, member: Member, rejects: Iterable[Reject]) ->
 
 
 def with_records(rows: Rows, member: Member, bad_rows: Iterable[tuple[T, Reject]]) -> Iterator[list[tuple[T, Reject]]]:
-    """Reads the member again. Its rows are in the order of their lines, unless a transform has sorted a batch."""
+    """Reads the member again, and yields the bad rows in chunks, each reject with its whole record.
+
+    The member's rows are in line order, unless a transform has sorted a batch.
+    """
     waiting = iter(bad_rows)
     bad = next(waiting, None)
     names = rows.names_in(member)
@@ -61,7 +64,7 @@ def with_records(rows: Rows, member: Member, bad_rows: Iterable[tuple[T, Reject]
 
 
 class _Parents:
-    """The bad rows that other rows may refer to."""
+    """Finds the rejected parent row that a bad row refers to, so that the message can name the cause."""
 
     def __init__(self, context: FeedContext, screen: Screen, rows: Rows) -> None:
         self._locked = context
@@ -71,10 +74,12 @@ class _Parents:
         self._of_table = functools.cache(self._search)
 
     def note(self, member: Member, chunk: list[tuple[BadRow, Reject]]) -> None:
+        """Remembers a chunk of this table's bad rows as possible parents."""
         names = self._rows.names_in(member)
         self._noted = [(dict(zip(names, reject.cells, strict=False)), reject.reason) for _, reject in chunk]
 
     def with_cause(self, bad: BadRow, reject: Reject) -> Reject:
+        """Returns the reject, with the reason for its parent's rejection added if the parent row was rejected."""
         wanted = bad.fault.wanted
         if wanted is None or None in bad.values:
             return reject
@@ -90,6 +95,7 @@ class _Parents:
         return self._locked.warehouse.name(table) == self._screen.table.name
 
     def _search(self, table: str, columns: tuple[str, ...]) -> dict[tuple[str, ...], str]:
+        """Returns the reason for each bad row of a table, keyed by the row's values in `columns`."""
         known: dict[tuple[str, ...], str] = {}
         stored = itertools.islice(self._locked.ledger.rejects.of_table(table), _PARENTS)
         _enter(known, columns, ((row.record, f"{row.file_name} {row.reason}") for row in stored))
@@ -101,12 +107,13 @@ class _Parents:
 def _enter(
     known: dict[tuple[str, ...], str], columns: tuple[str, ...], bad: Iterable[tuple[dict[str, str], str]]
 ) -> None:
+    """Adds each bad row's reason to `known`, keyed by the row's values in `columns`."""
     for record, reason in bad:
         known[tuple(_plain(record.get(actual_name(name, record), "")) for name in columns)] = reason
 
 
 def _plain(text: str) -> str:
-    """The same for a file's 007 and a table's 7."""
+    """Normalizes a key value, so that a file's 007 equals a table's 7."""
     try:
         return str(Decimal(text).normalize())
     except ArithmeticError:

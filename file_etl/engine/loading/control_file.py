@@ -18,7 +18,10 @@ _LONGEST_BYTES = 1 << 20
 
 
 class Control:
-    """Make it before the file is read, have each table's reader add to `totals`, and then call `check`."""
+    """Checks a delivery against its control file.
+
+    Create it before the file is read, have each table's reader add to `totals`, and then call `check`.
+    """
 
     def __init__(self, context: FeedContext, delivery: Delivery) -> None:
         self.stated = _stated(context, delivery)
@@ -29,7 +32,7 @@ class Control:
                 raise BadFile(f"{_PLACE} gives the {name} {quoted(stated)}, but the file has {actual}.")
 
     def totals(self, spec: Table) -> Totals:
-        """Tables that split the same records between them count those once."""
+        """Returns new totals for one table's reader. Records that are split between tables are counted once."""
         is_new = all((other.spec.member, other.spec.read) != (spec.member, spec.read) for other in self._totals)
         summed = {group for other in self._totals for group in other.sums}
         groups = [group for group in self.stated if spec.can_sum(group) and group not in summed]
@@ -45,7 +48,10 @@ class Control:
 
 
 def _stated(context: FeedContext, delivery: Delivery) -> dict[str, str]:
-    """Of a control file that lists several files, the line with this one's name counts."""
+    """Returns the values that the control file states, by the group names of `control`.
+
+    If the control file lists several files, the line with this delivery's name is used.
+    """
     content = _content(context, delivery)
     matches = Expression("control", context.feed.control or "", re.MULTILINE).find_all(content)
     if not matches:
@@ -59,11 +65,13 @@ def _stated(context: FeedContext, delivery: Delivery) -> dict[str, str]:
 
 
 def _lines_of(match: Match) -> str:
+    """Returns the whole lines that a match lies on."""
     before, after = match.string[: match.start()], match.string[match.end() :]
     return before.rpartition("\n")[2] + match[0] + after.partition("\n")[0]
 
 
 def _content(context: FeedContext, delivery: Delivery) -> str:
+    """Returns the text of the delivery's archived control file."""
     marker = delivery.details.marker
     if not marker or not marker.copy_name:
         raise BadFile(f"{_PLACE} is empty, or came before control was set. Have both files sent again.")

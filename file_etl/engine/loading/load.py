@@ -70,13 +70,13 @@ class Reading:
 
 @contextlib.contextmanager
 def members_of(context: FeedContext, delivery: Delivery) -> Iterator[list[Member]]:
-    """Opens its archive copy, decrypted and unpacked. A feed that only archives has no need to look inside."""
+    """Yields the members of a delivery's archive copy, decrypted and unpacked; none if the feed only archives."""
     feed = context.feed
     if not feed.tables and not feed.stage:
         with context.copies.open_any(delivery):
             yield []
         return
-    # One who only looks holds no lock. A file that has been accepted stays so when its signer's key lapses.
+    # A dry run holds no lock. A file that has been accepted stays accepted when its signer's key lapses.
     owner = f"{context.config.path} {feed.name} {os.getpid() if context.is_dry_run else ''}"
     secrets = Secrets(feed.password, feed.pgp_key, owner, checks_signature=_is_new(delivery))
     with context.copies.members(delivery, secrets) as members:
@@ -92,6 +92,7 @@ def todays_parts(context: FeedContext) -> list[Part]:
 
 
 def recorded_parts(context: FeedContext, delivery: Delivery) -> list[Part]:
+    """Returns a part for each table of the delivery's last load, set to replay that load."""
     settings = context.ledger.settings_of(delivery)
     assert settings
     parts = []
@@ -135,19 +136,21 @@ def destination_of(context: FeedContext, part: Part, previous: Shape | None) -> 
 
 
 def shape_in(context: FeedContext, delivery: Delivery | None, table: FeedTable) -> Shape | None:
+    """Returns the shape that the delivery's load recorded for the table, or None."""
     settings = context.ledger.settings_of(delivery) if delivery else None
     own = settings.of_table(table.target.id) if settings else None
     return own.shape if own else None
 
 
 def stored_rejects(delivery: Delivery, rows: Rows) -> Iterator[StoredReject]:
+    """Yields the reader's bad rows as the ledger stores them, without their values if values are withheld."""
     for bad in rows.rejects:
         stored = StoredReject(delivery.id, delivery.name, rows.spec.table, *bad)
         yield stored._replace(text="", record={}) if is_withholding() else stored
 
 
 def unloaded_by(context: FeedContext, delivery: Delivery, part: Part) -> bytes | None:
-    """Which rows the load that is replayed kept out of the table. None if that is still to be judged."""
+    """Returns a bitmap of the rows that the replayed load kept out of the table; None if they are yet to be judged."""
     return context.ledger.rejects.unloaded(delivery.id, part.report.table_id) if part.report else None
 
 
@@ -233,6 +236,7 @@ class Load:
         return Reading(Settings(mode=context.feed.mode, tables=[own for own, _ in results]), details, self.counts)
 
     def _read_part(self, part: Part, previous: Delivery | None) -> tuple[TableSettings, TableReport]:
+        """Reads the file for one table, and returns the settings used and the report."""
         context, spec = self.context, part.spec
         table = context.table(spec, self.options.safety)
         totals = self._control.totals(spec) if self._control else None
@@ -261,6 +265,7 @@ class Load:
         return used, report
 
     def _take(self, table: FeedTable, rows: Rows, part: Part) -> LoadResult:
+        """Writes, validates or forecasts one table's rows, as the options say."""
         options, forecast = self.options, self.options.forecast
         unloaded = unloaded_by(self.context, self.delivery, part)
         source = self.context, self.delivery, table, rows, options.finds_refused_rows, unloaded
@@ -276,6 +281,7 @@ class Load:
         return result
 
     def _report(self, table: FeedTable, rows: Rows, result: LoadResult, part: Part) -> TableReport:
+        """Returns the report on one table. A replay keeps the row counts of the original load."""
         report = TableReport(
             table_id=table.target.id or 0,  # only a dry run reads for a table that the ledger does not know
             table=part.spec.table,
@@ -296,6 +302,7 @@ class Load:
         return report.changed(rows=then.rows, left_out=then.left_out, **verdicts)
 
     def _check_kept(self, table: FeedTable, result: LoadResult) -> None:
+        """Fails the file if a trigger or rule on the table dropped some of its rows."""
         if not table.target.has_triggers:
             return
         mode, delivery = self.context.mode, self.delivery
@@ -306,7 +313,7 @@ class Load:
             )
 
     def _filled_by_triggers(self, table: FeedTable, written: list[str]) -> list[str]:
-        """The columns that have values right after the load, which are therefore not somebody's work."""
+        """Returns the unwritten columns that have values right after the load. Those values are not manual edits."""
         if not self.options.writes or not table.target.has_triggers:
             return []
         target = table.target
@@ -342,6 +349,7 @@ class Load:
 
 @contextlib.contextmanager
 def _naming(spec: Table, among_others: bool) -> Iterator[None]:
+    """Adds the table's name to a BadFile error, if the file fills several tables."""
     try:
         yield
     except BadFile as error:

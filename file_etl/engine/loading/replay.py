@@ -14,7 +14,7 @@ from file_etl.warehouse.feed_table import FeedTable
 
 @contextlib.contextmanager
 def replayed(context: FeedContext, delivery: Delivery, part: load.Part) -> Iterator[Batches]:
-    """The rows that the file's load put in one table."""
+    """Reads a loaded file again, and yields the batches of rows that its load put in one table."""
     with load.members_of(context, delivery) as members, load.open_rows(context, delivery, members, part) as rows:
         yield kept_batches(rows, load.unloaded_by(context, delivery, part) or b"")
 

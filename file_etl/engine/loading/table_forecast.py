@@ -35,6 +35,7 @@ class TableForecast(TableValidator):
         return result
 
     def _looked_up_in_same_file(self) -> str | None:
+        """Returns the name of an earlier table of the same feed that this table's lookups read, or None."""
         specs = list(self.context.feed.tables.values())
         lookups = [column.lookup for column in self.table.spec.columns.values() if column.lookup]
         for earlier in specs[: specs.index(self.table.spec)]:

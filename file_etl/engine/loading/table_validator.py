@@ -1,4 +1,4 @@
-"""Reads and judges one table's rows, and writes nothing. `TableWriter` and `TableForecast` go on from here."""
+"""Reads and validates one table's rows, and writes nothing. `TableWriter` and `TableForecast` extend it."""
 
 import collections
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ class LoadResult:
 
 
 def kept_batches(rows: Rows, unloaded: bytes) -> Iterator[pa.RecordBatch]:
-    """Its batches, without the rows that an earlier load did not put in."""
+    """Yields the reader's batches, without the rows that the bitmap `unloaded` marks as kept out by an earlier load."""
     is_out = np.unpackbits(np.frombuffer(unloaded, np.uint8), bitorder="little").astype(bool)
     for batch in rows:
         own = is_out[rows.count - len(batch) : rows.count]
@@ -68,25 +68,26 @@ class TableValidator:
     # What a subclass adds
 
     def _prepare_table(self, types: dict[str, ColumnType]) -> None:
-        """Called once the columns are known."""
+        """Prepares the table, once the columns are known. This base version does nothing."""
 
     def _put_directly(self, types: dict[str, ColumnType]) -> Counts:
-        """Consumes `_batches`."""
+        """Consumes `_batches`, and returns the counts of changed rows. This base version writes nothing."""
         collections.deque(self._batches(), 0)
         return Counts()
 
     def _reject_refused(self, screen: Screen) -> None:
-        """Rejects the rows of which it can tell beforehand that the table would refuse them."""
+        """Rejects in advance the rows that the table's constraints would refuse. This base version does nothing."""
 
     def _put_screened(self, screen: Screen, result: LoadResult) -> LoadResult:
+        """Puts the screen's good rows in the table, and returns the result. This base version writes nothing."""
         return result
 
     @property
     def _judged_first(self) -> int | None:
-        """How many rows are judged apart, if not all."""
+        """The number of leading rows to screen separately, or None to screen all rows."""
         return None
 
-    # The two ways
+    # Loading directly, or through a screen
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         for batch in kept_batches(self.rows, self.unloaded or b""):
@@ -95,7 +96,7 @@ class TableValidator:
             yield batch
 
     def _load_directly(self) -> LoadResult:
-        """The quick way, straight from the reader."""
+        """Loads the rows straight from the reader, which is faster than screening them."""
         rows = self.rows
         types = {name: kind for name, kind in rows.columns.items() if name not in rows.binding.unstored}
         self._prepare_table(types)
@@ -105,7 +106,7 @@ class TableValidator:
         return LoadResult(types, preview, self._passed, self._passed, counts=counts)
 
     def _load_screened(self) -> LoadResult:
-        """By way of temporary tables, in which the database judges each row."""
+        """Loads the rows through temporary tables, in which the database checks each row."""
         rows, binding = self.rows, self.rows.binding
         columns = Columns(rows.columns, binding.unstored, binding.why_needed, rows.is_lenient)
         screen = Screen(self.table, columns, self.context.config.feeds.values())
@@ -120,15 +121,16 @@ class TableValidator:
         return result
 
     def _numbered(self) -> Iterator[pa.RecordBatch]:
+        """Yields the batches with a column of row numbers added."""
         for batch in self._batches():
             yield batch.append_column(ROW, pa.array(np.arange(self._passed - len(batch), self._passed)))
 
     def _room(self) -> float:
-        """For more bad rows."""
+        """Returns how many more bad rows are allowed. A replay allows none."""
         return self.rows.rejects.limit - self.rows.rejects.count if self.unloaded is None else 0
 
     def _judged(self, screen: Screen) -> LoadResult:
-        """Fails the file if the verdicts so far call for that."""
+        """Returns the screen's counts so far as a result. Fails the file if its bad rows are not allowed."""
         tally = screen.tally(self._passed)
         if tally.bad and self.unloaded is not None:
             raise BadFile(as_reject(next(screen.bad_rows())).reason)
@@ -153,6 +155,7 @@ def _preview(screen: Screen, unloaded: bytes) -> list[list[str | None]]:
 
 
 def _shown(value: Any, kind: ColumnType) -> str | None:
+    """Formats a value for the preview."""
     if value is None:
         return None
     if kind.kind == "decimal" and kind.size and isinstance(value, int | float):

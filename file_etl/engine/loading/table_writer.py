@@ -35,7 +35,7 @@ class TableWriter(TableValidator):
 
     @property
     def _judged_first(self) -> int | None:
-        """Where all rows only need inserting, just enough are judged apart to be shown."""
+        """The number of rows to screen for the preview if all rows only need inserting. Otherwise None (all)."""
         spec = self.table.spec
         expects_all = not (spec.where or spec.max_rejects or self.finds_refused_rows)
         return JUDGED_FIRST if expects_all and not (spec.key or spec.per) else None
@@ -49,6 +49,7 @@ class TableWriter(TableValidator):
         return result
 
     def _put_judged(self, screen: Screen, result: LoadResult) -> LoadResult:
+        """Writes the screened rows. With `finds_refused_rows`, rejects those that the database refuses, and retries."""
         table, mode, incoming = self.table, self.context.mode, self._incoming(screen)
         if table.spec.full and not self.rows.rejects.unlimited:
             incoming = replace(incoming, more_kept=partial(keys_of_bad_rows, self.rows))
@@ -68,7 +69,10 @@ class TableWriter(TableValidator):
 
 
 def _without_empty(batch: pa.RecordBatch, defaulted: list[str]) -> pa.RecordBatch:
-    """Only a statement can give an empty value its default, so such a batch has the load start again, screened."""
+    """Returns the batch unchanged, or raises RowsRefused if a column in `defaulted` has an empty value.
+
+    Only SQL can give an empty value its default, so the error makes the load start again with screening.
+    """
     if empty := [name for name in defaulted if batch[name].null_count]:
         raise RowsRefused(f"{empty[0]} is empty, and the column is NOT NULL.")
     return batch

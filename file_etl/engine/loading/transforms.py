@@ -19,7 +19,10 @@ class Transform(NamedTuple):
 
 
 class Transforms:
-    """A module beside the config is read afresh, so an edit applies to the next pass. Any other is imported."""
+    """Loads and caches the users' transform functions.
+
+    A module beside the config is read afresh, so an edit applies to the next pass. Any other module is imported.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config = config
