@@ -1,4 +1,4 @@
-"""Arrow arrays: the type that carries each kind of column, and the way back to text."""
+"""Helpers for Arrow arrays: the Arrow type of each kind of column, and conversion to text, bytes and NumPy."""
 
 import contextvars
 from collections.abc import Generator, Iterable
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from file_etl.config.columns import ColumnType
 
 T = TypeVar("T")
-_WITHOUT_THREAD = 2  # items, as starting one costs a small file more than it saves
+_WITHOUT_THREAD = 2  # items made before the thread starts, as a thread costs a small file more than it saves
 _ARROW = {
     "integer": pa.int64(),
     "float": pa.float64(),
@@ -26,14 +26,14 @@ _ARROW = {
 
 
 def arrow_type(column: ColumnType) -> pa.DataType:
-    """A decimal that is too wide for Arrow, or has no limit, travels as text."""
+    """Returns the Arrow type for a column. A decimal that is too wide for Arrow, or has no limit, is held as text."""
     if column.kind == "decimal" and column.size and 0 <= (column.scale or 0) <= column.size <= 38:
         return pa.decimal128(column.size, column.scale or 0)
     return _ARROW.get(column.kind, pa.string())
 
 
 def as_text(array: pa.Array, zone: str = "Z") -> pa.Array:
-    """The one spelling of each value: ISO dates, plain decimals, and instants in UTC followed by `zone`."""
+    """Converts values to canonical text: ISO dates, plain decimals, and instants in UTC followed by `zone`."""
     kind = array.type
     if pa.types.is_timestamp(kind) and kind.tz:
         return pc.binary_join_element_wise(as_text(array.cast(pa.timestamp(kind.unit))), zone, "")
@@ -46,7 +46,7 @@ def as_text(array: pa.Array, zone: str = "Z") -> pa.Array:
 
 
 def data_of(array: pa.Array) -> memoryview:
-    """The bytes of all values of a string or binary array, end to end, without a copy."""
+    """Returns the bytes of all values of a string or binary array, end to end, without a copy."""
     _, offsets, data = array.buffers()
     if data is None or not len(array):
         return memoryview(b"")
@@ -55,24 +55,25 @@ def data_of(array: pa.Array) -> memoryview:
 
 
 def contents(array: pa.Array) -> bytes:
+    """Returns a copy of the bytes of all values of a string or binary array, end to end."""
     return bytes(data_of(array))
 
 
 def numbers_of(array: pa.Array, dtype: Any, stride: int = 1) -> np.ndarray:
-    """A fixed-width array's values, without a copy. What stands in the place of a null is undefined."""
+    """Returns a fixed-width array's values as a NumPy view, without a copy. The value at a null is undefined."""
     return np.frombuffer(array.buffers()[1], dtype, (array.offset + len(array)) * stride)[
         array.offset * stride :: stride
     ]
 
 
 def rows_of(matrix: np.ndarray) -> pa.Array:
-    """A binary array with one value for each item, or row, of a contiguous array."""
+    """Returns a binary Arrow array with one value for each item, or row, of a contiguous NumPy array."""
     offsets = np.arange(len(matrix) + 1, dtype=np.int32) * np.int32(matrix.nbytes // max(len(matrix), 1))
     return pa.Array.from_buffers(pa.binary(), len(matrix), [None, pa.py_buffer(offsets), pa.py_buffer(matrix)])
 
 
 def ahead(items: Iterable[T]) -> Generator[T, None, None]:
-    """Makes the next item on another core while the caller is busy with this one. No item may be None."""
+    """Yields the items, prefetching the next one in a thread while the caller works. No item may be None."""
     iterator, context = iter(items), contextvars.copy_context()
     for _ in range(_WITHOUT_THREAD):
         if (item := next(iterator, None)) is None:

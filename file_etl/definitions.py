@@ -1,4 +1,4 @@
-"""What workspace.yaml loads: the config that is named or at hand, or else the demo."""
+"""The Dagster definitions that workspace.yaml loads: of $FILE_ETL_CONFIG, or ./file_etl.yaml, or else the demo."""
 
 import os
 from pathlib import Path

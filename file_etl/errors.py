@@ -1,4 +1,4 @@
-"""What can go wrong, sorted by who must act, and text that is safe to show."""
+"""The kinds of error, sorted by who must act, and helpers that make text safe to show."""
 
 import contextlib
 import errno
@@ -13,7 +13,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 WITHHELD = "(withheld)"
 _SHORTEST_SECRET, _SHORTEST_CUT_SECRET = 4, 6
 _secrets: set[str] = set()
-_variables: dict[str, str] = {}  # of SQL, by their values
+_variables: dict[str, str] = {}  # each SQL variable as written, by its value
 _is_withholding = ContextVar("is_withholding", default=False)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*):[^/\s]*@")
 # Control characters, lone surrogates and the marks that reverse the direction of text.
@@ -21,21 +21,25 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202
 
 
 def hide(secret: str | None) -> None:
-    """Keep a secret out of every later message. A very short one would only blot out ordinary words."""
+    """Registers a secret to be masked in later messages. A very short one is ignored, as it would mask plain words."""
     if secret and len(secret) >= _SHORTEST_SECRET:
         _secrets.add(secret)
 
 
 def show_unexpanded(value: str, variable: str) -> None:
-    """Has `unexpanded` give a variable for its value. A very short one would only blot out ordinary words."""
+    """Registers a variable's value, so that `unexpanded` shows the variable in its place.
+
+    A very short value is ignored, as it would also match ordinary words.
+    """
     if len(value) >= _SHORTEST_SECRET:
         _variables[value] = variable
 
 
 def unexpanded(text: str, only_whole: bool = False) -> str:
-    """SQL, or a database's words about it, with its variables for their values.
+    """Replaces each registered value in SQL, or in a database's message, with its `${NAME}` variable.
 
-    A database may cut either end off a value, or change its case. With `only_whole`, no such part counts.
+    A database may cut either end off a value, or change its case, so such parts are replaced too. With `only_whole`,
+    only exact values are replaced.
     """
     parts = {
         part: variable
@@ -51,6 +55,7 @@ def unexpanded(text: str, only_whole: bool = False) -> str:
 
 
 def _parts_of(value: str) -> Iterator[str]:
+    """Yields the prefixes and suffixes of a value, in each escaped spelling, that a database's message may quote."""
     for spelling in {value, value.replace("%", "%%"), value.replace("''", "'"), value.replace("\\", "")} - {""}:
         for length in range(min(len(spelling), _SHORTEST_CUT_SECRET), len(spelling) + 1):
             yield from (spelling[:length], spelling[-length:])
@@ -58,7 +63,7 @@ def _parts_of(value: str) -> Iterator[str]:
 
 @contextlib.contextmanager
 def withholding(is_on: bool) -> Iterator[None]:
-    """Within it, no message shows what a file holds."""
+    """Turns withholding on or off within the block. While it is on, no message shows a file's content."""
     token = _is_withholding.set(is_on)
     try:
         yield
@@ -71,16 +76,20 @@ def is_withholding() -> bool:
 
 
 def private(content: object) -> str:
-    """Whatever a message takes from a file's content, or from words that may quote it, passes through here."""
+    """Returns the content as text, or "(withheld)" while withholding is on.
+
+    Everything that a message takes from a file's content, or from text that may quote it, must pass through here.
+    """
     return WITHHELD if is_withholding() else str(content)
 
 
 def printable(text: object) -> str:
-    """The text with whatever a terminal would obey, or a database refuse, spelled out."""
+    """Returns the text with escapes in place of characters that a terminal would obey or a database refuse."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
 def redacted(text: object) -> str:
+    """Returns printable text, with URL passwords and registered secrets replaced by ***."""
     shown = _URL_PASSWORD.sub(r"\1:***@", str(text))
     for secret in sorted(_secrets, key=len, reverse=True):
         shown = shown.replace(secret, "***")
@@ -88,7 +97,7 @@ def redacted(text: object) -> str:
 
 
 def shortened(value: str, limit: int = 80) -> str:
-    """A user's text on one line, cut to a length that fits a message."""
+    """Returns a user's text on one line, cut to a length that fits a message."""
     return printable(value if len(value) <= limit else value[:limit] + "…").replace("\n", "\\n")
 
 
@@ -97,17 +106,18 @@ def quoted(value: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns a number with its noun, such as "1 row" or "1,200 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(names: Sequence[str], limit: int = 10) -> str:
-    """The first names, and how many are left out."""
+    """Joins the first `limit` names with commas, and says how many more there are."""
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
 def explained(error: BaseException) -> str:
-    """The system's or a database driver's own words, without the statement that failed."""
+    """Returns the operating system's or database driver's message for an error, without the statement that failed."""
     if isinstance(error, OSError) and error.errno in NO_ROOM and not error.filename:  # only temporary files have none
         return (
             f"the temporary folder {tempfile.gettempdir()} is full: {error.strerror}. Make room there, or set TMPDIR."
@@ -118,11 +128,12 @@ def explained(error: BaseException) -> str:
 
 
 def database_words(message: str) -> str:
+    """Returns a database's message on one line, shortened, with variables in place of their values."""
     return shortened(" ".join(unexpanded(message).split()), 500)
 
 
 def raised_at(error: BaseException, path: str) -> str:
-    """An exception from a user's module, with the last of its lines that it passed through."""
+    """Describes an exception from a user's module, with the last line of that module in the traceback."""
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
     where = f" at {os.path.basename(path)} line {own[-1].lineno}: {own[-1].line}" if own else ""
     return f"{type(error).__name__}: {private(error)}{where}"
@@ -144,24 +155,25 @@ class ConfigError(FileEtlError):
 
 
 class Refused(FileEtlError):
-    """The command would do harm as things stand. Nothing was changed, and no file has failed."""
+    """The command would do harm in the current state, so it did not run. Nothing was changed, and no file failed."""
 
 
 class NeedsForce(Refused):
-    """The command would lose something that nothing could bring back."""
+    """The command would lose something for good, so it runs only with --force."""
 
 
 class Outage(FileEtlError):
-    """A fault of the surroundings. No file has failed, and the next pass carries on."""
+    """A fault of the environment, such as a server or disk. No file has failed, and the next pass carries on."""
 
 
 class BadFile(FileEtlError):
-    """A fault of one file, which fails alone."""
+    """A fault in one file. Only that file fails."""
 
     def __init__(self, message: str, bad_rows: list[str] | None = None, lacks_reference: bool = False) -> None:
         super().__init__(message)
         self.bad_rows = bad_rows or []
-        self.lacks_reference = lacks_reference  # so it may load once another feed has
+        self.lacks_reference = lacks_reference  # the file may load after another feed has loaded
 
     def within(self, place: str) -> "BadFile":
+        """Returns a copy of this error whose message starts with `place`."""
         return BadFile(f"{place}, {self}", self.bad_rows, self.lacks_reference)

@@ -1,4 +1,4 @@
-"""What a step has to tell: as it goes, of one feed, and over all the feeds that a command touched."""
+"""What a command reports: its progress, its outcome for one feed, and its result over all feeds."""
 
 import contextlib
 import logging
@@ -15,7 +15,7 @@ progress = logging.getLogger("file_etl.progress")
 
 
 class Verdict(NamedTuple):
-    """What a plan that deletes files says of one of them."""
+    """A deletion plan's decision on one file: delete or keep, and why."""
 
     path: str
     action: str  # delete or keep
@@ -28,6 +28,7 @@ class Verdict(NamedTuple):
         return self.action == "delete"
 
     def kept(self, reason: str) -> "Verdict":
+        """Returns a copy of this verdict that keeps the file, for the given reason."""
         return self._replace(action="keep", reason=reason)
 
 
@@ -37,7 +38,7 @@ class Outcome:
 
     touched: dict[int, State] = field(default_factory=dict)  # each changed delivery, with the state that it had before
     failures: dict[int, str] = field(default_factory=dict)  # a failed reload is here, though its file still stands
-    problems: list[str] = field(default_factory=list)  # of the surroundings
+    problems: list[str] = field(default_factory=list)  # faults of the environment, not of a file
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -70,11 +71,13 @@ class Result:
         self.deliveries += ledger.by_ids(outcome.touched)
 
     def fail(self, error: FileEtlError) -> None:
+        """Records an error as a problem, and raises the exit status to at least the error's."""
         self.problems.append(str(error))
         self.exit_status = max(self.exit_status, error.exit_status)
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:
+        """Catches a FileEtlError from the block, and records it in this result."""
         try:
             yield
         except FileEtlError as error:

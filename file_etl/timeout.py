@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def started(call: Callable[[], T]) -> Future[T]:
-    """Its thread does not keep the process from ending, as a pool's would."""
+    """Starts a call in a daemon thread, and returns its future. A pool's thread would keep the process alive."""
     future: Future[T] = Future()
 
     def run() -> None:

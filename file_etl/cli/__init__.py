@@ -1,1 +1,1 @@
-"""Arguments in, tables out."""
+"""The command line: reads arguments, and prints results."""

@@ -1,4 +1,4 @@
-"""`file-etl add`: guesses once, in the open, and writes the guesses down."""
+"""`file-etl add`: guesses a feed's settings from a sample once, shows the guesses, and writes them to the config."""
 
 import collections
 import os
@@ -67,7 +67,7 @@ def add_feed(sample: Path, name: str | None, given_config: Path | None, copybook
 
 
 def _ask(question: str, choices: Sequence[str]) -> str | None:
-    """None where nobody is there to answer, or they don't know."""
+    """Asks the user to pick one of the choices. Returns None if there is no terminal, or the user skips it."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         return None
     while (
@@ -80,7 +80,7 @@ def _ask(question: str, choices: Sequence[str]) -> str | None:
 
 
 def _preview(feed: Feed, members: list[Member]) -> None:
-    """Reads the whole sample by the config as it will be, so the feed that is written is one that loads."""
+    """Prints each table's first rows. Reads the whole sample with the new config, to prove that the feed loads."""
     for spec in feed.tables.values():
         with Rows(
             matching(members, spec.member), spec.model_copy(update={"stamp": {}, "transform": None}), Destination(), {}

@@ -13,6 +13,7 @@ from file_etl.errors import counted, listed
 
 
 def import_packages(path: Path, folder: str | None, as_json: bool, given_config: Path | None) -> int:
+    """Adds feeds for the SSIS packages at `path`. Returns the exit status: 1 if any needs work by hand."""
     packages, importer = packages_at(path), Importer(config_path(given_config), folder)
     results = [importer.add(own, own.name if own == path else own.relative_to(path).as_posix()) for own in packages]
     if importer.text != config_file.text_of(importer.path):
@@ -29,6 +30,7 @@ def import_packages(path: Path, folder: str | None, as_json: bool, given_config:
 
 
 def _tell(results: list[Imported], importer: Importer) -> None:
+    """Prints what became of each package's tasks and components, and then a summary."""
     for result in results:
         state = " (not enabled)" if result.report.left else ""
         output.say(f"{result.package}: " + (f"{listed(result.feeds)}{state}" if result.feeds else "no feed"))

@@ -55,6 +55,7 @@ def options(
 
 
 def _load(path: Path | None, *feeds: str | None) -> "Config":
+    """Loads the config, and checks its database URL and that the named feeds exist."""
     from file_etl.config.file import load_config
     from file_etl.db import database_url
 
@@ -66,6 +67,7 @@ def _load(path: Path | None, *feeds: str | None) -> "Config":
 
 
 def _finish(results: "list[Result]", notes: bool = True) -> None:
+    """Prints the results' notes, failures and problems, and exits with the highest exit status."""
     from file_etl.ledger.states import State
 
     for note in dict.fromkeys(note for result in results for note in result.notes if notes):
@@ -80,6 +82,7 @@ def _finish(results: "list[Result]", notes: bool = True) -> None:
 
 
 def _job(config: "Config", name: str, **options: Any) -> "Result":
+    """Runs the named Dagster job in this process, while showing its progress."""
     with output.showing_progress():
         from file_etl.defs.launch import run_job
 
@@ -95,6 +98,7 @@ def _serve(config: Path | None, port: int, shows_token: bool) -> None:
 
 
 def _summarize(results: "list[Result]", started: float) -> None:
+    """Prints a table of the deliveries that changed, with totals and the time taken."""
     from file_etl.ledger.states import State
 
     changed = list({delivery.id: delivery for result in results for delivery in result.deliveries}.values())

@@ -23,6 +23,7 @@ def warn(line: str) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints rows as a table, with numbers aligned to the right."""
     shown = Table(box=None, pad_edge=False, header_style="bold")
     rows = list(rows)
     for at, heading in enumerate(headings):
@@ -39,6 +40,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[None]:
+    """Shows the latest progress message on a status line during the block, if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield
         return

@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"\s*[-+]\s?[$€£¥]?(?:\d[\d.,' ]*|[.,]\d+)(?:[eE][-+]?\
 
 
 def print_rejects(config: Config, feed: str, file: str) -> int:
-    """Returns the exit status."""
+    """Prints a file's bad rows as CSV, and returns the exit status."""
     headers: dict[str, str] = {}
     parts: dict[tuple[str, str | None], int] = {}  # each table and member, with its turn
     places: list[tuple[int, int, int]] = []  # of each row: that turn, its line, and where the spool has it
@@ -50,7 +50,10 @@ def print_rejects(config: Config, feed: str, file: str) -> int:
 
 
 def _write(bad_rows: Iterator[StoredReject], headers: dict[str, str], own: list[str]) -> None:
-    """The file's own columns come first, so that a mended row can be sent as it stands there."""
+    """Writes bad rows to stdout as CSV, with the extra columns in `own` last.
+
+    The file's columns come first, so that a corrected row can be sent again as it is.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8", newline="")
     writer = csv.writer(sys.stdout)
@@ -68,5 +71,6 @@ def _write(bad_rows: Iterator[StoredReject], headers: dict[str, str], own: list[
 
 
 def _safe(cell: str) -> str:
+    """Escapes a cell that a spreadsheet would run as a formula, and control characters if stdout is a terminal."""
     text = f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
     return printable(text) if sys.stdout.isatty() else text

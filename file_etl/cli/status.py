@@ -42,7 +42,7 @@ class Entry(TypedDict):
 
 
 def show_status(config: Config, name: str | None, file: str | None, as_json: bool) -> int:
-    """Returns the exit status."""
+    """Prints the status of all feeds, one feed or one file, and returns the exit status."""
     feeds = [config.feed(name)] if name else list(config.feeds.values())
     with open_read_only(config) as warehouse:
         ledger = warehouse.ledger
@@ -85,7 +85,7 @@ def _scan(config: Config, feed: Feed, ledger: Ledger) -> watch.FolderScan:
 
 
 def _findings(config: Config, feed: Feed, warehouse: Warehouse, scan: watch.FolderScan) -> Findings:
-    """The tables of a feed that is at work are not looked at, as that could mean waiting for its load."""
+    """Runs a feed's checks. A busy feed's tables are skipped, as reading them could mean waiting for its load."""
     database, ledger = warehouse.database, warehouse.ledger
     names, obstacle = lock_names(database, [feed]), feed.mistake
     held = list(itertools.takewhile(database.try_lock, names))
@@ -101,6 +101,7 @@ def _findings(config: Config, feed: Feed, warehouse: Warehouse, scan: watch.Fold
 
 
 def _show_attention(found: dict[str, Findings]) -> None:
+    """Prints how many feeds need attention, and why each does."""
     needy = {name: summary for name, own in found.items() if (summary := attention.summary(own))}
     output.say(attention.headline(len(needy), len(found)))
     for name, summary in needy.items():
@@ -110,6 +111,7 @@ def _show_attention(found: dict[str, Findings]) -> None:
 
 
 def _why_held(feed: Feed, found: Findings) -> str | None:
+    """Returns why a feed loads nothing, if it is paused or held up."""
     if not feed.enabled:
         return "the feed is paused"
     if problems := found.get(attention.HELD_UP):
@@ -118,6 +120,7 @@ def _why_held(feed: Feed, found: Findings) -> str | None:
 
 
 def _waiting(feed: Feed, scan: watch.FolderScan, found: Findings) -> list[Entry]:
+    """Returns an entry for each file that waits in the drop folder, with the reason."""
     why_ready = _why_held(feed, found) or "the next pass will take it"
     in_drop = [*scan.waiting, *(watch.Waiting(arrival.entry, why_ready) for arrival in scan.ready)]
     return [
@@ -130,6 +133,7 @@ def _waiting(feed: Feed, scan: watch.FolderScan, found: Findings) -> list[Entry]
 
 
 def _show_named(ledger: Ledger, feed: str, file: str, waiting: list[Entry], as_json: bool) -> None:
+    """Prints the deliveries, and the waiting files, that a file name or partition key refers to."""
     try:
         chosen = find_file.named(ledger, feed, file)
     except Refused:

@@ -1,4 +1,4 @@
-"""Column types and column names, as the config, the readers and the warehouse all speak of them."""
+"""Column types and column names, shared by the config, the readers and the warehouse."""
 
 import functools
 import re
@@ -47,18 +47,21 @@ class ColumnType:
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The least and the greatest integer."""
+        """The smallest and the largest value of an integer type."""
         bits = self.size or 64
         return (0, min(2**bits, 2**63) - 1) if self.unsigned else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
     @property
     def time_step(self) -> timedelta:
-        """The least difference between two of its times. A scale of -1 is whole minutes."""
+        """The smallest difference between two times of this type. A scale of -1 means whole minutes."""
         digits = 6 if self.scale is None else self.scale
         return timedelta(minutes=1) if digits < 0 else timedelta(microseconds=10 ** max(6 - digits, 0))
 
     def within(self, held: "ColumnType") -> "ColumnType | None":
-        """The type to read by if this one is declared for a column of the type `held`; None if they contradict."""
+        """Fits this declared type to an existing column of type `held`.
+
+        Returns the type to read the values as, or None if the two types conflict.
+        """
         if self.kind == "text" and held.kind == "other":
             return held
         if self.kind == "integer" and held.kind == "decimal" and held.scale == 0:
@@ -99,12 +102,12 @@ def _is_word(character: str) -> bool:
 
 @functools.lru_cache(4096)
 def folded(name: str) -> str:
-    """A name without case, spaces and punctuation: the form in which headers and columns are matched."""
+    """Returns a name without case, spaces and punctuation: the form in which headers and columns are matched."""
     return "".join(filter(_is_word, unicodedata.normalize("NFKC", name).casefold()))
 
 
 def actual_name(name: str, columns: Iterable[str]) -> str:
-    """A name from the config, as the table spells it."""
+    """Returns the table's spelling of a column name from the config, or the name itself if no column matches."""
     spellings = [other for other in columns if folded(other) == folded(name)]
     return name if name in spellings or not spellings else spellings[0]
 
@@ -116,12 +119,15 @@ def snake_case(header: str) -> str:
 
 
 def clipped(name: str, size: int) -> str:
-    """The start of a name that fits a number of bytes."""
+    """Truncates a name to at most `size` bytes of UTF-8."""
     return name.encode(errors="replace")[:size].decode(errors="ignore")
 
 
 def column_names(headers: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """A column name for each header. An empty one is numbered by its place, a repeated one by its turn."""
+    """Returns a unique column name for each header.
+
+    An empty header becomes column_N, by its position. A repeated name gets _2, _3 and so on.
+    """
     seen, names = {folded(name) for name in taken}, []
     for place, header in enumerate(headers, 1):
         stem = snake_case(header) or f"column_{place}"

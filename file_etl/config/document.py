@@ -23,7 +23,7 @@ _MOST_VALUES = 500_000
 
 
 def _size(node: yaml.Node, known: dict[int, float]) -> float:
-    """With each alias written out. One that holds itself has no end."""
+    """Counts a node's values with each alias expanded. A node that contains itself counts as infinite."""
     if isinstance(node, yaml.ScalarNode):
         return 1
     if id(node) not in known:
@@ -34,10 +34,12 @@ def _size(node: yaml.Node, known: dict[int, float]) -> float:
 
 
 class Document:
+    """One parsed YAML config file: its keys and values, and the line number of each key."""
+
     def __init__(self, text: str, path: Path) -> None:
         self.path = path
         self.lines: dict[Place, int] = {}
-        self.mistakes: dict[str, list[str]] = {}  # those that lie within a feed. The key that has one is left out
+        self.mistakes: dict[str, list[str]] = {}  # by feed. A key that has a mistake is left out of `keys`
         try:
             node = yaml.compose(text, yaml.SafeLoader)
             size = _size(node, {}) if node else 0
@@ -56,12 +58,16 @@ class Document:
         self.keys = self.mapping(self._value(node, ()) if node else None, ())
 
     def mapping(self, value: object, place: Place) -> Mapping:
+        """Returns the value as a dict, which is empty for None. Raises ConfigError if the value is not a mapping."""
         if value is not None and not isinstance(value, dict):
             raise self.error(place, "keys and values are needed here.")
         return dict(value or {})
 
     def error(self, place: Place, message: str) -> ConfigError:
-        """The line is that of the key, of the place that it was inherited from, or else of what holds it."""
+        """Builds a ConfigError that names the file, the line and the key's path.
+
+        The line is that of the key itself, or of the key that it was inherited from, or else of its nearest parent.
+        """
         inherited = (*place[:2], *place[4:]), ("defaults", *place[2:]), ("defaults", *place[4:])
         near = [place, *(other for other in inherited if other[-1:] == place[-1:])]
         near += [place[:n] for n in range(len(place) - 1, 0, -1)]
@@ -69,6 +75,7 @@ class Document:
         return ConfigError(f"{self.path.name}{line}{', ' if place else ''}{'.'.join(place)}: {message}")
 
     def _value(self, node: yaml.Node, place: Place) -> Any:
+        """Converts a YAML node to lists, dicts and text, with environment variables expanded."""
         if len(place) > _DEEPEST:
             raise self.error(place[:3], "this is nested too deep.")
         if isinstance(node, yaml.SequenceNode):
@@ -82,6 +89,7 @@ class Document:
         return Expanded.of(node.value, lambda found: self._variable(found, place))
 
     def _pairs(self, node: yaml.MappingNode, place: Place) -> Mapping:
+        """Converts a YAML mapping to a dict. An error within a feed is recorded in `mistakes`, not raised."""
         inherited: Mapping = {}
         pairs: Mapping = {}
         for key_node, value_node in node.value:
@@ -128,6 +136,7 @@ class Document:
             pairs[key] = value
 
     def _variable(self, found: re.Match[str], place: Place) -> str:
+        """Returns an environment variable's value, percent-encoded if it is the password in a URL."""
         if (value := value_of(found)) is None:
             raise self.error(place, f"the environment variable {found[1]} is not set.")
         before, after = found.string[: found.start()], found.string[found.end() :]

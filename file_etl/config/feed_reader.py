@@ -32,7 +32,7 @@ _OF_USERS_WORDS = ("columns", "stamp", "reject_when", "tables")  # mappings whos
 
 class FeedReader:
     def __init__(self, document: Document, root: str, logins: dict[str, str], inherited: Mapping) -> None:
-        """`logins` are added to. `inherited` are the defaults of the file that includes this one."""
+        """Adds the passwords in URLs to `logins` as feeds are read. `inherited` is the including file's defaults."""
         self.document = document
         self.root = root
         self.logins = logins
@@ -67,7 +67,11 @@ class FeedReader:
                 raise self.document.error((*place, key), "there is no such key." + advice_on(key, known))
 
     def feed(self, name: str, taken: Iterable[str]) -> Feed:
-        """A feed that has a mistake keeps the keys that claim its files and tables, as far as those are sound."""
+        """Builds the named feed.
+
+        `taken` holds the names of the feeds that are already built. A feed that has a mistake is held up. It keeps only
+        the valid keys that claim its files and tables.
+        """
         keys, mistakes = dict(self.defaults), self.mistakes.get(name, [])
         try:
             keys = _merged(self.defaults, self.document.mapping(self.written[name], ("feeds", name)))
@@ -80,6 +84,7 @@ class FeedReader:
         return self.held_up(name, keys, taken, "\n".join(mistakes))
 
     def held_up(self, name: str, keys: Mapping, taken: Iterable[str], mistake: str) -> Feed:
+        """Builds a held-up feed that carries `mistake`, under a valid name that is not in `taken`."""
         if not is_feed_name(name) or name.lower() in map(str.lower, taken):
             name = re.sub(r"\W", "_", name if re.match("[A-Za-z]", name) else f"feed_{name}", flags=re.ASCII)[:40]
         while name.lower() in map(str.lower, taken):
@@ -87,6 +92,7 @@ class FeedReader:
         return self._claims(name, keys).with_mistake(mistake)
 
     def _claims(self, name: str, keys: Mapping) -> Feed:
+        """Builds a feed from only the groups of keys in `_CLAIMS` that are valid."""
         sound: Mapping = {"files": f"{OWN_PREFIX}unknown"}
         if isinstance(tables := keys.get("tables"), dict):
             names = {
@@ -101,7 +107,7 @@ class FeedReader:
         return self._feed(name, sound)
 
     def _feed(self, name: str, given: Mapping) -> Feed:
-        """Gives each table its keys, and turns paths into locations."""
+        """Builds and validates a Feed: gives each table its keys, and turns paths into locations."""
         document, place, keys = self.document, ("feeds", name), dict(given)
         notify = keys.get("notify", [])
         for secret in (keys.get("password"), *(notify if isinstance(notify, list) else [notify])):
@@ -155,6 +161,7 @@ class FeedReader:
             keys["pgp_key"] = resolve(self._without_login(pgp_key), self.root)
 
     def _without_login(self, text: str) -> str:
+        """Returns a URL without its password, and saves the password in `logins`. Other text is unchanged."""
         found = re.match(r"(\w+://[^/:@]*):([^/]*)(@[^/@]*(?:/.*)?)$", text) if is_url(text) else None
         if not found:
             return text
@@ -163,7 +170,7 @@ class FeedReader:
         return found[1] + found[3]
 
     def _options(self, options: Mapping) -> Mapping:
-        """fsspec options have no model, so their names and looks give their types."""
+        """Converts `storage` options from text. fsspec has no model, so each name and value suggests the type."""
         typed: Mapping = {}
         for key, value in options.items():
             if isinstance(value, dict):
@@ -178,6 +185,7 @@ class FeedReader:
         return typed
 
     def explained(self, error: pydantic.ValidationError, within: Place) -> ConfigError:
+        """Converts pydantic's validation errors to one ConfigError, with the file, line and key of each."""
         return ConfigError("\n".join(dict.fromkeys(self._explain(problem, within) for problem in error.errors())))
 
     def _explain(self, problem: ErrorDetails, within: Place) -> str:
@@ -205,7 +213,7 @@ class FeedReader:
 
 
 def _merged(base: Mapping, own: Mapping) -> Mapping:
-    """Own keys win. `read`, `stamp` and `storage` are merged key by key."""
+    """Merges two sets of keys, where `own` overrides `base`. `read`, `stamp` and `storage` are merged key by key."""
     both = [
         key
         for key in ("read", "stamp", "storage")
@@ -215,7 +223,10 @@ def _merged(base: Mapping, own: Mapping) -> Mapping:
 
 
 def _tell_of_other_records(tables: list[Mapping]) -> None:
-    """A list within a record that fills a table of its own is not also a column of the record's table."""
+    """Sets each table's `read.other_records` to the `records` of the other tables that read the same member.
+
+    A nested list that fills its own table is then not also a column of the parent record's table.
+    """
     reading = [table for table in tables if isinstance(table.get("read"), dict) and "records" in table["read"]]
     for table in reading:
         others = [other for other in reading if other is not table and other.get("member") == table.get("member")]
@@ -223,6 +234,7 @@ def _tell_of_other_records(tables: list[Mapping]) -> None:
 
 
 def hide_url(url: object) -> None:
+    """Registers the passwords in a URL or connection string as secrets, so that messages mask them."""
     found = re.findall(r"://[^/:@]*:(.*)@|(?:pwd|password)(?:=|%3D)([^;&]+)", str(url), re.IGNORECASE)
     for secret in (part for parts in found for part in parts):
         hide(secret)

@@ -46,7 +46,10 @@ def read_config_text(path: Path) -> str:
 
 
 def parse_config(text: str, path: Path) -> Config:
-    """A mistake within one feed, or in an included file, is kept on a feed. Any other raises ConfigError."""
+    """Parses a config's text, and the files that it includes.
+
+    A mistake within one feed, or in an included file, is recorded on a feed. Any other mistake raises ConfigError.
+    """
     return _config(text, path, tuple(map(_read_included, _included_paths(_document(text, path)))))
 
 
@@ -93,6 +96,7 @@ def _config(text: str, path: Path, included: tuple[_Included, ...]) -> Config:
 
 
 def _feeds(main: FeedReader, included: tuple[_Included, ...]) -> dict[str, Feed]:
+    """Builds the feeds of the main and included files, and marks each feed that has a table conflict or bad `needs`."""
     readers, unreadable = [main], {}
     for file in included:
         try:

@@ -33,11 +33,13 @@ def json_schema() -> Schema:
 
 
 def _or_bare(model: str) -> Schema:
-    """A name with no keys of its own has those that it inherits."""
+    """Returns a schema that allows the model or null, as a name without keys of its own inherits them all."""
     return {"anyOf": [{"$ref": f"#/$defs/{model}"}, {"type": "null"}]}
 
 
 class _AsWritten(GenerateJsonSchema):
+    """Generates the schema of values as users write them in YAML, not as the models hold them."""
+
     def model_schema(self, schema: Any) -> Schema:
         model: type[Keys] = schema["cls"]
         made = super().model_schema(schema)
@@ -52,7 +54,7 @@ class _AsWritten(GenerateJsonSchema):
         return False
 
     def default_schema(self, schema: Any) -> Schema:
-        """Only a plain default is worth showing."""
+        """Includes a field's default only if it is a string, integer or boolean. Others are not worth showing."""
         default, made = schema.get("default"), self.generate_inner(schema["schema"])
         return made | {"default": default} if isinstance(default, str | int) else made
 

@@ -231,7 +231,7 @@ class Config(Keys):
         return [self.path, *self.included]
 
     def edition(self) -> list[tuple[str, int]]:
-        """Differs after any of its files has been saved. Raises OSError."""
+        """Returns each config file's path and modification time, to detect an edit. May raise OSError."""
         return [(str(path), path.stat().st_mtime_ns) for path in self.files]
 
     @cached_property
@@ -249,25 +249,32 @@ class Config(Keys):
         return self.feeds[name]
 
     def locate(self, text: str) -> str:
-        """The location of a path as `relative` gave it. Every sign in it is part of a name."""
+        """Turns a path from `relative` back into a location. No character, such as `~`, has a special meaning."""
         text = without_file_scheme(text)
         return text if is_url(text) or os.path.isabs(text) else f"{self.root}/{text}"
 
     def transform_file(self, reference: str) -> str:
+        """Returns the path of the Python file that a `module:function` reference names."""
         return f"{self.root}/{reference.partition(':')[0].replace('.', '/')}.py"
 
     def sql_file(self, statement: str) -> str | None:
-        """Where the statements are, if this is not one but the name of a file."""
+        """Returns the location of the .sql file that `statement` names, or None if `statement` is SQL itself."""
         name = expanded_where_set(statement).strip()
         return resolve(name, self.root) if re.fullmatch(r"[^\n;']+\.sql", name, re.IGNORECASE) else None
 
     def relative(self, location: str) -> str:
-        """The form in which a location is stored and shown, so that the project's folder can be moved."""
+        """Returns a location relative to the project's folder, if it lies within that folder.
+
+        Locations are stored and shown in this form, so that the folder can be moved.
+        """
         return location.removeprefix(self.root + "/")
 
 
 def ownership_conflicts(feeds: Iterable[Feed], same_table: Callable[[str], Hashable]) -> Iterator[tuple[Feed, str]]:
-    """Each feed that fills a table that it may not. `same_table` is equal for all spellings of a table's name."""
+    """Yields each feed that shares a table in a way that is not allowed, with the problem.
+
+    `same_table` must return the same value for all spellings of a table's name.
+    """
     owners: dict[Hashable, list[Feed]] = {}
     for feed in list(feeds):
         for spec in feed.tables.values():

@@ -1,4 +1,4 @@
-"""The config of a service. It keeps the last good one while its file cannot be read, or names another database."""
+"""The config of a running service. The last good copy is used while the file is broken or names another database."""
 
 import contextlib
 import hashlib
@@ -15,20 +15,23 @@ _PINNED = "FILE_ETL_PINNED_DATABASE"
 
 
 def _copy_of(path: Path) -> Path:
+    """Returns the path of a config file's last good copy."""
     return state_folder.beside(path) / f"last_good_{path.name}"
 
 
 def pin_database(config: Config) -> None:
-    """From now on, this process and its children take a config that has another `database` for a broken one."""
+    """Makes this process and its children treat a config with a different `database` as broken."""
     os.environ[_PINNED] = _database_of(config)
 
 
 def _database_of(config: Config) -> str:
+    """Returns a hash of the config's database URL, without its password."""
     without_password = re.sub(r"(://[^/:@]*):.*@", r"\1@", config.database)
     return hashlib.sha256(ascii(without_password).encode()).hexdigest()
 
 
 def _parsed(text: str, path: Path) -> Config:
+    """Parses a config. Raises ConfigError if it names a different database from the pinned one."""
     config = parse_config(text, path)
     if os.environ.get(_PINNED) not in (None, _database_of(config)):
         raise ConfigError(f"{path.name}: database has changed, which takes effect only when `up` is started again.")
@@ -36,6 +39,7 @@ def _parsed(text: str, path: Path) -> Config:
 
 
 def running_config(path: Path) -> Config:
+    """Loads the config, or its last good copy if the file is broken or names a database other than the pinned one."""
     try:
         return _parsed(read_config_text(path), path)
     except ConfigError as error:
@@ -46,7 +50,7 @@ def running_config(path: Path) -> Config:
 
 
 def keep(path: Path) -> None:
-    """Keeps a copy if the config is good. Each run is a process of its own, so the copy must be a file."""
+    """Saves the config as the last good copy, if it is usable. The copy is a file, as each run is its own process."""
     copy = _copy_of(path)
     with contextlib.suppress(ConfigError, OSError):
         _parsed(text := read_config_text(path), path)
@@ -56,4 +60,5 @@ def keep(path: Path) -> None:
 
 
 def forget(path: Path) -> None:
+    """Deletes the config's last good copy."""
     _copy_of(path).unlink(missing_ok=True)

@@ -7,7 +7,7 @@ import pydantic
 
 
 class Record(pydantic.BaseModel):
-    """Something that is stored as JSON, with every value, so that a later change of a default cannot alter it."""
+    """A model that is stored as JSON. Defaults are stored too, so a later change of a default cannot alter it."""
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -58,9 +58,11 @@ class Shape(Record):
 
     @property
     def written(self) -> list[str]:
+        """All columns that the load writes: the file's own values, and the computed columns."""
         return [*self.as_read, *self.computed]
 
     def brings(self, column: str) -> bool:
+        """Whether the file itself has the column, rather than inheriting it from an earlier file."""
         return column in self.columns and column not in self.inherited
 
     def without(self, column: str) -> "Shape":

@@ -10,7 +10,7 @@ def is_url(location: str) -> bool:
 
 
 def server_of(location: str) -> str:
-    """`sftp://user@host` of a URL, and nothing of a path."""
+    """Returns a URL's server part, such as `sftp://user@host`, or "" for a local path."""
     return "/".join(location.split("/")[:3]) if is_url(location) else ""
 
 
@@ -23,18 +23,22 @@ def base_name(location: str) -> str:
 
 
 def is_below(location: str, folder: str) -> bool:
+    """Whether a location is the folder itself, or lies within it."""
     return os.path.normcase(location + "/").startswith(os.path.normcase(folder.rstrip("/") + "/"))
 
 
 def real_folder(folder: str) -> str:
-    """The folder with its links and `..` followed, where that can be known."""
+    """Returns a local folder's path with links and `..` resolved. A URL is returned unchanged."""
     if is_url(folder):
         return folder
     return os.path.realpath(folder + "/").replace(os.sep, "/").rstrip("/")
 
 
 def without_file_scheme(text: str) -> str:
-    """A file:// URL as a path. One with a host is a share, and what stands in {braces} is a pattern or a template."""
+    """Converts a file:// URL to a path, and returns any other text unchanged.
+
+    A URL with a host becomes a network share. Text in {braces} is a pattern or template, so it is not decoded.
+    """
     if not (found := re.fullmatch(r"(?is)file://(?:localhost(?=/))?(.*)", text)):
         return text
     path = re.sub(r"\{[^{}]*\}|((?:%[0-9a-fA-F]{2})+)", lambda part: unquote(part[0]) if part[1] else part[0], found[1])
@@ -44,7 +48,7 @@ def without_file_scheme(text: str) -> str:
 
 
 def resolve(text: str, root: str) -> str:
-    """The location of a path as a person wrote it: with either slash, perhaps `..` or `~`, and relative to the root."""
+    """Turns a user's path into a location. The path may use either slash, `..` or `~`, or be relative to `root`."""
     text = without_file_scheme(text)
     if is_url(text):
         return text

@@ -1,4 +1,4 @@
-"""Which feeds go before which."""
+"""The order in which feeds load, from the dependencies between them."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -11,7 +11,7 @@ Needs = dict[str, list[str]]  # for each feed, those that go first
 
 
 def filling(feeds: Iterable[Feed], table: str) -> list[Feed]:
-    """The feeds that fill a table. A name without a schema may mean any schema, as only the database knows which."""
+    """Returns the feeds that fill a table. A name without a schema matches any, as only the database knows which."""
     return [feed for feed in feeds if any(_may_be_same(spec.table, table) for spec in feed.tables.values())]
 
 
@@ -21,19 +21,22 @@ def _may_be_same(one: str, other: str) -> bool:
 
 
 def reads(lookup: Lookup, table: str) -> bool:
+    """Whether a lookup may read the table, by naming it directly or in its query."""
     if lookup.table:
         return _may_be_same(lookup.table, table)
     return bool(sql_text.mentioned(lookup.query or "", [table.rpartition(".")[2]]))
 
 
 def looked_up(feeds: Iterable[Feed], lookup: Lookup) -> list[Feed]:
+    """Returns the feeds that fill a table that the lookup may read."""
     return [feed for feed in feeds if any(reads(lookup, spec.table) for spec in feed.tables.values())]
 
 
 def needs_of(feeds: Mapping[str, Feed], parents: Iterable[tuple[str, str]] = ()) -> Needs:
-    """By `needs`, by lookups, and by `parents`: each a feed, and a table that a foreign key of its own refers to.
+    """Returns each feed's direct dependencies, from its `needs`, its lookups and its foreign keys.
 
-    Tables may well refer to each other, so a need that would close a circle is left out.
+    Each pair in `parents` is a feed's name and a table that one of its foreign keys refers to. Tables may refer to each
+    other, so a dependency that would create a cycle is left out.
     """
     wanted = [(feed.name, other) for feed in feeds.values() for other in feed.needs if other in feeds]
     for feed in feeds.values():
@@ -48,6 +51,7 @@ def needs_of(feeds: Mapping[str, Feed], parents: Iterable[tuple[str, str]] = ())
 
 
 def all_before(needs: Needs, name: str) -> set[str]:
+    """Returns all feeds that the named feed depends on, directly or indirectly."""
     found, waiting = set[str](), [name]
     while waiting:
         new = set(needs.get(waiting.pop(), ())) - found
@@ -57,6 +61,7 @@ def all_before(needs: Needs, name: str) -> set[str]:
 
 
 def mistakes_in_needs(feeds: Mapping[str, Feed]) -> Iterator[tuple[Feed, str]]:
+    """Yields each feed whose `needs` names an unknown feed or forms a cycle, with the problem."""
     written = {name: feed.needs for name, feed in feeds.items()}
     for feed in list(feeds.values()):
         if unknown := [other for other in feed.needs if other not in feeds]:

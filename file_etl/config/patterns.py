@@ -18,12 +18,15 @@ OWN_PREFIX = ".file_etl-"  # of the temporary names that file_etl itself gives
 
 
 def plain(name: str) -> str:
-    """A name as it is compared: without case, and with accents composed."""
+    """Returns a file name in the form used for comparing: in lower case, and with accents composed (NFC)."""
     return unicodedata.normalize("NFC", name).lower()
 
 
 def _wildcards(text: str, with_words: bool) -> re.Pattern[str]:
-    """Each wildcard but the last takes as little as it can, and gives nothing back. So matching takes linear time."""
+    """Compiles a pattern with wildcards to a regular expression.
+
+    Each wildcard but the last matches as little as it can and never backtracks, so matching takes linear time.
+    """
     first, *rest = re.split(rf"(\*|{_WORD})" if with_words else r"(\*)", text)
     expression = _literal(first)
     for at in range(0, len(rest), 2):
@@ -49,14 +52,17 @@ def _date_expression(date_format: str) -> re.Pattern[str]:
 
 @dataclass(frozen=True)
 class Match:
+    """The date and the `{word}` values that a pattern found in a file name."""
+
     date: datetime | None = None
     words: dict[str, str] = field(default_factory=dict)
 
 
 class Pattern:
-    """Case is ignored, only `*` and `?` are special, and `{date:FORMAT}` matches a real date.
+    """A file name pattern.
 
-    With words, `{word}` matches one character or more, and gives them that name.
+    Case is ignored, only `*` and `?` are special, and `{date:FORMAT}` matches a real date. If `with_words` is set,
+    `{word}` matches one or more characters, and captures them under that name.
     """
 
     def __init__(self, text: str, with_words: bool = False) -> None:
@@ -81,7 +87,10 @@ class Pattern:
         self._unwanted_starts = (OWN_PREFIX, *(start for start in _LEFTOVER_STARTS if not spelled.startswith(start)))
 
     def match(self, name: str, leftovers: bool = False) -> Match | None:
-        """Upload leftovers match only if the pattern spells them out, or `leftovers` is set."""
+        """Matches a file name, and returns its date and words, or None.
+
+        An upload's temporary name, such as *.part, matches only if the pattern spells it out or `leftovers` is set.
+        """
         written, name = unicodedata.normalize("NFC", name), plain(name)
         written = written if len(written) == len(name) else name
         if not leftovers and (name.endswith(self._unwanted_ends) or name.startswith(self._unwanted_starts)):
@@ -92,7 +101,7 @@ class Pattern:
         return min(self._dated(name, written), key=lambda found: found[0], default=(0, None))[1]
 
     def _around(self, name: str, written: str, start: int, end: int) -> Match | None:
-        """Matches what lies before and after a date."""
+        """Matches the parts of a name before and after the date, which lies from `start` to `end`."""
         before = self._before.fullmatch(name, 0, start)
         after = next(filter(None, (own.fullmatch(name, end) for own in self._ends)), None)
         if not before or not after:
@@ -101,6 +110,7 @@ class Pattern:
         return Match(None, {word: written[slice(*span)] for word, span in spans.items()})
 
     def _dated(self, name: str, written: str) -> Iterator[tuple[int, Match | None]]:
+        """Yields a match for each valid date in the name, with a rank that is higher if digits touch the date."""
         assert self._date and self.date_format
         for found in self._date.finditer(name):
             start, end = found.span(1)

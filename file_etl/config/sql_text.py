@@ -1,4 +1,4 @@
-"""Users' SQL as text: the names in it, its statements and its parameters. Only the database knows what it means."""
+"""Splits users' SQL into tokens, to find its names, statements and parameters. Only the database interprets it."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -29,13 +29,13 @@ class Token(NamedTuple):
 
 
 def tokens(sql: str, as_mysql: bool = False) -> Iterator[Token]:
-    """MySQL alone escapes with a backslash, and starts a comment with #."""
+    """Splits SQL into tokens. With `as_mysql`, a backslash escapes within any string, and # starts a comment."""
     for found in re.finditer(_MYSQL if as_mysql else _STANDARD, sql, re.VERBOSE | re.DOTALL):
         yield Token(found.lastgroup or "", found[0])
 
 
 def mentioned(sql: str, names: Iterable[str]) -> list[str]:
-    """Those of the names that it may refer to. A function or a keyword that is spelled like one counts too."""
+    """Returns the `names` that the SQL may refer to. A function or keyword with the same spelling counts too."""
     sql = expanded_where_set(sql)
     words = {token.text.strip('"`').lower() for token in tokens(sql) if token.kind == "name"}
     words |= {name.lower() for name in re.findall(r"\[([^][]+)\]", sql)}
@@ -43,7 +43,7 @@ def mentioned(sql: str, names: Iterable[str]) -> list[str]:
 
 
 def expression(sql: str) -> str:
-    """Checks that it can stand within brackets, by the rules of some database."""
+    """Returns the SQL if it can stand within brackets, by standard or MySQL rules. Otherwise raises ValueError."""
     if not any(_is_whole(tokens(sql, as_mysql)) for as_mysql in (False, True)):
         raise ValueError(
             "write one SQL expression, with its brackets and quotes closed. "
@@ -53,6 +53,7 @@ def expression(sql: str) -> str:
 
 
 def _is_whole(parts: Iterable[Token]) -> bool:
+    """Whether the tokens are not all blank, close their brackets and quotes, and have no semicolon."""
     depth, is_empty = 0, True
     for token in parts:
         is_empty = is_empty and token.is_blank

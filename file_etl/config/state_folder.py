@@ -1,4 +1,4 @@
-"""`.file_etl/` beside the config, for what is not the ledger's to keep. It holds first rows and the UI's token."""
+"""The folder `.file_etl/` beside the config, for state outside the ledger. It holds first rows and the UI's token."""
 
 import contextlib
 import os
@@ -9,11 +9,12 @@ NAME = ".file_etl"
 
 
 def beside(config_path: Path) -> Path:
+    """Returns the path of a config file's state folder."""
     return config_path.parent / NAME
 
 
 def make(config_path: Path) -> Path:
-    """Makes it if need be, and closes it to other users."""
+    """Creates the state folder if it is missing, closes it to all but its owner and group, and returns its path."""
     folder = beside(config_path)
     folder.mkdir(0o770, exist_ok=True)
     if (mode := stat.S_IMODE(folder.stat().st_mode)) & stat.S_IRWXO:
@@ -23,7 +24,7 @@ def make(config_path: Path) -> Path:
 
 
 def save(path: Path, text: str, mode: int) -> None:
-    """Writes a file that appears whole, and never has wider rights than these."""
+    """Writes a file atomically. Its permissions are never wider than `mode`."""
     new = path.with_name(f"{path.name}.{os.getpid()}")
     new.touch(mode)
     new.write_text(text, encoding="utf-8")

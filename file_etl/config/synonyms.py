@@ -28,6 +28,6 @@ _OTHER_WORDS = {
 
 
 def our_words(word: str) -> list[str]:
-    """The keys or modes that someone may mean by another tool's word."""
+    """Returns file_etl's keys or modes that match another tool's word, such as `merge` for "upsert"."""
     word = word.lower().replace("-", "_").replace(" ", "_")
     return [ours for ours, others in _OTHER_WORDS.items() if word in others.split()]

@@ -90,11 +90,11 @@ class Column(Keys):
 
     @property
     def follows_table(self) -> bool:
-        """Whether it has whatever type its table gives it."""
+        """Whether the column takes its type from the database table, as the config declares none."""
         return self.type is None and (self.is_computed or self.required)
 
     def inputs(self, names: Iterable[str]) -> list[str]:
-        """Those of some columns that it is computed from."""
+        """Returns the `names` that this column's `sql` or lookup is computed from."""
         if self.sql:
             return sql_text.mentioned(self.sql, names)
         return [name for name in names if folded(name) in map(folded, self.match.values())]
@@ -113,17 +113,18 @@ class Column(Keys):
 
     @property
     def span(self) -> tuple[int, int]:
-        """`at` as the bounds of a slice. If it `is_ragged`, of its first byte."""
+        """The start and end of `at`, as slice bounds. If the column `is_ragged`, they cover only its first byte."""
         ends = [int(end) for end in (self.at or "").split("-") if end.strip()]
         return ends[0] - 1, ends[-1]
 
     @property
     def is_ragged(self) -> bool:
-        """Whether it runs to the end of its line."""
+        """Whether the column runs to the end of its line, as with `at: 30-`."""
         return (self.at or "").rstrip().endswith("-")
 
     @property
     def place(self) -> slice:
+        """The slice of a fixed-width record that holds the column."""
         return slice(self.span[0], None if self.is_ragged else self.span[1])
 
     @model_validator(mode="after")
@@ -224,7 +225,7 @@ class Table(Keys):
 
     @property
     def typed_columns(self) -> dict[str, ColumnType]:
-        """The types that it declares for columns of its table."""
+        """The declared type of each column that is loaded and does not take its type from the database table."""
         return {name: c.declared for name, c in self.columns.items() if c.load and not c.follows_table}
 
     @property
@@ -233,7 +234,7 @@ class Table(Keys):
 
     @property
     def sql_texts(self) -> list[str]:
-        """All its conditions, expressions and queries."""
+        """All of the table's SQL: its conditions, column expressions and lookup queries."""
         computing = [column.lookup.query if column.lookup else column.sql for column in self.columns.values()]
         return [*self.conditions, *filter(None, computing)]
 
@@ -243,6 +244,7 @@ class Table(Keys):
 
     @property
     def is_sliced_by_stamps(self) -> bool:
+        """Whether `per` is set, and names only stamps."""
         return bool(self.per) and set(map(folded, self.per)) <= set(map(folded, self.stamp))
 
     @property

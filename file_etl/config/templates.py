@@ -13,13 +13,13 @@ _UNSAFE = re.compile(r"[/\\\x00-\x1f\ud800-\udfff" + ('<>:"|?*]' if sys.platform
 
 
 def split_name(name: str) -> tuple[str, str]:
-    """The stem, and the extension from the last dot on."""
+    """Splits a file name into its stem and its extension, which starts at the last dot."""
     stem, dot, ext = name.rpartition(".")
     return (stem, dot + ext) if stem else (name, "")
 
 
 def fitted(name: str, suffix: str = "") -> str:
-    """The name with a suffix before its extension, shortened if a file system would refuse its length."""
+    """Returns the name with a suffix before its extension, shortened if a file system would refuse its length."""
     stem, ext = split_name(name)
     if len(ext) > 20:
         stem, ext = name, ""
@@ -30,7 +30,7 @@ def fitted(name: str, suffix: str = "") -> str:
 
 @dataclass(frozen=True)
 class Fields:
-    """What a template's words stand for."""
+    """The values of a template's placeholders."""
 
     name: str
     feed: str
@@ -52,7 +52,7 @@ class Template:
         self._parts = [(literal, word, spec) for literal, word, spec, _ in parts]
 
     def folder(self, feed: str) -> str:
-        """The folder that every rendering lies in or below."""
+        """Returns the template's fixed leading folder. Every rendered path lies in or below that folder."""
         fixed = ""
         for literal, word, _ in self._parts:
             fixed += literal + (feed if word == "feed" else "")
@@ -61,7 +61,10 @@ class Template:
         return fixed[: fixed.rfind("/") + 1]
 
     def render(self, fields: Fields) -> str:
-        """A file's name never adds a folder or leaves one: its separators, and a segment of dots, become `_`."""
+        """Fills in the template's placeholders, and returns the path.
+
+        A file's name cannot add a folder or escape from one: its separators, and a segment of dots, become `_`.
+        """
         fields = replace(fields, name=_UNSAFE.sub("_", fields.name))
         stem, ext = split_name(fields.name)
         words = {word: _UNSAFE.sub("_", value) for word, value in fields.words.items()}

@@ -25,7 +25,7 @@ _NEAR = 0.75  # two letters swapped in a word of four
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that suggests the choice that is meant: by another tool's word for it, or by a near spelling."""
+    """Returns " Did you mean X?" for the choice that is a synonym or near spelling of `word`, or else ""."""
     choices = sorted(choices)
     close = [ours for ours in our_words(word) if ours in choices]
     close += difflib.get_close_matches(word.lower(), choices, 1, _NEAR)
@@ -34,7 +34,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 def advice_on(key: str, known: Sequence[str]) -> str:
-    """For a key that is not one of the known ones."""
+    """Returns a hint for an unknown key: the nearest known key, or else a list of all known keys."""
     return nearest(key, known) or f" The keys here are {', '.join(sorted(set(known)))}."
 
 
@@ -85,7 +85,7 @@ def _separator(text: str) -> str:
 
 
 def _header_rows(value: object) -> bool | int:
-    """`true` is not quite 1: only a number says for certain which lines are the header."""
+    """Parses `header` as a boolean or a row count. Unlike `true`, 1 says for certain which line is the header."""
     if str(value).isdecimal() and int(str(value)) <= 20:
         return int(str(value)) or False
     try:
@@ -101,6 +101,7 @@ def _record_length(value: object) -> int | str:
 
 
 def _only(value: object) -> str | dict[str, list[str]]:
+    """Parses `read.only`: a regular expression, or columns with their allowed values."""
     if isinstance(value, str):
         return _expression(value)
     given = (
@@ -124,14 +125,14 @@ def _listed(value: object) -> object:
 
 
 def _sql(value: object) -> object:
-    """It is checked with the values of its variables, and kept without them. The ledger has only the kept form."""
+    """Checks an SQL expression with its variables expanded, and returns it unexpanded, as the ledger stores it."""
     if isinstance(value, Expanded) or (isinstance(value, str) and not VARIABLE.search(value)):
         sql_text.expression(value)
     return as_written(value)
 
 
 def _reasons(value: object) -> object:
-    """A condition without a reason is its own."""
+    """Turns `reject_when` into a mapping of reason to condition. A bare condition is quoted as its own reason."""
     conditions = _listed(value)
     if not isinstance(conditions, list):
         return value
@@ -139,6 +140,7 @@ def _reasons(value: object) -> object:
 
 
 def _period(value: object) -> object:
+    """Parses `valid` into the names of the period's start and end columns."""
     if isinstance(value, dict) and value.keys() <= {"from", "to"}:
         return [value.get("from", PERIOD[0]), value.get("to", PERIOD[1])]
     if not isinstance(value, list) or len(set(map(str, value))) != 2 or len(value) != 2:
@@ -153,11 +155,12 @@ def _column_name(name: str) -> str:
 
 
 def checked_by(parse: Any) -> AfterValidator:
+    """Returns a validator that checks a text by calling `parse`, and keeps the text."""
     return AfterValidator(lambda text: parse(text) and text)
 
 
 def written_as(forms: object, convert: Callable[[Any], object]) -> BeforeValidator:
-    """For a value that users write in other forms than its model holds. The JSON Schema offers those."""
+    """Returns a validator that converts the `forms` that users write to the model's. The JSON Schema offers `forms`."""
     return BeforeValidator(convert, json_schema_input_type=forms)
 
 

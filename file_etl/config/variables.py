@@ -12,13 +12,13 @@ VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
 class Expanded(str):
-    """A text of the config, with the values of its variables in it."""
+    """A text from the config with its variables expanded. `written` holds the original text."""
 
     written: str
 
     @classmethod
     def of(cls, written: str, value_of: Callable[[re.Match[str]], str]) -> str:
-        """A text that has no variable is returned as it is."""
+        """Expands the variables in a text. A text that has none is returned as a plain string."""
         if not VARIABLE.search(written):
             return written
         text = cls(VARIABLE.sub(value_of, written))
@@ -27,22 +27,23 @@ class Expanded(str):
 
 
 def as_written(value: T) -> T | str:
+    """Returns a config value as the user wrote it, with its variables unexpanded."""
     return value.written if isinstance(value, Expanded) else value
 
 
 def value_of(variable: re.Match[str]) -> str | None:
-    """None if it is not set, and has no default."""
+    """Returns a variable's value, or its default if the value is unset or empty. None if unset with no default."""
     value = os.environ.get(variable[1])
     return variable[2] if variable[2] is not None and not value else value
 
 
 def values_in(sql: str) -> dict[str, str | None]:
-    """By each variable as it is written."""
+    """Returns the value of each variable in the SQL, keyed by the variable as written, such as `${NAME}`."""
     return {variable[0]: value_of(variable) for variable in VARIABLE.finditer(sql)}
 
 
 def expanded(sql: str) -> str:
-    """The SQL as the database is to get it. From here on, the database's messages show the names for the values."""
+    """Expands the variables in SQL for the database. Later messages show each variable in place of its value."""
 
     def value(variable: re.Match[str]) -> str:
         if (found := value_of(variable)) is None:
@@ -54,5 +55,5 @@ def expanded(sql: str) -> str:
 
 
 def expanded_where_set(sql: str) -> str:
-    """For those who only search the text."""
+    """Expands the variables in SQL, and drops unset ones. This is for callers that only search the text."""
     return VARIABLE.sub(lambda variable: value_of(variable) or "", sql)

@@ -21,7 +21,7 @@ _BACKFILL_TAG = "dagster/backfill"  # a run of a backfill may have just one part
 
 
 def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefinition:
-    """They are one step, which says file by file what it did."""
+    """Builds a feed's assets as one Dagster step, which reports what it did to each file."""
 
     @dg.multi_asset(
         name=specs.files_of(feed),
@@ -54,7 +54,7 @@ def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefini
 
 
 def _as_they_were(context: dg.AssetExecutionContext) -> Iterator[dg.AssetMaterialization]:
-    """Repeats the last event of each good file, which this run's failure would otherwise turn red."""
+    """Yields each good file's last materialization again, or this run's failure would turn its partition red."""
     for asset in context.selected_asset_keys:
         for key in context.partition_keys:
             wanted = dg.AssetRecordsFilter(asset, asset_partitions=[key])

@@ -12,7 +12,10 @@ from file_etl.engine.dependencies import needs_in
 
 
 def build(path: str | os.PathLike[str]) -> Definitions:
-    """Runs and ticks read the config afresh. Only a change of feeds, checks or schedules needs a reload."""
+    """Builds the Dagster definitions of a config file.
+
+    Runs and ticks read the config again, so only a change of feeds, checks or schedules needs Dagster to reload.
+    """
     config = running_config(config_path(path))
     feeds, needs = config.feeds.values(), needs_in(config)
     commands = {name: jobs.job_of(name, config) for name in jobs.JOBS}
@@ -29,5 +32,8 @@ def build(path: str | os.PathLike[str]) -> Definitions:
 
 
 def standalone(definitions: Definitions) -> Definitions:
-    """For a Dagster that runs nothing else. A feed is one step, so a process for each step would only cost time."""
+    """Adds the in-process executor, for a Dagster that runs nothing else.
+
+    A feed is one step, so a process for each step would only cost time.
+    """
     return Definitions.merge(definitions, Definitions(executor=dg.in_process_executor))

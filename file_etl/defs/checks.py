@@ -31,6 +31,8 @@ def feed_checks(config: Config, feed: Feed) -> dg.AssetChecksDefinition:
 
 
 def attention_check(config: Config) -> dg.AssetChecksDefinition:
+    """Builds the asset check that lists every feed that needs a person."""
+
     @dg.asset_check(
         asset=specs.ATTENTION, name=show.NEEDS_NOBODY.name, description="Lists each feed that needs a person."
     )

@@ -1,6 +1,7 @@
-"""Runs one of Dagster's programs for `up`, with its doors guarded: `python -m file_etl.defs.child MODULE ...`.
+"""Runs one of Dagster's programs for `up`, with authentication added: `python -m file_etl.defs.child MODULE ...`.
 
-Dagster has no hook for either guard. Each wraps one of its functions, and test_up.py fails if that stops working.
+Dagster has no hook to guard its code server or its UI. So each guard wraps a function of Dagster's, and test_up.py
+fails if that stops working.
 """
 
 import hmac
@@ -21,6 +22,8 @@ _SECRET_HEADER = "file-etl-secret"
 
 
 class _NeedsSecret(grpc.ServerInterceptor):
+    """Rejects each gRPC call that lacks the secret."""
+
     def __init__(self, secret: str) -> None:
         self._secret = secret.encode()
 
@@ -35,7 +38,7 @@ class _NeedsSecret(grpc.ServerInterceptor):
 
 @cache
 def guard_code_server() -> None:
-    """Has the code servers of `up` answer only its own processes. On Windows they have ports, open to any user."""
+    """Makes the code servers of `up` answer only its own processes. On Windows their ports are open to any user."""
     if not (secret := os.environ.get(SECRET_VARIABLE)):
         return
     grpc.server = partial(grpc.server, interceptors=[_NeedsSecret(secret)])
@@ -49,6 +52,7 @@ def guard_code_server() -> None:
 
 
 def _guard_ui() -> None:
+    """Patches Dagster's web server so that the UI requires the token."""
     import dagster_webserver.cli
 
     from file_etl.defs.ui_guard import TokenGuard

@@ -81,6 +81,8 @@ class SweepOptions(dg.Config):
 
 @dataclass
 class _Run:
+    """What a job's function works with: Dagster's context, the current config, the result and the cause."""
+
     context: dg.OpExecutionContext
     config: Config
     result: Result
@@ -97,6 +99,7 @@ class _Run:
 
 
 def job_of(name: str, config: Config, listener: Listener | None = None) -> dg.JobDefinition:
+    """Builds the one-op Dagster job for a command in `JOBS`. `listener` receives the result of each run."""
     body, options = JOBS[name]
 
     @dg.op(
@@ -210,6 +213,7 @@ def _log_plan(run: _Run, dry_run: bool) -> None:
 
 
 def _listing(config: Config, label: str, verdicts: list[Verdict], whole: str) -> dict[str, dg.MetadataValue]:
+    """Returns metadata with a table of the first verdicts. `whole` tells the user where to find them all."""
     listing: dict[str, dg.MetadataValue] = {}
     if verdicts:
         rows = [[printable(config.relative(verdict.path)), verdict.reason] for verdict in verdicts[:_SHOWN]]

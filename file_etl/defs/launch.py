@@ -27,6 +27,7 @@ def dagster_home(config: Config) -> Path:
 
 @contextlib.contextmanager
 def open_instance(config: Config) -> Iterator[dg.DagsterInstance]:
+    """Opens the project's Dagster instance, and creates its folder and dagster.yaml on first use."""
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
     home = dagster_home(config)
     try:
@@ -53,7 +54,7 @@ def run_job(config: Config, name: str, **options: object) -> Result:
 
 
 def run_feed(config: Config, name: str) -> list[Result]:
-    """What a sensor's tick and its run do."""
+    """Makes one pass over a feed as its sensor would: a tick, and then a load run if one is needed."""
     with open_instance(config) as instance, quick_storage(dagster_home(config)):
         ticked = tick(config, name, instance, from_cli=True)
         if not ticked.needs_run:

@@ -32,12 +32,13 @@ def table(names: Sequence[str], rows: Sequence[Sequence[str | int | None]]) -> d
 
 
 def form_link(job: str, **options: str | bool) -> str:
-    """The address of a job's form, filled in."""
+    """Returns the URL of a job's launch form in the UI, with the options filled in."""
     form = json.dumps({"ops": {job: {"config": options}}})
     return f"/guess/file_etl_{job}/playground/setup?config={quote(form, safe='')}"
 
 
 def of_file(locked: LockedFeed, delivery: Delivery, step: Step) -> Metadata:
+    """Returns the metadata of a delivery's partition in the asset for `step`."""
     facts = {"state": delivery.state.words, "reason": delivery.reason, "file name": delivery.name}
     facts |= {"source": delivery.source, "archive": _archive(locked, delivery)}
     if step == "archived":
@@ -59,6 +60,7 @@ def of_file(locked: LockedFeed, delivery: Delivery, step: Step) -> Metadata:
 
 
 def _archive(locked: LockedFeed, delivery: Delivery) -> str | None:
+    """Returns the path of the archive copy, or when and why the copy was deleted."""
     if not delivery.swept_at:
         return delivery.archive
     why = [event.reason for event in locked.ledger.history(delivery) if event.state == "swept"]
@@ -78,6 +80,7 @@ def _staged_copies(delivery: Delivery) -> str:
 
 
 def _links(delivery: Delivery) -> Metadata:
+    """Returns a link that backs the file out, or one that brings it back, as its state allows."""
     about = {"feed": delivery.feed, "file": delivery.key, "reason": ""}
     if delivery.state in STANDING:
         return {"back out": dg.MetadataValue.md(f"[file_etl_backout]({form_link('backout', **about, dry_run=False)})")}
@@ -87,6 +90,7 @@ def _links(delivery: Delivery) -> Metadata:
 
 
 def _of_load(locked: LockedFeed, delivery: Delivery) -> Metadata:
+    """Returns the metadata of a delivery's load: its counts, columns, first rows and first rejects."""
     reports = delivery.details.tables
     if delivery.state is not State.LOADED or not reports:
         return {"dagster/partition_row_count": 0}
@@ -108,6 +112,7 @@ def _of_load(locked: LockedFeed, delivery: Delivery) -> Metadata:
 
 
 def _of_table(report: TableReport, which: str) -> Metadata:
+    """Returns one table's first rows, added columns and notes as metadata. `which` is appended to each label."""
     metadata: Metadata = {}
     if report.preview:
         shown = len(report.preview[0])
@@ -123,7 +128,7 @@ def _of_table(report: TableReport, which: str) -> Metadata:
 
 
 def of_tables(locked: LockedFeed, delivery: Delivery) -> Metadata:
-    """What the asset's Overview takes from its latest event: the tables' sizes, and where their columns come from."""
+    """Returns the tables' row counts and column lineage, which the asset's Overview takes from its latest event."""
     metadata: Metadata = {}
     try:
         sizes = _sizes(locked)
@@ -148,7 +153,7 @@ def of_tables(locked: LockedFeed, delivery: Delivery) -> Metadata:
 
 
 def _sources(locked: LockedFeed, own: TableSettings) -> dict[str, list[dg.TableColumnDep]]:
-    """For each column, the file's columns and the other feeds' that it is made from."""
+    """Returns each column's lineage: the columns of the file, and of other feeds, that it is made from."""
     staged = asset_keys(locked.feed)["staged"]
     sources = {
         name: [dg.TableColumnDep(staged, printable(header))] for name, header in own.shape.headers.items() if header
@@ -170,6 +175,6 @@ def _looked_up_columns(feed: Feed, lookup: Lookup) -> list[dg.TableColumnDep]:
 
 
 def _sizes(locked: LockedFeed) -> dict[str, int]:
-    """A large table is not counted to its end, which would cost more than a small load."""
+    """Counts each table's rows, stopping just past `COUNTED_ROWS`. A full count could cost more than a small load."""
     targets = [table.target for table in locked.tables()]
     return {str(target.name): compare.size_up_to(target, COUNTED_ROWS + 1) for target in targets if target.exists}

@@ -1,4 +1,4 @@
-"""Passes over several feeds at once. Each is in a process of its own, as Dagster deadlocks on runs in threads."""
+"""Runs passes over several feeds at once. They run in separate processes, as Dagster deadlocks on runs in threads."""
 
 import logging
 import multiprocessing
@@ -23,6 +23,7 @@ _AT_ONCE = 4
 
 
 def run_feeds(path: Path, names: list[str]) -> list[Result]:
+    """Makes one pass over each named feed, in parallel where their dependencies allow."""
     if len(names) <= 1:
         return [result for name in names for result in _one(path, name)]
     spawn = multiprocessing.get_context("spawn")
@@ -45,7 +46,7 @@ def run_feeds(path: Path, names: list[str]) -> list[Result]:
 
 
 def _in_order(names: list[str], needs: Needs, start: Callable[[str], Future[list[Result]]]) -> dict[str, list[Result]]:
-    """Starts each feed once those that it needs have finished."""
+    """Starts each feed once the feeds that it needs have finished, and returns the results by feed."""
     sorter = TopologicalSorter({name: all_before(needs, name) & set(names) for name in names})
     sorter.prepare()
     running: dict[Future[list[Result]], str] = {}
@@ -60,6 +61,8 @@ def _in_order(names: list[str], needs: Needs, start: Callable[[str], Future[list
 
 
 def _start_worker(lines: Any, level: int) -> None:
+    """Sets up a worker process to ignore Ctrl-C, send progress to the queue `lines`, and exit with its parent."""
+
     def die_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
@@ -73,6 +76,7 @@ def _start_worker(lines: Any, level: int) -> None:
 
 
 def _one(path: Path, name: str) -> list[Result]:
+    """Makes one pass over a feed. A FileEtlError is returned as a result, not raised."""
     from file_etl.defs.launch import run_feed  # here, so that a process that only waits imports no Dagster
 
     stopped = Result()

@@ -25,7 +25,7 @@ SWEPT_FOR = timedelta(days=90)  # after that its partition goes, as Dagster is n
 
 @dataclass
 class InRun:
-    """The run that is showing, if it is one."""
+    """The Dagster run from within which partitions are being updated."""
 
     run_id: str
     emit: Callable[[dg.AssetMaterialization], None]
@@ -33,7 +33,7 @@ class InRun:
 
 
 def reached(locked: LockedFeed, delivery: Delivery) -> list[Step]:
-    """The assets in which it is green."""
+    """Returns the steps that a delivery completed, which are the assets in which its partition is green."""
     steps = list(specs.asset_keys(locked.feed))
     if delivery.state is not State.FAILED:
         return steps
@@ -46,10 +46,13 @@ def _has_partition(locked: LockedFeed) -> Condition:
 
 
 def has_backlog(locked: LockedFeed) -> bool:
+    """Whether the feed has deliveries whose current state Dagster does not show yet."""
     return not locked.feed.mistake and locked.ledger.any(_has_partition(locked), where.NOT_SHOWN)
 
 
 class Partitions:
+    """Keeps one feed's partitions in Dagster in step with the ledger."""
+
     def __init__(self, locked: LockedFeed, instance: dg.DagsterInstance, run: InRun | None) -> None:
         self.locked = locked
         self.ledger = locked.ledger
@@ -62,7 +65,7 @@ class Partitions:
         self.has_partition = _has_partition(locked)
 
     def sync(self, backlog: int, thorough: bool) -> None:
-        """Shows all that this command changed, and up to `backlog` other files that are not shown as they are."""
+        """Updates the partitions of the files that this command changed, and of up to `backlog` other stale ones."""
         fingerprint = workarounds.fingerprint(self.instance, self.assets.values())
         is_as_compared = self.ledger.recall(Compared, self.feed.name).fingerprint == fingerprint
         if (thorough or not is_as_compared) and self._mark_differences(backlog):
@@ -80,7 +83,10 @@ class Partitions:
     # Comparing all
 
     def _mark_differences(self, limit: int) -> bool:
-        """Marks each file whose colour is wrong, and removes keys that have no file. Says whether it got to all."""
+        """Marks each file whose partition has the wrong colour as not shown, and deletes partitions with no file.
+
+        Returns False if any partition was in progress, or is still to be deleted.
+        """
         self.ledger.purge_withdrawn(self.feed.name)
         ids = {key: file_id for file_id, key in self.ledger.keys(self.has_partition).items()}
         known = self.instance.get_dynamic_partitions(self.name)
@@ -101,11 +107,15 @@ class Partitions:
         return self._remove([key for key in known if key not in ids], limit) and not is_busy
 
     def _says_why(self, asset: dg.AssetKey, key: str) -> bool:
+        """Whether a partition's last run is a failure that `RunRecorder` recorded, whose log gives the reason."""
         run = workarounds.planning_run(self.instance, asset, key)
         return run is not None and run.is_failure and workarounds.RECORD_TAG in run.tags
 
     def _remove(self, keys: list[str], limit: int) -> bool:
-        """Not while a run may need them: deleting the end of its range would fail it."""
+        """Deletes up to `limit` partitions, and returns whether all of `keys` are gone.
+
+        Deletes none while a run may need them, as a run fails if the end of its partition range is deleted.
+        """
         if not keys:
             return True
         for run in self.instance.get_runs(dg.RunsFilter(statuses=workarounds.UNFINISHED)):
@@ -118,7 +128,7 @@ class Partitions:
     # Showing some
 
     def _show(self, deliveries: list[Delivery], known: set[str]) -> None:
-        """The asset's Overview has its latest event, so a file that is in effect goes last."""
+        """Reports the deliveries to Dagster. A file in effect goes last, as the Overview shows the latest event."""
         featured = self._featured(deliveries)
         if featured:
             deliveries = [*(delivery for delivery in deliveries if delivery.id != featured.id), featured]
@@ -140,6 +150,7 @@ class Partitions:
             self.ledger.update_all([delivery.id for delivery in chunk], reported=True)
 
     def _featured(self, deliveries: list[Delivery]) -> Delivery | None:
+        """Picks the delivery to report last, for the asset's Overview: one that is in effect, if possible."""
         if in_effect := [delivery for delivery in deliveries if delivery.in_effect]:
             return in_effect[-1]
         if all(delivery.state is State.FAILED for delivery in deliveries):  # which adds no event to the last asset
@@ -148,7 +159,7 @@ class Partitions:
         return newest or [delivery for delivery in deliveries if delivery.state is not State.FAILED][-1]
 
     def _other_runs(self, delivery: Delivery) -> dict[Step, dg.DagsterRun]:
-        """For each asset, the last run that planned the delivery's partition, unless that is this one."""
+        """Returns each asset's last run that planned the delivery's partition, unless that is the current run."""
         runs = {
             step: workarounds.planning_run(self.instance, asset, delivery.key) for step, asset in self.assets.items()
         }
@@ -174,6 +185,7 @@ class Partitions:
 
 
 def failure_lines(delivery: Delivery) -> list[str]:
+    """Returns the log lines for a failed delivery: the reason, further bad rows, and the remedy."""
     failure = delivery.details.failure
     more_rows = failure.bad_rows[1:] if failure else []
     remedy = (

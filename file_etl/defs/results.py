@@ -1,4 +1,4 @@
-"""How a run works on a feed, and how it ends: in Dagster's log, and for a command that launched it and is listening."""
+"""Runs an action on a feed within a Dagster run, and reports the result to the log and to the launching command."""
 
 import sys
 from collections.abc import Callable, Collection
@@ -32,7 +32,11 @@ def on_feed(
     thorough: bool = False,
     cause: Cause = Cause(),
 ) -> bool:
-    """Locks a feed, acts, and shows. What goes wrong in one feed stops no other. Says whether it could be shown."""
+    """Locks a feed, calls `act`, and updates Dagster.
+
+    Returns whether Dagster could be updated from the ledger. A FileEtlError is recorded in `result`, so a problem in
+    one feed stops no other.
+    """
     instance, run_id = context.instance, context.run.run_id
     with result.catching():
         feed = config.feed(name)
@@ -53,7 +57,7 @@ def on_feed(
 
 
 def conclude(context: Context, result: Result, listener: Listener | None) -> None:
-    """Fails the run if anything went wrong."""
+    """Passes the result to the listener, logs it, and fails the run if anything went wrong."""
     if listener:
         listener(result)
     wrong = list(dict.fromkeys([*result.problems, *result.failures]))

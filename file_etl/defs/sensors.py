@@ -1,4 +1,4 @@
-"""A sensor for this machine's folders, and one for each server's. It only looks, shows and asks for runs."""
+"""A sensor for this machine's folders, and one for each server's. A sensor only looks, reports and requests runs."""
 
 import math
 import re
@@ -23,7 +23,7 @@ _SAID = 20
 
 
 def sensors(config: Config, job: dg.JobDefinition) -> Iterator[dg.SensorDefinition]:
-    """So a server that is slow keeps no other's files waiting."""
+    """Yields a sensor for this machine and one for each server, so that a slow server delays no other's files."""
     for server in dict.fromkeys(["", *(server_of(feed.folder) for feed in config.feeds.values())]):
         yield _sensor(config, server, job)
 
@@ -68,6 +68,7 @@ class _AttentionPage:
         self._shown_at = -math.inf
 
     def keep_up(self, config: Config, instance: dg.DagsterInstance) -> None:
+        """Refreshes the attention page and the last good config, after a config change or `_ATTENTION_SECONDS`."""
         if config != self._config or time.monotonic() - self._shown_at > _ATTENTION_SECONDS:
             last_good.keep(config.path)
             show_attention(config, instance)

@@ -32,6 +32,7 @@ Say = Callable[[str], None]
 
 
 def serve(config: Config, port: int, say: Say, warn: Say, shows_token: bool) -> None:
+    """Runs Dagster's code server, web UI and daemon until a signal stops them."""
     with _only_one(config), tempfile.TemporaryDirectory(prefix="file_etl_") as private:
         _check_port(port)
         last_good.pin_database(config)
@@ -47,7 +48,7 @@ def serve(config: Config, port: int, say: Say, warn: Say, shows_token: bool) -> 
 
 @contextlib.contextmanager
 def _only_one(config: Config) -> Iterator[None]:
-    """Also clears up after an `up` that was killed."""
+    """Holds the lock that allows one `up` for a project, and cleans up after an `up` that was killed."""
     home = dagster_home(config)
     with contextlib.ExitStack() as stack:
         with open_instance(config) as instance:
@@ -64,6 +65,8 @@ def _only_one(config: Config) -> Iterator[None]:
 
 
 class _Service:
+    """Starts, watches and stops Dagster's processes."""
+
     def __init__(self, config: Config, address: str, say: Say, warn: Say) -> None:
         self.config = config
         self.home = dagster_home(config)
@@ -100,7 +103,7 @@ class _Service:
         self._spawn("dagster._daemon", "run", *common)
 
     def watch(self, shows_token: bool) -> None:
-        """Says when the UI answers, and then has Dagster load the config whenever it is edited."""
+        """Prints the UI's address once it answers. Then, until stopped, reloads the config whenever it is edited."""
         loaded = self._edition()
         while not self.stopping.wait(0.3) and not _ask(self.address, "{version}", self.token.value):
             self._check_children()
@@ -147,7 +150,7 @@ class _Service:
         threading.Thread(target=self._relay, args=[process], daemon=True).start()
 
     def _relay(self, process: subprocess.Popen[str]) -> None:
-        """Passes a child's messages on. Once they are being stopped, all that they say is that they lost each other."""
+        """Forwards a child's output as warnings. Stops at shutdown, when children only report lost connections."""
         for line in process.stdout or ():
             if not self.stopping.is_set():
                 self.warn(redacted(line.rstrip("\r\n")))
@@ -158,7 +161,7 @@ class _Service:
             raise Outage("Dagster stopped by itself. Its messages are above.")
 
     def _note_family(self) -> None:
-        """Remembers whom to stop, also for the next `up`, in case this one is killed alone."""
+        """Records all descendant processes, also in a file, so the next `up` can stop them if this one is killed."""
         with contextlib.suppress(OSError, psutil.Error):
             family = {member for member in self.family if member.is_running()}
             family.update(psutil.Process().children(recursive=True))
@@ -198,6 +201,7 @@ def _check_port(port: int) -> None:
 
 
 def _ask(address: str, query: str, token: str) -> bool:
+    """Sends a GraphQL query to the UI, and returns whether the HTTP request succeeded."""
     headers = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
     request = urllib.request.Request(f"{address}/graphql", json.dumps({"query": query}).encode(), headers)
     try:
@@ -208,7 +212,7 @@ def _ask(address: str, query: str, token: str) -> bool:
 
 
 def _recorded(path: Path) -> set[psutil.Process]:
-    """The time of its start tells a process from a later one that was given the same id."""
+    """Returns the processes listed in a file that still run. Start times are compared, as process ids are reused."""
     with contextlib.suppress(OSError, ValueError):
         started = dict(json.loads(path.read_text()))
         return {
@@ -220,7 +224,7 @@ def _recorded(path: Path) -> set[psutil.Process]:
 
 
 def _end(processes: set[psutil.Process]) -> None:
-    """A load that is cut short is rolled back, and the next start carries on."""
+    """Terminates the processes, and kills any that remain. An interrupted load rolls back; the next start redoes it."""
     for finish in psutil.Process.terminate, psutil.Process.kill:
         for process in processes:
             with contextlib.suppress(psutil.Error):

@@ -30,7 +30,10 @@ def show(
     backlog: int = BACKLOG,
     thorough: bool = False,
 ) -> Findings:
-    """Also sends the notices that are due. `thorough` compares every partition, even if no run has touched any."""
+    """Updates a feed's partitions and checks in Dagster, sends the notices that are due, and returns the findings.
+
+    `thorough` compares every partition with the ledger, even if no run has touched any.
+    """
     config, feed = locked.config, locked.feed
     if scan is None:
         scan = watch.scan(locked) if feed.enabled and not feed.mistake else watch.FolderScan()
@@ -45,7 +48,10 @@ def show(
 
 
 def show_outage(config: Config, feed: Feed, instance: dg.DagsterInstance, problem: str) -> Findings:
-    """In place of `show`, when the ledger cannot be read. The other checks keep their last answers."""
+    """Reports a feed as held up, in place of `show`, when the ledger cannot be read.
+
+    The other checks keep their last results.
+    """
     notify(config, feed, None, [problem])
     found = attention.without_ledger(config, feed, problem)
     _show_findings(config, feed, instance, found)
@@ -53,7 +59,7 @@ def show_outage(config: Config, feed: Feed, instance: dg.DagsterInstance, proble
 
 
 def show_busy(config: Config, feed: Feed, instance: dg.DagsterInstance) -> None:
-    """In place of `show`, while another process has the feed. It tells only of files that have waited too long."""
+    """Reports only the files that have waited too long, in place of `show`, while another process locks the feed."""
     with contextlib.suppress(FileEtlError), open_feed_read_only(config, feed.name) as locked:
         if stuck := attention.stuck_behind_holder(locked, watch.scan(locked)):
             notify(config, feed, None, stuck)

@@ -32,7 +32,7 @@ def check_key(feed: Feed, check: Check) -> dg.AssetCheckKey:
 
 
 def files_of(feed: Feed) -> str:
-    """The name of the feed's partitions, and of the one step that makes its assets."""
+    """Returns the name of the feed's partitions definition, which is also that of the one step for its assets."""
     return f"{feed.name}_files"
 
 
@@ -51,11 +51,12 @@ def load_job(feed: Feed) -> Any:
 
 
 def qualified(column: str, table: str, among_others: bool) -> str:
+    """Returns a column's name, prefixed with its table if the feed has several tables."""
     return f"{table}.{column}" if among_others else column
 
 
 def column_schema(tables: dict[str, dict[str, str]]) -> dg.TableSchema:
-    """From each table's columns and their types."""
+    """Builds one Dagster schema from the columns and types of all the tables."""
     return dg.TableSchema(
         [
             dg.TableColumn(qualified(column, table, len(tables) > 1), kind)

@@ -1,4 +1,4 @@
-"""The front door of a pass, for a sensor and for `file-etl run` alike: look, and say whether a run is to finish it."""
+"""The start of a pass, for a sensor and for `file-etl run`: finds files, and decides whether a run is needed."""
 
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -24,12 +24,14 @@ from file_etl.outcome import Result
 
 _LISTED = 10
 _BACKLOG_A_TICK = 100
-SLOW_SECONDS = 30  # between looks at a feed that waits for something else than time
+SLOW_SECONDS = 30  # between ticks of a feed that waits for something other than time
 _LIVELY_SECONDS = 120
 
 
 @dataclass
 class Tick:
+    """What a tick found, and when the next one is due."""
+
     result: Result = field(default_factory=Result)
     needs_run: bool = False
     newest_pending: int = 0  # the id of the last delivery that the run is to finish
@@ -41,7 +43,10 @@ class Tick:
 
 
 def tick(config: Config, name: str, instance: dg.DagsterInstance, from_cli: bool = False) -> Tick:
-    """A patient tick is a command's: it waits its turn, and does itself what needs no run."""
+    """Locks a feed, finds its new files, and decides whether it needs a run.
+
+    With `from_cli`, the tick waits for the feed's lock, and itself does any work that needs no run.
+    """
     ticked = Tick()
     feed = config.feed(name)
     try:
@@ -84,6 +89,7 @@ def _tick(locked: LockedFeed, instance: dg.DagsterInstance, from_cli: bool, tick
 def _next_tick_seconds(
     locked: LockedFeed, ticked: Tick, scan: watch.FolderScan | None, found: attention.Findings
 ) -> float:
+    """Returns the seconds until the feed needs another tick, even if nothing is seen to change."""
     feed, ledger = locked.feed, locked.ledger
     waiting = scan.waiting if scan else []
     is_lively = ledger.newest(feed.name, PENDING, where.found_since(now() - timedelta(seconds=_LIVELY_SECONDS)))
@@ -98,6 +104,7 @@ def _next_tick_seconds(
 
 
 def _in_the_drop_folder(locked: LockedFeed, scan: watch.FolderScan) -> list[str]:
+    """Returns notes on the files that wait in the drop folder, and on stray files there."""
     name = locked.feed.name
     lines = [printable(f"{name}: {file.entry.name} waits: {file.why}.") for file in scan.waiting[:_LISTED]]
     if len(scan.waiting) > _LISTED:

@@ -24,7 +24,7 @@ _PAGE_HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", 
 
 
 class TokenGuard:
-    """ASGI middleware. `place` says where a person finds the token."""
+    """ASGI middleware that requires the UI's token. `place` says where a person finds the token."""
 
     def __init__(self, app: ASGIApp, token: str, port: int, place: str) -> None:
         self._app = app
@@ -41,6 +41,7 @@ class TokenGuard:
         await answer(scope, receive, send)
 
     def _own_answer(self, request: HTTPConnection) -> Response | None:
+        """Returns a refusal, the login page or a login redirect, or None if the request may go on to the UI."""
         if _is_from_another_origin(request):
             return PlainTextResponse("file_etl answers no page from another origin.", 403)
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
@@ -73,7 +74,10 @@ def _has_query_in_address(request: HTTPConnection) -> bool:
 
 
 def _is_from_another_origin(request: HTTPConnection) -> bool:
-    """A link that a person follows does not count, as the page that had it gets nothing back."""
+    """Whether a page from another origin made the request.
+
+    A link that a person follows does not count, as the linking page gets nothing back.
+    """
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         is_link = headers.get("sec-fetch-dest") == "document" and request.scope.get("method") == "GET"

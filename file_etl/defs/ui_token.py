@@ -17,7 +17,7 @@ class Token(NamedTuple):
 
 
 def token_of(config: Config) -> Token:
-    """That of the environment, or else one that is made once and kept."""
+    """Returns the UI's token: from the environment, or else from a file that is created on first use."""
     if value := os.environ.get(VARIABLE, "").strip():
         if not (value.isascii() and value.isprintable()):
             raise ConfigError(f"{VARIABLE} may hold only ASCII letters, digits and signs, as it goes in a header.")

@@ -38,7 +38,7 @@ _RECENT_RUNS = 50
 
 @dataclass
 class _Known:
-    """Of one feed."""
+    """What the watcher remembers about one feed."""
 
     folder_fingerprint: int | None = None
     has_new_files: bool = False
@@ -46,14 +46,14 @@ class _Known:
     due_at: float = -math.inf
     said: str = ""
     busy_told_at: float = -math.inf
-    # Of the last run that was asked for. A run_key would never be tried twice.
+    # The last run request. Dagster's run_key is not used, as it would never allow a retry.
     asked_at: float = -math.inf
     newest_pending: int = -1
     tries: int = 0
 
 
 class Watcher:
-    """Of the feeds whose drop folders are on one server, or on this machine."""
+    """Decides when to tick each feed whose drop folder is on one server, or on this machine."""
 
     def __init__(self, server: str) -> None:
         self.server = server
@@ -68,7 +68,7 @@ class Watcher:
         self._outage: str | None = None
 
     def evaluate(self, config: Config, instance: dg.DagsterInstance) -> tuple[list[str], list[str]]:
-        """The feeds that need a run, and what there is to say of the others."""
+        """Ticks the feeds that are due. Returns the names of the feeds that need a run, and the status messages."""
         began = time.monotonic()
         feeds = [feed for feed in config.feeds.values() if server_of(feed.folder) == self.server]
         self._known = {feed.name: self._known.get(feed.name) or _Known() for feed in feeds}
@@ -85,11 +85,12 @@ class Watcher:
         return needy, list(dict.fromkeys(known.said for known in self._known.values() if known.said))
 
     def _wake(self, names: list[str]) -> None:
+        """Makes the named feeds due for a tick now."""
         for name in self._known.keys() & names:
             self._known[name].due_at = -math.inf
 
     def _due(self) -> Iterator[str]:
-        """Those with new files first, and then those that have waited longest, while there is time."""
+        """Yields the feeds due for a tick while time remains: those with new files first, then the longest waiting."""
         began = time.monotonic()
         due = {name: known for name, known in self._known.items() if known.has_new_files or known.due_at <= began}
         for name in sorted(due, key=lambda name: (not due[name].has_new_files, due[name].ticked_at)):
@@ -98,6 +99,7 @@ class Watcher:
             yield name
 
     def _take_turn(self, moment: float) -> None:
+        """Every `TURN_SECONDS`, wakes the feed that has gone longest without a tick."""
         if self._known and moment - self._turned_at >= TURN_SECONDS:
             self._turned_at = moment
             self._wake([min(self._known, key=lambda name: self._known[name].ticked_at)])
@@ -105,6 +107,7 @@ class Watcher:
     # What has changed
 
     def _poll_ledger(self, config: Config) -> None:
+        """Wakes the feeds that have changed in the ledger, or all feeds when an outage starts or ends."""
         was_out, self._outage = self._outage, None
         try:
             with open_read_only(config) as warehouse:
@@ -117,7 +120,10 @@ class Watcher:
             self._wake(list(self._known))
 
     def _poll_dagster(self, config: Config, instance: dg.DagsterInstance) -> None:
-        """A run that is unfinished may have died, and one that has ended may have left partitions red."""
+        """Wakes each feed that has an unfinished run, a run whose status changed, or a wiped asset.
+
+        An unfinished run may have died, and a run that has ended may have left partitions red.
+        """
         latest = [record.dagster_run for record in instance.get_run_records(None, _RECENT_RUNS, "update_timestamp")]
         unfinished = instance.get_runs(dg.RunsFilter(statuses=workarounds.UNFINISHED))
         changed = [run for run in latest if self._runs.get(run.run_id) != run.status]
@@ -131,7 +137,11 @@ class Watcher:
             self._wake([name for name in self._known if touched & set(specs.asset_keys(config.feeds[name]).values())])
 
     def _fingerprint_folders(self, config: Config, feeds: list[Feed]) -> None:
-        """Feeds that have the same options share a connection. A folder that does not answer keeps no other waiting."""
+        """Lists each enabled feed's drop folder, to detect changes.
+
+        Feeds with the same storage options share a connection. A folder that does not answer is given up on, so that
+        the others are still listed.
+        """
         with contextlib.ExitStack() as stack:
             stores: dict[str, Stores] = {}
             unreachable = set()
@@ -158,7 +168,7 @@ class Watcher:
     # One feed
 
     def _tick(self, config: Config, feed: Feed, instance: dg.DagsterInstance) -> bool:
-        """Says whether to ask for a run."""
+        """Ticks one feed, and returns whether to request a run."""
         known, moment = self._known[feed.name], time.monotonic()
         known.has_new_files, known.ticked_at = False, moment
         is_hanging = feed.folder in self._hanging
@@ -180,6 +190,7 @@ class Watcher:
 
 
 def _is_time_to_ask(feed: Feed, known: _Known, ticked: Tick) -> bool:
+    """Whether to request a run now, and if so records the request. Retries for the same files wait longer each time."""
     tries = known.tries if ticked.newest_pending == known.newest_pending else 0
     if time.monotonic() - known.asked_at < min(_RETRY_SECONDS * tries, _LONGEST_RETRY_SECONDS):
         known.said = (

@@ -40,13 +40,13 @@ _START, _END = "dagster/asset_partition_range_start", "dagster/asset_partition_r
 
 
 def planning_run(instance: dg.DagsterInstance, asset: dg.AssetKey, key: str) -> dg.DagsterRun | None:
-    """The last run that set out to materialize a partition."""
+    """Returns the last run that planned to materialize a partition."""
     planned = instance.get_latest_planned_materialization_info(asset, key)
     return instance.get_run_by_id(planned.run_id) if planned else None
 
 
 class RunRecorder:
-    """Records runs that only put a partition's state on show. No process is started for them."""
+    """Records Dagster runs that exist only to display a partition's state. No process is started for them."""
 
     def __init__(self, instance: dg.DagsterInstance, feed: Feed) -> None:
         self.instance = instance
@@ -54,7 +54,7 @@ class RunRecorder:
         self._jobs: dict[frozenset[dg.AssetKey], dg.JobDefinition] = {}
 
     def failure(self, assets: Collection[dg.AssetKey], key: str, lines: Sequence[str]) -> None:
-        """Makes a partition red. The link in its pane shows the log of the step, so the lines are the step's."""
+        """Records a failed run, to make a partition red. The lines go to the step's log, which its pane links to."""
         run = self._start(assets, key, key, "failure")
         for line in lines:
             entry = dg.EventLogEntry(None, logging.ERROR, line, run.run_id, time.time(), specs.files_of(self.feed))
@@ -62,7 +62,11 @@ class RunRecorder:
         self.instance.report_run_failed(run, lines[0])
 
     def success(self, assets: Collection[dg.AssetKey], keys: Collection[str]) -> None:
-        """Takes the banners away. A range follows the order in which keys were added, and must hold no other key."""
+        """Records successful runs, to clear the failure banners of the partitions in `keys`.
+
+        A run's range follows the order in which keys were added and must hold no other key, so each consecutive group
+        of keys gets its own run.
+        """
         in_order = self.instance.get_dynamic_partitions(specs.files_of(self.feed))
         for is_wanted, group in itertools.groupby(in_order, keys.__contains__):
             if is_wanted:
@@ -100,14 +104,17 @@ class RunRecorder:
 
 
 def fingerprint(instance: dg.DagsterInstance, assets: Collection[dg.AssetKey]) -> str:
-    """Changes when anything but a materialization may have changed what is shown: a run, a wipe, or new storage."""
+    """Returns a text that changes after a run, a wipe or new storage.
+
+    Apart from materializations, those are what can change how Dagster shows the assets.
+    """
     planned = [instance.get_latest_planned_materialization_info(asset) for asset in assets]
     wiped = [asset.to_user_string() for asset in assets if not instance.has_asset_key(asset)]
     return f"{storage_id(instance)} {max((info.storage_id for info in planned if info), default=0)} {wiped}"
 
 
 def storage_id(instance: dg.DagsterInstance) -> str:
-    """A mark that lasts just as long as Dagster's storage of partitions does."""
+    """Returns a random id that lasts as long as Dagster's storage of partitions. The first call creates it."""
     while not (marks := instance.get_dynamic_partitions("file_etl_storage")):
         instance.add_dynamic_partitions("file_etl_storage", [uuid.uuid4().hex])
     return marks[0]
@@ -117,7 +124,7 @@ def storage_id(instance: dg.DagsterInstance) -> str:
 
 
 def evaluations(instance: dg.DagsterInstance, keys: Sequence[dg.AssetCheckKey]) -> dict[dg.AssetCheckKey, Any]:
-    """The last evaluation of each check, unless a run has planned the check since."""
+    """Returns the last evaluation of each check. A check that a run has planned since then is left out."""
     records = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
     found = {key: record.event and record.event.dagster_event for key, record in records.items()}
     data = {key: event.event_specific_data for key, event in found.items() if event}
@@ -125,7 +132,10 @@ def evaluations(instance: dg.DagsterInstance, keys: Sequence[dg.AssetCheckKey]) 
 
 
 def show_checks(instance: dg.DagsterInstance, wanted: Mapping[dg.AssetCheckKey, dg.AssetCheckEvaluation]) -> bool:
-    """Reports each evaluation of one asset that the UI would not show as it is. Says if a problem came or went."""
+    """Reports each of one asset's check evaluations that the UI does not already show.
+
+    Returns whether a problem appeared, changed or went away.
+    """
     [asset] = {key.asset_key for key in wanted}
     records = instance.get_asset_records([asset])
     latest = records[0].asset_entry.last_materialization_record if records else None
@@ -146,12 +156,15 @@ def show_checks(instance: dg.DagsterInstance, wanted: Mapping[dg.AssetCheckKey, 
 
 
 def heartbeat(instance: dg.DagsterInstance, run_id: str, feed: str) -> None:
-    """Marks a run as the feed's, however it was launched, and starts its grace afresh."""
+    """Tags a run with its feed, however the run was launched, and restarts its grace period."""
     instance.add_run_tags(run_id, {specs.FEED_TAG: feed, _ALIVE_TAG: f"{time.time():.1f}"})
 
 
 def _last_heartbeat(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
-    """Not the run's update_timestamp, which PostgreSQL storage gives in the server's zone as though that were UTC."""
+    """Returns the time of a run's last event or heartbeat.
+
+    The run's update_timestamp is not used: PostgreSQL storage gives it in the server's zone as though that were UTC.
+    """
     latest = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
     times = [record.timestamp for record in latest]
     if _ALIVE_TAG in run.tags:
@@ -162,7 +175,7 @@ def _last_heartbeat(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
 
 
 def live_runs(instance: dg.DagsterInstance, feed: Feed) -> list[dg.DagsterRun]:
-    """The feed's unfinished runs, once those that were killed are ended. Call it with the feed's lock."""
+    """Marks the feed's killed runs as failed, and returns its other unfinished runs. Call it with the feed's lock."""
     live = []
     for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED, tags={specs.FEED_TAG: feed.name})):
         if time.time() - _last_heartbeat(instance, run) > GRACE_SECONDS.get(run.status, float("inf")):

@@ -30,7 +30,7 @@ def _entry(location: str, status: os.stat_result) -> Entry:
 
 @contextlib.contextmanager
 def _naming(location: str) -> Iterator[None]:
-    """The system does not say which file a write failed on."""
+    """Adds the location to an out-of-space error, as the system does not say which file a write failed on."""
     try:
         yield
     except OSError as error:
@@ -141,7 +141,7 @@ class LocalStore(Store):
 
 
 def _is_shared(location: str) -> bool:
-    """Windows refuses to rename a file that another process has open."""
+    """Whether another process has the file open. Windows refuses to rename such a file."""
     try:
         os.rename(location, location)
     except OSError as error:

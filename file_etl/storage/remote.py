@@ -68,7 +68,7 @@ class FsspecStore(Store):
 
     @contextlib.contextmanager
     def write(self, location: str, readers: Readers) -> Iterator[File]:
-        """Who may read is up to the bucket's policy."""
+        """Opens an object for writing. `readers` is ignored, as the bucket's policy decides who may read."""
         with as_os_errors(location), self.fs.open(self._path(location), "wb") as file:
             yield file
 
@@ -87,7 +87,7 @@ class FsspecStore(Store):
 
 class S3Store(FsspecStore):
     def remove_unchanged(self, entry: Entry) -> None:
-        """S3 has no rename to claim an object by, so the server itself must check that it is still that one."""
+        """Deletes an object only if its ETag is unchanged. The server checks, as S3 has no rename to claim it by."""
         bucket, _, key = self._path(entry.location).partition("/")
         with as_os_errors(entry.location):
             try:

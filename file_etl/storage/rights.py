@@ -1,4 +1,4 @@
-"""Who may read a copy: nobody who could not read its source."""
+"""File permissions for copies. Nobody may read a copy who could not read its source."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ _READ, _SEARCH = 4, 1
 
 
 class Readers(NamedTuple):
-    """Those who may read a file, beside the user that file_etl runs as."""
+    """The users who may read a file, apart from the user that file_etl runs as."""
 
     everyone: bool = False
     group: int | None = None
@@ -26,6 +26,7 @@ class Readers(NamedTuple):
 
     @property
     def outgoing(self) -> "Readers":
+        """These readers, plus the users to whom an outgoing folder hands down rights."""
         return self._replace(recipients=True)
 
 
@@ -37,7 +38,7 @@ def readers_of_file(path: str) -> Readers:
 
 
 def readers_in_folder(folder: str, copy: str) -> Readers:
-    """Those who can reach a folder. Folders that also lead to the copy do not count, as they guard both alike."""
+    """Returns who can reach a folder. Folders that also contain `copy` are skipped, as they guard both alike."""
     readers, real_copy = EVERYONE, os.path.realpath(copy)
     path = os.path.realpath(folder + "/")
     while not real_copy.startswith(path.rstrip(os.sep) + os.sep) and os.path.dirname(path) != path:
@@ -48,7 +49,10 @@ def readers_in_folder(folder: str, copy: str) -> Readers:
 
 
 def _allowed(path: str, right: int) -> Readers:
-    """An ACL that withholds the right from anyone it names, or from the group, leaves no sure reader."""
+    """Returns who is sure to have a permission on a path.
+
+    The answer is NOBODY if the group, or anyone whom an ACL names, lacks the permission.
+    """
     status = os.stat(path)
     entries = struct.iter_unpack("<HHI", _acl(path, _ACCESS_ACL)[4:])
     named = [rights for tag, rights, _ in list(entries)[:-1] if tag != _ACL_OWNER]  # the last is for all others
@@ -65,7 +69,7 @@ def _acl(path: str | int, name: str) -> bytes:
 
 
 def create(path: str, readers: Readers) -> int:
-    """Makes a file that at no moment has other readers, and returns its descriptor. The umask may close it further."""
+    """Creates a file that only `readers` can ever read, and returns its descriptor. The umask may restrict it more."""
     folder = os.path.dirname(path)
     hands_down = readers.recipients and (os.stat(folder).st_mode & stat.S_ISGID or _acl(folder, _DEFAULT_ACL))
     mode = 0o644 if readers.everyone else 0o640 if hands_down else 0o600

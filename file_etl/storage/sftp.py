@@ -32,19 +32,22 @@ _TIMEOUT_SECONDS = 20
 
 @functools.cache
 def _quiet_paramiko() -> None:
-    """A lost connection is told once, as an outage. Its logger and its read-ahead thread would add stack traces."""
+    """Silences paramiko's logger and read-ahead thread.
+
+    A lost connection is then reported once, as an outage, without stack traces.
+    """
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
     report = threading.excepthook
     threading.excepthook = lambda died: None if died.thread and "_prefetch_thread" in died.thread.name else report(died)
 
 
 class _Client(paramiko.SFTPClient):
-    """The requests that paramiko has no public way to make as they must be."""
+    """An SFTP client with the requests that paramiko's public methods do not make as file_etl needs."""
 
     _request: Callable[..., Any]
 
     def listing(self, path: bytes) -> list[tuple[str, paramiko.SFTPAttributes]]:
-        """Paramiko's own fails on a name that is not UTF-8."""
+        """Lists a folder's names and attributes. Paramiko's own method fails on a name that is not UTF-8."""
         handle, found = self._request(CMD_OPENDIR, path)[1].get_binary(), []
         with contextlib.suppress(EOFError):  # which is how a listing ends
             while True:
@@ -57,20 +60,29 @@ class _Client(paramiko.SFTPClient):
         return found
 
     def create(self, path: bytes, mode: int | None) -> paramiko.SFTPFile:
-        """Paramiko's own gives no mode, so that others could open the file before it was closed to them."""
+        """Creates a file with the given permissions, and opens it for writing.
+
+        Paramiko's own method sets no mode, so other users could open the file before its permissions were set.
+        """
         attributes = paramiko.SFTPAttributes()
         attributes.st_mode = mode
         flags = SFTP_FLAG_WRITE | SFTP_FLAG_CREATE | SFTP_FLAG_TRUNC
         return paramiko.SFTPFile(self, self._request(CMD_OPEN, path, flags, attributes)[1].get_binary(), "wb")
 
     def close_written(self, file: paramiko.SFTPFile) -> None:
-        """Paramiko's own hides a failure, and many servers store the bytes only now."""
+        """Closes a written file, and raises any failure.
+
+        Paramiko's own method hides a failure, and many servers store the bytes only when the file is closed.
+        """
         paramiko.BufferedFile.close(file)
         self._request(CMD_CLOSE, file.handle)
 
 
 def _trust(client: paramiko.SSHClient, known_hosts: str) -> None:
-    """Paramiko's own reader fails on a line with a marker. It cannot check certificates, so those lines are left."""
+    """Adds the host keys of a known_hosts file to the client, except for revoked keys.
+
+    Paramiko's own reader fails on a line with a marker. Paramiko cannot check certificates, so their lines are skipped.
+    """
     if not os.path.exists(known_hosts):
         return
     with open(known_hosts, encoding="utf-8-sig", errors="replace") as file:
@@ -163,7 +175,7 @@ class SftpStore(Store):
                 self._client.close_written(file)
 
     def _make_folder(self, folder: str) -> int:
-        """Returns its mode."""
+        """Creates a folder and its parents if they are missing, and returns the folder's mode."""
         try:
             return self._client.stat(self._path(folder)).st_mode or 0
         except FileNotFoundError:
@@ -197,7 +209,10 @@ def _is_file(attributes: paramiko.SFTPAttributes) -> bool:
 
 
 def _entry(location: str, attributes: paramiko.SFTPAttributes) -> Entry:
-    """A file of no known time is known by its size alone, and is never old."""
+    """Builds an Entry from SFTP attributes.
+
+    A file with no modification time is identified by its size alone, and counts as modified just now.
+    """
     modified = time.time() if attributes.st_mtime is None else float(attributes.st_mtime)
     version = "" if attributes.st_mtime is None else str(modified)
     return Entry(location, attributes.st_size or 0, modified, None, None, version, attributes.st_uid)

@@ -16,6 +16,8 @@ File = IO[bytes]
 
 
 class Entry(NamedTuple):
+    """A file's location and metadata, as a store reports them."""
+
     location: str
     size: int
     modified: float
@@ -31,12 +33,12 @@ class Entry(NamedTuple):
 
     @property
     def signature(self) -> str:
-        """Stays the same while nothing touches the file."""
+        """A text made of the file's size, version and change time. It stays the same while the file is untouched."""
         return f"{self.size}:{self.version}@{self.changed}"
 
     @property
     def has_coarse_signature(self) -> bool:
-        """Whether a write that keeps the size, within the second of the last one, leaves the signature as it is."""
+        """Whether the signature would miss a write that keeps the size and falls in the same second as the last."""
         return self.changed is None and not self.etag
 
 
@@ -53,13 +55,13 @@ def copy(source: File, target: File | None = None) -> tuple[str, int]:
 
 @contextlib.contextmanager
 def as_os_errors(location: str) -> Iterator[None]:
-    """Each back end has exceptions of its own; to file_etl they are all faults of the surroundings."""
+    """Converts a back end's own exceptions to an OSError that names the location, so all are handled alike."""
     try:
         yield
     except ImportError:
         raise
     except OSError as error:
-        if error.filename or error.errno in NO_ROOM:  # which a server does not say in this way: it is our own disk
+        if error.filename or error.errno in NO_ROOM:  # a server never reports these, so it is our own disk
             raise
         kind = type(error) if type(error).__module__ == "builtins" else OSError
         raise kind(error.errno, error.strerror or str(error) or kind.__name__, location) from None
@@ -68,59 +70,61 @@ def as_os_errors(location: str) -> Iterator[None]:
 
 
 class Store(ABC):
-    """Every failure is an OSError."""
+    """A place that holds files, such as a disk, an SFTP server or a bucket. Every failure is an OSError."""
 
     renames_in_place = True  # False where a rename is a copy, and so cannot claim a file
 
     @abstractmethod
     def children(self, folder: str, wanted: Callable[[str], object]) -> tuple[list[Entry], list[str]]:
-        """The plain files whose names are wanted, and the subfolders. Links are in neither."""
+        """Returns a folder's regular files whose names are wanted, and its subfolders. Links are left out."""
 
     @abstractmethod
     def entry(self, location: str) -> Entry | None:
-        """The plain file there, if any."""
+        """Returns the regular file at a location, or None if there is none."""
 
     @abstractmethod
     def read(self, location: str) -> contextlib.AbstractContextManager[File]: ...
 
     @abstractmethod
     def write(self, location: str, readers: Readers) -> contextlib.AbstractContextManager[File]:
-        """Makes the folders needed. The bytes are durable when the block ends."""
+        """Opens a file for writing, and creates any missing folders. The bytes are durable when the block ends."""
 
     @abstractmethod
     def rename(self, source: str, target: str, overwrite: bool = False) -> None:
-        """Raises FileExistsError rather than overwrite unasked."""
+        """Renames a file. Raises FileExistsError if the target exists and `overwrite` is not set."""
 
     @abstractmethod
     def remove(self, location: str) -> None:
-        """A file that is already gone is no error."""
+        """Deletes a file. A file that is already gone is not an error."""
 
     def readers(self, location: str) -> Readers:
-        """Those who may read a file. A server's users are not this machine's."""
+        """Returns who may read a file. On a server that is nobody, as its users are not this machine's."""
         return NOBODY
 
     def readers_in(self, folder: str, copy: str) -> Readers:
-        """Those who can reach the files in a folder, as far as that limits the readers of a copy at some location."""
+        """Returns who can reach the files in a folder, as far as that limits who may read a copy at `copy`."""
         return NOBODY
 
     def remove_unchanged(self, entry: Entry) -> None:
-        """Where the store can be given that condition, a file that has taken its name since is left alone."""
+        """Deletes a file. A store that can delete conditionally leaves the file alone if it has been replaced."""
         self.remove(entry.location)
 
     def sync(self, folder: str) -> None:
-        """Makes the names in a folder outlast a power cut, where that takes a call."""
+        """Flushes a folder's entries to disk so that they survive a power cut, if the store needs that."""
 
     def being_written(self, entries: list[Entry]) -> set[str]:
-        """The locations that some process holds open for writing, as far as the system can tell."""
+        """Returns the locations that some process has open for writing, as far as the system can tell."""
         return set()
 
     def close(self) -> None:
         """Ends the connection, if there is one."""
 
     def taken(self, location: str) -> bool:
+        """Whether a location's name is already in use."""
         return self.entry(location) is not None
 
     def checksum(self, location: str) -> str | None:
+        """Returns a file's SHA-256, or None if there is no such file."""
         if self.entry(location) is None:
             return None
         with self.read(location) as file:
@@ -134,7 +138,7 @@ class Store(ABC):
         on_error: Callable[[str, OSError], None],
         on_unwanted: Callable[[str], None] | None = None,
     ) -> Iterator[Entry]:
-        """The wanted files in and below a folder. A subfolder that cannot be read is passed to `on_error`."""
+        """Yields the wanted files in and below a folder. A subfolder that cannot be read is passed to `on_error`."""
         folders = [folder]
 
         def sorting(name: str) -> bool:

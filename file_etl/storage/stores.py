@@ -29,13 +29,14 @@ class Stores:
         self._open: dict[str, Store] = {"": LocalStore()}
 
     def at(self, location: str) -> Store:
+        """Returns the store that holds a location, and connects to its server if needed."""
         server = server_of(location)
         if server not in self._open:
             self._open[server] = self._connect(server)
         return self._open[server]
 
     def readers_of(self, source: str, copy: str) -> Readers:
-        """Those who may read a file, and so may read its copy at some location."""
+        """Returns who may read the file `source`, and so may read its copy at the location `copy`."""
         store = self.at(source)
         return store.readers(source) & store.readers_in(parent(source), copy)
 
@@ -55,7 +56,7 @@ class Stores:
             raise Outage(f"{server} needs a package that is not installed. {hint}") from None
 
     def _options(self, server: str) -> dict[str, Any]:
-        """The `storage` of the first feed that uses the server."""
+        """Returns a server's connection options: the `storage` of the first feed that uses it, and its password."""
         users = [feed for feed in self._feeds if server in map(server_of, (feed.folder, *feed.output_folders))]
         storage = next((feed.storage for feed in users or self._feeds), {})
         options = {key: value for key, value in storage.items() if key not in PROTOCOLS}
