@@ -14,8 +14,6 @@ from file_etl.db.statements import Right, unique_keys
 from file_etl.errors import Refused
 
 if TYPE_CHECKING:
-    pass
-if TYPE_CHECKING:
     from file_etl.db.connection import Database
 
 

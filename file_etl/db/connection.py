@@ -8,19 +8,16 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from file_etl.errors import BadFile, Refused, explained, printable, private, unexpanded
-
-if TYPE_CHECKING:
-    pass
 from file_etl.db.catalog import Catalog
 from file_etl.db.dialect import Dialect
 from file_etl.db.errors import BrokenTransaction, Busy, ConcurrentWrite, InUse, RowsRefused, driver_error
 from file_etl.db.loader import Loader
 from file_etl.db.statements import Change
+from file_etl.errors import BadFile, Refused, explained, printable, private, unexpanded
 
 T = TypeVar("T")
 WAIT_SECONDS = 30  # for a lock that another application holds

@@ -15,8 +15,6 @@ from file_etl.db.statements import IS_LEDGER, Change, Condition, no_rows
 from file_etl.errors import counted
 
 if TYPE_CHECKING:
-    pass
-if TYPE_CHECKING:
     from file_etl.db.connection import Database
 
 

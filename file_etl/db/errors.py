@@ -1,11 +1,6 @@
 """The errors that file_etl's database code raises, as opposed to those of a driver."""
 
-from typing import TYPE_CHECKING
-
 from file_etl.errors import BadFile, Outage
-
-if TYPE_CHECKING:
-    pass
 
 
 def driver_error(error: BaseException) -> BaseException:

@@ -9,8 +9,6 @@ import sqlalchemy as sa
 from file_etl.db.statements import IS_OURS, Batches, Condition, no_rows, or_abort
 
 if TYPE_CHECKING:
-    pass
-if TYPE_CHECKING:
     from file_etl.db.connection import Database
 
 

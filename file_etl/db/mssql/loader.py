@@ -1,15 +1,12 @@
 """Bulk loading, temporary tables and row locks in SQL Server."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 
 from file_etl.db.loader import Loader
 from file_etl.db.statements import Batches, Condition
-
-if TYPE_CHECKING:
-    pass
 
 
 class SqlServerLoader(Loader):

@@ -37,7 +37,7 @@ class SqliteDialect(Dialect):
         from file_etl.db.sqlite import guards  # here, as its parser takes 0.1 s to import
 
         if not self.database._has_guards:
-            for name, function in guards.functions(partial(setattr, self, "_fault")).items():
+            for name, function in guards.functions(partial(setattr, self.database, "_fault")).items():
                 self.database._driver.create_function(name, 1, function, deterministic=True)
             self.database._has_guards = True
         return guards.guarded(sql)
