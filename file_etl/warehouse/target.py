@@ -94,7 +94,8 @@ class Target:
     @functools.cached_property
     def references(self) -> list[Reference]:
         """The foreign keys of other tables to this one."""
-        return [r for r in self.database.catalog.references_to(self.table) if r.table != self.table.name]
+        default, found = self.database.default_schema, self.database.catalog.references_to(self.table)
+        return [r for r in found if (r.schema or default, r.table) != (self.table.schema or default, self.table.name)]
 
     @property
     def cascades(self) -> list[Reference]:
@@ -146,7 +147,7 @@ class Target:
         return self.database.loader.temporary(purpose, columns, key)
 
     @contextlib.contextmanager
-    def scratch(
+    def temporary_table(
         self, purpose: str, names: Sequence[str | sa.Column[Any]], key: Sequence[str] = ()
     ) -> Iterator[sa.Table]:
         """Yields a temporary table, and drops it after the block. After a database error, the rollback drops it."""

@@ -85,6 +85,18 @@ def test_no_delete_cascades_to_another_table_unless_forced(each, keys):
     assert each.values("k") == []
 
 
+@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
+def test_no_delete_cascades_to_a_table_of_the_same_name_in_another_schema(each, other_schema):
+    each.sql("create table t (k integer primary key)")
+    key = f"foreign key (k) references {each.default_schema}.t (k) on delete cascade"
+    each.sql(f"create table {other_schema}.t (k integer, {key})")
+    each.feed()
+    each.load("a.csv", "k\n1\n")
+    each.sql(f"insert into {other_schema}.t values (1)")
+    with pytest.raises(Refused, match="would cascade"):
+        each.back_out("a.csv")
+
+
 def test_a_rebuild_keeps_what_is_attached_to_the_table_or_refuses(each):
     each.feed(columns={"k": "integer"})
     each.load("a.csv", "k,v\n1,1\n")
