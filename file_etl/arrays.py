@@ -72,7 +72,7 @@ def rows_of(matrix: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(), len(matrix), [None, pa.py_buffer(offsets), pa.py_buffer(matrix)])
 
 
-def ahead(items: Iterable[T]) -> Generator[T, None, None]:
+def prefetched(items: Iterable[T]) -> Generator[T, None, None]:
     """Yields the items, prefetching the next one in a thread while the caller works. No item may be None."""
     iterator, context = iter(items), contextvars.copy_context()
     for _ in range(_WITHOUT_THREAD):

@@ -26,7 +26,7 @@ def hide(secret: str | None) -> None:
         _secrets.add(secret)
 
 
-def show_unexpanded(value: str, variable: str) -> None:
+def register_variable(value: str, variable: str) -> None:
     """Registers a variable's value, so that `unexpanded` shows the variable in its place.
 
     A very short value is ignored, as it would also match ordinary words.

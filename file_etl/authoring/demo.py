@@ -41,7 +41,7 @@ def write_demo(folder: Path) -> Path:
         os.utime(folder / name, (time.time() - days * 86_400 - 60,) * 2)
     text = resources.files("file_etl.authoring").joinpath("demo.yaml").read_text(encoding="utf-8")
     with connect(parse_config(text, path)) as database, database.schema_change():
-        database.make(rules_changes(database, None))
+        database.apply_changes(rules_changes(database, None))
         rules = rules_table(database, None)
         assert rules is not None
         database.execute(rules.insert().values(file_path="reports", pattern="*_report.txt", days_to_keep=7))

@@ -158,7 +158,7 @@ def _guess(file: File, name: str, guess: Guess, ask: Ask, other_records: list[st
     delimiter = context.layout.delimiter
     if delimiter not in (None, ","):
         read["delimiter"] = delimiter
-    if delimiter and len(columns) == 1 and _is_no_list(columns[0], context):
+    if delimiter and len(columns) == 1 and _is_report_or_fixed_width(columns[0], context):
         raise BadFile(NO_TEXT)
 
     usual = "." if delimiter in (None, ",") else None
@@ -202,7 +202,7 @@ def _apply(ambiguity: AmbiguousLayout, guess: Guess) -> None:
     guess.open_questions += [_WHY[key] for key in ambiguity.remedy if key in _WHY]
 
 
-def _is_no_list(column: Profile, context: ReadContext) -> bool:
+def _is_report_or_fixed_width(column: Profile, context: ReadContext) -> bool:
     """Returns whether a file of one column is really a report or a fixed-width file, which has no header.
 
     The signs are a long or padded first line, or EBCDIC.

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from file_etl.config.columns import ColumnType
-from file_etl.reading.values.convert import Spelling, cleaned, convert
+from file_etl.reading.values.convert import ValueFormat, cleaned, convert
 from file_etl.reading.values.currencies import Currencies
 from file_etl.reading.values.dates import latest_short_year
 
@@ -37,7 +37,7 @@ class Profile:
 
     def see(self, array: pa.Array) -> None:
         """Takes in a batch of values, and drops the readings that do not fit them."""
-        values = cleaned(array, Spelling(trim=True)).drop_null()
+        values = cleaned(array, ValueFormat(trim=True)).drop_null()
         if not len(values) or not self.readings:
             self.example = self.example or (values[0].as_py() if len(values) else "")
             return
@@ -75,12 +75,12 @@ class Profile:
     def _fits(self, values: pa.Array, kind: str, how: str | None) -> bool:
         """Returns whether all values convert under one reading. Also notes digit counts and doubtful centuries."""
         if kind != "number":
-            if not convert(values, ColumnType(kind), Spelling(date_order=how, latest_year=latest_short_year()))[1]:
+            if not convert(values, ColumnType(kind), ValueFormat(date_order=how, latest_year=latest_short_year()))[1]:
                 return True
-            if fits := not convert(values, ColumnType(kind), Spelling(date_order=how))[1]:
+            if fits := not convert(values, ColumnType(kind), ValueFormat(date_order=how))[1]:
                 self.unsure_of_century.add(how)
             return fits
-        spelling = Spelling(decimal=how or ".")
+        spelling = ValueFormat(decimal=how or ".")
         typed, problems = convert(values, _ANY_NUMBER, spelling)
         if problems:
             return False

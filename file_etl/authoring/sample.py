@@ -24,7 +24,7 @@ def profile_of(file: File, name: str, context: ReadContext) -> list[Profile]:
     columns = [Profile(name, header) for name, header in zip(names, source.headers, strict=True)]
     rows, lone, bad = Columns(len(columns)), list[Line](), list[Reject]()
     for raw in rows_in(source, context, names):
-        is_lone = _is_lone(raw) if source.by_hand else np.zeros(len(raw.lines), bool)
+        is_lone = _is_lone(raw) if source.may_have_footer else np.zeros(len(raw.lines), bool)
         for at in np.flatnonzero(~is_lone)[: _COMPARED - rows.count].tolist():
             rows.add(Line(0, raw.row(at)))
         lone += [Line(0, raw.row(at)) for at in np.flatnonzero(is_lone)[: _COMPARED - len(lone)].tolist()]
@@ -64,7 +64,7 @@ def _doubt_headings(lines: list[Line], rows: Columns) -> None:
 
     An example is "Posted transactions", alone on its line and where the rows have dates.
     """
-    headings = [line for line in lines if line.filled == 1 and rows.count > 1 and rows.misfits(line)]
+    headings = [line for line in lines if line.filled == 1 and rows.count > 1 and rows.unexpected_words(line)]
     starts = list(dict.fromkeys(filter(None, (start_of(line.label) for line in headings))))
     if 0 < len(starts) <= _MOST_HEADINGS:
         raise AmbiguousLayout(
@@ -81,7 +81,7 @@ def _doubt_ragged_rows(bad: list[Reject], rows: Columns, context: ReadContext) -
     for reject in bad:
         is_last = reject.line == context.layout.last_line
         is_short = 0 < len(reject.cells) < len(rows.seen)
-        is_shifted = rows.count > 1 and rows.misfits(Line(reject.line, reject.cells))
+        is_shifted = rows.count > 1 and rows.unexpected_words(Line(reject.line, reject.cells))
         if (is_last and is_short and len(bad) == 1) or is_shifted or not (reject.remedy or is_short):
             raise AmbiguousLayout(reject.reason, {})
     if bad:

@@ -65,7 +65,7 @@ def check(config: Config, offline: bool) -> tuple[Report, dict[str, Report]]:
         report.is_cut_short = True
     with shared.catching(), open_read_only(config, any_database=True) as warehouse:
         _check_shared(config, warehouse.database, shared)
-        needs = ddl.Needs(warehouse)
+        needs = ddl.SchemaChanges(warehouse)
         for feed in ddl.in_order(config, list(config.feeds)):
             if not feed.mistake:
                 with reports[feed.name].catching(), open_feed(FeedContext, config, feed, warehouse) as context:
@@ -113,7 +113,7 @@ def _check_shared(config: Config, database: Database, report: Report) -> None:
         database.loader.temporary("checked", [sa.Column("n", sa.BigInteger)])
 
 
-def _check_feed(context: FeedContext, needs: ddl.Needs, report: Report) -> None:
+def _check_feed(context: FeedContext, needs: ddl.SchemaChanges, report: Report) -> None:
     scan = _check_folders(context, report)
     with _as_problem(context.database, context.feed.name):
         if why := settings.unsettled(context):
@@ -132,7 +132,7 @@ def _tables_of(table: FeedTable) -> list[sa.Table | None]:
     return [table.target.table, table.target.undo] if table.target.exists else []
 
 
-def _check_table(context: FeedContext, table: FeedTable, needs: ddl.Needs, report: Report) -> None:
+def _check_table(context: FeedContext, table: FeedTable, needs: ddl.SchemaChanges, report: Report) -> None:
     of_file = ddl.columns_of_next_file(context, table)
     columns = of_file or ddl.expected_columns(context, table)
     is_unknown = not (of_file or table.target.exists or table.spec.read_columns)
@@ -147,7 +147,7 @@ def _check_table(context: FeedContext, table: FeedTable, needs: ddl.Needs, repor
 
 
 def _check_may_create(table: FeedTable, report: Report) -> None:
-    if not table.database.catalog.may(
+    if not table.database.catalog.has_privilege(
         "CREATE", sa.Table(table.name.name, sa.MetaData(), schema=table.name.schema or None)
     ):
         raise Refused(
@@ -176,7 +176,7 @@ def _check_sql(context: FeedContext, table: FeedTable, columns: Columns) -> None
         pass
 
 
-def _check_statements(context: FeedContext, needs: ddl.Needs, report: Report) -> None:
+def _check_statements(context: FeedContext, needs: ddl.SchemaChanges, report: Report) -> None:
     """Checks the feed's statements, and stops at the first of each key that cannot be checked.
 
     That statement may create something that the later ones use.
@@ -202,7 +202,7 @@ def _check_changes(database: Database, what: str, changes: Sequence[Change], rep
         for c in changes
         if c.right == "CREATE" or (c.right == "ALTER" and database.dialect.name_of(c.table) not in made)
     ]
-    if not all(database.catalog.may(change.right, change.table) for change in asked):
+    if not all(database.catalog.has_privilege(change.right, change.table) for change in asked):
         raise Refused(f"This login may not make {what} ready. {database.dialect.request_to_owner(changes)}")
     if changes:
         report.notes.append(f"Still to be made or altered: {what}, by {counted(len(changes), 'statement')}.")

@@ -34,7 +34,7 @@ class Unknown(Refused):
 
 
 @dataclass
-class Needs:
+class SchemaChanges:
     """Collects the schema changes that feeds need. Feeds that share a table get one set of statements for it."""
 
     warehouse: Warehouse
@@ -82,7 +82,7 @@ def in_order(config: Config, names: Sequence[str]) -> list[Feed]:
 
 def statements(config: Config, warehouse: Warehouse, feed: str | None) -> tuple[list[str], list[FileEtlError]]:
     """Returns the DDL statements for an owner to run, and an error for each feed or table that is left out."""
-    database, needs, names = warehouse.database, Needs(warehouse), [feed] if feed else list(config.feeds)
+    database, needs, names = warehouse.database, SchemaChanges(warehouse), [feed] if feed else list(config.feeds)
     left_out: list[FileEtlError] = []
     tables: list[TableName] = []
     for own in in_order(config, names):
@@ -104,14 +104,16 @@ def statements(config: Config, warehouse: Warehouse, feed: str | None) -> tuple[
     changes += moves  # last, as the other statements name an undo table where it is now
     schemas = dict.fromkeys(database.dialect.schema_of(change.table) for change in changes)
     creations = [
-        database.dialect.creating_schema(name) for name in schemas if name and not database.catalog.spelled_schema(name)
+        database.dialect.create_schema_sql(name)
+        for name in schemas
+        if name and not database.catalog.spelled_schema(name)
     ]
     return [
         database.dialect.as_script(text) for text in (*creations, *(change.statement for change in changes))
     ], left_out
 
 
-def _add_tables(needs: Needs, context: FeedContext) -> Iterator[FileEtlError]:
+def _add_tables(needs: SchemaChanges, context: FeedContext) -> Iterator[FileEtlError]:
     """Adds the feed's tables to `needs`, and yields the errors that keep any of them out."""
     try:
         recover(context)

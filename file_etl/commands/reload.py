@@ -46,7 +46,7 @@ def reload_file(context: FeedContext, file: str, force: bool = False) -> None:
     delivery = find_file.last(found)
     if delivery.state in PENDING:
         if not isinstance(context, LockedFeed):
-            raise Refused(f"{delivery.key} is not loaded yet. To look at it: file-etl try")
+            raise Refused(f"{delivery.key} is not loaded yet. For a dry run of it: file-etl try")
         run.process_files(context)
         return
     backed_out = _backed_out_with(context, delivery)

@@ -47,7 +47,7 @@ def find_files(locked: LockedFeed, from_cli: bool = False) -> watch.FolderScan:
     if not locked.feed.enabled:
         return watch.FolderScan()
     refuse_mistake(locked.feed)
-    privacy.follow_preview(locked.ledger, locked.feed)
+    privacy.apply_preview_setting(locked.ledger, locked.feed)
     if from_cli:  # a sensor's tick has no time for it, and leaves it to a run
         recheck_sources(locked)
     feed, scan = locked.feed, watch.scan(locked)
@@ -91,8 +91,8 @@ def process_files(locked: LockedFeed, before: Before = lambda delivery: None) ->
 def _record_problems(locked: LockedFeed, problems: list[str]) -> None:
     trouble = PassProblems(problems=problems[:_KEPT_PROBLEMS])
     with contextlib.suppress(FileEtlError, sa.exc.SQLAlchemyError):  # the trouble may be the database's own
-        if locked.ledger.recall(PassProblems, locked.feed.name) != trouble:
-            locked.ledger.remember(trouble, locked.feed.name)
+        if locked.ledger.read_record(PassProblems, locked.feed.name) != trouble:
+            locked.ledger.write_record(trouble, locked.feed.name)
 
 
 def has_work(locked: LockedFeed) -> bool:
@@ -106,7 +106,7 @@ def has_work(locked: LockedFeed) -> bool:
         if any(delivery.state is State.FOUND or not gate.why_blocked(delivery) for delivery in pending):
             return True
         _say_why(locked, pending, gate.why_blocked(pending[0]))
-    return has_retries(locked) or bool(due_for_recheck(locked) or ledger.recall(PassProblems, name).problems)
+    return has_retries(locked) or bool(due_for_recheck(locked) or ledger.read_record(PassProblems, name).problems)
 
 
 def has_retries(locked: LockedFeed) -> bool:
@@ -158,7 +158,7 @@ def _load_all(locked: LockedFeed, before: Before) -> None:
     held = [delivery for delivery in waiting if delivery.state is State.ARCHIVED]
     _say_why(locked, held, gate.why_blocked(held[0]) if held else None)
     if gate.needs:
-        ledger.remember(needs_now, name)
+        ledger.write_record(needs_now, name)
 
 
 def _load_unblocked(

@@ -43,7 +43,7 @@ def verify(context: FeedContext) -> Report:
     for chunk in chunks(context.ledger.keys(where.of_feed(name), where.ARCHIVED)):
         deliveries = context.ledger.by_ids(chunk)
         admitted = [delivery for delivery in deliveries if delivery.state in (*STANDING, State.DUPLICATE)]
-        report.differences += _out_of_line(plan_for(context.ledger, context.mode, found_again, check=admitted))
+        report.differences += _wrong_states(plan_for(context.ledger, context.mode, found_again, check=admitted))
         for delivery in deliveries:
             _verify_file(context, delivery, report)
     for table, rows_by_file in counts:
@@ -68,7 +68,7 @@ def _computed(context: FeedContext) -> list[str]:
     return list({name: 0 for spec in specs for name, column in spec.computed_columns.items() if column.load})
 
 
-def _out_of_line(plan: Plan) -> Iterator[str]:
+def _wrong_states(plan: Plan) -> Iterator[str]:
     """Yields a message for each file that is wrongly in effect, or wrongly not. If all is right, the plan is empty.
 
     A swept file that is not in effect can never come back, so it is ignored.

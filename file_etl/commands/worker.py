@@ -45,7 +45,9 @@ class _News(NamedTuple):
     is_last: bool = False
 
 
-def finish_apart(path: Path, feed: str, cause: Cause, outcome: Outcome, on_alive: Callable[[], object]) -> None:
+def process_in_subprocess(
+    path: Path, feed: str, cause: Cause, outcome: Outcome, on_alive: Callable[[], object]
+) -> None:
     """Runs `process_files` in a worker process, and restarts the worker if it dies. A file that keeps killing it fails.
 
     Adds the results to `outcome`, even if it then raises. Calls `on_alive` every few seconds.

@@ -121,7 +121,7 @@ class FeedReader:
                 table: _merged({**shared, "table": table}, document.mapping(own, (*place, "tables", table)))
                 for table, own in document.mapping(keys["tables"], (*place, "tables")).items()
             }
-            _tell_of_other_records(list(keys["tables"].values()))
+            _set_other_records(list(keys["tables"].values()))
         elif str(shared.get("table")).lower() in _FALSE:
             keys["member"] = shared.get("member")
         else:
@@ -222,7 +222,7 @@ def _merged(base: Mapping, own: Mapping) -> Mapping:
     return base | own | {key: base[key] | own[key] for key in both}
 
 
-def _tell_of_other_records(tables: list[Mapping]) -> None:
+def _set_other_records(tables: list[Mapping]) -> None:
     """Sets each table's `read.other_records` to the `records` of the other tables that read the same member.
 
     A nested list that fills its own table is then not also a column of the parent record's table.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from file_etl.errors import Refused, show_unexpanded
+from file_etl.errors import Refused, register_variable
 
 T = TypeVar("T")
 VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
@@ -48,7 +48,7 @@ def expanded(sql: str) -> str:
     def value(variable: re.Match[str]) -> str:
         if (found := value_of(variable)) is None:
             raise Refused(f"A file was loaded by SQL that has {variable[0]}, and that variable is not set.")
-        show_unexpanded(found, variable[0])
+        register_variable(found, variable[0])
         return found
 
     return VARIABLE.sub(value, sql)

@@ -50,7 +50,7 @@ class Catalog(ABC):
     def refuse_missing_schema(self, name: str, place: str) -> None:
         """Raises Refused if a schema is missing. A schema is never created unasked, as its name may be mistyped."""
         if not self.spelled_schema(name):
-            statement = self.dialect.as_script(self.dialect.creating_schema(name))
+            statement = self.dialect.as_script(self.dialect.create_schema_sql(name))
             raise Refused(f"{place}: there is no schema {name} that this login can see. To make it: {statement}")
 
     def column_types(self, table: sa.Table) -> dict[str, ColumnType]:
@@ -118,12 +118,12 @@ class Catalog(ABC):
         ]
 
     @abstractmethod
-    def may(self, right: Right, table: sa.Table) -> bool:
+    def has_privilege(self, right: Right, table: sa.Table) -> bool:
         """Whether the login has a right, found out without using it. CREATE is asked of a table that is to be made."""
 
     def lacking_grants(self, table: sa.Table) -> list[str]:
         """Returns the GRANT statements that the login still needs to read and write a table's rows."""
-        lacking = [right for right in _ROW_RIGHTS if not self.may(right, table)]
+        lacking = [right for right in _ROW_RIGHTS if not self.has_privilege(right, table)]
         return [f"GRANT {', '.join(lacking)} ON {self.dialect.name_of(table)} TO {self.grantee}"] if lacking else []
 
     @property

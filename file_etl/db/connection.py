@@ -179,7 +179,7 @@ class Database(ABC):
             return f"{explained(error).rstrip('.')}. Its login lacks a right for:\n{script}"
         return explained(error)
 
-    def make(self, changes: Sequence[Change]) -> None:
+    def apply_changes(self, changes: Sequence[Change]) -> None:
         """Runs each change's statement. If the login lacks a right, raises Refused with the SQL for an owner to run."""
         assert not self.read_only
         for at, change in enumerate(changes):

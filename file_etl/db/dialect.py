@@ -31,7 +31,7 @@ class Dialect(ABC):
         self.database = database
 
     @abstractmethod
-    def moving(self, table: sa.Table, destination: str) -> str:
+    def move_table_sql(self, table: sa.Table, destination: str) -> str:
         """Returns the statement that moves a table, with its rows and indexes, to another schema."""
 
     def request_to_owner(self, changes: Sequence[Change]) -> str:
@@ -67,7 +67,7 @@ class Dialect(ABC):
     def name_of(self, table: sa.Table) -> str:
         return ".".join(self.quote(part) for part in (self.schema_of(table), table.name) if part)
 
-    def creating_schema(self, name: str) -> str:
+    def create_schema_sql(self, name: str) -> str:
         return f"CREATE SCHEMA {self.quote(name)}"
 
     def sql(self, element: Any) -> str:
@@ -143,10 +143,10 @@ class Dialect(ABC):
     def index_options(self, columns: Sequence[sa.Column[Any]], in_load_order: bool) -> dict[str, Any]:
         return {}
 
-    def creating(self, table: sa.Table) -> str:
+    def create_table_sql(self, table: sa.Table) -> str:
         return self.sql(sa.schema.CreateTable(table))
 
-    def creating_like(self, table: sa.Table, columns: Sequence[sa.Column[Any]]) -> str:
+    def create_like_sql(self, table: sa.Table, columns: Sequence[sa.Column[Any]]) -> str:
         """Returns the statement that creates a table with these columns' types and none of their constraints."""
         return f"CREATE TABLE {self.name_of(table)} AS {self.sql(no_rows(columns))}"
 
@@ -164,7 +164,7 @@ class Dialect(ABC):
         """Whether a statement would end the transaction. `words` are its first ones, in capitals."""
         return bool(re.match(r"(COMMIT|END|ABORT|BEGIN|START TRANSACTION|VACUUM)\b|ROLLBACK\b(?!.* TO\b)", words))
 
-    def explaining(self, words: Sequence[str]) -> str | None:
+    def explain_prefix(self, words: Sequence[str]) -> str | None:
         """Returns the prefix that has a statement checked and not run, or None if there is no such prefix."""
         return "EXPLAIN " if words[0] in ("SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "WITH") else None
 

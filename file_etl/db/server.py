@@ -26,11 +26,11 @@ class Server(Database):
     watchdog: "Watchdog"
 
     @abstractmethod
-    def is_at_work(self, other: sa.Connection) -> bool:
+    def is_running_statement(self, other: sa.Connection) -> bool:
         """Asks on `other` whether the server is running a statement of this session, and not waiting for its client."""
 
     @abstractmethod
-    def is_an_answer(self, error: BaseException) -> bool:
+    def is_server_refusal(self, error: BaseException) -> bool:
         """Whether a failure to connect came from the server itself, such as "too many connections"."""
 
     @abstractmethod
@@ -109,7 +109,7 @@ class Watchdog:
         while not self._stopped.wait(CHECK_SECONDS):
             is_same = self._call is not None and self._call is call
             call = self._call
-            silent_looks = silent_looks + 1 if is_same and not self._ask(self._server.is_at_work) else 0
+            silent_looks = silent_looks + 1 if is_same and not self._ask(self._server.is_running_statement) else 0
             if silent_looks == _LOOKS and self._call is call:
                 self._cut()
                 return
@@ -123,7 +123,7 @@ class Watchdog:
                 with self._engine.connect() as other:
                     return bool(question(other))
             except sa.exc.DBAPIError as error:
-                return self._server.is_an_answer(driver_error(error))
+                return self._server.is_server_refusal(driver_error(error))
 
         answer = started(ask)
         return is_done_within(CONNECT_SECONDS, answer) and answer.result()

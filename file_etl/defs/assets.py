@@ -24,7 +24,7 @@ def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefini
     """Builds a feed's assets as one Dagster step, which reports what it did to each file."""
 
     @dg.multi_asset(
-        name=specs.files_of(feed),
+        name=specs.partitions_name(feed),
         specs=list(specs.asset_specs(config, feed, needs)),
         can_subset=True,
         partitions_def=specs.partitions_of(feed),
@@ -47,13 +47,13 @@ def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefini
             was_shown = on_feed(context, current, feed.name, result, act, planned=ids, cause=Cause("materialize"))
             was_shown = was_shown and not current.feed(feed.name).mistake
         if not was_shown:
-            yield from _as_they_were(context)
+            yield from _repeat_materializations(context)
         conclude(context, result, None)
 
     return files
 
 
-def _as_they_were(context: dg.AssetExecutionContext) -> Iterator[dg.AssetMaterialization]:
+def _repeat_materializations(context: dg.AssetExecutionContext) -> Iterator[dg.AssetMaterialization]:
     """Yields each good file's last materialization again, or this run's failure would turn its partition red."""
     for asset in context.selected_asset_keys:
         for key in context.partition_keys:

@@ -13,7 +13,7 @@ from file_etl.commands import reload
 from file_etl.commands.backout import back_out
 from file_etl.commands.rename import rename
 from file_etl.commands.verify import verify
-from file_etl.commands.worker import finish_apart
+from file_etl.commands.worker import process_in_subprocess
 from file_etl.config.keys import Config
 from file_etl.config.last_good import running_config
 from file_etl.defs import metadata, workarounds
@@ -136,7 +136,7 @@ def _finish(run: _Run, options: FinishOptions) -> None:
     heartbeat = partial(workarounds.heartbeat, context.instance, context.run_id, name)
     heartbeat()
     with run.result.catching():
-        finish_apart(run.config.path, name, cause, outcome, on_alive=heartbeat)
+        process_in_subprocess(run.config.path, name, cause, outcome, on_alive=heartbeat)
     run.on_feed(name, lambda locked: locked.outcome.add(outcome))
 
 

@@ -60,16 +60,16 @@ class Partitions:
         self.instance = instance
         self.run = run
         self.assets = specs.asset_keys(locked.feed)
-        self.name = specs.files_of(locked.feed)
+        self.name = specs.partitions_name(locked.feed)
         self.recorder = workarounds.RunRecorder(instance, locked.feed)
         self.has_partition = _has_partition(locked)
 
     def sync(self, backlog: int, thorough: bool) -> None:
         """Updates the partitions of the files that this command changed, and of up to `backlog` other stale ones."""
         fingerprint = workarounds.fingerprint(self.instance, self.assets.values())
-        is_as_compared = self.ledger.recall(Compared, self.feed.name).fingerprint == fingerprint
+        is_as_compared = self.ledger.read_record(Compared, self.feed.name).fingerprint == fingerprint
         if (thorough or not is_as_compared) and self._mark_differences(backlog):
-            self.ledger.remember(Compared(fingerprint=fingerprint), self.feed.name)
+            self.ledger.write_record(Compared(fingerprint=fingerprint), self.feed.name)
         unreported = self.ledger.keys(self.has_partition, where.NOT_SHOWN)
         ids = {*list(unreported)[-backlog:], *(unreported.keys() & self.locked.outcome.touched)}
         ids.update(self.run.planned if self.run else ())

@@ -31,13 +31,13 @@ def check_key(feed: Feed, check: Check) -> dg.AssetCheckKey:
     return dg.AssetCheckKey(last_asset(feed), check.name)
 
 
-def files_of(feed: Feed) -> str:
+def partitions_name(feed: Feed) -> str:
     """Returns the name of the feed's partitions definition, which is also that of the one step for its assets."""
     return f"{feed.name}_files"
 
 
 def partitions_of(feed: Feed) -> dg.DynamicPartitionsDefinition:
-    return dg.DynamicPartitionsDefinition(name=files_of(feed))
+    return dg.DynamicPartitionsDefinition(name=partitions_name(feed))
 
 
 def load_job(feed: Feed) -> Any:

@@ -57,7 +57,9 @@ class RunRecorder:
         """Records a failed run, to make a partition red. The lines go to the step's log, which its pane links to."""
         run = self._start(assets, key, key, "failure")
         for line in lines:
-            entry = dg.EventLogEntry(None, logging.ERROR, line, run.run_id, time.time(), specs.files_of(self.feed))
+            entry = dg.EventLogEntry(
+                None, logging.ERROR, line, run.run_id, time.time(), specs.partitions_name(self.feed)
+            )
             self.instance.handle_new_event(entry)
         self.instance.report_run_failed(run, lines[0])
 
@@ -67,7 +69,7 @@ class RunRecorder:
         A run's range follows the order in which keys were added and must hold no other key, so each consecutive group
         of keys gets its own run.
         """
-        in_order = self.instance.get_dynamic_partitions(specs.files_of(self.feed))
+        in_order = self.instance.get_dynamic_partitions(specs.partitions_name(self.feed))
         for is_wanted, group in itertools.groupby(in_order, keys.__contains__):
             if is_wanted:
                 stretch = list(group)
@@ -90,7 +92,7 @@ class RunRecorder:
         if assets not in self._jobs:
 
             @dg.multi_asset(
-                name=specs.files_of(self.feed),
+                name=specs.partitions_name(self.feed),
                 specs=[dg.AssetSpec(key, skippable=True) for key in sorted(assets, key=str)],
                 partitions_def=specs.partitions_of(self.feed),
                 backfill_policy=dg.BackfillPolicy.single_run(),

@@ -43,7 +43,7 @@ class Applier:
         """Runs `work` in one transaction. If the database refuses a row, retries in a way that finds the bad rows."""
 
         def attempt() -> None:
-            self.recorder.start_afresh()
+            self.recorder.reset()
             work()
 
         database = self.locked.database
@@ -78,7 +78,7 @@ class Applier:
 
         Files that only come back into effect are loaded first, so that the feed's statements see their rows.
         """
-        self._effects.refuse_to_leave(plan, self.safety)
+        self._effects.require_after_backout(plan, self.safety)
         self._corrected = set(self.mode.corrected_in(plan))
         self._clear_the_way(plan)
         for fact in plan.facts.values():
@@ -97,7 +97,7 @@ class Applier:
         for delivery, newer in plan.supersede:
             if delivery.id not in plan.facts:
                 self._supersede(plan, delivery, newer)
-        inherited_columns.drop_columns_of(self.locked, plan.concerned_by(Event.BACKED_OUT))
+        inherited_columns.clear_nulls_from(self.locked, plan.concerned_by(Event.BACKED_OUT))
 
     def _take_effect(self, plan: Plan, delivery: Delivery) -> None:
         """Loads a file between `before_load` and `after_load`, after undoing the statements of an earlier load."""
@@ -161,10 +161,10 @@ class Applier:
         return reading
 
     def _to_read(self, plan: Plan) -> list[Delivery]:
-        late = [delivery for delivery, _ in plan.supersede if self._checks(plan, delivery)]
+        late = [delivery for delivery, _ in plan.supersede if self._validates_superseded(plan, delivery)]
         return [*late, *plan.put_in]
 
-    def _checks(self, plan: Plan, superseded: Delivery) -> bool:
+    def _validates_superseded(self, plan: Plan, superseded: Delivery) -> bool:
         """Returns whether to validate a file that is superseded on arrival, so that a fault in it is known at once."""
         fact = plan.facts.get(superseded.id)
         return self.reads_superseded and fact is not None and fact.event is Event.READ
@@ -183,7 +183,7 @@ class Applier:
         if delivery in self._corrected:
             delivery = replace(delivery, details_json=delivery.details.changed(effect="none").to_json())
         reading = None
-        if self._checks(plan, delivery):
+        if self._validates_superseded(plan, delivery):
             self.ledger.rejects.remove(delivery)
             reading = self._read(plan, delivery, write=False)
         self.recorder.stand(delivery, State.SUPERSEDED, reason, reading)

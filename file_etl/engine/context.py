@@ -96,19 +96,19 @@ def _open_ledger(database: Database, cause: Cause) -> Ledger:
     if database.ledger_schema:
         database.catalog.refuse_missing_schema(database.ledger_schema, "ledger_schema")
     ledger = Ledger(database, cause)
-    _remember_once(ledger, DatabaseId(id=uuid.uuid4().hex))
+    _write_once(ledger, DatabaseId(id=uuid.uuid4().hex))
     if database.ledger_schema:
-        _remember_once(ledger, Home(default_schema=database.default_schema))
+        _write_once(ledger, Home(default_schema=database.default_schema))
     return ledger
 
 
-def _remember_once(ledger: Ledger, record: FeedRecord) -> None:
+def _write_once(ledger: Ledger, record: FeedRecord) -> None:
     """Stores a ledger-wide record, under a lock, unless the ledger already has one of that type."""
     kind = type(record)
-    if ledger.recall(kind, "") == kind():
+    if ledger.read_record(kind, "") == kind():
         ledger.database.lock("the ledger", wait=True)
-        if ledger.recall(kind, "") == kind():
-            ledger.remember(record, "")
+        if ledger.read_record(kind, "") == kind():
+            ledger.write_record(record, "")
         ledger.database.unlock("the ledger")
 
 

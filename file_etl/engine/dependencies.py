@@ -85,7 +85,7 @@ class DependencyGate:
 
         A file is retried if it lacked a referenced row, and a needed feed has changed since the last try.
         """
-        seen = self.ledger.recall(NeedsSeen, self.feed.name) if self.needs else NeedsSeen()
+        seen = self.ledger.read_record(NeedsSeen, self.feed.name) if self.needs else NeedsSeen()
         if not self.needs or (current := self._needs_now()) == seen:
             return [], seen
         failed = self.ledger.in_states(self.feed.name, [State.FAILED])

@@ -32,7 +32,7 @@ def describe(context: FeedContext, plan: Plan, safety: SafetyChecks, first: Call
         tables = [table for table in context.tables(safety) if plan.take_out and table.target.has_lineage]
         return context.mode.count_taking_out_of_all(tables, plan.take_out, bool(plan.put_in)) if tables else Counts()
 
-    FeedStatements(context).refuse_to_leave(plan, safety)
+    FeedStatements(context).require_after_backout(plan, safety)
     counts = context.database.atomically(take_out)
     for delivery in plan.returning:
         counts += Counts(inserted=load.read_for(context, plan, delivery, load.LoadOptions(safety)).row_count or 0)
@@ -55,7 +55,7 @@ def describe_rebuild(rebuild: RebuildPlan) -> None:
     today.warehouse.to_be_retyped = rebuild.retypes
     today.warehouse.forget()
     plan = rebuild.as_one_plan()
-    FeedStatements(today).refuse_to_leave(plan, rebuild.safety)
+    FeedStatements(today).require_after_backout(plan, rebuild.safety)
     _describe_loads(today, plan)
     notes += state_changes(plan)
 

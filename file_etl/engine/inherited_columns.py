@@ -19,7 +19,7 @@ from file_etl.warehouse.feed_table import FeedTable
 _READ = (State.LOADED, State.SUPERSEDED)
 
 
-def drop_columns_of(locked: LockedFeed, backed_out: Sequence[Delivery]) -> None:
+def clear_nulls_from(locked: LockedFeed, backed_out: Sequence[Delivery]) -> None:
     """After a back-out, undoes the NULLs in inherited columns that no earlier standing file has any more."""
     if not backed_out:
         return

@@ -27,9 +27,9 @@ class Recorder:
         self.stager: stage.Stager | None = None
         targets = [table.target for table in locked.tables()]
         self._columns_before = {target.name: set(target.columns) for target in targets if target.exists}
-        self.start_afresh()
+        self.reset()
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
         """Resets the outcome and the counts. Call it before each attempt at the transaction."""
         self.outcome = Outcome()
         self.counts = Counts()  # of all rows that it has changed

@@ -17,12 +17,12 @@ def recover(context: FeedContext) -> None:
     """
     refuse_mistake(context.feed)
     if isinstance(context, LockedFeed):
-        privacy.follow_preview(context.ledger, context.feed)
+        privacy.apply_preview_setting(context.ledger, context.feed)
         settle_tables(context)
         stage.finish_staging(context)
         settle_deletions(context.config, context.ledger, context.stores, [context.feed.name])
     elif why := settings.unsettled(context):
-        raise Refused(f"{why} Look again after that.")
+        raise Refused(f"{why} Try again after that.")
 
 
 def settle_tables(locked: LockedFeed) -> None:

@@ -96,7 +96,7 @@ class FeedStatements:
         """Returns the deliveries that the plan backs out, corrects or turns into duplicates, oldest first."""
         return in_order([*plan.concerned_by(Event.BACKED_OUT), *plan.demoted, *self.context.mode.corrected_in(plan)])
 
-    def refuse_to_leave(self, plan: Plan, safety: SafetyChecks) -> None:
+    def require_after_backout(self, plan: Plan, safety: SafetyChecks) -> None:
         """Refuses a plan for which `after_backout` is due, if the feed has none."""
         if self.feed.after_backout or not safety.spares_effects:
             return

@@ -39,10 +39,10 @@ def reporting(outcome: Outcome, delivery: Delivery, problem: str) -> Iterator[No
 def archive(files: FeedFiles) -> None:
     archiver = _Archiver(files)
     for chunk in chunks(files.ledger.in_states(files.feed.name, [State.FOUND]), 200):
-        archiver.publish(archiver.copy([_within_today(files, delivery) for delivery in chunk]))
+        archiver.publish(archiver.copy([_reset_stale_archive_name(files, delivery) for delivery in chunk]))
 
 
-def _within_today(files: FeedFiles, delivery: Delivery) -> Delivery:
+def _reset_stale_archive_name(files: FeedFiles, delivery: Delivery) -> Delivery:
     """Returns the delivery, without its archive name and checksum if that name is outside today's archive folder."""
     if delivery.archive and not files.folders.in_archive(files.config.locate(delivery.archive)):
         return replace(delivery, archive=None, sha256=None)
@@ -89,7 +89,7 @@ class _Archiver:
         try:
             sha256 = self._write(delivery, part)
         except OSError:
-            self.files.copies.drop_twin(delivery)
+            self.files.copies.drop_cached(delivery)
             with contextlib.suppress(OSError):
                 store.remove(part)
             raise
@@ -105,7 +105,7 @@ class _Archiver:
             return None
         store = self.stores.at(part)
         with self.stores.at(source).read(source) as file:
-            at_hand = self.files.copies.keep_at_hand(delivery, file) if is_url(part) else file
+            at_hand = self.files.copies.cache_locally(delivery, file) if is_url(part) else file
             with store.write(part, self.stores.readers_of(source, part)) as written:
                 sha256, size = copy(at_hand, written)
         if not self._is_unchanged(delivery, source):

@@ -66,7 +66,7 @@ class ArchiveCopies:
                 self._members[delivery.id] = stack.enter_context(unpacked(file, delivery.exact_name, secrets))
             yield self._members[delivery.id]
 
-    def keep_at_hand(self, delivery: Delivery, source: File) -> File:
+    def cache_locally(self, delivery: Delivery, source: File) -> File:
         """Copies a file bound for a remote archive to a temporary file, so that its load need not download it.
 
         Returns the temporary file, or `source` if too many are kept already.
@@ -78,8 +78,8 @@ class ArchiveCopies:
         twin.seek(0)
         return twin
 
-    def drop_twin(self, delivery: Delivery) -> None:
-        """Discards the temporary file that `keep_at_hand` made."""
+    def drop_cached(self, delivery: Delivery) -> None:
+        """Discards the temporary file that `cache_locally` made."""
         if twin := self._downloads.pop(delivery.id, None):
             twin.close()
 

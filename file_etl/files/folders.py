@@ -47,7 +47,7 @@ class Folders:
 
     def _under_each_name(self, template: str) -> list[str]:
         """Returns the template's folder for the feed's name and each former name, as the template may use {feed}."""
-        names = [self.feed.name, *self._ledger.recall(FormerNames, self.feed.name).names]
+        names = [self.feed.name, *self._ledger.read_record(FormerNames, self.feed.name).names]
         return list(dict.fromkeys(Template(template).folder(name).rstrip("/") for name in names))
 
     def _holds(self, folders: Iterable[str], location: str) -> bool:

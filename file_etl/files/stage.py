@@ -63,7 +63,7 @@ class Stager:
         elif taken := [target for target in targets if target in self._hidden]:
             raise BadFile(_name_taken(files, taken[0]))
         self._hidden |= {target: hidden_name(delivery, parent(target), f"{n}.part") for n, target in enumerate(targets)}
-        files.ledger.remember(Staging(file_id=delivery.id, hidden=self._hidden), delivery.feed)
+        files.ledger.write_record(Staging(file_id=delivery.id, hidden=self._hidden), delivery.feed)
         self._copies[delivery.id] = {
             relative(target): _write(files, delivery, member, self._hidden[target], target)
             for target, member in targets.items()
@@ -74,7 +74,7 @@ class Stager:
         if delivery.id not in self._copies:
             return details
         ledger, feed = self.files.ledger, self.files.feed.name
-        ledger.remember(ledger.recall(Staging, feed).changed(committed=True), feed)
+        ledger.write_record(ledger.read_record(Staging, feed).changed(committed=True), feed)
         return details.changed(staged=self._copies[delivery.id] or details.staged)
 
 
@@ -92,7 +92,7 @@ def staging(files: FeedFiles) -> Iterator[Stager]:
 
 def finish_staging(files: FeedFiles) -> None:
     """Renames the pending hidden copies to their staged names if their load committed, and deletes them otherwise."""
-    pending = files.ledger.recall(Staging, files.feed.name)
+    pending = files.ledger.read_record(Staging, files.feed.name)
     if not pending.file_id:
         return
     for target, part in pending.hidden.items():
@@ -102,7 +102,7 @@ def finish_staging(files: FeedFiles) -> None:
         if pending.committed and store.entry(part):
             _publish(files, pending.file_id, part, target)
         store.remove(part)
-    files.ledger.remember(Staging(), files.feed.name)
+    files.ledger.write_record(Staging(), files.feed.name)
 
 
 def _write(files: FeedFiles, delivery: Delivery, member: Member, part: str, target: str) -> str:

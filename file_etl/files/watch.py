@@ -132,7 +132,7 @@ def scan(opened: OpenFeed) -> FolderScan:
     if not arrivals:
         return result
     taken = opened.ledger.signatures(feed.name)
-    first_seen = opened.ledger.recall(Sightings, feed.name).first_seen
+    first_seen = opened.ledger.read_record(Sightings, feed.name).first_seen
     moment, complete = time.time(), []
     for arrival in arrivals:
         entry = arrival.entry
@@ -182,8 +182,8 @@ def enter(files: FeedFiles, found: FolderScan, time_step: Callable[[], timedelta
     The effective times of undated files lie `time_step` apart.
     """
     feed, ledger = files.feed, files.ledger
-    if found.sightings != ledger.recall(Sightings, feed.name).first_seen:
-        ledger.remember(Sightings(first_seen=found.sightings), feed.name)
+    if found.sightings != ledger.read_record(Sightings, feed.name).first_seen:
+        ledger.write_record(Sightings(first_seen=found.sightings), feed.name)
     if not found.ready:
         return
     undated = _rank_of_undated(files)

@@ -61,7 +61,7 @@ class Ledger:
 
     @cached_property
     def database_id(self) -> str:
-        return self.recall(DatabaseId, "").id
+        return self.read_record(DatabaseId, "").id
 
     # Finding deliveries
 
@@ -269,10 +269,10 @@ class Ledger:
 
     # What is remembered of a feed
 
-    def recall(self, kind: type[R], feed: str) -> R:
+    def read_record(self, kind: type[R], feed: str) -> R:
         """Returns a feed's record of one kind, with default values if none is stored."""
         return feed_records.read(self.database, kind, feed)
 
-    def remember(self, record: FeedRecord, feed: str) -> None:
+    def write_record(self, record: FeedRecord, feed: str) -> None:
         """Stores a feed's record, in place of the earlier one of its kind."""
         feed_records.write(self.database, record, feed)

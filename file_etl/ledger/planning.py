@@ -72,14 +72,14 @@ def _around_twins(ledger: Ledger, mode: RepeatRules, changed: Sequence[Delivery]
 def _concerned_in(ledger: Ledger, mode: StoredPrecedence, slot: Slot, facts: list[Fact]) -> list[Delivery]:
     """Returns the slot's holder, the older deliveries in effect, and the newer ones that are superseded."""
     superseded = [in_slot(slot), D.state == State.SUPERSEDED, D.passed_over == sa.false()]
-    holder = _holder(ledger, mode, slot, facts)
+    holder = _newest_displacer(ledger, mode, slot, facts)
     if holder is None:
         return ledger.select(*superseded)
     below = ledger.select(in_slot(slot), D.state == mode.applied, older_than(holder))
     return [*below, holder, *ledger.select(*superseded, newer_than(holder))]
 
 
-def _holder(ledger: Ledger, mode: StoredPrecedence, slot: Slot, facts: list[Fact]) -> Delivery | None:
+def _newest_displacer(ledger: Ledger, mode: StoredPrecedence, slot: Slot, facts: list[Fact]) -> Delivery | None:
     """Returns the newest standing delivery that displaces the older ones in a slot, once the facts apply."""
     changed = {fact.delivery.id for fact in facts}
     candidates = [fact.delivery for fact in facts if fact.stands and mode.displaces(fact.delivery)]

@@ -26,15 +26,15 @@ def _without_rows(delivery: Delivery) -> Details:
     return details.changed(tables=[report.changed(preview=[], notes=[]) for report in details.tables])
 
 
-def follow_preview(ledger: Ledger, feed: Feed) -> None:
+def apply_preview_setting(ledger: Ledger, feed: Feed) -> None:
     """Removes a feed's file values from the ledger, once, after the feed is given `preview: false`."""
     wanted = Withheld(is_done=not feed.preview)
-    if ledger.recall(Withheld, feed.name) == wanted:
+    if ledger.read_record(Withheld, feed.name) == wanted:
         return
     with ledger.database.transaction():
         if wanted.is_done:
             _withhold(ledger, feed.name)
-        ledger.remember(wanted, feed.name)
+        ledger.write_record(wanted, feed.name)
 
 
 def _withhold(ledger: Ledger, feed: str) -> None:
@@ -54,4 +54,4 @@ def _withhold(ledger: Ledger, feed: str) -> None:
     in_archive = rejects.c.file_id.in_(own.where(D.swept_at.is_(None)))
     reason_of_row = "line " + sa.cast(rejects.c.line, sa.String(20)) + f": {WITHHELD}"
     database.execute(rejects.update().where(in_archive).values(text="", record=None, reason=reason_of_row))
-    ledger.remember(PassProblems(), feed)
+    ledger.write_record(PassProblems(), feed)

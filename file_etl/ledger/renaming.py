@@ -51,10 +51,10 @@ def _identity_under(new: str, delivery: Delivery) -> str:
 
 
 def _move_records(ledger: Ledger, old: str, new: str) -> None:
-    names = [*ledger.recall(FormerNames, new).names, *ledger.recall(FormerNames, old).names, old]
-    ledger.remember(Withheld(), new)
-    ledger.remember(FormerNames(names=list(dict.fromkeys(names))), new)
+    names = [*ledger.read_record(FormerNames, new).names, *ledger.read_record(FormerNames, old).names, old]
+    ledger.write_record(Withheld(), new)
+    ledger.write_record(FormerNames(names=list(dict.fromkeys(names))), new)
     for moved in Staging, Swaps, LateNotice:
-        ledger.remember(ledger.recall(moved, old), new)
+        ledger.write_record(ledger.read_record(moved, old), new)
     for kind in FormerNames, Staging, Swaps, LateNotice, NeedsSeen, Sightings, PassProblems, Compared, Withheld:
-        ledger.remember(kind(), old)
+        ledger.write_record(kind(), old)

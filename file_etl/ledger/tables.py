@@ -53,7 +53,7 @@ def moves(database: Database, table: TableName, schema_name: str) -> list[Change
     if not sa.inspect(database.connection).has_table(table.name, origin):
         return []
     moved = sa.Table(table.name, sa.MetaData(), schema=origin)
-    return [Change("ALTER", moved, database.dialect.moving(moved, destination))]
+    return [Change("ALTER", moved, database.dialect.move_table_sql(moved, destination))]
 
 
 def adding(name: TableName, made: bool, undo_table: str) -> sa.Insert:

@@ -22,7 +22,7 @@ def unexpand_variables(config: Config, ledger: Ledger) -> None:
     """
 
     def due() -> list[Feed]:
-        names = ledger.recall(ExpandedVariables, "").feeds
+        names = ledger.read_record(ExpandedVariables, "").feeds
         return [feed for name in names if (feed := config.feeds.get(name)) and not feed.mistake]
 
     if not due():
@@ -32,8 +32,8 @@ def unexpand_variables(config: Config, ledger: Ledger) -> None:
         feeds = due()
         for feed in feeds:
             _unexpand(ledger, feed)
-        left = {*ledger.recall(ExpandedVariables, "").feeds} - {feed.name for feed in feeds}
-        ledger.remember(ExpandedVariables(feeds=sorted(left)), "")
+        left = {*ledger.read_record(ExpandedVariables, "").feeds} - {feed.name for feed in feeds}
+        ledger.write_record(ExpandedVariables(feeds=sorted(left)), "")
     ledger.database.unlock("the ledger")
 
 
@@ -52,8 +52,8 @@ def _unexpand(ledger: Ledger, feed: Feed) -> None:
     own, events, rejects = sa.select(D.id).where(D.feed == feed.name), schema.events, schema.rejects
     _unexpand_reasons(ledger, events, events.c.file_id.in_(own), events.c.state == State.FAILED.value)
     _unexpand_reasons(ledger, rejects, rejects.c.file_id.in_(own), rejects.c.column_name.is_(None))
-    problems = ledger.recall(PassProblems, feed.name).problems
-    ledger.remember(PassProblems(problems=[*map(unexpanded, problems)]), feed.name)
+    problems = ledger.read_record(PassProblems, feed.name).problems
+    ledger.write_record(PassProblems(problems=[*map(unexpanded, problems)]), feed.name)
 
 
 def _unexpand_reasons(ledger: Ledger, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> None:

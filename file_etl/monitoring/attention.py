@@ -61,7 +61,7 @@ def checks_of(feed: Feed) -> list[Check]:
 def findings(config: Config, feed: Feed, ledger: Ledger, scan: FolderScan, obstacle: str | None) -> Findings:
     """Returns the problems found by each check that applies to the feed. `obstacle` is the result of `obstacle_to`."""
     late, ahead = lateness(ledger, feed), dated_far_ahead(ledger, feed)
-    held_up = [obstacle] if obstacle else [*scan.problems, *ledger.recall(PassProblems, feed.name).problems]
+    held_up = [obstacle] if obstacle else [*scan.problems, *ledger.read_record(PassProblems, feed.name).problems]
     found = {
         HELD_UP: list(dict.fromkeys(held_up)),
         FAILED: _failed(ledger, feed),

@@ -101,11 +101,11 @@ class _Sender:
 
     def tell_of_lateness(self, ledger: Ledger) -> None:
         name = self.feed.name
-        late, notified = lateness(ledger, self.feed), ledger.recall(LateNotice, name).due
+        late, notified = lateness(ledger, self.feed), ledger.read_record(LateNotice, name).due
         if late and late.due != notified and self._send(f"{name} is late", late.message):
-            ledger.remember(LateNotice(due=late.due), name)
+            ledger.write_record(LateNotice(due=late.due), name)
         if not late and notified and self._send(f"{name} is no longer late", "No file is overdue.", good=True):
-            ledger.remember(LateNotice(), name)
+            ledger.write_record(LateNotice(), name)
 
     def _send(self, title: str, body: str, good: bool = False) -> bool:
         """Sends a notice, unless the wait after a failed try is not over. Returns whether it was sent."""

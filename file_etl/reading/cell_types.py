@@ -140,15 +140,15 @@ class Columns:
     def always_filled(self) -> list[int]:
         return [at for at, seen in enumerate(self.seen) if seen and CellType.BLANK not in seen]
 
-    def misfits(self, line: Line) -> list[int]:
+    def unexpected_words(self, line: Line) -> list[int]:
         """Returns the indexes of the columns where the line has a word, but the rows have figures."""
         return [at for at in self.of_figures if line.cell_types[at : at + 1] == [CellType.WORD]]
 
-    def holes(self, line: Line) -> list[int]:
+    def unexpected_blanks(self, line: Line) -> list[int]:
         """Returns the indexes of the columns where the line is blank, but every row has a value."""
         return [at for at in self.always_filled if line.cell_types[at : at + 1] in ([], [CellType.BLANK])]
 
-    def strangers(self, line: Line) -> list[int]:
+    def unexpected_figures(self, line: Line) -> list[int]:
         """Returns the indexes of the columns where the line has a kind of figure that no row has there."""
         pairs = enumerate(zip(line.cell_types, self.seen, strict=False))
         return [at for at, (look, seen) in pairs if look in FIGURES and seen - {CellType.BLANK} and look not in seen]

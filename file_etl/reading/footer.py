@@ -12,7 +12,7 @@ from file_etl.errors import BadFile, private, quoted
 from file_etl.reading.cell_types import CellType, Columns, Line, start_of
 from file_etl.reading.context import ReadContext
 from file_etl.reading.raw import BLOCK_BYTES, AmbiguousLayout, Raw, Reject, Remedy, advice
-from file_etl.reading.values.convert import Spelling, convert
+from file_etl.reading.values.convert import ValueFormat, convert
 from file_etl.reading.values.numbers import BadValue, parse_number
 
 _TAIL = 200  # the records that are looked at
@@ -32,7 +32,7 @@ _NOTE = re.compile(r"^[*#(†©-]|:( |$)|[：。]|\w{3}\.$")
 
 
 def without_footer(
-    batches: Iterator[Raw], context: ReadContext, typed: Collection[int], by_hand: bool
+    batches: Iterator[Raw], context: ReadContext, typed: Collection[int], may_have_footer: bool
 ) -> Iterator[Raw]:
     """Yields the batches without the footer, and refuses a footer that no config key leaves out.
 
@@ -53,10 +53,10 @@ def without_footer(
             continue
         head = head or [Line(int(number), ready.row(at)) for at, number in enumerate(ready.lines[:_HEAD])]
         yield ready
-    yield _End(held, head, context, typed).without_footer(by_hand)
+    yield _FooterFinder(held, head, context, typed).without_footer(may_have_footer)
 
 
-class _End:
+class _FooterFinder:
     """Searches a file's last records for a footer. `head` has the first rows, if `raw` is not the whole file."""
 
     def __init__(self, raw: Raw, head: list[Line], context: ReadContext, typed: Collection[int]) -> None:
@@ -72,13 +72,13 @@ class _End:
         self.most_words = 0  # in a row's first value
         self._running = functools.cache(self._running_totals)
 
-    def without_footer(self, by_hand: bool) -> Raw:
+    def without_footer(self, may_have_footer: bool) -> Raw:
         context, count = self.context, self.context.spec.read.skip_footer
         if context.recorded:
             return self._cut(
                 [line for line in self._tail(_TAIL + (count or 0)) if line.number > context.recorded.last_line]
             )
-        is_checked = by_hand and not context.is_replay
+        is_checked = may_have_footer and not context.is_replay
         if count is None and not context.footer and (not is_checked or self._ends_as_it_began()):
             return self.raw
         lines = self._tail(_TAIL + (count or 0))
@@ -155,7 +155,7 @@ class _End:
 
     def _is_irregular(self, line: Line) -> bool:
         """Whether a line is a bad row, has a word where rows have figures, or lacks a value that all rows have."""
-        return line.number in self.bad or bool(self.rows.misfits(line) or self.rows.holes(line))
+        return line.number in self.bad or bool(self.rows.unexpected_words(line) or self.rows.unexpected_blanks(line))
 
     def _is_dated(self, line: Line) -> bool:
         """Whether a line has a date in a column where the rows have dates."""
@@ -165,7 +165,7 @@ class _End:
 
     def _is_bad_by_type(self, line: Line) -> bool:
         """Whether a line has a word in a column whose type cannot hold a word."""
-        return any(at in self.rows.typed for at in self.rows.misfits(line))
+        return any(at in self.rows.typed for at in self.rows.unexpected_words(line))
 
     def _is_apart(self, line: Line) -> bool:
         """Whether a line follows a blank line, in a file that has no blank lines between its rows."""
@@ -180,12 +180,12 @@ class _End:
 
     def _is_note(self, line: Line) -> bool:
         if line.filled > 1:
-            return self._is_prose(line) and (line.number in self.bad or bool(self.rows.misfits(line)))
-        if CellType.WORD not in line.cell_types or (self.has_lone_values and not self.rows.misfits(line)):
+            return self._is_prose(line) and (line.number in self.bad or bool(self.rows.unexpected_words(line)))
+        if CellType.WORD not in line.cell_types or (self.has_lone_values and not self.rows.unexpected_words(line)):
             return False
         if self._is_apart(line) or (line.number in self.bad and self.rows.count):
             return True
-        if self.rows.misfits(line):
+        if self.rows.unexpected_words(line):
             return _is_phrase(line.text) or not self._is_bad_by_type(line)
         is_wordy = len(line.text.split()) > max(self.most_words, 2) or bool(_NOTE.search(line.text))
         return is_wordy and bool(self.rows.count or line.number in self.bad)
@@ -197,14 +197,20 @@ class _End:
         """
         if self._is_dated(line) or not self.rows.count:
             return False
-        misfits, holes = self.rows.misfits(line), self.rows.holes(line)
-        if line.number in self.bad and len(misfits) > 1 and not line.has_figures:  # another header
+        unexpected_words, unexpected_blanks = self.rows.unexpected_words(line), self.rows.unexpected_blanks(line)
+        if line.number in self.bad and len(unexpected_words) > 1 and not line.has_figures:  # another header
             return True
         if self._is_apart(line):
-            return bool(misfits) or line.number in self.bad or 2 * len(holes) > len(self.rows.always_filled)
-        phrases = [line.cells[at].strip() for at in misfits if _is_phrase(line.cells[at].strip())]
-        is_all_words = bool(misfits) and not line.has_figures and any(_is_phrase(cell.strip()) for cell in line.cells)
-        return bool(holes) and (line.label in phrases or is_all_words)
+            return (
+                bool(unexpected_words)
+                or line.number in self.bad
+                or 2 * len(unexpected_blanks) > len(self.rows.always_filled)
+            )
+        phrases = [line.cells[at].strip() for at in unexpected_words if _is_phrase(line.cells[at].strip())]
+        is_all_words = (
+            bool(unexpected_words) and not line.has_figures and any(_is_phrase(cell.strip()) for cell in line.cells)
+        )
+        return bool(unexpected_blanks) and (line.label in phrases or is_all_words)
 
     def _is_total(self, line: Line) -> bool:
         """Whether a line is a total.
@@ -228,7 +234,11 @@ class _End:
         if is_labelled or has_no_key:
             return any(count > 1 for count in addends)
         # 1, 2 and 3 add up by chance. Each further sign makes that less likely.
-        signs = bool(self.rows.holes(line)) + (len(addends) > 1) + bool(re.search(r"[1-9][.,]?\d[.,]?[1-9]", line.text))
+        signs = (
+            bool(self.rows.unexpected_blanks(line))
+            + (len(addends) > 1)
+            + bool(re.search(r"[1-9][.,]?\d[.,]?[1-9]", line.text))
+        )
         return bool(addends) and min(addends) > 1 and min(addends) + signs > 3
 
     def _addends(self, line: Line, at: int) -> int:
@@ -250,7 +260,7 @@ class _End:
 
     def _running_totals(self, at: int) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the sum of a column's values above it, and the count of those that are not 0."""
-        spelling = Spelling(self.context.spec.read.decimal, trim=True)
+        spelling = ValueFormat(self.context.spec.read.decimal, trim=True)
         values = np.append(0, convert(self.raw.columns[at], ColumnType("float"), spelling)[0].fill_null(0).to_numpy())
         with np.errstate(all="ignore"):
             return np.cumsum(values), np.cumsum(values != 0)
@@ -274,12 +284,14 @@ class _End:
             return False
         is_summary = bool(_SUMMARY.search(line.label)) and (self.width == 1 or self._is_irregular(line))
         is_lone = line.filled == 1 and self.width > 1 and not self.has_lone_values
-        is_hollow = line.filled > 1 and 2 * len(self.rows.holes(line)) > len(self.rows.always_filled)
+        is_hollow = line.filled > 1 and 2 * len(self.rows.unexpected_blanks(line)) > len(self.rows.always_filled)
         return not (is_summary or is_lone or is_hollow or self._is_bad_by_type(line) or self._is_mostly_words(line))
 
     def _is_mostly_words(self, line: Line) -> bool:
-        misfits = [] if self._is_dated(line) else self.rows.misfits(line)
-        return bool(misfits) and (bool(self.rows.holes(line)) or 2 * len(misfits) > len(self.rows.of_figures))
+        unexpected_words = [] if self._is_dated(line) else self.rows.unexpected_words(line)
+        return bool(unexpected_words) and (
+            bool(self.rows.unexpected_blanks(line)) or 2 * len(unexpected_words) > len(self.rows.of_figures)
+        )
 
     def _refuse_ambiguous(self, footer: list[Line]) -> Raw:
         """Raises AmbiguousLayout for a footer that no config key leaves out.

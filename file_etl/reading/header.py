@@ -25,7 +25,7 @@ def find_header(lines: Sequence[Line], context: ReadContext) -> slice:
     if context.recorded:
         at = next((n for n, line in enumerate(lines) if line.number == context.recorded.header_line), 0)
     else:
-        at = _Top(lines, context).header()
+        at = _HeaderFinder(lines, context).header()
     context.found(header_line=lines[at].number)
     is_underlined = any(line.is_rule for line in lines[at + height : at + height + 1])
     was_loaded_as_a_row = context.is_replay and not context.recorded
@@ -62,7 +62,7 @@ def best_match(lines: Sequence[Line], context: ReadContext) -> tuple[int, int]:
     return best
 
 
-class _Top:
+class _HeaderFinder:
     """Searches a file's first lines for the header. Each `at` is an index into `lines`."""
 
     def __init__(self, lines: Sequence[Line], context: ReadContext) -> None:
@@ -93,7 +93,7 @@ class _Top:
         self.context.hints.has_groups = self._has_groups(at)
         titles = self.lines[: at - self.context.hints.has_groups]
         wide = [line for line in titles if self._has_width_of(line, self.lines[at])]
-        self.context.wide_titles = [(line, self._below(at).misfits(line)) for line in wide]
+        self.context.wide_titles = [(line, self._below(at).unexpected_words(line)) for line in wide]
         return at
 
     def _has_width_of(self, title: Line, header: Line) -> bool:
@@ -181,13 +181,13 @@ class _Top:
 
     def _heads_figures(self, at: int) -> bool:
         """Whether a line has a word in a column where the rows below it have figures."""
-        return bool(self._below(at).misfits(self.lines[at]))
+        return bool(self._below(at).unexpected_words(self.lines[at]))
 
     def _is_a_row(self, at: int) -> bool:
         """Whether a line is a data row: it has figures like the lines below it. Years, and 1, 2, 3, can be names."""
         line, below = self.lines[at], self._below(at)
         figures = {n: cell.strip() for n, cell in enumerate(line.cells) if line.cell_types[n] in FIGURES}
-        unlike = below.misfits(line) + below.strangers(line)
+        unlike = below.unexpected_words(line) + below.unexpected_figures(line)
         are_whole = all(cell.isdecimal() and len(cell) < 6 for cell in figures.values())
         if len(unlike) >= len(figures) or (unlike and are_whole):
             return False
@@ -251,15 +251,17 @@ class _Top:
         second, below = between[0], self._below(first_row - 1)
         rows = [line for line in self.lines[first_row:] if line.filled > 1]
         names = [folded(cell) for cell in self.lines[at].cells]
-        words = below.of_figures if second.has_figures else below.misfits(second)
-        is_a_bad_row = any(name in self.context.typed for n, name in enumerate(names) if n in below.misfits(second))
+        words = below.of_figures if second.has_figures else below.unexpected_words(second)
+        is_a_bad_row = any(
+            name in self.context.typed for n, name in enumerate(names) if n in below.unexpected_words(second)
+        )
         is_a_heading = second.filled == 1 and bool(second.cells[0].strip())
         if is_a_bad_row or is_a_heading or 2 * len(words) < max(len(below.of_figures), 1):
             return False
-        if not all(line.has_figures for line in rows) or (len(between) > 1 and any(map(below.misfits, rows))):
+        if not all(line.has_figures for line in rows) or (len(between) > 1 and any(map(below.unexpected_words, rows))):
             return False
         # One word over a few figures may be chance, unless the line has gaps or the header's names need it.
-        has_gaps = bool(below.holes(second)) or len(set(names)) < len(names)
+        has_gaps = bool(below.unexpected_blanks(second)) or len(set(names)) < len(names)
         return len(words) * len(rows) >= len(between) + (0 if has_gaps else 3)
 
     def _has_numbers(self, at: int, header: int) -> bool:

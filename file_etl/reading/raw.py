@@ -89,7 +89,7 @@ class Raw:
         """Returns a batch in which the records on the lines of `bad` have become bad rows."""
         return self.keeping(~np.isin(self.lines, [reject.line for reject in bad]), bad) if bad else self
 
-    def made_whole(self, reject: Reject) -> Reject:
+    def with_cells(self, reject: Reject) -> Reject:
         """Returns the reject with `cells` filled in from its record in this batch."""
         return reject._replace(cells=self.row(int(np.searchsorted(self.lines, reject.line))))
 
@@ -103,7 +103,7 @@ class Source:
 
     headers: list[str]
     batches: Iterator[Raw]
-    by_hand: bool = True  # laid out for people, so it may have blank rows and totals
+    may_have_footer: bool = True  # laid out for people, so it may have blank rows and totals
     typed: bool = False  # its own dates come as ISO text, whatever a column's `format` says
     sparse: bool = False  # each record names its own fields, so columns come and go
 

@@ -26,7 +26,7 @@ from file_etl.reading.rejects import Rejects
 from file_etl.reading.source import open_source, rows_in
 from file_etl.reading.stamps import StampValues, typed_stamp
 from file_etl.reading.trailers import Totals
-from file_etl.reading.values.convert import Spelling, convert
+from file_etl.reading.values.convert import ValueFormat, convert
 from file_etl.reading.values.currencies import Currencies
 from file_etl.reading.values.dates import latest_short_year
 
@@ -94,7 +94,7 @@ class Rows:
                 with self._opened(member) as (names, _):
                     supplied.append(names)
             binding = self.binding
-            with self._about(self.members[0] if len(self.members) == 1 else None):
+            with self._errors_in_member(self.members[0] if len(self.members) == 1 else None):
                 binding.fit(supplied)
             self.columns = binding.types(self.stamps, self._suggested)
             if binding.ignored:
@@ -126,12 +126,12 @@ class Rows:
 
     def set_aside(self, bad: list[Reject], member: Member) -> None:
         """Adds to `rejects` the rows that were found to be bad after reading."""
-        with self._about(member):
+        with self._errors_in_member(member):
             self.rejects.add(bad, member.path, self.names_in(member))
 
-    def spelling(self, name: str) -> Spelling:
+    def spelling(self, name: str) -> ValueFormat:
         read, declared = self.spec.read, self.binding.declared.get(name)
-        return Spelling(
+        return ValueFormat(
             decimal=read.decimal,
             date_order=read.date_order,
             format=declared.format if declared else None,
@@ -165,7 +165,7 @@ class Rows:
             raise BadFile(f"it gives {counted(self.rejects.count, 'bad row')}, and gave {self.replay.rejected:,}.")
 
     @contextlib.contextmanager
-    def _about(self, member: Member | None) -> Iterator[None]:
+    def _errors_in_member(self, member: Member | None) -> Iterator[None]:
         """Adds a zip member's path to any BadFile raised within the block, and turns unexpected errors into BadFile."""
         try:
             yield
@@ -184,7 +184,7 @@ class Rows:
     def _opened(self, member: Member) -> Iterator[tuple[list[str], Iterator[_Typed]]]:
         """Opens a member, and yields the columns that it supplies after any transform, and its typed batches."""
         with member.open() as file:
-            with self._about(member):
+            with self._errors_in_member(member):
                 recorded = self.replay.layout_of(member.path) if self.replay else None
                 is_replay = self.replay is not None
                 context = ReadContext(
@@ -199,7 +199,7 @@ class Rows:
                 self.binding.is_sparse |= source.sparse
                 if source.sparse and not headers:  # it has no records, and so lacks nothing
                     names = self.binding.expected()
-                    source = replace(source, batches=_none_but(source.batches))
+                    source = replace(source, batches=_refuse_any_record(source.batches))
                 batches = self._typed(names, source, context)
                 if self.function:
                     batches = self._transformed(batches)
@@ -264,7 +264,7 @@ class Rows:
                 self._suggested = dict(zip(names, suggested.values(), strict=True)) | self._suggested
             elif list(suggested) != headers:
                 raise BadFile("the transform must return the same columns for every batch.")
-            spelling = Spelling(timezone=self.spec.read.timezone, latest_year=self.latest_year)
+            spelling = ValueFormat(timezone=self.spec.read.timezone, latest_year=self.latest_year)
             plan = {name: (self.binding.type_of(name, self._suggested[name]), spelling) for name in names}
             dropped += len(np.setdiff1d(batch.lines, raw.lines))
             texts = dict(zip(names, raw.columns, strict=True))
@@ -277,13 +277,13 @@ class Rows:
     def _finished(self, member: Member, batches: Iterator[_Typed]) -> Iterator[pa.RecordBatch]:
         """Adds the missing columns, the stamps and `_line`, and sets the bad rows aside."""
         stamps = self._stamps_of(member)
-        with self._about(member):
+        with self._errors_in_member(member):
             for batch in batches:
                 size = len(batch.lines)
                 columns = {name: self._column(batch, name) for name in self.binding.columns}
                 columns |= {name: pa.repeat(value, size) for name, value in stamps.items()}
                 rows = self._without_empty(pa.record_batch({**columns, "_line": pa.array(batch.lines)}), batch.bad)
-                bad = [*batch.raw.bad, *map(batch.raw.made_whole, batch.bad)]
+                bad = [*batch.raw.bad, *map(batch.raw.with_cells, batch.bad)]
                 self.rejects.add(bad, member.path, self.names_in(member))
                 if len(rows):
                     self._show(rows)
@@ -329,7 +329,7 @@ class Rows:
             self.preview = [[cell and shortened(cell, 60) for cell in row] for row in texts]
 
 
-def _none_but(batches: Iterator[Raw]) -> Iterator[Raw]:
+def _refuse_any_record(batches: Iterator[Raw]) -> Iterator[Raw]:
     """Raises BadFile if a document with no columns has any record, as such a record must be bad or empty."""
     for raw in batches:
         raise BadFile(raw.bad[0].reason if raw.bad else "its records have no fields. See read.records.")
@@ -337,7 +337,7 @@ def _none_but(batches: Iterator[Raw]) -> Iterator[Raw]:
 
 
 def _converted(
-    texts: dict[str, pa.Array], raw: Raw, plan: dict[str, tuple[ColumnType, Spelling]], currencies: Currencies
+    texts: dict[str, pa.Array], raw: Raw, plan: dict[str, tuple[ColumnType, ValueFormat]], currencies: Currencies
 ) -> _Typed:
     """Converts a batch's texts to their types. A bad row is rejected once, for its first value that does not fit."""
     columns, bad = {}, {}

@@ -27,7 +27,7 @@ def open_source(file: File, name: str, context: ReadContext) -> Source:
         raise BadFile("it is empty: it has no bytes.")
     source = formats.read(file, name, context)
     context.found(width=len(source.headers))
-    if source.by_hand:
+    if source.may_have_footer:
         source = replace(source, batches=map(_without_blanks, source.batches))
     for column in context.from_line:
         if folded(column) in map(folded, source.headers):
@@ -41,9 +41,9 @@ def rows_in(source: Source, context: ReadContext, names: list[str], typed: Colle
     `names` has the column for each header. `typed` has the indexes of the columns that cannot hold a word.
     """
     batches = only_wanted(source.batches, context, names)
-    if source.by_hand:
+    if source.may_have_footer:
         batches = (_without_repeated_header(raw, source.headers, context) for raw in batches)
-    for raw in without_footer(batches, context, typed, source.by_hand):
+    for raw in without_footer(batches, context, typed, source.may_have_footer):
         last_line = max([context.layout.last_line, *raw.lines[-1:].tolist(), *(reject.line for reject in raw.bad)])
         context.found(records=context.layout.records + raw.size, last_line=last_line)
         yield replace(raw, columns=[*raw.columns, *(_from_above(raw, context, name) for name in context.from_line)])
@@ -116,7 +116,7 @@ def _without_unnamed_blanks(source: Source, context: ReadContext) -> Source:
                 problem = f"field {at + 1} has a value, but no header."
                 strays = np.flatnonzero(~blank).tolist()
                 bad = [Reject(int(raw.lines[n]), None, raw.row(n)[at], problem) for n in strays]
-                raw = raw.keeping(blank, [raw.made_whole(reject) for reject in bad])
+                raw = raw.keeping(blank, [raw.with_cells(reject) for reject in bad])
         columns = [column for at, column in enumerate(raw.columns) if at not in spare]
         return Raw(columns, raw.lines, [reject._replace(cells=spare_last(reject.cells)) for reject in raw.bad])
 

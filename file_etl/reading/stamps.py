@@ -8,7 +8,7 @@ import pyarrow as pa
 from file_etl.arrays import arrow_type
 from file_etl.config.columns import ColumnType
 from file_etl.errors import BadFile, quoted
-from file_etl.reading.values.convert import Spelling, parse
+from file_etl.reading.values.convert import ValueFormat, parse
 from file_etl.reading.values.numbers import BadValue
 
 StampValue = str | int | date | datetime | None
@@ -28,6 +28,6 @@ def typed_stamp(name: str, value: StampValue, column: ColumnType) -> pa.Scalar:
     if isinstance(value, datetime):
         value = value.date() if column.kind == "date" else value.replace(microsecond=0)
     try:
-        return pa.scalar(parse(str(value), column, Spelling(timezone="UTC")), arrow_type(column))
+        return pa.scalar(parse(str(value), column, ValueFormat(timezone="UTC")), arrow_type(column))
     except BadValue as problem:
         raise BadFile(f"the stamp {name}: {quoted(str(value))} {problem}") from None

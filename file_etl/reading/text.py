@@ -78,7 +78,7 @@ def suggest_encoding(sample: bytes) -> str | None:
     return "cp1252" if is_western else name
 
 
-def refuse_disguise(data: bytes, encoding: str) -> None:
+def refuse_wrong_encoding(data: bytes, encoding: str) -> None:
     """Raises BadFile if the bytes are evidently in another encoding than the configured code page.
 
     A code page decodes any bytes, so UTF-8 or EBCDIC would otherwise be garbled with no error.
@@ -107,7 +107,7 @@ def chunks(file: File, encoding: str) -> Iterator[tuple[bytes, bool]]:
     while True:
         following = file.read(BLOCK_BYTES)
         if not checked and not chunk.isascii():
-            refuse_disguise(chunk, encoding)
+            refuse_wrong_encoding(chunk, encoding)
             checked = True
         try:
             text = decoder.decode(chunk, final=not following)

@@ -51,7 +51,7 @@ def compact(locked: LockedFeed) -> None:
             with locked.database.transaction():
                 table.database.loader.ready_indexes(table.target.table, table.undo)
                 table.database.loader.refresh_statistics(table.undo)
-                dropped = _drop_for_good(locked, table) + _drop_for_now(locked, table)
+                dropped = _drop_permanently(locked, table) + _drop_restorable(locked, table)
             if dropped:
                 locked.outcome.notes.append(
                     f"{table.feed}: the undo table of {table.name} has {counted(dropped, 'row')} less."
@@ -62,17 +62,17 @@ def _last_swept(locked: LockedFeed) -> Delivery | None:
     return locked.ledger.newest(locked.feed.name, [State.LOADED], where.SWEPT)
 
 
-def _drop_for_good(locked: LockedFeed, table: FeedTable) -> int:
+def _drop_permanently(locked: LockedFeed, table: FeedTable) -> int:
     """Permanently drops versions of swept, unedited files that a newer swept file overwrote. Returns how many."""
     last = _last_swept(locked)
     if last is None or restore.compacted(locked, older_than(last), where.NOT_SWEPT):  # their restore needs these
         return 0
     has_versions = sa.exists().where(joins.is_file_of(table.undo))
     swept = locked.ledger.in_states(table.feed, [State.LOADED], where.SWEPT, has_versions)
-    return sum(compaction.drop_for_good(table, delivery) for delivery in swept if delivery.details.was_exact)
+    return sum(compaction.drop_permanently(table, delivery) for delivery in swept if delivery.details.was_exact)
 
 
-def _drop_for_now(locked: LockedFeed, table: FeedTable) -> int:
+def _drop_restorable(locked: LockedFeed, table: FeedTable) -> int:
     """Drops the undo rows that can be restored from archive copies. Returns how many were dropped."""
     ledger, last, dropped = locked.ledger, _last_swept(locked), 0
     for key in table.shapes():

@@ -64,4 +64,4 @@ def rules_changes(database: Database, name: str | None) -> list[Change]:
         schema=database.ledger_schema,
         **database.dialect.table_options(),
     )
-    return [Change("CREATE", table, database.dialect.creating(table))]
+    return [Change("CREATE", table, database.dialect.create_table_sql(table))]

@@ -30,7 +30,7 @@ def sweep(config: Config, problems: list[str], run_id: str | None = None, spared
         database.lock("the sweep")
         settle_deletions(config, ledger, stores, ["", *config.feeds])
         with database.schema_change():
-            database.make(rules_changes(database, config.sweep.table))
+            database.apply_changes(rules_changes(database, config.sweep.table))
         plan = plan_sweep(SweepableFiles(config, warehouse, stores, problems, spared).candidates(), time.time())
         plan = _once_restored(config, warehouse, plan, problems)
         return delete(config, ledger, stores, with_marker_copies(config, ledger, plan), problems)

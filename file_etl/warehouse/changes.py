@@ -124,7 +124,7 @@ def _creation(target: Target, table: sa.Table) -> Change:
     has_schema = not table.schema or database.catalog.spelled_schema(table.schema)
     if has_schema and database.catalog.view_named(table.name, table.schema):
         raise Refused(f"{target.name} is a view. Name a table to load into.")
-    return Change("CREATE", table, database.dialect.creating(table))
+    return Change("CREATE", table, database.dialect.create_table_sql(table))
 
 
 def _for_undo_table(target: Target, table: _Table, wanted: UndoTable, added: Types) -> list[Change]:
@@ -136,7 +136,7 @@ def _for_undo_table(target: Target, table: _Table, wanted: UndoTable, added: Typ
     if undo.now is None:
         new = undo.with_columns({})
         undo.changes.append(
-            Change("CREATE", new, database.dialect.creating_like(new, list(table.with_columns(stored).c)))
+            Change("CREATE", new, database.dialect.create_like_sql(new, list(table.with_columns(stored).c)))
         )
     else:
         for name in [name for name in stored if name not in undo.types]:

@@ -85,7 +85,7 @@ class Compactor:
         ranked = query.where(joins.is_file_of(undo), is_saved_row(undo)).subquery()
         same = [ranked.c[a.name].is_not_distinct_from(ranked.c[b.name]) for a, b in zip(own, below, strict=True)]
         wanted = sa.select().where(ranked.c[own[0].name] == settings, ranked.c[above.name].is_not(None), *same)
-        with self.table.target.scratch("droppable", names, ["_file_id"]) as found:
+        with self.table.target.temporary_table("droppable", names, ["_file_id"]) as found:
             insert_from(self.database, found, columns_of(ranked, names), wanted)
             self.database.loader.index_temporary(found, ["_file_id"])
             yield found
@@ -93,7 +93,7 @@ class Compactor:
     @contextlib.contextmanager
     def _replayed(self, delivery: Delivery, batches: Batches) -> Iterator[sa.Table]:
         """Yields a temporary table of a file's rows, as they were read again."""
-        with self.table.target.scratch("replayed", [*self.read, *LINEAGE], self.table.key) as rows:
+        with self.table.target.temporary_table("replayed", [*self.read, *LINEAGE], self.table.key) as rows:
             self.database.loader.insert(
                 rows, (batch.select([*self.read, "_line"]) for batch in batches), lineage(delivery)
             )
@@ -111,7 +111,10 @@ class Compactor:
     def drop(self, delivery: Delivery, batches: Batches, droppable: sa.Table) -> int:
         """Deletes a file's droppable versions whose values equal those in the file. Returns their number."""
         database, table, undo, exact = self.database, self.table, self.undo, self.database.dialect.exact
-        with self._replayed(delivery, batches) as rows, table.target.scratch("going", table.key, table.key) as going:
+        with (
+            self._replayed(delivery, batches) as rows,
+            table.target.temporary_table("going", table.key, table.key) as going,
+        ):
             same = [exact(undo.c[name]).is_not_distinct_from(exact(rows.c[name])) for name in rows.c.keys()]  # noqa: SIM118
             is_own = table.same_key(undo, rows), file_of(undo) == delivery.id, is_saved_row(undo)
             chosen = sa.select().where(droppable.c._file_id == delivery.id, table.same_key(rows, droppable))
@@ -158,7 +161,7 @@ def may_lack_neighbour(table: FeedTable, leaving: Sequence[Delivery], own: Deliv
     return False
 
 
-def drop_for_good(table: FeedTable, swept: Delivery) -> int:
+def drop_permanently(table: FeedTable, swept: Delivery) -> int:
     """Permanently drops a swept file's versions that a newer swept file has overwritten. Returns their number.
 
     Only a forced back-out could uncover them. The newer file must have been loaded before this one was swept, which was
@@ -167,7 +170,7 @@ def drop_for_good(table: FeedTable, swept: Delivery) -> int:
     undo = table.undo.alias()
     covers = newer_than(swept), where.SWEPT, where.loaded_before(swept.swept_at), where.with_settings(swept.settings)
     is_covered = sa.or_(*(_has_version(table, undo, place, *covers) for place in (table.target.table, table.undo)))
-    with table.target.scratch("going", table.key, table.key) as going:
+    with table.target.temporary_table("going", table.key, table.key) as going:
         own = sa.select().where(undo.c._file_id == swept.id, is_saved_row(undo), is_covered)
         insert_from(table.database, going, columns_of(undo, table.key), own)
         return _delete(table, swept, going)

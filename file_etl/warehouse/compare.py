@@ -36,7 +36,7 @@ def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[st
         values = [database.dialect.exact(rows.c[n]).label(n) if n in rows.c else sa.null().label(n) for n in names]
         return sa.select(*values, sa.literal_column(str(sign)).label("_sign")).where(rows.c._file_id == delivery.id)
 
-    with table.target.scratch("expected", names) as expected:
+    with table.target.temporary_table("expected", names) as expected:
         database.loader.insert(expected, batches, lineage(delivery))
         if delivery.compacted and table.target.undo is not None and set(table.key) <= set(names):
             database.execute(expected.delete().where(compaction.is_dropped(table, delivery, expected)))

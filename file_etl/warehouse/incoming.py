@@ -86,6 +86,6 @@ class Selected(Incoming):
 
     def write_tombstones(self, table: sa.Table, key: Sequence[str]) -> None:
         values = {name: value for name, value in self.values.items() if name in key or name not in self.names}
-        mark = sa.case((self.deletes, UndoKind.DELETION.sql), else_=UndoKind.KEPT.sql)
-        insert_from(self.database, table, values | {UNDO_KIND: mark}, sa.select().where(self.deletes | self.keeps))
+        kind = sa.case((self.deletes, UndoKind.DELETION.sql), else_=UndoKind.KEPT.sql)
+        insert_from(self.database, table, values | {UNDO_KIND: kind}, sa.select().where(self.deletes | self.keeps))
         self.database.loader.insert(table, self.more_kept(), lineage(self.delivery) | {UNDO_KIND: UndoKind.KEPT.value})

@@ -50,7 +50,7 @@ def restore(table: FeedTable, saved: Saved, is_starting_row: Condition) -> None:
 
     names = [column.name for column in target.stored]
     renumbered = [c.name for c in target.stored if c.name in writers or not database.catalog.is_identity(c)]
-    with target.scratch("carried", names) as carried, target.scratch("new", renumbered) as new:
+    with target.temporary_table("carried", names) as carried, target.temporary_table("new", renumbered) as new:
         known = sa.select(*map(value, target.stored)).select_from(rows.join(former, same_row)).where(inserted)
         database.execute(carried.insert().from_select(names, known))
         others = sa.select(*(rows.c[name] for name in renumbered)).where(inserted, ~sa.exists().where(same_row))

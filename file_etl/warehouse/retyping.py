@@ -94,7 +94,7 @@ class ShadowTables:
             if original.undo is not None:
                 self.database.execute(original.undo.delete())
         pairs = [(name.schema, name.name, copy.name) for name, copy in self.warehouse.shadow_tables.items()]
-        self.warehouse.ledger.remember(Swaps(tables=pairs), self.feed)
+        self.warehouse.ledger.write_record(Swaps(tables=pairs), self.feed)
 
     def finish_swaps(self) -> None:
         """Replaces tables with their copies, for each swap that the ledger records as pending.
@@ -102,12 +102,12 @@ class ShadowTables:
         It is safe to repeat, so the next process to lock the feed finishes what a killed one began.
         """
         ledger = self.warehouse.ledger
-        if self.database.transactional_ddl or not (pairs := ledger.recall(Swaps, self.feed).tables):
+        if self.database.transactional_ddl or not (pairs := ledger.read_record(Swaps, self.feed).tables):
             return
         with self.database.schema_change():
             for schema, name, copy in pairs:
                 self._swap(TableName(schema, name), TableName(schema, copy))
-            ledger.remember(Swaps(), self.feed)
+            ledger.write_record(Swaps(), self.feed)
         self.warehouse.forget()
 
     def _copy(self, target: Target) -> None:

@@ -71,7 +71,7 @@ class Warehouse:
 
         def change() -> None:
             self._register(before)
-            self.database.make(needs(self.target(name)))
+            self.database.apply_changes(needs(self.target(name)))
             self.forget()
 
         if before.id is None or needs(before):
@@ -81,7 +81,7 @@ class Warehouse:
     def rename(self, table: KnownTable, name: TableName) -> None:
         """Updates the ledger and moves the undo table, after a table's owner has renamed it or changed its schema."""
         with self.database.schema_change():
-            self.database.make(moves(self.database, table.undo_table, name.schema))
+            self.database.apply_changes(moves(self.database, table.undo_table, name.schema))
             self.ledger.tables.rename(table, name)
         self.forget()
 
@@ -100,7 +100,7 @@ class Warehouse:
         if before.exists:
             dropping = f"ALTER TABLE {database.dialect.name_of(after.table)} DROP COLUMN"
             added = after.columns.keys() - before.columns.keys()
-            database.make(
+            database.apply_changes(
                 [Change("ALTER", after.table, f"{dropping} {database.dialect.quote(name)}") for name in added]
             )
         elif after.exists:

@@ -170,7 +170,9 @@ def test_a_side_table_lies_in_its_table_s_schema_and_follows_it(each, other_sche
 
 def _move(database, schema):
     with database.schema_change():
-        database.run(database.dialect.moving(sa.Table("t", sa.MetaData(), schema=schema), database.default_schema))
+        database.run(
+            database.dialect.move_table_sql(sa.Table("t", sa.MetaData(), schema=schema), database.default_schema)
+        )
 
 
 # Folders

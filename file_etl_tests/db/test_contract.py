@@ -111,7 +111,7 @@ def test_a_new_column_keeps_a_value_and_null(database, declared):
     kind = ColumnType.parse(declared)
     with database.schema_change():
         new = sa.Table("t", sa.MetaData(), sa.Column("v", database.dialect.sql_type(kind)))
-        database.run(database.dialect.creating(new))
+        database.run(database.dialect.create_table_sql(new))
     table = database.catalog.reflected("t", None)
     assert database.catalog.column_types(table)["v"].kind == kind.kind
     with database.transaction():

@@ -60,7 +60,7 @@ def test_a_replay_guesses_nothing(project, monkeypatch):
     project.feed(DATED, mode="replace", columns=TYPED)
     project.load("20240101.csv", PREAMBLE.replace(",", ";"))
     project.load("20240102.csv", "id,amount\n2,6\n")
-    for module, name in (header, "_Top"), (delimited, "choose_delimiter"), (footer._End, "_suspects"):
+    for module, name in (header, "_HeaderFinder"), (delimited, "choose_delimiter"), (footer._FooterFinder, "_suspects"):
         monkeypatch.delattr(module, name)
     project.back_out("20240102.csv")
     assert project.rows("id, amount") == [(1, 5)]

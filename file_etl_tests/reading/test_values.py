@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from file_etl.arrays import arrow_type, as_text
 from file_etl.config.columns import ColumnType
-from file_etl.reading.values.convert import Spelling, convert, parse
+from file_etl.reading.values.convert import ValueFormat, convert, parse
 from file_etl.reading.values.numbers import BadValue
 
 
 def one(text, kind, **spelling):
-    typed, problems = convert(pa.array([text]), ColumnType.parse(kind), Spelling(trim=True, **spelling))
+    typed, problems = convert(pa.array([text]), ColumnType.parse(kind), ValueFormat(trim=True, **spelling))
     return problems.get(0) or typed[0].as_py()
 
 
@@ -118,7 +118,7 @@ TEXTS = st.one_of(
 @settings(max_examples=600)
 @given(TEXTS, st.sampled_from(".,"), st.sampled_from([None, "dmy", "mdy", "ymd"]))
 def test_a_column_is_read_just_as_its_values_are_one_by_one(text, point, order):
-    spelling = Spelling(point, order)
+    spelling = ValueFormat(point, order)
     for column in TYPES:
         typed, problems = convert(pa.array([text, None]), column, spelling)
         try:
@@ -143,7 +143,7 @@ def test_every_value_survives_the_trip_through_text(data):
     for kind, strategy in values.items():
         column = ColumnType.parse(kind)
         array = pa.array([data.draw(strategy)], arrow_type(column))
-        assert convert(as_text(array), column, Spelling()) == (array, {})
+        assert convert(as_text(array), column, ValueFormat()) == (array, {})
 
 
 @pytest.mark.parametrize("spelling", [{"date_order": "dmy"}, {"format": "%d/%m/%y"}])

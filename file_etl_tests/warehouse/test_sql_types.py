@@ -250,3 +250,8 @@ def test_a_replay_with_a_changed_variable_needs_force(project, monkeypatch):
     assert project.differences() == []
     project.back_out("b.csv", force=True)
     assert project.values("size") == [8]
+
+
+def test_sqlite_says_why_a_division_failed(project):
+    project.feed(columns={"n": "integer"}, where="1 / n > 0")
+    assert "division by zero" in project.refuse("a.csv", "n\n0\n")

@@ -23,7 +23,7 @@ class RecordTypes:
     """A file's record types: the field that tells them apart, and each type's values and sample records."""
 
     choice: Choice
-    teller: Field
+    discriminator: Field
     values: dict[Part, list[str]]
     samples: dict[Part, Sample]
 
@@ -40,8 +40,10 @@ class _Evidence(NamedTuple):
 def record_types(sample: Sample, ask: Ask) -> RecordTypes | None:
     """Finds the sample's record types. Returns None if all records are of one type."""
     for choice in sorted(sample.layout.choices(), key=lambda own: own.start - own.end):
-        if len(types := _types(choice, sample)) > 1 and (teller := _Finder(sample, choice, types).teller(ask)):
-            return _sorted_out(sample, choice, types, teller, ask)
+        if len(types := _types(choice, sample)) > 1 and (
+            discriminator := _Finder(sample, choice, types).discriminator(ask)
+        ):
+            return _sorted_out(sample, choice, types, discriminator, ask)
     return None
 
 
@@ -71,7 +73,7 @@ class _Finder:
     choice: Choice
     types: list[Part]
 
-    def teller(self, ask: Ask) -> Field | None:
+    def discriminator(self, ask: Ask) -> Field | None:
         """Returns the field that tells the record types apart, and asks the user if the sample does not show it.
 
         Returns None if the groups are only views of one value, such as a date's parts.
@@ -121,20 +123,22 @@ def _likelihood(field: Field) -> tuple[bool, bool]:
     return bool(_LIKE_A_TYPE.search(field.name)), bool(field.entry.conditions or field.entry.value)
 
 
-def _sorted_out(sample: Sample, choice: Choice, types: list[Part], teller: Field, ask: Ask) -> RecordTypes:
+def _sorted_out(sample: Sample, choice: Choice, types: list[Part], discriminator: Field, ask: Ask) -> RecordTypes:
     """Assigns each value of `teller` to a record type, and asks the user where the sample does not show which."""
-    records = _by_value(sample, teller)
+    records = _by_value(sample, discriminator)
     values: dict[Part, list[str]] = {part: [] for part in types}
     for value, own in records.items():
-        part = _likeliest(sample.with_records(own), types, teller, value) or _asked(teller, value, types, ask)
+        part = _likeliest(sample.with_records(own), types, discriminator, value) or _asked(
+            discriminator, value, types, ask
+        )
         values[part].append(value)
     if absent := [part.entry.name for part in types if not values[part]]:
         raise BadFile(
-            f"it has no record that is plainly of the type {listed(absent)}, so its {teller.name} is not known. "
+            f"it has no record that is plainly of the type {listed(absent)}, so its {discriminator.name} is not known. "
             "Use a sample that has each type, or take that one out of the copybook."
         )
     samples = {part: sample.with_records([one for value in values[part] for one in records[value]]) for part in types}
-    return RecordTypes(choice, teller, values, samples)
+    return RecordTypes(choice, discriminator, values, samples)
 
 
 def _grouped(sample: Sample, field: Field) -> Records:
@@ -144,50 +148,58 @@ def _grouped(sample: Sample, field: Field) -> Records:
     return records
 
 
-def _by_value(sample: Sample, teller: Field) -> Records:
+def _by_value(sample: Sample, discriminator: Field) -> Records:
     """Returns some records for each value of `teller`. Reads the whole file, so that a rare type is not missed."""
     records: Records = {}
     for block in sample.in_blocks():
-        for value, own in _grouped(block, teller).items():
+        for value, own in _grouped(block, discriminator).items():
             records[value] = (records.get(value, []) + own)[:_RECORDS_A_VALUE]
         if len(records) > _MOST_VALUES:
-            raise BadFile(f"{teller.name} has more than {_MOST_VALUES} values, so it tells no types of record apart.")
+            raise BadFile(
+                f"{discriminator.name} has more than {_MOST_VALUES} values, so it tells no types of record apart."
+            )
     return records
 
 
-def _likeliest(sample: Sample, types: list[Part], teller: Field, value: str) -> Part | None:
+def _likeliest(sample: Sample, types: list[Part], discriminator: Field, value: str) -> Part | None:
     """Returns the type with the best evidence for the records that have `value`, or None if no type stands out.
 
     Any record may fit a type that has only text, so being the only type that fits is not enough.
     """
-    evidence = {part: _evidence(sample, part, teller, _is_stated(part, types, teller, value)) for part in types}
+    evidence = {
+        part: _evidence(sample, part, discriminator, _is_stated(part, types, discriminator, value)) for part in types
+    }
     fitting = [part for part in types if evidence[part].is_stated or sample.is_whole(part).mean() >= _NEARLY_ALL]
     best = [part for part in fitting if evidence[part] == max(map(evidence.__getitem__, fitting))]
     return best[0] if len(best) == 1 and any(evidence[best[0]]) else None
 
 
-def _is_stated(part: Part, types: list[Part], teller: Field, value: str) -> bool:
+def _is_stated(part: Part, types: list[Part], discriminator: Field, value: str) -> bool:
     """Returns whether the copybook ties `value` to this record type.
 
     It does so by a VALUE within the type, or by a level 88 that shares a word with this type's name alone.
     """
-    entries = [own.entry for own in part.fields() if own.start == teller.start]
+    entries = [own.entry for own in part.fields() if own.start == discriminator.start]
     if any(value == own.value or [value] in own.conditions.values() for own in entries):
         return True
     words = _words(part.entry.name).difference(*(_words(own.entry.name) for own in types if own is not part))
-    return any(value in values and words & _words(name) for name, values in teller.entry.conditions.items())
+    return any(value in values and words & _words(name) for name, values in discriminator.entry.conditions.items())
 
 
 def _words(name: str) -> set[str]:
     return set(re.findall(r"[A-Z]{3,}", name.upper())) - {"REC", "RECORD"}
 
 
-def _evidence(sample: Sample, part: Part, teller: Field, is_stated: bool) -> _Evidence:
+def _evidence(sample: Sample, part: Part, discriminator: Field, is_stated: bool) -> _Evidence:
     fields = list(part.fields())
-    fillers = [own for own in fields if own.entry.is_filler and not own.entry.value and own.start != teller.start]
+    fillers = [
+        own for own in fields if own.entry.is_filler and not own.entry.value and own.start != discriminator.start
+    ]
     choice_end = next(own.end for own in sample.layout.choices() if part in own.parts)
     unused = [sample.is_blank(part.end, choice_end), *(sample.is_blank(own.start, own.end) for own in fillers)]
-    numbers = [own for own in fields if own.form.stored in ("zoned", "leading", "packed") and own.start != teller.start]
+    numbers = [
+        own for own in fields if own.form.stored in ("zoned", "leading", "packed") and own.start != discriminator.start
+    ]
     return _Evidence(
         is_stated,
         sample.read.get("record_length") == "variable" and bool(np.all(sample.lengths == part.end)),
@@ -196,8 +208,8 @@ def _evidence(sample: Sample, part: Part, teller: Field, is_stated: bool) -> _Ev
     )
 
 
-def _asked(teller: Field, value: str, types: list[Part], ask: Ask) -> Part:
-    names, which = [part.entry.name for part in types], f"a record whose {teller.name} is {quoted(value)}"
+def _asked(discriminator: Field, value: str, types: list[Part], ask: Ask) -> Part:
+    names, which = [part.entry.name for part in types], f"a record whose {discriminator.name} is {quoted(value)}"
     if answer := ask(f"Of which type is {which}?", names):
         return types[names.index(answer)]
     raise BadFile(f"it does not show whether {which} is {' or '.join(names)}. Run this in a terminal, to be asked.")

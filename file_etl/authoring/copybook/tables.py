@@ -45,18 +45,21 @@ def _sharing(layout: Part, sample: Sample) -> Keys:
 
 
 def _table_of_type(types: RecordTypes, part: Part) -> Keys:
-    sample, teller = types.samples[part], types.teller
+    sample, discriminator = types.samples[part], types.discriminator
     fields = list(_fields(sample.layout, sample, {types.choice: part}))
     same = [
-        own for own, _ in fields if (own.start, own.form) == (teller.start, teller.form) and not own.entry.is_filler
+        own
+        for own, _ in fields
+        if (own.start, own.form) == (discriminator.start, discriminator.form) and not own.entry.is_filler
     ]
     if same:
-        teller = same[0]
+        discriminator = same[0]
     else:
-        teller = replace(teller, entry=replace(teller.entry, name="RECORD-TYPE"))
-        fields.insert(0, (teller, None))
-    said = f"The sample has these values of {teller.name}. A record with any other goes to no table, and is counted."
-    return comments(said) | _table(sample, fields, {teller: types.values[part]})
+        discriminator = replace(discriminator, entry=replace(discriminator.entry, name="RECORD-TYPE"))
+        fields.insert(0, (discriminator, None))
+    said = f"The sample has these values of {discriminator.name}. "
+    said += "A record with any other goes to no table, and is counted."
+    return comments(said) | _table(sample, fields, {discriminator: types.values[part]})
 
 
 def _fields(item: Field | Part | Choice, sample: Sample, chosen: dict[Choice, Part]) -> Iterator[LoadResult]:
@@ -126,7 +129,7 @@ def _table(sample: Sample, fields: list[LoadResult], only: dict[Field, list[str]
         raise BadFile(f"the copybook gives {len(names):,} columns, and a table has from 1 to {_MOST_COLUMNS}.")
     read = {key: value for key, value in sample.read.items() if value != "utf-8"}
     if only:
-        read["only"] = {names[teller]: values for teller, values in only.items()}
+        read["only"] = {names[discriminator]: values for discriminator, values in only.items()}
     keys: Keys = {}
     if sample.encoding == EBCDIC:
         keys |= comments("The sample is EBCDIC. Of its kinds, cp500 and cp1140 differ from this in some signs.")

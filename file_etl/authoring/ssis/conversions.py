@@ -7,7 +7,7 @@ from sqlglot import exp
 from file_etl.authoring.ssis.dialect import Dialect
 from file_etl.authoring.ssis.report import Unsupported
 from file_etl.authoring.ssis.types import MOMENTS, NUMBERS
-from file_etl.authoring.ssis.values import Computed, LookedUp, Read, Stamp, Term, Unknown, Value
+from file_etl.authoring.ssis.values import Computed, LookupSource, Read, Stamp, Term, Unknown, Value
 from file_etl.config.columns import ColumnType
 
 _EMPTY = {"text": "''", **dict.fromkeys(NUMBERS, "0")}
@@ -53,7 +53,7 @@ def holds(kind: ColumnType, value: Value) -> bool:
     """Returns whether a column of type `kind` can take the value with no conversion."""
     if isinstance(value, Stamp):
         return kind.kind == value.type.kind or (kind.kind in MOMENTS and value.type.kind in MOMENTS)
-    if isinstance(value, LookedUp):
+    if isinstance(value, LookupSource):
         return is_wider(kind.kind, value.type.kind)
     return (kind.kind, kind.scale) == (value.type.kind, value.type.scale)
 

@@ -61,7 +61,7 @@ class Translator:
 
     def term(self, node: Node) -> Term:
         with contextlib.suppress(Unsupported):
-            if not isinstance(node, Column) and (known := self._beforehand(node)):
+            if not isinstance(node, Column) and (known := self._constant_term(node)):
                 return known
         match node:
             case Column(name):
@@ -84,7 +84,7 @@ class Translator:
 
     # What is known without a row
 
-    def _beforehand(self, node: Node) -> Term | None:
+    def _constant_term(self, node: Node) -> Term | None:
         """Returns a term for an expression that depends on no row. Returns None or raises if it cannot."""
         result = Evaluator(self._known).value(node)
         if result == Now():

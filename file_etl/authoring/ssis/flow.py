@@ -99,7 +99,7 @@ class Flow:
         for column in cut:
             if isinstance(value := stream.value(column.get("lineageId")), Read) and value.type.kind == "text":
                 value.field.type = value.type = TEXT
-        self._refuse_ignoring(component, output_columns(component))
+        self._report_ignored_failures(component, output_columns(component))
         self.report.carried(component, "as files, read and columns.")
         return self._computing(component, stream, {own: lambda own: Column(own.get("lineageId", "")) for own in cut})
 
@@ -107,17 +107,17 @@ class Flow:
         def source(column: Element) -> Node:
             return Column(lineage_id(property_of(column, "SourceInputColumnLineageID")))
 
-        self._refuse_ignoring(component, output_columns(component))
+        self._report_ignored_failures(component, output_columns(component))
         self.report.carried(component, "as the columns' types.")
         return self._computing(component, stream, dict.fromkeys(output_columns(component), source))
 
     def _derive(self, component: Element, stream: Stream) -> Outputs:
         replaced = [own for own in input_columns(component) if own.get("usageType") == "readWrite"]
-        self._refuse_ignoring(component, [*replaced, *output_columns(component)])
+        self._report_ignored_failures(component, [*replaced, *output_columns(component)])
         self.report.carried(component, "as sql and stamps.")
         return self._computing(component, stream, dict.fromkeys([*replaced, *output_columns(component)], expression_of))
 
-    def _refuse_ignoring(self, component: Element, columns: list[Element]) -> None:
+    def _report_ignored_failures(self, component: Element, columns: list[Element]) -> None:
         """Reports each column that is not text and ignores failures: SSIS loads NULL, but here the row is bad."""
         for column in columns:
             if column.get("errorRowDisposition") == IGNORE and type_of(column).kind != "text":

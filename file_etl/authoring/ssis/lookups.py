@@ -21,7 +21,7 @@ from file_etl.authoring.ssis.package import (
 from file_etl.authoring.ssis.report import Unsupported
 from file_etl.authoring.ssis.scope import Scope
 from file_etl.authoring.ssis.types import type_of
-from file_etl.authoring.ssis.values import Computed, LookedUp, Outputs, Stream, Value
+from file_etl.authoring.ssis.values import Computed, LookupSource, Outputs, Stream, Value
 from file_etl.config.columns import ColumnType
 
 _AS_GENERATED = r"(?i)select\*from\(\)(as)?\[refTable\]where((and)?\[refTable\]\.\[[^\]]+\]=\?)+"
@@ -36,11 +36,11 @@ class _Reference:
     match: dict[str, Value]
     may_miss: bool
 
-    def column(self, theirs: str, name: str, kind: ColumnType) -> LookedUp:
+    def column(self, theirs: str, name: str, kind: ColumnType) -> LookupSource:
         lookup = f"{self.table}.{theirs}" if self.table else {"query": self.query, "column": theirs}
-        return LookedUp(name, kind, lookup, self.match, self.may_miss)
+        return LookupSource(name, kind, lookup, self.match, self.may_miss)
 
-    def sign_of_match(self) -> LookedUp:
+    def sign_of_match(self) -> LookupSource:
         """Returns a lookup column that is not NULL wherever a row is found."""
         theirs, value = next(iter(self.match.items()))
         return self.column(theirs, f"known {theirs}", value.type)

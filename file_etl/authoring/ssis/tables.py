@@ -8,7 +8,7 @@ from file_etl.authoring.ssis.dialect import Dialect
 from file_etl.authoring.ssis.report import Unsupported
 from file_etl.authoring.ssis.sources import Source
 from file_etl.authoring.ssis.types import MOMENTS, NUMBERS
-from file_etl.authoring.ssis.values import Computed, Fault, FileField, LookedUp, Read, Stamp, Stream, Term, Value
+from file_etl.authoring.ssis.values import Computed, Fault, FileField, LookupSource, Read, Stamp, Stream, Term, Value
 from file_etl.authoring.yaml_lines import Keys, comments
 from file_etl.config.columns import TEXT, ColumnType, column_names, folded
 from file_etl.db.sqlite.expressions import EXACT_DIGITS
@@ -174,7 +174,7 @@ class TableKeys:
             return {"from": value.field.header}
         if isinstance(value, Computed):
             return {"sql": self._text(value.term)}
-        if isinstance(value, LookedUp):
+        if isinstance(value, LookupSource):
             keys = {"lookup": value.lookup, "match": {theirs: self._name(own) for theirs, own in value.match.items()}}
             return keys | ({"else": None} if value.may_miss else {})
         return {}

@@ -71,7 +71,7 @@ class Computed(Value):
 
 
 @dataclass(eq=False)
-class LookedUp(Value):
+class LookupSource(Value):
     lookup: str | Keys
     match: dict[str, Value]
     may_miss: bool

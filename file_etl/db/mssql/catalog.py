@@ -61,7 +61,7 @@ class SqlServerCatalog(Catalog):
     def collation_of(self, column: sa.ColumnElement[Any]) -> str | None:
         return getattr(column.type, "collation", None)
 
-    def may(self, right: Right, table: sa.Table) -> bool:
+    def has_privilege(self, right: Right, table: sa.Table) -> bool:
         has = sa.func.has_perms_by_name
         if right == "CREATE":
             schema = self.dialect.quote(self.dialect.schema_of(table) or self.database.default_schema)

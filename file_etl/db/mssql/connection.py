@@ -16,7 +16,7 @@ from file_etl.db.mssql.loader import SqlServerLoader
 _DENIALS = (229, 230, 262, 2760, 1088, 3701, 4902, 15151)
 _LOCK_TIMEOUT = 1222
 # For the SQL itself; then for memory, a full disk or log, locks, a killed session, a read-only database, damage.
-_OF_SURROUNDINGS = (
+_NON_DATA_ERRORS = (
     102, 105, 137, 156, 195, 201, 207, 208, 209, 213, 266, 2812, 4104, 4121, 8144,
     701, 802, 8645, 1101, 1105, 9001, 9002, 1204, 1205, _LOCK_TIMEOUT, 3960, 596, 3906, 3930, 605, 823, 824,
 )  # fmt: skip
@@ -130,4 +130,4 @@ class SqlServer(Database):
         numbers = _numbers(error)
         if not numbers or str(error.args[0]).startswith(("08", "28", "40", "HYT", "HY008", "IM", "42S0")):
             return False
-        return numbers.isdisjoint({*_OF_SURROUNDINGS, *_DENIALS})
+        return numbers.isdisjoint({*_NON_DATA_ERRORS, *_DENIALS})

@@ -50,10 +50,10 @@ class SqlServerDialect(Dialect):
         """Checks only for a leading COMMIT or ROLLBACK. A transaction that a batch begins and commits nests in ours."""
         return words.startswith(("COMMIT", "ROLLBACK"))
 
-    def explaining(self, words: Sequence[str]) -> None:
+    def explain_prefix(self, words: Sequence[str]) -> None:
         """Returns None, as SQL Server has no EXPLAIN."""
 
-    def moving(self, table: sa.Table, destination: str) -> str:
+    def move_table_sql(self, table: sa.Table, destination: str) -> str:
         return f"ALTER SCHEMA {self.quote(destination)} TRANSFER {self.name_of(table)}"
 
     def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
@@ -79,7 +79,7 @@ class SqlServerDialect(Dialect):
         column = super().column_type(held)
         return replace(column, unit="units") if column.kind == "text" else column
 
-    def creating_like(self, table: sa.Table, columns: Sequence[sa.Column[Any]]) -> str:
+    def create_like_sql(self, table: sa.Table, columns: Sequence[sa.Column[Any]]) -> str:
         return f"SELECT * INTO {self.name_of(table)} FROM ({self.sql(no_rows(columns))}) AS model"
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
 
-from file_etl.arrays import ahead, as_text
+from file_etl.arrays import as_text, prefetched
 from file_etl.db.connection import Database
 from file_etl.db.encoding import with_constants
 from file_etl.db.statements import Batches
@@ -30,7 +30,7 @@ def insert_rows(loader: "SqlServerLoader", table: sa.Table, batches: Batches, co
     """
     database = loader.database
     with contextlib.closing(database.connection.connection.cursor()) as cursor:
-        for batch in ahead(with_constants(batch, constants) for batch in batches):
+        for batch in prefetched(with_constants(batch, constants) for batch in batches):
             _check_code_page(database, table, batch)
             statement = loader.with_identities(table, batch.schema.names, _statement(database, table, batch.schema))
             for at in range(0, len(batch), _ROWS_A_STATEMENT):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class MySqlCatalog(Catalog):
     database: "MySql"
 
-    def may(self, right: Right, table: sa.Table) -> bool:
+    def has_privilege(self, right: Right, table: sa.Table) -> bool:
         lines = [line for (line,) in self.database.rows(sa.text("SHOW GRANTS"))]
         return grants.allow(lines, right, self.dialect.schema_of(table) or self.database.default_schema, table.name)
 

@@ -16,15 +16,15 @@ from file_etl.db.mysql.loader import MySqlLoader
 from file_etl.db.server import Server
 
 # The standard's classes for the connection, the transaction, the login, the SQL itself and an interruption.
-_STATES_OF_SURROUNDINGS = ("08", "0A", "25", "28", "3D", "40", "42", "70", "XA", "HY001")
+_NON_DATA_STATES = ("08", "0A", "25", "28", "3D", "40", "42", "70", "XA", "HY001")
 # The server's errors that have no class of their own: for a full disk, memory, a lock, a time limit or a damaged table.
 _LOCK_TIMEOUT = 1205
-_OF_SURROUNDINGS = {
+_NON_DATA_ERRORS = {
     *range(1, 1042), 1114, 1135, 1180, 1181, 1194, 1195, 1197, _LOCK_TIMEOUT, 1206, 1290, 1356, 1412, 1422, 1442, 1449,
     1637, 1665, 1712, 1836, 3024, 3572, 3675,
 } - {1022}  # fmt: skip
 # Of class 42, but the file's doing: too many columns, too long a row, a bad or repeated column name, and a SIGNAL.
-_OF_DATA = {1117, 1118, 1166, 1060, 1644}
+_DATA_ERRORS = {1117, 1118, 1166, 1060, 1644}
 _ON_THE_NETWORK = re.compile("reading from net|writing to net|(sending to|receiving from) client", re.IGNORECASE)
 _DENIALS = {1044, 1142, 1143, 1227, 1370}
 _NOT_WITHIN_XA = 1399
@@ -61,12 +61,12 @@ class MySql(Server):
             return f"session {session} of {login}, from {host}"
         return session and f"session {session}"
 
-    def is_at_work(self, other: sa.Connection) -> bool:
+    def is_running_statement(self, other: sa.Connection) -> bool:
         query = sa.text("SELECT command, state FROM information_schema.processlist WHERE id = :id")
         found = other.execute(query, {"id": self._id}).first()
         return found is not None and found[0] != "Sleep" and not _ON_THE_NETWORK.match(found[1] or "")
 
-    def is_an_answer(self, error: BaseException) -> bool:
+    def is_server_refusal(self, error: BaseException) -> bool:
         return getattr(error, "sqlstate", None) is not None or error.args[:1] in ((1040,), (1129,), (1130,))
 
     def end_session(self, other: sa.Connection) -> None:
@@ -136,7 +136,7 @@ class MySql(Server):
         state, number = getattr(error, "sqlstate", None), error.args[0] if error.args else 0
         if state is None:  # so it is not the server's
             return False
-        return number in _OF_DATA or not (number in _OF_SURROUNDINGS or state.startswith(_STATES_OF_SURROUNDINGS))
+        return number in _DATA_ERRORS or not (number in _NON_DATA_ERRORS or state.startswith(_NON_DATA_STATES))
 
     def reason(self, error: BaseException) -> str:
         if error.args[:1] == (_NOT_WITHIN_XA,):

@@ -60,7 +60,7 @@ class MySqlDialect(Dialect):
     def commits(self, words: str) -> bool:
         return bool(_COMMITTING.match(words)) or (super().commits(words) and not words.startswith("BEGIN NOT ATOMIC"))
 
-    def moving(self, table: sa.Table, destination: str) -> str:
+    def move_table_sql(self, table: sa.Table, destination: str) -> str:
         return f"RENAME TABLE {self.name_of(table)} TO {self.quote(destination)}.{self.quote(table.name)}"
 
     def sql_type(self, column: ColumnType, key: bool = False) -> TypeEngine[Any]:
@@ -110,16 +110,20 @@ class MySqlDialect(Dialect):
         return bool(self.database.rows(sa.text(f"SHOW VARIABLES WHERE variable_name IN ({names}) AND value = 'ON'")))
 
     @property
-    def own_key(self) -> list[str]:
+    def invisible_key_ddl(self) -> list[str]:
         """The definition of an invisible primary key if the server requires primary keys, or else an empty list."""
         definition = f"{INVISIBLE_KEY} BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY"
         return [definition] if self._requires_keys else []
 
-    def creating(self, table: sa.Table) -> str:
-        return super().creating(table).replace("(\n\t", "".join(["(\n\t", *(f"{key},\n\t" for key in self.own_key)]), 1)
+    def create_table_sql(self, table: sa.Table) -> str:
+        return (
+            super()
+            .create_table_sql(table)
+            .replace("(\n\t", "".join(["(\n\t", *(f"{key},\n\t" for key in self.invisible_key_ddl)]), 1)
+        )
 
-    def creating_like(self, table: sa.Table, columns: Sequence[sa.Column[Any]]) -> str:
-        own = "".join(f" ({key})" for key in self.own_key)
+    def create_like_sql(self, table: sa.Table, columns: Sequence[sa.Column[Any]]) -> str:
+        own = "".join(f" ({key})" for key in self.invisible_key_ddl)
         return f"CREATE TABLE {self.name_of(table)}{own} ENGINE=InnoDB {self.sql(no_rows(columns))}"
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:

@@ -42,7 +42,7 @@ class MySqlLoader(Loader):
         return self._create_temporary(name, [], query)
 
     def _create_temporary(self, name: str, definitions: list[str], query: sa.Select[Any] | None) -> str:
-        definitions = [*self.dialect.own_key, *definitions]
+        definitions = [*self.dialect.invisible_key_ddl, *definitions]
         own = f"({', '.join(definitions)})" if definitions else ""
         copied = "" if query is None else self.dialect.sql(query)
         self.database.run(
@@ -62,7 +62,7 @@ class MySqlLoader(Loader):
         )  # without the word TEMPORARY it would commit
 
     def insert(self, table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
-        from file_etl.arrays import ahead
+        from file_etl.arrays import prefetched
         from file_etl.db.encoding import delimited_rows, python_rows, with_constants
 
         batches = iter(batches)
@@ -71,11 +71,11 @@ class MySqlLoader(Loader):
         batches = itertools.chain([first], batches)
         constants = constants | dict.fromkeys(left_empty(table, [*first.schema.names, *constants]))
         if self.database.takes_load_data and not any(isinstance(column.type, mysql.BIT) for column in table.c):
-            for names, lines in ahead((batch.schema.names, delimited_rows(batch, zone="")) for batch in batches):
+            for names, lines in prefetched((batch.schema.names, delimited_rows(batch, zone="")) for batch in batches):
                 self._load(table, names, lines, constants)
             return
         whole = (with_constants(batch, constants) for batch in batches)
-        for names, rows in ahead((batch.schema.names, python_rows(batch)) for batch in whole):
+        for names, rows in prefetched((batch.schema.names, python_rows(batch)) for batch in whole):
             values = ", ".join(["%s"] * len(names))
             self._write(
                 f"INSERT INTO {self.dialect.name_of(table)} {self.dialect.column_list(names)} VALUES ({values})", rows

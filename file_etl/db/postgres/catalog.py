@@ -61,7 +61,7 @@ def _base_type(domain: Any) -> ColumnType:
 
 
 class PostgresCatalog(Catalog):
-    def may(self, right: Right, table: sa.Table) -> bool:
+    def has_privilege(self, right: Right, table: sa.Table) -> bool:
         place = {
             "schema": self.dialect.schema_of(table) or self.database.default_schema,
             "table": table.name,

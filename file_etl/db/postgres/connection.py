@@ -19,7 +19,7 @@ from file_etl.errors import database_words
 
 # The standard's classes for the connection, the transaction, the login, the SQL itself, resources, locks, the operator
 # and the server. But a system column's name, and a value for an identity, are the file's doing.
-_OF_SURROUNDINGS = re.compile(r"(?!42701|428C9)(08|0A|25|28|2D|3B|3D|3F|40|42|53|55|57|58|72|F0|HV|XX)")
+_NON_DATA_ERRORS = re.compile(r"(?!42701|428C9)(08|0A|25|28|2D|3B|3D|3F|40|42|53|55|57|58|72|F0|HV|XX)")
 _CONNECTING = {
     "connect_timeout": str(CONNECT_SECONDS),
     "keepalives_idle": "30",
@@ -76,10 +76,10 @@ class Postgres(Server):
             return f"{program or 'a program'} (session {pid} of {login})"
         return None
 
-    def is_at_work(self, other: sa.Connection) -> bool:
+    def is_running_statement(self, other: sa.Connection) -> bool:
         return other.execute(_IS_AT_WORK, {"pid": self._pid}).first() is not None
 
-    def is_an_answer(self, error: BaseException) -> bool:
+    def is_server_refusal(self, error: BaseException) -> bool:
         return "FATAL" in str(error)
 
     def end_session(self, other: sa.Connection) -> None:
@@ -107,7 +107,7 @@ class Postgres(Server):
     def is_data_error(self, error: BaseException) -> bool:
         if not isinstance(error, psycopg.Error) or not error.sqlstate:
             return False
-        return _is_raised_for_a_row(error) or not _OF_SURROUNDINGS.match(error.sqlstate)
+        return _is_raised_for_a_row(error) or not _NON_DATA_ERRORS.match(error.sqlstate)
 
     def reason(self, error: BaseException) -> str:
         if not isinstance(error, psycopg.Error) or not error.diag.message_primary:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from psycopg import errors, sql
 from psycopg.copy import LibpqWriter
 
-from file_etl.arrays import ahead
+from file_etl.arrays import prefetched
 from file_etl.config.columns import ColumnType
 from file_etl.db.encoding import delimited_rows, with_constants
 from file_etl.db.postgres.binary import END, START, BinaryRows
@@ -47,7 +47,7 @@ def copy_rows(
             watchdog.waiting(),
             driver.cursor() as cursor,
             cursor.copy(statement, writer=_PacedWriter(cursor)) as copy,
-            contextlib.closing(ahead(blocks)) as ready,
+            contextlib.closing(prefetched(blocks)) as ready,
         ):
             for block in watchdog.unwatched(itertools.chain([start], ready, [end])):
                 copy.write(block)

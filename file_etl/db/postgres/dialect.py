@@ -21,7 +21,7 @@ class PostgresDialect(Dialect):
     sql_dialect = "postgres"
     expressions = _Expressions()
 
-    def moving(self, table: sa.Table, destination: str) -> str:
+    def move_table_sql(self, table: sa.Table, destination: str) -> str:
         return f"ALTER TABLE {self.name_of(table)} SET SCHEMA {self.quote(destination)}"
 
     def parameter(self, value: object) -> tuple[str, object]:

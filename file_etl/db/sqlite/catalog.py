@@ -31,14 +31,14 @@ class SqliteCatalog(Catalog):
     def schemas_with(self, table: str) -> list[str]:
         return []
 
-    def may(self, right: Right, table: sa.Table) -> bool:
+    def has_privilege(self, right: Right, table: sa.Table) -> bool:
         """Checks write access to the database's file and its folder, as a writer also creates files there."""
-        paths = [os.path.dirname(self.database._path), *filter(os.path.exists, [self.database._path])]
+        paths = [os.path.dirname(self.database.path), *filter(os.path.exists, [self.database.path])]
         return right == "SELECT" or all(os.access(path, os.W_OK) for path in paths)
 
     def lacking_grants(self, table: sa.Table) -> list[str]:
-        if not self.may("INSERT", table):
-            raise Refused(f"This user may not write to {self.database._path}, or to its folder.")
+        if not self.has_privilege("INSERT", table):
+            raise Refused(f"This user may not write to {self.database.path}, or to its folder.")
         return []
 
     def has_index_named(self, name: str, beside: sa.Table) -> bool:

@@ -38,7 +38,7 @@ class Sqlite(Database):
         return not os.path.exists(str(self.url.database))
 
     def open(self) -> None:
-        self._path = path = str(self.url.database)
+        self.path = path = str(self.url.database)
         is_new = self.is_absent
         if is_new and not self.read_only:  # closed to other users, as are the files that SQLite then makes beside it
             with contextlib.suppress(OSError):  # which connecting reports
@@ -51,7 +51,7 @@ class Sqlite(Database):
             connect_args={"timeout": WAIT_SECONDS if self.wait else 1, "isolation_level": None}
         )
         driver: Any = self.connection.connection.driver_connection
-        self._driver = driver
+        self.driver = driver
         for name, function in {
             "unicode_upper": str.upper,
             "unicode_lower": str.lower,
@@ -124,10 +124,10 @@ class Sqlite(Database):
     def checking_transaction(self) -> Iterator[None]:
         """Asks the driver, which never starts a new transaction by itself. A savepoint would slow a large load."""
         yield
-        self._check_transaction()
+        self.check_transaction()
 
     def execute(self, statement: sa.Executable, parameters: Any = None) -> sa.CursorResult[Any]:
-        self._check_transaction()
+        self.check_transaction()
         return super().execute(statement, parameters)
 
     def write(self, statement: sa.Executable) -> int:
@@ -135,9 +135,9 @@ class Sqlite(Database):
         count = super().write(statement)
         return count if count >= 0 else self.value(sa.select(sa.func.changes()))
 
-    def _check_transaction(self) -> None:
+    def check_transaction(self) -> None:
         """Raises BrokenTransaction after an unnoticed rollback, as each later statement would commit by itself."""
-        if self.in_transaction and not self._driver.in_transaction:
+        if self.in_transaction and not self.driver.in_transaction:
             raise BrokenTransaction
 
     def failure(self, error: BaseException) -> str:
@@ -147,6 +147,13 @@ class Sqlite(Database):
 
     def is_permission_error(self, error: BaseException) -> bool:
         return getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY")
+
+    def register_guards(self, functions: Callable[[Callable[[str], None]], dict[str, Callable[[Any], Any]]]) -> None:
+        """Registers the SQL functions of `guards`, once. They tell this connection why they raised an error."""
+        if not self._has_guards:
+            for name, function in functions(partial(setattr, self, "_fault")).items():
+                self.driver.create_function(name, 1, function, deterministic=True)
+            self._has_guards = True
 
     def reason(self, error: BaseException) -> str:
         return self._fault if _FUNCTION_FAILED in str(error) else super().reason(error)

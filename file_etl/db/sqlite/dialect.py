@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from datetime import date
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
@@ -27,19 +26,16 @@ class SqliteDialect(Dialect):
     enforces_types = False
     expressions = SqliteExpressions()
 
-    def moving(self, table: sa.Table, destination: str) -> str:
+    def move_table_sql(self, table: sa.Table, destination: str) -> str:
         raise Refused(_ONE_SCHEMA)
 
-    def creating_schema(self, name: str) -> str:
+    def create_schema_sql(self, name: str) -> str:
         raise Refused(f"{_ONE_SCHEMA} Take {name}. out of the table's name.")
 
     def guarded(self, sql: str) -> str:
         from file_etl.db.sqlite import guards  # here, as its parser takes 0.1 s to import
 
-        if not self.database._has_guards:
-            for name, function in guards.functions(partial(setattr, self.database, "_fault")).items():
-                self.database._driver.create_function(name, 1, function, deterministic=True)
-            self.database._has_guards = True
+        self.database.register_guards(guards.functions)
         return guards.guarded(sql)
 
     def parameter(self, value: object) -> tuple[str, object]:

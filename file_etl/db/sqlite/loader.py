@@ -30,12 +30,12 @@ class SqliteLoader(Loader):
                 self.database.run(f"ANALYZE {self.dialect.name_of(table)}")
 
     def insert(self, table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
-        from file_etl.arrays import ahead
+        from file_etl.arrays import prefetched
         from file_etl.db.encoding import sqlite_values
 
         fixed = [value if isinstance(value, int | str) else str(value) for value in constants.values()]
         numeric = {column.name for column in table.c if self.dialect.column_type(column.type).kind == "decimal"}
-        for names, values in ahead((batch.schema.names, sqlite_values(batch, numeric)) for batch in batches):
+        for names, values in prefetched((batch.schema.names, sqlite_values(batch, numeric)) for batch in batches):
             step = max(_PARAMETERS // len(names), 1) * len(names)
             row = f"({','.join('?' * len(names))})"
             # OR FAIL needs no journal for each statement, and overrules a table's ON CONFLICT IGNORE or REPLACE.
@@ -45,5 +45,5 @@ class SqliteLoader(Loader):
             for at in range(0, len(values), step):
                 part = values[at : at + step]
                 rows = ",".join([row] * (len(part) // len(names)))
-                self.database._check_transaction()
-                self.database._driver.execute(f"{start} SELECT {'?,' * len(fixed)}* FROM (VALUES {rows})", fixed + part)
+                self.database.check_transaction()
+                self.database.driver.execute(f"{start} SELECT {'?,' * len(fixed)}* FROM (VALUES {rows})", fixed + part)

@@ -123,7 +123,7 @@ def unsettled(context: FeedContext) -> str | None:
     """Returns why the tables differ from the ledger until the next pass (a rename or unfinished rebuild), or None."""
     for known, name in renamed_tables(context):
         return f"{context.feed.name}: the table {known.name} is now {name}, which the next pass takes note of."
-    if context.ledger.recall(Swaps, context.feed.name).tables:
+    if context.ledger.read_record(Swaps, context.feed.name).tables:
         return f"{context.feed.name}: a rebuild was cut short, which the next pass finishes."
     return None
 

@@ -53,7 +53,7 @@ def with_records(rows: Rows, member: Member, bad_rows: Iterable[tuple[T, Reject]
     for raw in rows.records(member):
         chunk = []
         while bad and len(raw.lines) and bad[1].line <= raw.lines[-1]:
-            reject = raw.made_whole(bad[1])
+            reject = raw.with_cells(bad[1])
             own = dict(zip(names, reject.cells, strict=False))
             chunk.append((bad[0], reject._replace(text=own.get(reject.column or "", ""))))
             bad = next(waiting, None)
@@ -67,7 +67,7 @@ class _Parents:
     """Finds the rejected parent row that a bad row refers to, so that the message can name the cause."""
 
     def __init__(self, context: FeedContext, screen: Screen, rows: Rows) -> None:
-        self._locked = context
+        self._context = context
         self._screen = screen
         self._rows = rows
         self._noted: list[tuple[dict[str, str], str]] = []  # of this file and table, and not yet searched
@@ -92,12 +92,12 @@ class _Parents:
         return reject
 
     def _is_own(self, table: str) -> bool:
-        return self._locked.warehouse.name(table) == self._screen.table.name
+        return self._context.warehouse.name(table) == self._screen.table.name
 
     def _search(self, table: str, columns: tuple[str, ...]) -> dict[tuple[str, ...], str]:
         """Returns the reason for each bad row of a table, keyed by the row's values in `columns`."""
         known: dict[tuple[str, ...], str] = {}
-        stored = itertools.islice(self._locked.ledger.rejects.of_table(table), _PARENTS)
+        stored = itertools.islice(self._context.ledger.rejects.of_table(table), _PARENTS)
         _enter(known, columns, ((row.record, f"{row.file_name} {row.reason}") for row in stored))
         if self._is_own(table):
             _enter(known, columns, ((row.record, row.reason) for row in self._rows.rejects))

@@ -327,9 +327,9 @@ class Load:
         for member in {rows.spec.member for rows in self._readers}:
             readers = [rows for rows in self._readers if rows.spec.member == member]
             left_out = max(rows.left_out_by_only for rows in readers)
-            result = sum(layout.records for rows in readers for layout in rows.layouts)
+            taken = sum(layout.records for rows in readers for layout in rows.layouts)
             may_be_empty = all(rows.spec.min_rows == "0" for rows in readers)
-            if left_out and not (result or may_be_empty or any(rows.has_stated_count for rows in readers)):
+            if left_out and not (taken or may_be_empty or any(rows.has_stated_count for rows in readers)):
                 raise BadFile(
                     f"read.only takes none of its {counted(left_out, 'record')}. "
                     "Check read.only, or set min_rows to 0 if a file may have none to load."

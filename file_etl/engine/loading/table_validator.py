@@ -111,7 +111,7 @@ class TableValidator:
         columns = Columns(rows.columns, binding.unstored, binding.why_needed, rows.is_lenient)
         screen = Screen(self.table, columns, self.context.config.feeds.values())
         self._prepare_table(screen.types)
-        room = self._room if self.finds_refused_rows else None
+        room = self._rejects_allowed if self.finds_refused_rows else None
         with screen.judging(self._numbered(), self.unloaded is None, room, self._judged_first):
             self._reject_refused(screen)
             result = self._put_screened(screen, self._judged(screen))
@@ -125,7 +125,7 @@ class TableValidator:
         for batch in self._batches():
             yield batch.append_column(ROW, pa.array(np.arange(self._passed - len(batch), self._passed)))
 
-    def _room(self) -> float:
+    def _rejects_allowed(self) -> float:
         """Returns how many more bad rows are allowed. A replay allows none."""
         return self.rows.rejects.limit - self.rows.rejects.count if self.unloaded is None else 0
 
@@ -134,7 +134,7 @@ class TableValidator:
         tally = screen.tally(self._passed)
         if tally.bad and self.unloaded is not None:
             raise BadFile(as_reject(next(screen.bad_rows())).reason)
-        if tally.bad > self._room():
+        if tally.bad > self._rejects_allowed():
             set_aside(self.context, screen, self.rows, tally.bad)
         if tally.bad and self.table.spec.full and not self.rows.rejects.unlimited:
             for name in self.table.key:

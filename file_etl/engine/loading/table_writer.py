@@ -60,7 +60,7 @@ class TableWriter(TableValidator):
         if not self.finds_refused_rows:
             put()
         elif refusal := table.database.refusal_of(put):
-            room = self._room() - result.rejected
+            room = self._rejects_allowed() - result.rejected
             if not constraints.reject_refused(screen, incoming, self._passed, room, partial(mode.try_rows, table)):
                 raise refusal
             result = self._judged(screen)

@@ -36,7 +36,7 @@ def make_current(database: Database) -> None:
     while (found := stored_format(database)) != schema.FORMAT_VERSION:
         if found is None:
             with database.schema_change():
-                database.make(ledger_changes(database))
+                database.apply_changes(ledger_changes(database))
         else:
             _migrate(database, found)
     database.unlock("the ledger")
@@ -105,7 +105,7 @@ def _migrate(database: Database, old: int) -> None:
         database.lock(name)
     with database.schema_change():
         MIGRATIONS[old].recover(database)
-        database.make(ledger_changes(database))
+        database.apply_changes(ledger_changes(database))
     with database.transaction():
         migrate_rows(database, old)
         database.execute(schema.version.update().values(format=schema.FORMAT_VERSION))

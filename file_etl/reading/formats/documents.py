@@ -219,7 +219,7 @@ class Records:
         hints.some_are_optional = any(self._filled[path] < self.count for path in own)
         if self.context.layout.format == "json":
             hints.strings = {at for at, path in enumerate(own) if path not in self.not_text}
-        return Source([*own, *inherited], self._read_back(own, inherited), by_hand=False, sparse=True)
+        return Source([*own, *inherited], self._read_back(own, inherited), may_have_footer=False, sparse=True)
 
     def _inherited_headers(self) -> list[str]:
         """Returns a header for each column that reads a parent, so `../id` is never taken for the record's `id`."""

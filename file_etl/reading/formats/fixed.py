@@ -54,7 +54,7 @@ def _batches(
             even = bool(lengths.min() == lengths.max() >= end)
             data = b"".join(records) if even else _fields(records, 0, end, encoding)
             if is_text(context.spec):
-                text.refuse_disguise(data, encoding)
+                text.refuse_wrong_encoding(data, encoding)
             may_count_characters = encoding == "utf-8" and not options.record_length and not data.isascii()
             if may_count_characters and not (even and lengths[0] == end):
                 _refuse_character_widths(records, list(columns.values()))
@@ -175,4 +175,4 @@ def _sliced(
         for row, (value, problem) in problems.items():
             bad.setdefault(row, Reject(int(lines[row]), name, printable(value), problem))
     raw = Raw(list(arrays.values()), lines)
-    return raw.rejecting([raw.made_whole(reject) for reject in bad.values()])
+    return raw.rejecting([raw.with_cells(reject) for reject in bad.values()])

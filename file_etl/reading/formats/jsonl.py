@@ -40,7 +40,7 @@ def read(file: File, context: ReadContext) -> Source:
     context.hints.some_are_optional = len(sizes) > 1 or bool(sizes and min(sizes) < len(headers))
     context.found(encoding=text.skip_mark(file, context.spec.read.encoding))
     headers = headers or context.positional
-    return Source(headers, _batches(_records(file, context, flattener), places, len(headers)), by_hand=False)
+    return Source(headers, _batches(_records(file, context, flattener), places, len(headers)), may_have_footer=False)
 
 
 def _records(file: File, context: ReadContext, flattener: Flattener) -> Iterator[list[Record]]:

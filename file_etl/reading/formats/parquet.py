@@ -30,7 +30,7 @@ def read(file: File, context: ReadContext) -> Source:
     }
     context.hints.floats = {at for at, field in enumerate(fields) if pa.types.is_floating(field.type)}
     check_width(len(names))
-    return Source(names, _batches(parquet, names, context.spec.read.decimal), by_hand=False, typed=True)
+    return Source(names, _batches(parquet, names, context.spec.read.decimal), may_have_footer=False, typed=True)
 
 
 def _batches(parquet: pyarrow.parquet.ParquetFile, names: list[str], point: str) -> Iterator[Raw]:

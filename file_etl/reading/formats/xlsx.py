@@ -22,7 +22,7 @@ _PLACE = re.compile(rb'(<(?:\w+:)?c(?: [^>]*?)? r="[A-Z]+)(\d+)"')
 _SPARE_CELLS = 1_000_000
 
 
-class ClosedUp(NamedTuple):
+class CompactedWorkbook(NamedTuple):
     """A copy of a workbook in which the empty rows of one sheet have been removed."""
 
     file: io.BytesIO
@@ -34,7 +34,7 @@ def check_size(file: File) -> None:
         check_sizes(zipfile.ZipFile(file).infolist())
 
 
-def checked(file: File, name: str) -> ClosedUp | None:
+def checked(file: File, name: str) -> CompactedWorkbook | None:
     """Refuses a sheet that is too large, or has a formula that was never calculated.
 
     If the sheet has very many empty rows, returns a copy without them to read in its place. Otherwise returns None.
@@ -61,14 +61,14 @@ def checked(file: File, name: str) -> ClosedUp | None:
     return _closed_up(book, path, xml, sorted(rows))
 
 
-def _closed_up(book: zipfile.ZipFile, path: str, xml: bytes, rows: list[int]) -> ClosedUp:
+def _closed_up(book: zipfile.ZipFile, path: str, xml: bytes, rows: list[int]) -> CompactedWorkbook:
     numbers = {number: at for at, number in enumerate(rows, 1)}
     xml = _PLACE.sub(lambda found: b'%s%d"' % (found[1], numbers.get(int(found[2]), len(rows) + 1)), xml)
     with zipfile.ZipFile(copy := io.BytesIO(), "w") as target:
         for member in book.namelist():
             target.writestr(member, xml if member == path else book.read(member))
     copy.seek(0)
-    return ClosedUp(copy, rows)
+    return CompactedWorkbook(copy, rows)
 
 
 def _is_zip(file: File) -> bool:

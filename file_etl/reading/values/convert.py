@@ -27,7 +27,7 @@ _FLOAT_RANGES = {32: (1.2e-38, 3.4e38), 64: (5e-324, math.inf)}
 
 
 @dataclass(frozen=True)
-class Spelling:
+class ValueFormat:
     """How a column's values are written. The default is the spelling that `as_text` gives."""
 
     decimal: str = "."
@@ -45,7 +45,7 @@ class Spelling:
         return full_year(short, self.first_year, self.latest_year)
 
 
-def parse(text: str, column: ColumnType, spelling: Spelling) -> Any:
+def parse(text: str, column: ColumnType, spelling: ValueFormat) -> Any:
     """Converts one text to a value of the column's type. Raises BadValue if the text does not fit."""
     if column.kind in ("text", "other"):
         return _text(text, column)
@@ -98,7 +98,7 @@ def _number(number: Decimal, column: ColumnType, what: str) -> Any:
     return plain if pa.types.is_string(arrow_type(column)) else Decimal(plain)
 
 
-def _moment(text: str, column: ColumnType, spelling: Spelling, what: str) -> date | time | datetime:
+def _moment(text: str, column: ColumnType, spelling: ValueFormat, what: str) -> date | time | datetime:
     """Parses a date, a time or a timestamp for a column. A timestamptz is returned in UTC."""
     value: datetime | time | None = None
     if spelling.format:
@@ -147,7 +147,7 @@ def _moment(text: str, column: ColumnType, spelling: Spelling, what: str) -> dat
         raise BadValue(f"is out of range for {what}.") from None
 
 
-def _with_full_year(value: datetime, text: str, spelling: Spelling) -> datetime:
+def _with_full_year(value: datetime, text: str, spelling: ValueFormat) -> datetime:
     """Corrects the year that strptime guessed: the century of a two-digit year, and the next year for day 366.
 
     Raises ValueError if the year has no such day.
@@ -169,7 +169,7 @@ def _step(column: ColumnType) -> int:
     return column.time_step // timedelta(microseconds=1)
 
 
-def cleaned(array: pa.Array, spelling: Spelling) -> pa.Array:
+def cleaned(array: pa.Array, spelling: ValueFormat) -> pa.Array:
     """Returns the texts, trimmed if `trim` is set, with NULL for each that is empty or listed in `nulls`."""
     if spelling.trim:
         array = pc.ascii_trim(array, " \t\0")
@@ -180,7 +180,7 @@ def cleaned(array: pa.Array, spelling: Spelling) -> pa.Array:
     return pc.if_else(pc.equal(lengths, 0), None, array) if has_empty else array
 
 
-def convert(array: pa.Array, column: ColumnType, spelling: Spelling) -> tuple[pa.Array, dict[int, str]]:
+def convert(array: pa.Array, column: ColumnType, spelling: ValueFormat) -> tuple[pa.Array, dict[int, str]]:
     """Returns the typed column, and the problem of each bad value by row index. Bad values are NULL in the column."""
     array = cleaned(array, spelling)
     if array.null_count == len(array):
@@ -203,7 +203,7 @@ def convert(array: pa.Array, column: ColumnType, spelling: Spelling) -> tuple[pa
     return pa.array(values, arrow_type(column)).take(distinct.indices), {int(row): problems[which[row]] for row in rows}
 
 
-def _cast(array: pa.Array, column: ColumnType, spelling: Spelling) -> pa.Array | None:
+def _cast(array: pa.Array, column: ColumnType, spelling: ValueFormat) -> pa.Array | None:
     """Converts a column quickly with Arrow's casts. Returns None, or raises ArrowInvalid, if a value needs `parse`."""
     if column.kind in ("text", "other"):
         measure = pc.utf8_length if column.unit == "characters" else pc.binary_length
@@ -220,7 +220,7 @@ def _cast(array: pa.Array, column: ColumnType, spelling: Spelling) -> pa.Array |
         if not _all_match(array, r"^\d\d:\d\d[:.\d]*$"):
             return None
         stamps = _cast(
-            pc.binary_join_element_wise("2000-01-01", array, " "), replace(column, kind="timestamp"), Spelling()
+            pc.binary_join_element_wise("2000-01-01", array, " "), replace(column, kind="timestamp"), ValueFormat()
         )
         return None if stamps is None else stamps.cast(arrow_type(column))
     if spelling.date_order in ("dmy", "mdy"):

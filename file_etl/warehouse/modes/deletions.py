@@ -60,7 +60,7 @@ class Deletions:
             if is_full:
                 sources.append(keyed.keys_in(self.feed_table, self.table, ~is_newer(self.table, delivery)))
             is_restated = sa.exists().where(is_version_or_deletion(rows))
-            with self._concerned(sources) as keys:
+            with self._locked_keys(sources) as keys:
                 self._pass_over_deleted(keys, ~is_restated.where(self.same_key(rows, keys)))
                 self._forget_deleted(keys, delivery)
                 for name in unwritten:
@@ -70,23 +70,25 @@ class Deletions:
                     insert_from(self.database, self.undo, columns_of(rows, [*self.key, *LINEAGE, UNDO_KIND]), kept)
                     if is_full:
                         keyed.record_snapshot(self.feed_table, self.undo, delivery.id, {})
-                    return self._settle(keys, contenders, leaving)
+                    return self._apply_winners(keys, contenders, leaving)
 
     def take_out(self, leaving: Sequence[Delivery]) -> Counts:
         """Removes the files' versions and tombstones, and gives each affected key its best remaining version."""
-        with self._concerned(self._keys_of(leaving)) as keys:
+        with self._locked_keys(self._keys_of(leaving)) as keys:
             self._pass_over_deleted(keys)
             self._forget_deleted(keys)
             with self._contenders(keys, leaving) as contenders:
-                return self._settle(keys, contenders, leaving)
+                return self._apply_winners(keys, contenders, leaving)
 
     def count_taking_out(self, leaving: Sequence[Delivery]) -> Counts:
         """Predicts the counts of `take_out`. It writes only to temporary tables."""
         count, table, undo = self.database.count, self.table, self.undo
         remains = ~_is_among(file_of(undo), leaving)
         with (
-            self._concerned(self._keys_of(leaving)) as keys,
-            self.versions.target.scratch("contenders", [*self.stored, undo_kind_column()], self.key) as contenders,
+            self._locked_keys(self._keys_of(leaving)) as keys,
+            self.versions.target.temporary_table(
+                "contenders", [*self.stored, undo_kind_column()], self.key
+            ) as contenders,
         ):
             self._pass_over_deleted(keys)
             self._add_best_waiting(contenders, keys, leaving, remains, ~self._is_stale(keys))
@@ -145,7 +147,7 @@ class Deletions:
         return [file_id for (file_id,) in self.database.rows(query.order_by(*NEWEST_FIRST))]
 
     @contextlib.contextmanager
-    def _concerned(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
+    def _locked_keys(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
         """Yields a temporary table of the keys that the queries give, and locks their rows in the table.
 
         Each key comes with the file id of its row, and with whether files keep it out of the table.
@@ -197,7 +199,9 @@ class Deletions:
         The leaving files' rows are deleted from the undo table first.
         """
         database, undo = self.database, self.undo
-        with self.versions.target.scratch("contenders", [*self.stored, undo_kind_column()], self.key) as contenders:
+        with self.versions.target.temporary_table(
+            "contenders", [*self.stored, undo_kind_column()], self.key
+        ) as contenders:
             if rows is not None:
                 self._add_arriving(contenders, keys, rows)
             database.execute(undo.delete().where(_is_of(undo, leaving)))
@@ -258,7 +262,7 @@ class Deletions:
         keys = [database.dialect.exact(contenders.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST).label("_file_etl_place")
         ranked = sa.select(contenders, place).select_from(joins.with_delivery(contenders)).subquery()
-        with self.versions.target.scratch("winners", self.stored, self.key) as winners:
+        with self.versions.target.temporary_table("winners", self.stored, self.key) as winners:
             best = sa.select().where(ranked.c[place.name] == 1, is_saved_row(ranked))
             insert_from(database, winners, columns_of(ranked, self.stored), best)
             database.loader.index_temporary(winners, self.key)
@@ -273,7 +277,7 @@ class Deletions:
 
     # Applying the changes
 
-    def _settle(self, keys: sa.Table, contenders: sa.Table, leaving: Sequence[Delivery]) -> Counts:
+    def _apply_winners(self, keys: sa.Table, contenders: sa.Table, leaving: Sequence[Delivery]) -> Counts:
         """Writes each key's winner to the table, saves the other contenders, and deletes rows with no winner."""
         database, table, undo = self.database, self.table, self.undo
         with self._winners(contenders) as winners:

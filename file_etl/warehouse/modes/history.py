@@ -45,7 +45,7 @@ class History(InPlaceMode):
                 sources += timeline.keys_of_file()
             if table.spec.full:
                 sources.append(timeline.keys_in_force())
-            with timeline.concerned(sources) as keys:
+            with timeline.locked_keys(sources) as keys:
                 timeline.forget_file()
                 said = columns_of(rows, rows.c.keys()) | {timeline.start: timeline.now}
                 insert_from(table.database, timeline.undo, said, sa.select())
@@ -103,7 +103,7 @@ class History(InPlaceMode):
         counts, writers = Counts(), keyed.Writers(table)
         for delivery in reversed(deliveries):
             timeline = Timeline(table, delivery, writers)
-            with timeline.concerned(timeline.keys_of_file()) as keys:
+            with timeline.locked_keys(timeline.keys_of_file()) as keys:
                 timeline.forget_file()
                 counts += timeline.rebuild_versions(keys)
         undo = table.undo
@@ -137,7 +137,7 @@ class History(InPlaceMode):
         writers.leave_out(column, files)
         for delivery in table.warehouse.ledger.select(files):
             timeline = Timeline(table, delivery, writers)
-            with timeline.concerned(timeline.keys_of_file()) as keys:
+            with timeline.locked_keys(timeline.keys_of_file()) as keys:
                 timeline.rebuild_versions(keys)
 
     def row_locations(self, table: FeedTable) -> list[sa.FromClause]:

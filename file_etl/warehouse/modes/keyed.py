@@ -39,7 +39,9 @@ def arriving(table: FeedTable, incoming: Incoming, more: Sequence[str] = ()) -> 
 
     `more` names extra columns, which are left empty.
     """
-    with table.target.scratch("incoming", [*incoming.names, *LINEAGE, *more, undo_kind_column()], table.key) as rows:
+    with table.target.temporary_table(
+        "incoming", [*incoming.names, *LINEAGE, *more, undo_kind_column()], table.key
+    ) as rows:
         incoming.write(rows)
         incoming.write_tombstones(rows, table.key)
         table.database.loader.index_temporary(rows, table.key)
@@ -55,10 +57,10 @@ def arriving_read_only(table: FeedTable, incoming: Selected) -> sa.Table:
     database, source = table.database, incoming.rows
     names, key = [*incoming.names, "_line"], [actual_name(name, incoming.names) for name in table.indexed]
     columns = [*(like(source.c[name], name) for name in names), undo_kind_column()]
-    rows = database.loader.temporary(own_purpose("foreseen", table), columns, key)
-    mark = sa.case((incoming.deletes, UndoKind.DELETION.sql), (incoming.keeps, UndoKind.KEPT.sql))
+    rows = database.loader.temporary(temporary_name("foreseen", table), columns, key)
+    kind = sa.case((incoming.deletes, UndoKind.DELETION.sql), (incoming.keeps, UndoKind.KEPT.sql))
     has_say = incoming.is_good | incoming.deletes | incoming.keeps
-    insert_from(database, rows, columns_of(source, names) | {UNDO_KIND: mark}, sa.select().where(has_say))
+    insert_from(database, rows, columns_of(source, names) | {UNDO_KIND: kind}, sa.select().where(has_say))
     database.loader.index_temporary(rows, key)
     if table.spec.key:
         _refuse_repeats(table, rows, key)
@@ -93,7 +95,7 @@ def refuse_doubled(table: FeedTable, keys: sa.Table, what: str, *conditions: Con
         )
 
 
-def own_purpose(purpose: str, table: FeedTable) -> str:
+def temporary_name(purpose: str, table: FeedTable) -> str:
     """Makes a temporary table's name specific to `table`, as several of a feed's tables may need one at once."""
     return f"{purpose}_{digest(str(table.name))[:8]}"
 
@@ -107,7 +109,7 @@ def distinct(
     `more` are extra columns, which are left empty.
     """
     every = sa.union_all(*sources).subquery() if len(sources) > 1 else sources[0].subquery()
-    with table.target.scratch(own_purpose("distinct", table), [*names, *more], names) as values:
+    with table.target.temporary_table(temporary_name("distinct", table), [*names, *more], names) as values:
         groups = sa.select().group_by(*grouping(table.database, [every.c[name] for name in names]))
         insert_from(table.database, values, columns_of(every, names), groups)
         table.database.loader.index_temporary(values, names)

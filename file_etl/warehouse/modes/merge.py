@@ -85,7 +85,7 @@ class Merge(InPlaceMode):
         for rows in versions.table, versions.undo:
             affected = table.is_from(rows, files), rows.c[column].is_(None), is_saved_row(rows)
             database.loader.lock_rows(rows, rows, *affected)
-            with table.target.scratch("unwritten", [*key, column], key) as keys:
+            with table.target.temporary_table("unwritten", [*key, column], key) as keys:
                 found = sa.select(*(rows.c[name] for name in key)).where(*affected).distinct()
                 database.execute(keys.insert().from_select(key, found))
                 database.loader.index_temporary(keys, key)

@@ -84,7 +84,7 @@ class Slices(Mode):
     def put(self, table: FeedTable, incoming: Incoming) -> Counts:
         database, target, per = table.database, table.target, _per(table)
         names = [*incoming.names, *LINEAGE]
-        with target.scratch("incoming", names, per) as rows:
+        with target.temporary_table("incoming", names, per) as rows:
             incoming.write(rows)
             database.loader.index_temporary(rows, per)
             slices = _stamped_slices(table, incoming) if table.spec.is_sliced_by_stamps else rows
@@ -102,8 +102,8 @@ class Slices(Mode):
             for follower, pairs in self._followers(table):
                 same_slices = sa.select(*(slices.c[own].label(theirs) for own, theirs in pairs.items()))
                 deleted += self._claim(follower, delivery, same_slices)
-            marks = columns_of(slices, per) | {"_file_id": number(delivery.id), UNDO_KIND: UndoKind.SLICE.sql}
-            insert_from(database, undo, marks, sa.select())
+            tombstones = columns_of(slices, per) | {"_file_id": number(delivery.id), UNDO_KIND: UndoKind.SLICE.sql}
+            insert_from(database, undo, tombstones, sa.select())
             database.loader.refresh_statistics(undo)
             for same in _comparisons(table, slices):
                 _set_aside_late(table, delivery, rows, slices, same)
@@ -207,11 +207,13 @@ class Slices(Mode):
         """Counts a delivery's rows that are in the undo table, although no newer file has their slice."""
         if table.target.undo is None:
             return 0
-        undo, marks = table.undo, table.undo.alias()
+        undo, tombstones = table.undo, table.undo.alias()
         own = undo.c._file_id == delivery.id, is_saved_row(undo)
         waiting = table.database.count(undo, *own)
         for same in _comparisons(table, undo, *own):
-            is_covered = sa.exists().where(same(marks, undo), UndoKind.SLICE.on(marks), is_newer(marks, delivery))
+            is_covered = sa.exists().where(
+                same(tombstones, undo), UndoKind.SLICE.on(tombstones), is_newer(tombstones, delivery)
+            )
             waiting -= table.database.count(undo, *own, is_covered)
         return waiting
 
@@ -222,7 +224,7 @@ def _per(table: FeedTable) -> list[str]:
 
 def _stamped_slices(table: FeedTable, incoming: Incoming) -> sa.Table:
     """A temporary table with the slices that a file's stamps give."""
-    slices = table.target.temporary(keyed.own_purpose("stamped", table), _per(table))
+    slices = table.target.temporary(keyed.temporary_name("stamped", table), _per(table))
     table.database.loader.insert(slices, incoming.stamped_slices(), {})
     return slices
 
@@ -263,11 +265,11 @@ def _set_aside_late(
     _drop_late(table, delivery, slices, same)
 
 
-def _drop_late(table: FeedTable, delivery: Delivery, scratch: sa.Table, same: SameSlice) -> None:
+def _drop_late(table: FeedTable, delivery: Delivery, temporary_table: sa.Table, same: SameSlice) -> None:
     """Deletes from a temporary table the rows whose slice a newer file has."""
     database, undo = table.database, table.undo
-    is_taken = same(undo, scratch), UndoKind.SLICE.on(undo), is_newer(undo, delivery)
-    database.execute(database.dialect.delete_joined(scratch, undo, *is_taken))
+    is_taken = same(undo, temporary_table), UndoKind.SLICE.on(undo), is_newer(undo, delivery)
+    database.execute(database.dialect.delete_joined(temporary_table, undo, *is_taken))
 
 
 def _displace(table: FeedTable, slices: sa.Table, same: SameSlice) -> int:
@@ -290,7 +292,7 @@ def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts],
     own = sa.select(*(undo.c[name] for name in per)).where(undo.c._file_id == delivery.id, UndoKind.SLICE.on(undo))
     with (
         keyed.distinct(table, per, [own], [sa.Column(_HEIR, sa.BigInteger)]) as slices,
-        table.target.scratch(keyed.own_purpose("returning", table), stored) as returning,
+        table.target.temporary_table(keyed.temporary_name("returning", table), stored) as returning,
     ):
         database.execute(undo.delete().where(undo.c._file_id == delivery.id))
         database.loader.refresh_statistics(undo)

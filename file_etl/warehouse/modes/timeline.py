@@ -116,7 +116,7 @@ class Timeline:
         self.database.execute(self.undo.delete().where(self.undo.c._file_id == self.delivery.id))
 
     @contextlib.contextmanager
-    def concerned(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
+    def locked_keys(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
         """Yields a temporary table of the keys that the queries give, and locks their rows in the table.
 
         Raises Refused if a key has several current rows, or several rows that are valid at the file's time.
@@ -166,15 +166,15 @@ class Timeline:
     @contextlib.contextmanager
     def _matched(self, keys: sa.Table, undo: sa.FromClause) -> Iterator[tuple[sa.Table, sa.Table]]:
         """Yields two temporary tables: the versions to delete, and those that should exist according to `undo`."""
-        scratch = self.feed_table.target.scratch
+        temporary_table = self.feed_table.target.temporary_table
         later = self.same_key(undo, keys), undo.c[self.start] > self.now, is_version_or_deletion(undo)
         horizon = sa.select(sa.func.min(undo.c[self.start])).where(*later).scalar_subquery()
         self.database.execute(keys.update().values({_HORIZON: horizon}))
         matching = [sa.Column(_ACTION, sa.BigInteger), self._time_column(_WAS)]
         with (
-            scratch("versions", [*self.version, self.end], self.key) as held,
-            scratch("events", [*self.version, undo_kind_column(), sa.Column(_TURN, sa.BigInteger)]) as events,
-            scratch("due", [*self.version, self.end, *matching], self.key) as due,
+            temporary_table("versions", [*self.version, self.end], self.key) as held,
+            temporary_table("events", [*self.version, undo_kind_column(), sa.Column(_TURN, sa.BigInteger)]) as events,
+            temporary_table("due", [*self.version, self.end, *matching], self.key) as due,
         ):
             in_span = self.same_key(self.table, keys), self._lasts_till_now(self.table), self._is_near(self.table, keys)
             insert_from(self.database, held, columns_of(self.table, held.c.keys()), sa.select().where(*in_span))
@@ -221,7 +221,9 @@ class Timeline:
         add(closing(held, held.c[self.end]), _ENDING, held.c[self.end] > self.now)
 
         in_span = undo.c[start] >= self.now, self._is_near(undo, keys)
-        said = columns_of(undo, [*self.version, UNDO_KIND]) | {name: self._said(undo, name) for name in self.values}
+        said = columns_of(undo, [*self.version, UNDO_KIND]) | {
+            name: self._value_or_default(undo, name) for name in self.values
+        }
         turn = sa.case((undo.c._file_id.is_not(None), _FILE), (is_saved_row(undo), _STARTING_ROW), else_=_ENDING)
         add(said, turn, self.same_key(undo, keys), is_version_or_deletion(undo), *in_span)
 
@@ -240,17 +242,19 @@ class Timeline:
         is_copy = self.same_key(undo, rows), self._same(undo, rows, self.start), is_starting(undo), is_saved_row(undo)
         return is_starting(rows) & ~sa.exists().where(*is_copy).correlate(rows)
 
-    def _says(self, rows: sa.FromClause, name: str) -> Condition:
+    def _sets_column(self, rows: sa.FromClause, name: str) -> Condition:
         """Returns the condition that a row sets a column: it is a starting row, or its file writes the column."""
         if name in self.writers.of_all:
             return sa.true()
         return rows.c._file_id.is_(None) | self.writers.wrote(rows, name)
 
-    def _said(self, rows: sa.FromClause, name: str) -> Value:
+    def _value_or_default(self, rows: sa.FromClause, name: str) -> Value:
         """Returns a row's value for a column, or the default if the row's file does not write the column."""
         if name in self.writers.of_all:
             return rows.c[name]
-        return sa.case((self._says(rows, name), rows.c[name]), else_=keyed.default_or_null(self.feed_table, name))
+        return sa.case(
+            (self._sets_column(rows, name), rows.c[name]), else_=keyed.default_or_null(self.feed_table, name)
+        )
 
     def _make_versions(self, events: sa.Table, due: sa.Table) -> None:
         """Fills `due` with the versions that the events make.
@@ -273,12 +277,12 @@ class Timeline:
         lags = [in_time(sa.func.lag(value), ranked).label(f"_file_etl_lag_{n}") for n, value in enumerate(now)]
         judged = sa.select(ranked, *lags).where(ranked.c[place.name] == number(1)).subquery()
 
-        mark_before, *values_before = (judged.c[lag.name] for lag in lags)
+        kind_before, *values_before = (judged.c[lag.name] for lag in lags)
         same = [
-            exact(judged.c[name]).is_not_distinct_from(before) | ~self._says(judged, name)
+            exact(judged.c[name]).is_not_distinct_from(before) | ~self._sets_column(judged, name)
             for name, before in zip(self.compared, values_before, strict=True)
         ]
-        repeats = sa.and_(is_saved_row(judged), judged.c[_TURN] == _FILE, mark_before == number(0), *same)
+        repeats = sa.and_(is_saved_row(judged), judged.c[_TURN] == _FILE, kind_before == number(0), *same)
         is_change = sa.case((repeats, number(0)), else_=number(1)) == number(1)
 
         ends = in_time(sa.func.lead(judged.c[start]), judged).label(self.end)
@@ -349,7 +353,7 @@ class Timeline:
         if not self.database.count(due, *is_lacking):
             return 0
         is_copy = self.same_key(undo, due), self._same(undo, due, self.start), is_starting(undo), is_saved_row(undo)
-        with self.feed_table.target.scratch("returning", stored) as returning:
+        with self.feed_table.target.temporary_table("returning", stored) as returning:
             whole = columns_of(undo, stored) | {self.end: due.c[self.end]}
             insert_from(self.database, returning, whole, sa.select().where(*is_lacking, *is_copy))
             return keyed.insert_whole(self.feed_table, returning, [*self.key, *self.values])

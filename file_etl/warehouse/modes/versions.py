@@ -43,7 +43,7 @@ class Versions:
         database.execute(undo.delete().where(undo.c._file_id == delivery.id))
         leaving, writers = self.feed_table.written_by(delivery), self.feed_table.writers()
         names = list(dict.fromkeys([*self.key, *leaving, *writers, *LINEAGE]))
-        with self.target.scratch("returning", names, self.key) as returning:
+        with self.target.temporary_table("returning", names, self.key) as returning:
             best = self.best_below(table, names, table.c._file_id == delivery.id, *only)
             database.execute(returning.insert().from_select(names, best))
             database.loader.index_temporary(returning, self.key)

@@ -11,13 +11,13 @@ from file_etl.db.statements import Condition
 from file_etl.errors import BadFile
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
-from file_etl.warehouse.sql.lookups import LookedUp
+from file_etl.warehouse.sql.lookups import LookupSource
 
 
 class Answers:
     """A lookup's results, joined straight from a table whose unique constraint allows one row for each value."""
 
-    def __init__(self, looked_up: LookedUp, ours: Sequence[str]) -> None:
+    def __init__(self, looked_up: LookupSource, ours: Sequence[str]) -> None:
         self.looked_up = looked_up
         self.asked = {f"_file_etl_asked_{n}": own for n, own in enumerate(ours)}
         matched = (theirs.label(label) for theirs, label in zip(looked_up.match, self.asked, strict=True))
@@ -56,7 +56,7 @@ class CollectedAnswers(Answers):
         self,
         table: FeedTable,
         name: str,
-        looked_up: LookedUp,
+        looked_up: LookupSource,
         rows: sa.FromClause,
         ours: Sequence[str],
         models: Sequence[sa.Column[Any]],

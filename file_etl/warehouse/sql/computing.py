@@ -17,7 +17,7 @@ from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.sql.answers import Answers, CollectedAnswers
 from file_etl.warehouse.sql.expressions import UserExpressions
 from file_etl.warehouse.sql.layers import Layers
-from file_etl.warehouse.sql.lookups import LookedUp
+from file_etl.warehouse.sql.lookups import LookupSource
 
 _YES, _NO = number(1), number(0)
 
@@ -44,7 +44,7 @@ class Computed:
     column: Column
     type: ColumnType
     model: sa.Column[Any]  # of a column that can hold its values
-    looked_up: LookedUp | None
+    looked_up: LookupSource | None
 
 
 class Computation:
@@ -206,7 +206,7 @@ class Computation:
             self._layers.then(flag, lambda rows: sa.case((misfit(rows), _YES), else_=_NO))  # type: ignore[arg-type]
             self._faults.append((flag, Fault(name, f"the computed value does not fit {kind}.")))
 
-    def _look_up(self, name: str, looked_up: LookedUp, passes: Condition) -> None:
+    def _look_up(self, name: str, looked_up: LookupSource, passes: Condition) -> None:
         layers, computed = self._layers, self.computed[name]
         known = [*self.inputs, *(other for other in self.computed if other not in self._to_come)]
         ours = [actual_name(own, known) for own in looked_up.match.values()]

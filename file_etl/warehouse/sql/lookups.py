@@ -21,7 +21,7 @@ from file_etl.warehouse.sql import user_sql
 from file_etl.warehouse.target import schema_of
 
 
-class LookedUp:
+class LookupSource:
     """A lookup's table, view or query. Create it within `user_sql.as_written`."""
 
     def __init__(self, table: FeedTable, name: str, column: Column, feeds: Iterable[Feed]) -> None:

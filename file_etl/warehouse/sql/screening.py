@@ -28,7 +28,7 @@ from file_etl.warehouse.queries import columns_of, described, grouping, insert_f
 from file_etl.warehouse.sql import user_sql
 from file_etl.warehouse.sql.computing import Computation, Computed, Fault
 from file_etl.warehouse.sql.expressions import UserExpressions
-from file_etl.warehouse.sql.lookups import LookedUp
+from file_etl.warehouse.sql.lookups import LookupSource
 
 ROW, _VERDICT = "_file_etl_row", "_file_etl_verdict"
 _LEFT_OUT, _DELETES, _FIRST_FAULT = 1, 2, 3
@@ -81,7 +81,7 @@ class Screen:
         self.columns = columns
         self._computed = dict(zip(table.spelled(list(own := table.spec.computed_columns)), own.values(), strict=True))
         with user_sql.as_written(self.database):
-            self._looked_up = {n: LookedUp(table, n, c, feeds) for n, c in self._computed.items() if c.lookup}
+            self._looked_up = {n: LookupSource(table, n, c, feeds) for n, c in self._computed.items() if c.lookup}
         self.types = {name: kind for name, kind in columns.read.items() if name not in columns.unstored}
         self.types |= {name: self._type_of(name) for name, column in self._computed.items() if column.load}
         computed = {name: self._type_of(name) for name in self._computed}

@@ -55,7 +55,7 @@ class Statement:
             if not database.catalog.has_routine(name):
                 raise Refused(f"{self.place}: there is no procedure {name} that this login may call.")
             return True
-        if (start := database.dialect.explaining(words)) is None:
+        if (start := database.dialect.explain_prefix(words)) is None:
             return False
         statement, parameters = self._bound(values)
         with as_sql_error(database, f"{self.place} {self.text}"):
