@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from file_etl.cli import output
 from file_etl.commands import rejects
 from file_etl.config.keys import Config
-from file_etl.errors import printable
+from file_etl.errors import BadFile, printable
 from file_etl.ledger.rejects import StoredReject
 
 # A spreadsheet would run the first as a formula, unless it is the second.
@@ -40,13 +40,16 @@ def print_rejects(config: Config, feed: str, file: str) -> int:
                 spool.seek(offset)
                 yield StoredReject(*json.loads(spool.readline()))
 
-        problem = rejects.collect_bad_rows(config, feed, file, keep)
+        try:
+            warnings, status = rejects.collect_bad_rows(config, feed, file, keep), 0
+        except BadFile as error:  # the bad rows up to there are printed all the same
+            warnings, status = [str(error)], 1
         wanted = {"table": len(config.feed(feed).tables) > 1, "member": has_members, "text": has_text}
         own = [name for name in ("table", "member", "text", "line", "reason") if wanted.get(name, True)]
         _write(in_order(), headers, own)
-    if problem:
-        output.warn(problem)
-    return 1 if problem else 0
+    for warning in warnings:
+        output.warn(warning)
+    return status
 
 
 def _write(bad_rows: Iterator[StoredReject], headers: dict[str, str], own: list[str]) -> None:

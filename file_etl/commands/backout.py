@@ -43,11 +43,13 @@ def back_out(context: FeedContext, file: str, force: bool = False) -> None:
     try:
         if obstacles and not force:
             raise NeedsForce(" ".join(obstacles))
-        done = reconcile(context, facts, safety=safety, first=refuse_losses, needs_every_file=not force)
+        done = reconcile(context, facts, safety=safety, guard=refuse_losses, needs_every_file=not force)
     except NeedsForce as error:
         raise Refused(f"{error} Nothing was changed. To back out all the same, use --force.") from None
     except BadFile as error:
-        raise Refused(f"{withdrawn[-1].key} cannot be backed out: {error} Nothing was changed.") from None
+        raise Refused(
+            f"{withdrawn[-1].key} cannot be backed out: {str(error).rstrip('.')}. Nothing was changed."
+        ) from None
     context.outcome.notes += [*_described(withdrawn, done, dry_run), *obstacles]
     if not dry_run:
         for freed in _freed(context, withdrawn):

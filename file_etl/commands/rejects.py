@@ -22,25 +22,29 @@ from file_etl.ledger.states import STANDING, State
 from file_etl.reading.raw import Reject
 
 
-def collect_bad_rows(config: Config, feed: str, file: str, on_bad_rows: OnBadRows) -> str | None:
-    """Passes a file's bad rows to `on_bad_rows`. Returns the error that stopped the file from being read, if any."""
+def collect_bad_rows(config: Config, feed: str, file: str, on_bad_rows: OnBadRows) -> list[str]:
+    """Passes a file's bad rows to `on_bad_rows`. Returns the reasons for which some may be missing, if any.
+
+    Raises BadFile if the file cannot be read to its end.
+    """
     with open_feed_read_only(config, feed) as context, withholding(False):
         delivery, stored = _chosen(context.ledger, feed, file), context.ledger.rejects
         first = stored.first(delivery.id, 1)
         if delivery.state in STANDING and first and _was_withheld(first[0]) and not delivery.swept_at:
             _read_again(context, delivery, on_bad_rows)
-            return None
+            return []
         if delivery.state in STANDING and (first or delivery.reject_count == 0):
             on_bad_rows(stored.of_file(delivery.id), _headers(context.ledger, delivery))
-            return None
+            return []
         recover(context)
         settings.check_settings(context)
         plan = plan_for(context.ledger, context.mode, [Fact(Event.READ, delivery)])
+        forecast = dry_run.forecast_for(plan, delivery)
         try:
-            dry_run.read(context, delivery, dry_run.forecast_for(plan, delivery), on_bad_rows)
+            dry_run.read(context, delivery, forecast, on_bad_rows)
         except BadFile as error:
-            return f"{delivery.name}: {error}"
-    return None
+            raise BadFile(f"{delivery.name}: {error}") from None
+    return [f"This list may be incomplete. {caveat}" for caveat in forecast.caveats]
 
 
 def _was_withheld(reject: Any) -> bool:

@@ -10,7 +10,7 @@ from file_etl.engine.context import FeedContext, LockedFeed
 from file_etl.engine.failures import FileFailed, failure_reason, refusal
 from file_etl.engine.guards import manual_edits, settings
 from file_etl.engine.loading import load
-from file_etl.engine.reconcile import reconcile, reconcile_all
+from file_etl.engine.reconcile import rebuild_feed, reconcile
 from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, ConfigError, NeedsForce, Refused
 from file_etl.files import stage
@@ -86,10 +86,10 @@ def reload_all(context: FeedContext, force: bool = False) -> None:
     """Reloads all standing files in one transaction, and then each failed file by itself."""
     recover(context)
     settings.check_settings(context, rebuilding=True)
-    filled = settings.as_last_loaded(context)
+    old_feed = settings.as_last_loaded(context)
     try:
-        if context.feed.tables or filled is not context:
-            reconcile_all(filled, context, force)
+        if context.feed.tables or old_feed is not context:
+            rebuild_feed(old_feed, context, force)
         else:  # there is only staging to do again, which is no transaction
             reprocess(context, context.ledger.in_states(context.feed.name, STANDING))
     except NeedsForce as error:
@@ -152,7 +152,7 @@ def _reload(
 
     try:
         facts = [reading_again(context, last)] if stands else admit(context, group, brought_back)
-        done = reconcile(context, facts, safety=safety, first=guard_manual_edits)
+        done = reconcile(context, facts, safety=safety, guard=guard_manual_edits)
         context.outcome.notes += [*notes, *(dry_run.state_changes(done.plan) if context.is_dry_run else ())]
     except ArchiveGone as error:
         context.outcome.failures[last.id] = f"{error} Nothing was changed."

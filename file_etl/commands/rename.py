@@ -21,7 +21,7 @@ def rename(locked: LockedFeed, old: str) -> None:
     count = rename_feed(ledger, old, new)
     locked.outcome.notes.append(f"{new} now has the {counted(count, 'file')} of {old}.")
     if own:  # which may now displace the others, or be displaced
-        reconcile(settings.as_last_loaded(locked), [], check=ledger.by_ids(delivery.id for delivery in own))
+        reconcile(settings.as_last_loaded(locked), [], also_judge=ledger.by_ids(delivery.id for delivery in own))
 
 
 def _check_vanished(locked: LockedFeed, old: str) -> None:

@@ -43,7 +43,7 @@ def verify(context: FeedContext) -> Report:
     for chunk in chunks(context.ledger.keys(where.of_feed(name), where.ARCHIVED)):
         deliveries = context.ledger.by_ids(chunk)
         admitted = [delivery for delivery in deliveries if delivery.state in (*STANDING, State.DUPLICATE)]
-        report.differences += _wrong_states(plan_for(context.ledger, context.mode, found_again, check=admitted))
+        report.differences += _wrong_states(plan_for(context.ledger, context.mode, found_again, also_judge=admitted))
         for delivery in deliveries:
             _verify_file(context, delivery, report)
     for table, rows_by_file in counts:

@@ -35,7 +35,7 @@ class Applier:
         self.tables = locked.tables(safety)
         self.reads_superseded = reads_superseded and not locked.feed.keep_latest
         self.recorder = Recorder(locked)
-        self._effects = FeedStatements(locked)
+        self._statements = FeedStatements(locked)
         self._corrected: set[Delivery] = set()  # by the plan that is being applied
         self._options = load.LoadOptions(safety)
 
@@ -56,11 +56,11 @@ class Applier:
         self.locked.outcome.add(self.recorder.outcome)
         return self.recorder.counts
 
-    def apply(self, plan: Plan, first: Callable[[Plan], None]) -> Counts:
-        """Calls `first` and applies the plan, in one transaction. Staged copies appear only after the commit."""
+    def apply(self, plan: Plan, guard: Callable[[Plan], None]) -> Counts:
+        """Calls `guard` and applies the plan, in one transaction. Staged copies appear only after the commit."""
 
         def work() -> None:
-            first(plan)
+            guard(plan)
             self._apply_steps(plan)
 
         newer = {superseded.id: by for superseded, by in plan.supersede}
@@ -78,7 +78,7 @@ class Applier:
 
         Files that only come back into effect are loaded first, so that the feed's statements see their rows.
         """
-        self._effects.require_after_backout(plan, self.safety)
+        self._statements.require_after_backout(plan, self.safety)
         self._corrected = set(self.mode.corrected_in(plan))
         self._clear_the_way(plan)
         for fact in plan.facts.values():
@@ -89,8 +89,8 @@ class Applier:
         for delivery in plan.put_in:
             if not takes_effect(plan, delivery):
                 self._put_in(plan, delivery)
-        for delivery in reversed(self._effects.withdrawn(plan)):
-            self._effects.undo(delivery)
+        for delivery in reversed(self._statements.withdrawn(plan)):
+            self._statements.undo(delivery)
         for delivery in plan.put_in:
             if takes_effect(plan, delivery):
                 self._take_effect(plan, delivery)
@@ -101,15 +101,15 @@ class Applier:
 
     def _take_effect(self, plan: Plan, delivery: Delivery) -> None:
         """Loads a file between `before_load` and `after_load`, after undoing the statements of an earlier load."""
-        effects = self._effects
-        if delivery.in_effect and (self.mode.deleted_for_reload([delivery]) or effects.wants_rows_out(delivery)):
+        statements = self._statements
+        if delivery.in_effect and (self.mode.deleted_for_reload([delivery]) or statements.wants_rows_out(delivery)):
             self._take_out(self.tables, [delivery])
         with self._as_failure_of(delivery, "loaded"):
-            effects.undo(delivery)
-            effects.run("before_load", delivery, lambda: self._read(plan, delivery, write=False).row_count)
-        reading = self._put_in(plan, delivery, effects.of_load)
+            statements.undo(delivery)
+            statements.run("before_load", delivery, lambda: self._read(plan, delivery, write=False).row_count)
+        reading = self._put_in(plan, delivery, statements.of_load)
         with self._as_failure_of(delivery, "loaded"):
-            effects.run("after_load", delivery, lambda: reading.row_count)
+            statements.run("after_load", delivery, lambda: reading.row_count)
 
     # Rows
 

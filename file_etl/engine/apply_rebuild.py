@@ -13,29 +13,29 @@ from file_etl.warehouse.modes.base import Counts
 
 
 class RebuildApplier(Applier):
-    def __init__(self, filled: LockedFeed, today: LockedFeed, plan: RebuildPlan) -> None:
-        super().__init__(today, plan.safety, reads_superseded=False)
-        self.filled = filled
+    def __init__(self, old_feed: LockedFeed, new_feed: LockedFeed, plan: RebuildPlan) -> None:
+        super().__init__(new_feed, plan.safety, reads_superseded=False)
+        self.old_feed = old_feed
         self.plan = plan
         self._saved: dict[TableName, Saved] = {}
 
     def rebuild(self) -> None:
         plan, database = self.plan, self.locked.database
-        old = self.filled.tables(self.safety) if plan.empties_tables else []
+        old = self.old_feed.tables(self.safety) if plan.empties_tables else []
         tables = {table.name: table for table in (*old, *self.tables)}
         # Where DDL commits by itself, a table is emptied and retyped beforehand, in a copy that nobody else sees.
-        copied = [] if database.transactional_ddl else list(plan.retypes)
+        shadowed = [] if database.transactional_ddl else list(plan.retypes)
         shadow_tables = retyping.ShadowTables(self.locked.warehouse, self.locked.feed.name)
 
-        def empty_copies() -> Counts:
+        def empty_shadows() -> Counts:
             plan.refuse_to_overwrite()
-            return self._empty([table for table in old if table.name in copied])
+            return self._empty([table for table in old if table.name in shadowed])
 
         def work() -> None:
-            if not copied:
+            if not shadowed:
                 plan.refuse_to_overwrite()
-            self.recorder.counts += self._empty([table for table in old if table.name not in copied]) + of_copies
-            for name in plan.retypes.keys() - set(copied):
+            self.recorder.counts += self._empty([table for table in old if table.name not in shadowed]) + shadow_counts
+            for name in plan.retypes.keys() - set(shadowed):
                 retyping.retype(tables[name], plan.retypes[name])
             if plan.keeps_mode:
                 self.recorder.forget_readings([own for own in plan.standing if own.state is State.SUPERSEDED])
@@ -45,12 +45,12 @@ class RebuildApplier(Applier):
                 self._apply_steps(step)
             for name, saved in self._saved.items():
                 preserved_columns.restore(tables[name], saved, self.mode.is_starting_row(tables[name]))
-            if copied:
+            if shadowed:
                 shadow_tables.commit_to_swapping()
 
-        with shadow_tables.copying(copied):
-            of_copies = database.atomically(empty_copies) if copied else Counts()
-            for name in copied:
+        with shadow_tables.copying(shadowed):
+            shadow_counts = database.atomically(empty_shadows) if shadowed else Counts()
+            for name in shadowed:
                 with database.schema_change():
                     retyping.retype(tables[name], plan.retypes[name])
             self._atomically(work)
@@ -60,9 +60,9 @@ class RebuildApplier(Applier):
         if not self.plan.empties_tables:
             return Counts()
         tables = [self._preserving(table) for table in tables if table.target.has_lineage]
-        counts = Applier(self.filled)._take_out(tables, self.plan.loaded)
+        counts = Applier(self.old_feed)._take_out(tables, self.plan.loaded)
         for table in tables:
-            counts += self.filled.mode.restore_starting_rows(table)
+            counts += self.old_feed.mode.restore_starting_rows(table)
             if table.target.undo is not None:  # what is left are versions of rows that someone deleted
                 table.database.execute(table.target.undo.delete())
         return counts

@@ -34,8 +34,8 @@ from file_etl.warehouse.modes import mode_of
 from file_etl.warehouse.modes.base import Mode
 from file_etl.warehouse.warehouse import Warehouse
 
-FIRST_PASS_SECONDS = 3600
-LATER_PASS_SECONDS = 300  # if another pass already waits, which will take the same files
+LOCK_TIMEOUT_SECONDS = 3600
+QUEUED_LOCK_TIMEOUT_SECONDS = 300  # if another pass already waits, which will take the same files
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ def lock_feed(
         progress.info("%s: waiting for its turn", name)
         queue = f"the queue for {name}"
         is_first = is_pass and wait and database.try_lock(queue)
-        timeout = FIRST_PASS_SECONDS if is_first else LATER_PASS_SECONDS
+        timeout = LOCK_TIMEOUT_SECONDS if is_first else QUEUED_LOCK_TIMEOUT_SECONDS
         take_locks(database, [feed], timeout if is_pass else math.inf)
         if is_first:
             database.unlock(queue)

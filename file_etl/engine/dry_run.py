@@ -1,8 +1,9 @@
 """Describes what a plan would do, by the reader and the SQL of a real load. It writes only to temporary tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from file_etl.engine import restore
 from file_etl.engine.context import FeedContext
 from file_etl.engine.failures import FileFailed
 from file_etl.engine.guards import manual_edits
@@ -18,45 +19,54 @@ from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.modes.base import Counts
 
 
-def describe(context: FeedContext, plan: Plan, safety: SafetyChecks, first: Callable[[Plan], None]) -> Counts:
+def describe(context: FeedContext, plan: Plan, safety: SafetyChecks, guard: Callable[[Plan], None]) -> Counts:
     """Returns the row counts of a plan's removals and returning files, and adds a note on each load.
 
-    Raises the same errors as applying the plan would.
+    Raises the refusals that applying the plan would, but for those that only a write can bring out: a trigger's, and a
+    constraint's on a file that returns.
     """
 
     def take_out() -> Counts:
-        first(plan)
-        if safety.spares_manual_edits:  # a real run finds these losses as it deletes
-            reloaded = context.mode.deleted_for_reload([delivery for delivery in plan.put_in if delivery.in_effect])
-            manual_edits.refuse_to_delete(context, [*plan.take_out, *reloaded])
+        guard(plan)
+        reloaded = context.mode.deleted_for_reload([delivery for delivery in plan.put_in if delivery.in_effect])
+        _refuse_losses(context, [*plan.take_out, *reloaded], safety)
         tables = [table for table in context.tables(safety) if plan.take_out and table.target.has_lineage]
+        untried = [table.name for table in tables if table.target.has_triggers]
+        context.outcome.notes += [f"The delete triggers of {name}, if it has any, were not run." for name in untried]
         return context.mode.count_taking_out_of_all(tables, plan.take_out, bool(plan.put_in)) if tables else Counts()
 
-    FeedStatements(context).require_after_backout(plan, safety)
-    counts = context.database.atomically(take_out)
-    for delivery in plan.returning:
-        counts += Counts(inserted=load.read_for(context, plan, delivery, load.LoadOptions(safety)).row_count or 0)
-    _describe_loads(context, plan)
-    return counts
+    return context.database.atomically(take_out) + _describe_loads(context, plan, safety)
+
+
+def _refuse_losses(context: FeedContext, leaving: Sequence[Delivery], safety: SafetyChecks) -> None:
+    """Raises NeedsForce for the losses that a real run finds as it takes the deliveries' rows out."""
+    if safety.spares_manual_edits:
+        manual_edits.refuse_to_delete(context, leaving)
+    if safety.spares_versions:
+        restore.refuse_lost_versions(context, leaving)
+    ids, own_tables = [delivery.id for delivery in leaving], [table.name for table in context.tables()]
+    for table in context.tables() if safety.spares_other_tables else ():
+        for delivery in leaving if table.target.has_lineage else ():
+            table.refuse_cascades([context.mode.deleted_with(table, delivery, ids)], emptied_first=own_tables)
 
 
 def describe_rebuild(rebuild: RebuildPlan) -> None:
     """Adds notes on what a rebuild would do to the feed's outcome."""
-    today, notes = rebuild.today, rebuild.today.outcome.notes
+    new_feed, notes = rebuild.new_feed, rebuild.new_feed.outcome.notes
     if rebuild.empties_tables:
         files = counted(len(rebuild.read_again), "file")
-        notes.append(f"Would rebuild {today.feed.name}: the rows of {files} would go first.")
-    with today.database.transaction():
+        notes.append(f"Would rebuild {new_feed.feed.name}: the rows of {files} would go first.")
+    with new_feed.database.transaction():
         rebuild.refuse_to_overwrite()
-        if rebuild.safety.spares_manual_edits:
-            manual_edits.refuse_to_delete(rebuild.filled, today.mode.deleted_for_reload(rebuild.read_again))
+        _refuse_losses(rebuild.old_feed, new_feed.mode.deleted_for_reload(rebuild.read_again), rebuild.safety)
     for name, types in rebuild.retypes.items():
         notes += [f"Would change {column} of {name} to {kind}." for column, kind in types.items()]
-    today.warehouse.to_be_retyped = rebuild.retypes
-    today.warehouse.forget()
+    new_feed.warehouse.to_be_retyped = rebuild.retypes
+    new_feed.warehouse.forget()
     plan = rebuild.as_one_plan()
-    FeedStatements(today).require_after_backout(plan, rebuild.safety)
-    _describe_loads(today, plan)
+    _describe_loads(new_feed, plan, rebuild.safety)
+    if not rebuild.keeps_mode:
+        notes.append("Whether the new mode would take any file for a duplicate, or for a clash, was not tried.")
     notes += state_changes(plan)
 
 
@@ -95,11 +105,15 @@ def read(
     return context.database.atomically(work)
 
 
-def _describe_loads(context: FeedContext, plan: Plan) -> None:
+def _describe_loads(context: FeedContext, plan: Plan, safety: SafetyChecks) -> Counts:
+    """Reads each file that the plan puts in. Adds notes on those that were asked for, and counts the others' rows."""
+    FeedStatements(context).require_after_backout(plan, safety)
+    replays = [load.read_for(context, plan, delivery, load.LoadOptions(safety)) for delivery in plan.returning]
     superseded = {delivery.id for delivery, _ in plan.supersede}
     loaded = [delivery for delivery in plan.concerned_by(Event.READ) if delivery.id not in superseded]
     notes = [note for delivery in loaded for note in _describe_load(context, delivery, forecast_for(plan, delivery))]
     context.outcome.notes += dict.fromkeys(notes)
+    return Counts(inserted=sum(replay.row_count or 0 for replay in replays))
 
 
 def _describe_load(context: FeedContext, delivery: Delivery, forecast: Forecast) -> list[str]:

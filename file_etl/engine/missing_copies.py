@@ -14,10 +14,10 @@ from file_etl.ledger.where import in_slot, older_than
 _PAGE = 200
 
 
-def plan_without_missing_copies(context: FeedContext, facts: Sequence[Fact], check: Sequence[Delivery]) -> Plan:
+def plan_without_missing_copies(context: FeedContext, facts: Sequence[Fact], also_judge: Sequence[Delivery]) -> Plan:
     """Returns the plan for the facts, passing over each file that should come back but whose archive copy is gone."""
     while True:
-        plan = plan_for(context.ledger, context.mode, facts, check)
+        plan = plan_for(context.ledger, context.mode, facts, also_judge)
         if not (missing := _missing_copies(context, plan)):
             return plan
         facts = [*facts, *missing]

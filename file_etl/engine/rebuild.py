@@ -22,19 +22,19 @@ from file_etl.warehouse.feed_table import SafetyChecks
 
 
 class RebuildPlan:
-    def __init__(self, filled: FeedContext, today: FeedContext, force: bool) -> None:
+    def __init__(self, old_feed: FeedContext, new_feed: FeedContext, force: bool) -> None:
         """Plans the rebuild. Raises Refused if emptying the tables would lose rows.
 
-        `filled` is the feed with the settings of its last load, and `today` is the feed as the config has it now.
+        `old_feed` is the feed with the settings of its last load, and `new_feed` is the feed as the config has it now.
         """
-        self.filled = filled
-        self.today = today
-        self.ledger = today.ledger
+        self.old_feed = old_feed
+        self.new_feed = new_feed
+        self.ledger = new_feed.ledger
         self.safety = SafetyChecks(spares_manual_edits=True).unless(force)
-        self.retypes = _retypes(today)
-        self.empties_tables = filled is not today or bool(self.retypes or settings.lost_tables(filled))
-        self.keeps_mode = type(filled.mode) is type(today.mode) and filled.mode.applied is today.mode.applied
-        self.standing = self.ledger.in_states(today.feed.name, STANDING)
+        self.retypes = _retypes(new_feed)
+        self.empties_tables = old_feed is not new_feed or bool(self.retypes or settings.lost_tables(old_feed))
+        self.keeps_mode = type(old_feed.mode) is type(new_feed.mode) and old_feed.mode.applied is new_feed.mode.applied
+        self.standing = self.ledger.in_states(new_feed.feed.name, STANDING)
         self.loaded = [delivery for delivery in self.standing if delivery.state is State.LOADED]
         self.read_again = [delivery for delivery in self.loaded if not delivery.swept_at]
         self._unchecked: list[Delivery] = []  # for manual edits
@@ -44,13 +44,13 @@ class RebuildPlan:
     @property
     def notes(self) -> list[str]:
         swept = [delivery.key for delivery in self.loaded if delivery.swept_at]
-        notes = [f"Left as they are, being swept from the archive: {listed(swept, 20)}"] if swept else []
+        notes = [f"Not reloaded, as the sweep has deleted their archive copies: {listed(swept, 20)}"] if swept else []
         return [*notes, manual_edits.about_unchecked(self._unchecked)] if self._unchecked else notes
 
     def refuse_to_overwrite(self) -> None:
         """Refuses to lose manual edits. Call it within the transaction that would overwrite them."""
         if self.safety.spares_manual_edits:
-            self._unchecked = manual_edits.refuse_to_overwrite(self.filled, self.read_again)
+            self._unchecked = manual_edits.refuse_to_overwrite(self.old_feed, self.read_again)
 
     def steps(self) -> Iterator[Plan]:
         """Yields the plans that fill the tables again. Apply each plan before asking for the next."""
@@ -58,41 +58,44 @@ class RebuildPlan:
             yield self.as_one_plan()
             return
         # Under another mode, other files are in effect, and a repeat may be a duplicate. So each is admitted afresh.
-        today = self.today
-        for delivery in today.mode.reading_order(self.ledger.by_ids(delivery.id for delivery in self.standing)):
+        new_feed = self.new_feed
+        for delivery in new_feed.mode.reading_order(self.ledger.by_ids(delivery.id for delivery in self.standing)):
             try:
-                swept = today.copies.fault(delivery) if delivery.swept_at else None
-                facts = [Fact(Event.PASSED_OVER, delivery, swept)] if swept else admit(today, [delivery], True)
+                swept = new_feed.copies.fault(delivery) if delivery.swept_at else None
+                facts = [Fact(Event.PASSED_OVER, delivery, swept)] if swept else admit(new_feed, [delivery], True)
             except BadFile as error:
                 raise FileFailed(delivery, "staged", error) from None
-            yield plan_for(self.ledger, today.mode, facts)
-        yield missing_copies.plan_without_missing_copies(today, [], self._duplicates())
+            yield plan_for(self.ledger, new_feed.mode, facts)
+        yield missing_copies.plan_without_missing_copies(new_feed, [], self._duplicates())
 
     def as_one_plan(self) -> Plan:
         """Returns a single plan that reads the files again.
 
         If the mode has changed, this plan serves only a dry run, as it does not check whether the files clash.
         """
-        today = self.today
+        new_feed = self.new_feed
         if not self.keeps_mode:
-            return plan([], [Fact(Event.READ, own) for own in self.standing if not own.swept_at], today.mode)
+            return plan([], [Fact(Event.READ, own) for own in self.standing if not own.swept_at], new_feed.mode)
         superseded = self.ledger.by_ids(own.id for own in self.standing if own.state is State.SUPERSEDED)
-        facts = [*missing_copies.found_again(today), *(reading_again(today, delivery) for delivery in self.read_again)]
-        return missing_copies.plan_without_missing_copies(today, facts, [*superseded, *self._duplicates()])
+        facts = [
+            *missing_copies.found_again(new_feed),
+            *(reading_again(new_feed, delivery) for delivery in self.read_again),
+        ]
+        return missing_copies.plan_without_missing_copies(new_feed, facts, [*superseded, *self._duplicates()])
 
     def _duplicates(self) -> list[Delivery]:
-        return self.ledger.in_states(self.today.feed.name, [State.DUPLICATE])
+        return self.ledger.in_states(self.new_feed.feed.name, [State.DUPLICATE])
 
     def _refuse_to_empty(self) -> None:
         for delivery in self.loaded:
-            if fault := self.today.copies.fault(delivery):
+            if fault := self.new_feed.copies.fault(delivery):
                 raise Refused(
                     f"{fault} A rebuild would lose its rows, so nothing was changed. To go on without them, "
                     "back it out with --force."
                 )
-        for table in self.today.tables():
+        for table in self.new_feed.tables():
             retyping.refuse_to_convert(table, self.retypes.get(table.name, {}))
-        for table in settings.lost_tables(self.filled):
+        for table in settings.lost_tables(self.old_feed):
             undo = table.target.undo
             if (
                 undo is not None

@@ -31,26 +31,26 @@ def reconcile(
     context: FeedContext,
     facts: Sequence[Fact],
     *,
-    check: Sequence[Delivery] = (),
+    also_judge: Sequence[Delivery] = (),
     safety: SafetyChecks = SafetyChecks(),
-    first: Callable[[Plan], None] = lambda plan: None,
+    guard: Callable[[Plan], None] = lambda plan: None,
     needs_every_file: bool = False,
 ) -> Reconciled:
     """Makes the plan for the facts, and applies it in one transaction, or describes it in a dry run.
 
-    `first` is called at the start of that transaction, and may refuse the plan by raising. If a file should come back
+    `guard` is called at the start of that transaction, and may refuse the plan by raising. If a file should come back
     and cannot, it is passed over or failed, and the plan is made again. With `needs_every_file`, NeedsForce is raised
-    instead, unless the file is a bad one that was never read.
+    instead. A superseded file that was never read, and turns out to be bad, just fails even then.
     """
     while True:
-        plan = missing_copies.plan_without_missing_copies(context, facts, check)
+        plan = missing_copies.plan_without_missing_copies(context, facts, also_judge)
         missing = [fact for fact in plan.facts.values() if fact.event is Event.PASSED_OVER]
         if missing and needs_every_file:
             raise NeedsForce(f"{missing[0].reason} So it cannot come back.")
         try:
             if isinstance(context, LockedFeed):
-                return Reconciled(plan, Applier(context, safety).apply(plan, first))
-            return Reconciled(plan, dry_run.describe(context, plan, safety, first))
+                return Reconciled(plan, Applier(context, safety).apply(plan, guard))
+            return Reconciled(plan, dry_run.describe(context, plan, safety, guard))
         except FileFailed as error:
             failed = next((delivery for delivery in plan.returning if delivery.id == error.delivery.id), None)
             if failed is None:
@@ -60,11 +60,11 @@ def reconcile(
             facts = [*facts, refusal(failed, error)]
 
 
-def reconcile_all(filled: AnyFeed, today: AnyFeed, force: bool) -> None:
-    """Reads all standing files again in one transaction. `filled` is the feed as its tables were filled."""
-    plan = RebuildPlan(filled, today, force)
-    if isinstance(filled, LockedFeed) and isinstance(today, LockedFeed):
-        RebuildApplier(filled, today, plan).rebuild()
+def rebuild_feed(old_feed: AnyFeed, new_feed: AnyFeed, force: bool) -> None:
+    """Reads all standing files again in one transaction. `old_feed` is the feed as its tables were filled."""
+    plan = RebuildPlan(old_feed, new_feed, force)
+    if isinstance(old_feed, LockedFeed) and isinstance(new_feed, LockedFeed):
+        RebuildApplier(old_feed, new_feed, plan).rebuild()
     else:
         dry_run.describe_rebuild(plan)
-    today.outcome.notes += plan.notes
+    new_feed.outcome.notes += plan.notes

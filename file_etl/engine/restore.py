@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from file_etl.engine.context import FeedContext
+from file_etl.engine.context import FeedContext, LockedFeed
 from file_etl.engine.loading import load
 from file_etl.engine.loading.replay import replayed
 from file_etl.errors import BadFile, NeedsForce
@@ -23,7 +23,7 @@ def compacted(context: FeedContext, *conditions: Condition) -> list[Delivery]:
     return context.ledger.in_states(context.feed.name, [State.LOADED], where.COMPACTED, *conditions)
 
 
-def before_taking_out(context: FeedContext, leaving: Sequence[Delivery], safety: SafetyChecks) -> None:
+def before_taking_out(context: LockedFeed, leaving: Sequence[Delivery], safety: SafetyChecks) -> None:
     """Restores the compacted files whose versions are next to those of the deliveries that are to be taken out."""
     ids = {delivery.id for delivery in leaving}
     if not (others := compacted(context)):
@@ -36,7 +36,7 @@ def before_taking_out(context: FeedContext, leaving: Sequence[Delivery], safety:
         _neighbours(context, leaving, own, compacted(context, newer_than(own)), is_needed=False)
 
 
-def before_putting_in(context: FeedContext, delivery: Delivery, safety: SafetyChecks) -> None:
+def before_putting_in(context: LockedFeed, delivery: Delivery, safety: SafetyChecks) -> None:
     """Restores every compacted file that is newer than the delivery that is to be loaded.
 
     The delivery's keys are not known yet, so it may come between any newer version and the version below it, on which
@@ -48,22 +48,39 @@ def before_putting_in(context: FeedContext, delivery: Delivery, safety: SafetyCh
         before_taking_out(context, [delivery], safety)
 
 
+def refuse_lost_versions(context: FeedContext, leaving: Sequence[Delivery]) -> None:
+    """For a dry run: raises NeedsForce if the nearest compacted file that is needed has lost its archive copy."""
+    for own in leaving:
+        staying = [other for other in compacted(context, older_than(own)) if other not in leaving]
+        if staying and _is_needed(context, leaving, own, staying[-1]) and (fault := context.copies.fault(staying[-1])):
+            raise _cannot_return(fault, own)
+
+
+def _is_needed(context: FeedContext, leaving: Sequence[Delivery], own: Delivery, other: Delivery) -> bool:
+    """Whether the compacted file `other` may have a version that is next to one of `own`."""
+    tables = [table for table in context.tables() if table.target.has_lineage and table.target.undo is not None]
+    return any(compaction.may_lack_neighbour(table, leaving, own, other) for table in tables)
+
+
+def _cannot_return(fault: str, own: Delivery) -> NeedsForce:
+    return NeedsForce(f"{fault} So the rows of it that {own.key} overwrote cannot come back.")
+
+
 def _neighbours(
-    context: FeedContext, leaving: Sequence[Delivery], own: Delivery, nearest_first: list[Delivery], is_needed: bool
+    context: LockedFeed, leaving: Sequence[Delivery], own: Delivery, nearest_first: list[Delivery], is_needed: bool
 ) -> None:
     """Restores the files of `nearest_first` in turn, while a version next to one of `own` may still be missing.
 
     If `is_needed`, raises NeedsForce for a file that cannot be restored.
     """
-    tables = [table for table in context.tables() if table.target.has_lineage and table.target.undo is not None]
     for other in nearest_first:
-        if not any(compaction.may_lack_neighbour(table, leaving, own, other) for table in tables):
+        if not _is_needed(context, leaving, own, other):
             return
         if (fault := restore(context, other)) and is_needed:
-            raise NeedsForce(f"{fault} So the rows of it that {own.key} overwrote cannot come back.")
+            raise _cannot_return(fault, own)
 
 
-def restore(context: FeedContext, delivery: Delivery) -> str | None:
+def restore(context: LockedFeed, delivery: Delivery) -> str | None:
     """Reads a file's compacted versions back from the archive. Returns why that failed, or None.
 
     Call it within a transaction.

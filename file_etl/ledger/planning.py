@@ -26,13 +26,15 @@ class StoredPrecedence(Precedence, RepeatRules, Protocol):
         """`displaces`, as a condition on the ledger."""
 
 
-def plan_for(ledger: Ledger, mode: StoredPrecedence, facts: Sequence[Fact], check: Sequence[Delivery] = ()) -> Plan:
-    """Fetches the affected deliveries, and returns the plan for the facts. `check` are more deliveries to judge."""
-    facts = list(with_repeats(ledger, mode, facts, check).values())
-    facts_by_slot: dict[Slot | None, list[Fact]] = {mode.slot(delivery): [] for delivery in check}
+def plan_for(
+    ledger: Ledger, mode: StoredPrecedence, facts: Sequence[Fact], also_judge: Sequence[Delivery] = ()
+) -> Plan:
+    """Fetches the affected deliveries, and returns the plan for the facts and for the deliveries in `also_judge`."""
+    facts = list(with_repeats(ledger, mode, facts, also_judge).values())
+    facts_by_slot: dict[Slot | None, list[Fact]] = {mode.slot(delivery): [] for delivery in also_judge}
     for fact in facts:
         facts_by_slot.setdefault(mode.slot(fact.delivery), []).append(fact)
-    concerned = list(check)
+    concerned = list(also_judge)
     for slot, own_facts in facts_by_slot.items():
         has_no_other = slot and slot.identity and own_facts and ledger.is_known_unique(own_facts[0].delivery)
         if slot and not has_no_other:
@@ -41,11 +43,11 @@ def plan_for(ledger: Ledger, mode: StoredPrecedence, facts: Sequence[Fact], chec
 
 
 def with_repeats(
-    ledger: Ledger, mode: RepeatRules, facts: Sequence[Fact], check: Sequence[Delivery] = ()
+    ledger: Ledger, mode: RepeatRules, facts: Sequence[Fact], also_judge: Sequence[Delivery] = ()
 ) -> dict[int, Fact]:
     """Returns the final fact for each delivery by id: the given facts, and what follows from them for duplicates."""
     by_id = {fact.delivery.id: fact for fact in facts}
-    duplicates = [delivery for delivery in check if delivery.state is State.DUPLICATE]
+    duplicates = [delivery for delivery in also_judge if delivery.state is State.DUPLICATE]
     if around := _around_twins(ledger, mode, [*duplicates, *(fact.delivery for fact in by_id.values())]):
         by_id |= {fact.delivery.id: fact for fact in repeat_facts(around, by_id, mode, {d.id for d in duplicates})}
     return by_id

@@ -28,11 +28,11 @@ class RepeatRules(Protocol):
 
 
 def repeat_facts(
-    deliveries: Sequence[Delivery], facts: Facts, rules: RepeatRules, check: Collection[int] = ()
+    deliveries: Sequence[Delivery], facts: Facts, rules: RepeatRules, also_judge: Collection[int] = ()
 ) -> Iterator[Fact]:
     """Yields a fact for each delivery that becomes a duplicate, or stops being one, because of `facts`.
 
-    `deliveries` are all that lie between any twins concerned. `check` are further duplicates to be judged.
+    `deliveries` are all that lie between any twins concerned. `also_judge` are further duplicates to be judged.
     """
     before, after = duplicates(deliveries, {}, rules), duplicates(deliveries, facts, rules)
     repeated = {after[file_id].id for file_id in facts.keys() & after.keys()}
@@ -40,7 +40,7 @@ def repeat_facts(
         twin, was_duplicate = after.get(delivery.id), delivery.id in before
         if twin and (not was_duplicate if delivery.state in STANDING else delivery.id in facts):
             yield Fact(Event.REPEATED, delivery, _reason(twin, facts))
-        is_judged = was_duplicate or delivery.id in check or delivery.id in repeated
+        is_judged = was_duplicate or delivery.id in also_judge or delivery.id in repeated
         if not twin and is_judged and delivery.state is State.DUPLICATE and delivery.id not in facts:
             yield Fact(Event.PROMOTED, delivery)
 

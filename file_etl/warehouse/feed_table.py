@@ -1,6 +1,6 @@
 """One of a feed's tables: which columns its files write, and the care that is taken in deleting its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -177,16 +177,18 @@ class FeedTable:
         """
         table = self.target.table
         if self.safety.spares_other_tables:
-            self._refuse_cascades(conditions)
+            self.refuse_cascades(conditions)
         if among is None:
             return self.database.write(table.delete().where(*conditions))
         return self.database.write(self.database.dialect.delete_joined(table, among, *conditions))
 
-    def _refuse_cascades(self, conditions: Sequence[Condition]) -> None:
+    def refuse_cascades(self, conditions: Sequence[Condition], emptied_first: Container[TableName] = ()) -> None:
         """Raises NeedsForce if the delete would cascade to another table, whose rows nothing could restore."""
         table = self.target.table
         parents = {column.name.lower(): column for column in table.c}
         for reference in self.target.cascades:
+            if self.warehouse.name(f"{reference.schema or ''}.{reference.table}") in emptied_first:
+                continue
             child = sa.table(reference.table, *map(sa.column, reference.columns), schema=reference.schema)
             refers = sa.and_(*(child.c[own] == parents[theirs.lower()] for own, theirs in reference.columns.items()))
             if rows := self.database.count(table.join(child, refers), *conditions):

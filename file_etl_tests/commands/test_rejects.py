@@ -145,3 +145,15 @@ def test_rejects_says_what_else_is_wrong_with_a_file(project):
     project.feed(columns={"n": "integer"})
     project.refuse("a.csv", "")
     assert "it is empty" in project.cli("rejects", "t", "a.csv", exits=1).stderr
+
+
+def test_a_trigger_s_refusals_come_from_the_ledger_and_the_list_says_that_it_may_lack_some(project):
+    project.sql("create table t (n integer)")
+    project.sql("create trigger big before insert on t when new.n > 9 begin select raise(abort, 'too big'); end")
+    project.feed()
+    project.refuse("a.csv", "n\n1\n10\n11\n")
+    before = project.snapshot()
+    said = project.call("rejects", "t", "a.csv")
+    assert "10,3,the database refused it: too big." in said
+    assert "This list may be incomplete." in said
+    assert project.snapshot() == before

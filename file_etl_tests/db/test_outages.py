@@ -139,7 +139,7 @@ def test_a_long_statement_or_a_slow_transform_is_not_taken_for_silence(each, mon
 
 def test_a_command_says_whom_it_waits_for_and_a_pass_gives_up_in_the_end(each, monkeypatch, caplog):
     monkeypatch.setattr(connection, "_QUIET_SECONDS", 0)
-    monkeypatch.setattr(context, "FIRST_PASS_SECONDS", 0.3)
+    monkeypatch.setattr(context, "LOCK_TIMEOUT_SECONDS", 0.3)
     each.feed()
     with lock_feed(each.config, "t"):
         [result] = run_feed(each.config, "t")

@@ -78,8 +78,9 @@ def test_no_delete_cascades_to_another_table_unless_forced(each, keys):
     if keys != MERGE:  # which reloads in place
         with pytest.raises(Refused, match="cascade to 1 row of child"):
             each.reload("a.csv")
-    with pytest.raises(Refused, match="--force"):
-        each.back_out("a.csv")
+    for dry_run in True, False:
+        with pytest.raises(Refused, match="--force"):
+            each.back_out("a.csv", dry_run=dry_run)
     assert each.sql(f"select k from {child}") == [(1,)]
     each.back_out("a.csv", force=True)
     assert each.values("k") == []

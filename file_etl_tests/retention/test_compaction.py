@@ -61,8 +61,9 @@ def test_a_back_out_that_needs_a_lost_copy_is_refused(project):
     project.sweep()
     project.back_out("20240105.csv")
     (project.root / project.deliveries()[2].archive).unlink()
-    with pytest.raises(Refused, match=r"20240103.csv~3 is missing.*--force"):
-        project.back_out("20240104.csv")
+    for dry_run in True, False:
+        with pytest.raises(Refused, match=r"20240103.csv~3 is missing.*--force"):
+            project.back_out("20240104.csv", dry_run=dry_run)
     project.back_out("20240104.csv", force=True)
     assert project.values("v") == ["2", "same"]
 
