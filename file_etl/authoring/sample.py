@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from file_etl.authoring import nesting
 from file_etl.authoring.profile import Profile
 from file_etl.config.columns import column_names
-from file_etl.reading.cell_types import Columns, Line, start_of
+from file_etl.reading.cell_types import ColumnProfiles, Line, start_of
 from file_etl.reading.context import ReadContext
 from file_etl.reading.raw import AmbiguousLayout, Raw, Reject
 from file_etl.reading.source import open_source, rows_in
@@ -22,7 +22,7 @@ def profile_of(file: File, name: str, context: ReadContext) -> list[Profile]:
         raise AmbiguousLayout("its names repeat under the names of groups.", {"header": 2})
     names = nesting.names_for(source.headers) if source.sparse else column_names(source.headers)
     columns = [Profile(name, header) for name, header in zip(names, source.headers, strict=True)]
-    rows, lone, bad = Columns(len(columns)), list[Line](), list[Reject]()
+    rows, lone, bad = ColumnProfiles(len(columns)), list[Line](), list[Reject]()
     for raw in rows_in(source, context, names):
         is_lone = _is_lone(raw) if source.may_have_footer else np.zeros(len(raw.lines), bool)
         for at in np.flatnonzero(~is_lone)[: _COMPARED - rows.count].tolist():
@@ -59,7 +59,7 @@ def _doubt_bad_rows(bad: list[Reject]) -> None:
             raise AmbiguousLayout(bad[0].reason, reject.remedy)
 
 
-def _doubt_headings(lines: list[Line], rows: Columns) -> None:
+def _doubt_headings(lines: list[Line], rows: ColumnProfiles) -> None:
     """Raises AmbiguousLayout, with a `read.only` pattern, if there are headings among the rows.
 
     An example is "Posted transactions", alone on its line and where the rows have dates.
@@ -73,7 +73,7 @@ def _doubt_headings(lines: list[Line], rows: Columns) -> None:
         )
 
 
-def _doubt_ragged_rows(bad: list[Reject], rows: Columns, context: ReadContext) -> None:
+def _doubt_ragged_rows(bad: list[Reject], rows: ColumnProfiles, context: ReadContext) -> None:
     """Raises AmbiguousLayout if there are bad rows.
 
     It suggests padding only where short rows seem to be the sender's habit, and not damage to one row.

@@ -1,14 +1,13 @@
 """`file-etl status`. It writes nothing and waits for no lock, so it answers during a load."""
 
 import contextlib
-import itertools
 import json
 from typing import TypedDict
 
 from file_etl.cli import output
 from file_etl.commands import find_file
 from file_etl.config.keys import Config, Feed
-from file_etl.engine.context import FeedContext, lock_names, open_feed, open_read_only
+from file_etl.engine.context import FeedContext, held_lock, open_feed, open_read_only
 from file_etl.errors import ConfigError, Outage, Refused, counted, printable
 from file_etl.files import watch
 from file_etl.files.context import OpenFeed
@@ -27,7 +26,7 @@ _RECENT = 50
 _RECENT_OF_ALL = 10
 
 
-class Entry(TypedDict):
+class StatusRow(TypedDict):
     """A file, as --json prints it."""
 
     id: int | None
@@ -86,16 +85,11 @@ def _scan(config: Config, feed: Feed, ledger: Ledger) -> watch.FolderScan:
 
 def _findings(config: Config, feed: Feed, warehouse: Warehouse, scan: watch.FolderScan) -> Findings:
     """Runs a feed's checks. A busy feed's tables are skipped, as reading them could mean waiting for its load."""
-    database, ledger = warehouse.database, warehouse.ledger
-    names, obstacle = lock_names(database, [feed]), feed.mistake
-    held = list(itertools.takewhile(database.try_lock, names))
+    is_busy = held_lock(warehouse.database, feed) is not None
     with open_feed(FeedContext, config, feed, warehouse) as context:
-        if held == names:
-            obstacle = attention.obstacle_to(context, scan)
-        for name in held:
-            database.unlock(name)
-        found = attention.findings(config, feed, ledger, scan, obstacle)
-        if held != names and (stuck := attention.stuck_behind_holder(context, scan)):
+        obstacle = feed.mistake if is_busy else attention.obstacle_to(context, scan)
+        found = attention.findings(config, feed, warehouse.ledger, scan, obstacle)
+        if is_busy and (stuck := attention.stuck_behind_holder(context, scan)):
             found[attention.STUCK] = stuck
     return found
 
@@ -119,12 +113,12 @@ def _why_held(feed: Feed, found: Findings) -> str | None:
     return None
 
 
-def _waiting(feed: Feed, scan: watch.FolderScan, found: Findings) -> list[Entry]:
+def _waiting(feed: Feed, scan: watch.FolderScan, found: Findings) -> list[StatusRow]:
     """Returns an entry for each file that waits in the drop folder, with the reason."""
     why_ready = _why_held(feed, found) or "the next pass will take it"
     in_drop = [*scan.waiting, *(watch.Waiting(arrival.entry, why_ready) for arrival in scan.ready)]
     return [
-        Entry(
+        StatusRow(
             id=None, feed=feed.name, name=printable(entry.name), key=None, state="waiting",
             rows=None, rejected=None, reason=why, archive=None,
         )
@@ -132,7 +126,7 @@ def _waiting(feed: Feed, scan: watch.FolderScan, found: Findings) -> list[Entry]
     ]  # fmt: skip
 
 
-def _show_named(ledger: Ledger, feed: str, file: str, waiting: list[Entry], as_json: bool) -> None:
+def _show_named(ledger: Ledger, feed: str, file: str, waiting: list[StatusRow], as_json: bool) -> None:
     """Prints the deliveries, and the waiting files, that a file name or partition key refers to."""
     try:
         chosen = find_file.named(ledger, feed, file)
@@ -150,7 +144,7 @@ def _show_named(ledger: Ledger, feed: str, file: str, waiting: list[Entry], as_j
         output.say(f"{entry['name']} is waiting: {(entry['reason'] or '').rstrip('.')}.")
 
 
-def _show_feed(ledger: Ledger, feed: Feed, waiting: list[Entry], strays: str | None, recent: int) -> None:
+def _show_feed(ledger: Ledger, feed: Feed, waiting: list[StatusRow], strays: str | None, recent: int) -> None:
     counts = ledger.count_by_state(feed.name)
     tally = [f"{count:,} {state.words}" for state, count in counts.items()]
     if waiting:

@@ -29,13 +29,13 @@ from file_etl.ledger.migrations import has_table, ledger_changes, stored_id
 from file_etl.monitoring import notices
 from file_etl.retention.rules import read_rules, rules_changes
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.sql.screening import Columns, Screen
+from file_etl.warehouse.sql.screening import FileColumns, Screen
 
 _SAMPLE_VALUES = {"file_id": 0, "file_name": "", "file_date": date(2000, 1, 1), "rows": 0, "feed": ""}
 
 
 @dataclass
-class Report:
+class CheckReport:
     """The problems and notes for one feed, or for what all feeds share."""
 
     problems: list[FileEtlError] = field(default_factory=list)
@@ -54,9 +54,9 @@ class Report:
                 self.problems.append(error)
 
 
-def check(config: Config, offline: bool) -> tuple[Report, dict[str, Report]]:
+def check(config: Config, offline: bool) -> tuple[CheckReport, dict[str, CheckReport]]:
     """Returns a report on what all feeds share, and one per feed. With `offline`, checks only the project's files."""
-    shared, reports = Report(), {name: Report() for name in config.feeds}
+    shared, reports = CheckReport(), {name: CheckReport() for name in config.feeds}
     for feed in config.feeds.values():
         _check_own_files(config, feed, reports[feed.name])
     if offline:
@@ -77,7 +77,7 @@ def check(config: Config, offline: bool) -> tuple[Report, dict[str, Report]]:
 # Offline
 
 
-def _check_own_files(config: Config, feed: Feed, report: Report) -> None:
+def _check_own_files(config: Config, feed: Feed, report: CheckReport) -> None:
     if not feed.enabled:
         report.notes.append("It is paused.")
     if feed.mistake:
@@ -96,7 +96,7 @@ def _check_own_files(config: Config, feed: Feed, report: Report) -> None:
 # The database
 
 
-def _check_shared(config: Config, database: Database, report: Report) -> None:
+def _check_shared(config: Config, database: Database, report: CheckReport) -> None:
     """Checks the database's identity, the ledger, the sweep's table and the right to make temporary tables."""
     with report.catching():
         known_database.refuse_other(config, stored_id(database))
@@ -113,7 +113,7 @@ def _check_shared(config: Config, database: Database, report: Report) -> None:
         database.loader.temporary("checked", [sa.Column("n", sa.BigInteger)])
 
 
-def _check_feed(context: FeedContext, needs: ddl.SchemaChanges, report: Report) -> None:
+def _check_feed(context: FeedContext, needs: ddl.SchemaChanges, report: CheckReport) -> None:
     scan = _check_folders(context, report)
     with _as_problem(context.database, context.feed.name):
         if why := settings.unsettled(context):
@@ -132,7 +132,7 @@ def _tables_of(table: FeedTable) -> list[sa.Table | None]:
     return [table.target.table, table.target.undo] if table.target.exists else []
 
 
-def _check_table(context: FeedContext, table: FeedTable, needs: ddl.SchemaChanges, report: Report) -> None:
+def _check_table(context: FeedContext, table: FeedTable, needs: ddl.SchemaChanges, report: CheckReport) -> None:
     of_file = ddl.columns_of_next_file(context, table)
     columns = of_file or ddl.expected_columns(context, table)
     is_unknown = not (of_file or table.target.exists or table.spec.read_columns)
@@ -146,7 +146,7 @@ def _check_table(context: FeedContext, table: FeedTable, needs: ddl.SchemaChange
         _check_changes(context.database, str(table.name), needs.of_table(table.name), report)
 
 
-def _check_may_create(table: FeedTable, report: Report) -> None:
+def _check_may_create(table: FeedTable, report: CheckReport) -> None:
     if not table.database.catalog.has_privilege(
         "CREATE", sa.Table(table.name.name, sa.MetaData(), schema=table.name.schema or None)
     ):
@@ -157,7 +157,7 @@ def _check_may_create(table: FeedTable, report: Report) -> None:
     report.notes.append(f"The first file makes {table.name}.")
 
 
-def _with_any_name(table: FeedTable, columns: Columns) -> Columns:
+def _with_any_name(table: FeedTable, columns: FileColumns) -> FileColumns:
     """Returns the columns, plus a text column for each other name in the table's SQL.
 
     It is for a table whose files' columns are unknown, so that any name may be a column.
@@ -170,13 +170,13 @@ def _with_any_name(table: FeedTable, columns: Columns) -> Columns:
     return replace(columns, read=read, unstored=[*columns.unstored, *more], assumed=more)
 
 
-def _check_sql(context: FeedContext, table: FeedTable, columns: Columns) -> None:
+def _check_sql(context: FeedContext, table: FeedTable, columns: FileColumns) -> None:
     """Runs the table's SQL on zero rows, to find errors in it."""
     with table.database.transaction(), Screen(table, columns, context.config.feeds.values()).judging([], True, None):
         pass
 
 
-def _check_statements(context: FeedContext, needs: ddl.SchemaChanges, report: Report) -> None:
+def _check_statements(context: FeedContext, needs: ddl.SchemaChanges, report: CheckReport) -> None:
     """Checks the feed's statements, and stops at the first of each key that cannot be checked.
 
     That statement may create something that the later ones use.
@@ -194,7 +194,7 @@ def _check_statements(context: FeedContext, needs: ddl.SchemaChanges, report: Re
                     break
 
 
-def _check_changes(database: Database, what: str, changes: Sequence[Change], report: Report) -> None:
+def _check_changes(database: Database, what: str, changes: Sequence[Change], report: CheckReport) -> None:
     """Notes the pending schema changes. Raises Refused if the login may not make them."""
     made = {database.dialect.name_of(change.table) for change in changes if change.right == "CREATE"}
     asked = [
@@ -228,7 +228,7 @@ def _as_problem(database: Database, place: str) -> Iterator[None]:
 # Folders
 
 
-def _check_folders(context: FeedContext, report: Report) -> watch.FolderScan:
+def _check_folders(context: FeedContext, report: CheckReport) -> watch.FolderScan:
     feed, scan = context.feed, watch.FolderScan()
     with report.catching():
         scan = watch.scan(context)

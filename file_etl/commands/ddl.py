@@ -25,7 +25,7 @@ from file_etl.retention.rules import rules_changes
 from file_etl.storage.store import Entry
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.modes.base import Mode
-from file_etl.warehouse.sql.screening import Columns, Screen
+from file_etl.warehouse.sql.screening import FileColumns, Screen
 from file_etl.warehouse.warehouse import Warehouse
 
 
@@ -40,7 +40,7 @@ class SchemaChanges:
     warehouse: Warehouse
     _tables: dict[TableName, tuple[Mode, FeedTable, dict[str, ColumnType]]] = field(default_factory=dict)
 
-    def add(self, context: FeedContext, table: FeedTable, columns: Columns) -> None:
+    def add(self, context: FeedContext, table: FeedTable, columns: FileColumns) -> None:
         """Records the column types that a feed needs in a table.
 
         Add feeds in dependency order, as a lookup may take its type from a table that is yet to be created.
@@ -146,7 +146,7 @@ def refuse_unmade_references(context: FeedContext, table: FeedTable) -> None:
 # The columns that a load will have
 
 
-def columns_of_next_file(context: FeedContext, table: FeedTable) -> Columns | None:
+def columns_of_next_file(context: FeedContext, table: FeedTable) -> FileColumns | None:
     """Returns the columns that the feed's next file gives the table; None if no file waits, or it cannot be opened."""
     with contextlib.suppress(BadFile, Outage, OSError):
         if delivery := _next_file(context):
@@ -155,7 +155,7 @@ def columns_of_next_file(context: FeedContext, table: FeedTable) -> Columns | No
                 load.members_of(context, delivery) as members,
                 load.open_rows(context, delivery, members, load.Part(table.spec), previous) as rows,
             ):
-                return Columns(rows.columns, rows.binding.unstored, rows.binding.why_needed)
+                return FileColumns(rows.columns, rows.binding.unstored, rows.binding.why_needed)
     return None
 
 
@@ -166,7 +166,7 @@ def _next_file(context: FeedContext) -> Delivery | None:
     return as_delivery(context, ready[0].entry) if ready else None
 
 
-def expected_columns(context: FeedContext, table: FeedTable) -> Columns:
+def expected_columns(context: FeedContext, table: FeedTable) -> FileColumns:
     """Returns the columns that a load is expected to have, from the config, the table and the last loaded file."""
     date = now() if context.feed.pattern.date_format else None
     delivery = watch.as_if_entered(context, Entry("", 0, 0, None, None, ""), date)
@@ -174,4 +174,4 @@ def expected_columns(context: FeedContext, table: FeedTable) -> Columns:
     binding = Binding(table.spec, load.destination_of(context, load.Part(table.spec), previous))
     binding.fit_any_file()
     types = binding.types(load.stamps_of(context, delivery), {})
-    return Columns(types, binding.unstored, binding.why_needed)
+    return FileColumns(types, binding.unstored, binding.why_needed)

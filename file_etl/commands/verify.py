@@ -28,15 +28,15 @@ from file_etl.warehouse.sql.expressions import UserExpressions
 
 
 @dataclass
-class Report:
+class VerifyReport:
     checked: int = 0
     differences: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # loaded, but swept from the archive
 
 
-def verify(context: FeedContext) -> Report:
+def verify(context: FeedContext) -> VerifyReport:
     recover(context)
-    context, report = settings.as_last_loaded(context), Report()
+    context, report = settings.as_last_loaded(context), VerifyReport()
     name = context.feed.name
     counts = [(table, compare.rows_by_file(table.target)) for table in context.tables()]
     found_again = missing_copies.found_again(context)
@@ -85,7 +85,7 @@ def _remedy(delivery: Delivery) -> str:
     return f"To mend that: file-etl reload {delivery.feed} --all"
 
 
-def _verify_file(context: FeedContext, delivery: Delivery, report: Report) -> None:
+def _verify_file(context: FeedContext, delivery: Delivery, report: VerifyReport) -> None:
     progress.info("%s: verifying %s", delivery.feed, delivery.name)
     is_loaded = delivery.state is State.LOADED
     if delivery.swept_at:

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
@@ -95,6 +95,12 @@ class Catalog(ABC):
                         columns = dict(zip(key["constrained_columns"], key["referred_columns"], strict=True))
                         found.append(Reference(schema, child, columns, key["options"].get("ondelete") or ""))
         return found
+
+    def foreign_keys(self, table: str, schema: str | None) -> Iterator[tuple[str, dict[str, str]]]:
+        """Yields each foreign key's parent as `schema.table`, with a map from its columns to this table's."""
+        for key in sa.inspect(self.database.connection).get_foreign_keys(table, schema):
+            parent = f"{key['referred_schema'] or self.database.default_schema}.{key['referred_table']}"
+            yield parent, dict(zip(key["referred_columns"], key["constrained_columns"], strict=False))
 
     def referring_schemas(self, table: sa.Table) -> list[str]:
         """Returns the schemas to search for foreign keys to the table."""

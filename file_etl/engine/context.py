@@ -187,14 +187,16 @@ def take_locks(database: Database, feeds: Iterable[Feed], timeout: float = math.
 
 def about_holder(database: Database, feed: Feed) -> str:
     """Returns a description of the process that holds one of the feed's locks."""
-    names = lock_names(database, [feed])
-    return database.about_lock(next((name for name in names if not _is_free(database, name)), names[0]))
+    return database.about_lock(held_lock(database, feed) or lock_names(database, [feed])[0])
 
 
-def _is_free(database: Database, name: str) -> bool:
-    if is_free := database.try_lock(name):
+def held_lock(database: Database, feed: Feed) -> str | None:
+    """Returns the name of a lock of the feed that another process holds, if there is one."""
+    for name in lock_names(database, [feed]):
+        if not database.try_lock(name):
+            return name
         database.unlock(name)
-    return is_free
+    return None
 
 
 def lock_names(database: Database, feeds: Iterable[Feed]) -> list[str]:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from file_etl.errors import BadFile
 from file_etl.reading.raw import BATCH_ROWS
-from file_etl.reading.rejects import BadRow
+from file_etl.reading.rejects import QuarantinedRow
 from file_etl.reading.rows import Rows
 from file_etl.reading.stamps import typed_stamp
 from file_etl.reading.values.convert import convert
@@ -30,7 +30,7 @@ def keys_of_bad_rows(rows: Rows) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch({**columns, "_line": pa.array([bad.line for bad in some])})
 
 
-def _values(rows: Rows, name: str, some: list[BadRow]) -> pa.Array:
+def _values(rows: Rows, name: str, some: list[QuarantinedRow]) -> pa.Array:
     """Returns one key column's typed values for some bad rows, with NULL where a value is not known."""
     if stamp := rows.binding.stamps.get(name):
         values = [{**rows.stamps, "member": bad.member}[stamp] for bad in some]

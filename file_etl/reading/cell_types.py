@@ -112,7 +112,7 @@ def usual_width(lines: Iterable[Line]) -> int:
     return max(values, key=lambda width: (values[width], width), default=0)
 
 
-class Columns:
+class ColumnProfiles:
     """The cell types seen in each column of some rows. `typed` has the indexes of columns that cannot hold a word."""
 
     def __init__(self, width: int, rows: Iterable[Line] = (), typed: Collection[int] = ()) -> None:

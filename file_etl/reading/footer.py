@@ -9,7 +9,7 @@ import numpy as np
 
 from file_etl.config.columns import ColumnType
 from file_etl.errors import BadFile, private, quoted
-from file_etl.reading.cell_types import CellType, Columns, Line, start_of
+from file_etl.reading.cell_types import CellType, ColumnProfiles, Line, start_of
 from file_etl.reading.context import ReadContext
 from file_etl.reading.raw import BLOCK_BYTES, AmbiguousLayout, Raw, Reject, Remedy, advice
 from file_etl.reading.values.convert import ValueFormat, convert
@@ -64,7 +64,7 @@ class _FooterFinder:
         self.context = context
         self.width = len(raw.columns)
         self.is_whole = not head
-        self.rows = Columns(self.width, head, typed)
+        self.rows = ColumnProfiles(self.width, head, typed)
         self.bad = {reject.line: reject for reject in raw.bad}
         self.has_gaps = False
         self.has_lone_values = any(row.filled == 1 for row in head)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from file_etl.config.columns import folded
 from file_etl.errors import BadFile, private, quoted
-from file_etl.reading.cell_types import FIGURES, CellType, Columns, Line, filled, usual_width
+from file_etl.reading.cell_types import FIGURES, CellType, ColumnProfiles, Line, filled, usual_width
 from file_etl.reading.context import ReadContext
 from file_etl.reading.raw import AmbiguousLayout, Remedy, advice
 
@@ -163,11 +163,11 @@ class _HeaderFinder:
 
     # Judging a line by those below it
 
-    def _below(self, at: int) -> Columns:
+    def _below(self, at: int) -> ColumnProfiles:
         """Returns the cell types of the first few rows with figures below a line, leaving out a possible footer."""
         rows = [line for line in self.lines[at + 1 : at + 1 + _ROWS_COMPARED] if line.has_figures]
         before_footer = rows[:1] + list(itertools.takewhile(lambda row: not row.after_gap, rows[1:]))
-        return Columns(self.width, before_footer[: max(len(before_footer) - 1, 2)])
+        return ColumnProfiles(self.width, before_footer[: max(len(before_footer) - 1, 2)])
 
     def _is_names(self, at: int) -> bool:
         """Whether a line looks like column names: mostly words, no figures, and not a title or a comment."""

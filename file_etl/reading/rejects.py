@@ -15,7 +15,7 @@ SHOWN = 10
 _RECORD_CHARACTERS = 1_000_000  # a row of the ledger must fit one of MariaDB's packets
 
 
-class BadRow(NamedTuple):
+class QuarantinedRow(NamedTuple):
     """A bad row as the ledger stores it. The fields are columns of file_etl_rejects."""
 
     member: str | None
@@ -63,7 +63,7 @@ class Rejects:
                 self.first.append(printable(reject.reason))
             if self.count <= self.limit:
                 text, record = _storable(reject.text, _RECORD_CHARACTERS), _record(reject.cells, names)
-                row = BadRow(member, reject.line, reject.column, text, printable(reject.reason), record)
+                row = QuarantinedRow(member, reject.line, reject.column, text, printable(reject.reason), record)
                 self._spool.write(json.dumps(row).encode() + b"\n")
         self._check()
 
@@ -88,9 +88,9 @@ class Rejects:
             allowed += f", {self.spec.max_rejects} of {self._records:,},"
         return f" That is the first of more than the {allowed} that max_rejects allows."
 
-    def __iter__(self) -> Iterator[BadRow]:
+    def __iter__(self) -> Iterator[QuarantinedRow]:
         self._spool.seek(0)
-        return (BadRow(*json.loads(line)) for line in self._spool)
+        return (QuarantinedRow(*json.loads(line)) for line in self._spool)
 
     def close(self) -> None:
         self._spool.close()

@@ -18,9 +18,8 @@ from file_etl.ledger.joins import OLDEST_FIRST
 from file_etl.ledger.where import newer_than, older_than
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import lineage
-from file_etl.warehouse.modes.keyed import file_of
 from file_etl.warehouse.modes.versions import Versions
-from file_etl.warehouse.queries import columns_of, insert_from
+from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.undo_table import is_saved_row
 
 _TIMES_THE_TABLE = 2  # an undo table is compacted only if it has more than this many times its table's rows

@@ -10,12 +10,14 @@ from file_etl.config.columns import LINEAGE, actual_name
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
 from file_etl.db.connection import Database
+from file_etl.db.errors import ConcurrentWrite
 from file_etl.db.statements import Condition
 from file_etl.errors import NeedsForce, counted, listed
 from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.states import State
 from file_etl.ledger.tables import TableName
+from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.target import Target
 from file_etl.warehouse.warehouse import Warehouse
 
@@ -115,7 +117,7 @@ class FeedTable:
     def is_from(self, rows: sa.FromClause, *files: Condition) -> Condition:
         """The condition that a row came from a file of this feed, among those that meet the conditions."""
         ids = joins.file_ids(where.of_feed(self.feed), *files).correlate(None)
-        return sa.func.coalesce(rows.c._file_id, 0).in_(ids)
+        return file_of(rows).in_(ids)
 
     # What no file wrote
 
@@ -181,6 +183,17 @@ class FeedTable:
         if among is None:
             return self.database.write(table.delete().where(*conditions))
         return self.database.write(self.database.dialect.delete_joined(table, among, *conditions))
+
+    def move_to_undo_table(self, condition: Condition, among: sa.Table | None = None) -> int:
+        """Saves the rows that meet the condition, deletes them, and returns their number. `among` is as in `delete`."""
+        database, rows = self.database, self.target.table
+        locked = database.loader.lock_rows(rows, rows if among is None else among.join(rows, condition), condition)
+        whole = columns_of(rows, [column.name for column in self.target.stored])
+        copied = insert_from(database, self.undo, whole, sa.select().where(condition))
+        deleted = self.delete(condition, among=among)
+        if locked is not None and not locked == copied == deleted:
+            raise ConcurrentWrite(f"Something else kept writing to {self.name} while its rows were being replaced.")
+        return deleted
 
     def refuse_cascades(self, conditions: Sequence[Condition], emptied_first: Container[TableName] = ()) -> None:
         """Raises NeedsForce if the delete would cascade to another table, whose rows nothing could restore."""

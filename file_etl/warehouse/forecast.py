@@ -10,6 +10,7 @@ from file_etl.db.expressions import number
 from file_etl.db.statements import Change, Condition
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.tables import TableName
+from file_etl.warehouse.queries import file_of
 
 
 @dataclass
@@ -27,4 +28,4 @@ class Forecast:
         """Returns the condition that a row belongs to a delivery that the load would remove."""
         if not self.leaving or "_file_id" not in rows.c:
             return sa.false()
-        return sa.func.coalesce(rows.c._file_id, number(0)).in_([number(delivery.id) for delivery in self.leaving])
+        return file_of(rows).in_([number(delivery.id) for delivery in self.leaving])

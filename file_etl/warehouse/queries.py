@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.db.connection import Database
-from file_etl.db.expressions import Value
+from file_etl.db.expressions import Value, number
 from file_etl.db.statements import left_empty, table_of
 from file_etl.errors import private, quoted
 
@@ -16,6 +16,14 @@ def insert_from(database: Database, table: sa.Table, values: dict[str, Any], row
     values = values | dict.fromkeys(left_empty(table, values), sa.null())
     query = rows.add_columns(*(value.label(f"value_{n}") for n, value in enumerate(values.values())))
     return database.loader.insert_from(table, list(values), query)
+
+
+def file_of(rows: sa.FromClause) -> sa.ColumnElement[int]:
+    """Returns a row's file id as an expression that is 0 for a starting row.
+
+    No index covers the expression, so the query planner searches by key, and does not scan all rows of a file.
+    """
+    return sa.func.coalesce(rows.c._file_id, number(0))
 
 
 def columns_of(rows: sa.FromClause, names: Sequence[str]) -> dict[str, Any]:

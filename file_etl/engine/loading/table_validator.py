@@ -20,7 +20,7 @@ from file_etl.reading.rows import PREVIEW_COLUMNS, PREVIEW_ROWS, Rows
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Selected
 from file_etl.warehouse.modes.base import Counts
-from file_etl.warehouse.sql.screening import ROW, Columns, Screen
+from file_etl.warehouse.sql.screening import ROW, FileColumns, Screen
 
 
 @dataclass
@@ -108,7 +108,7 @@ class TableValidator:
     def _load_screened(self) -> LoadResult:
         """Loads the rows through temporary tables, in which the database checks each row."""
         rows, binding = self.rows, self.rows.binding
-        columns = Columns(rows.columns, binding.unstored, binding.why_needed, rows.is_lenient)
+        columns = FileColumns(rows.columns, binding.unstored, binding.why_needed, rows.is_lenient)
         screen = Screen(self.table, columns, self.context.config.feeds.values())
         self._prepare_table(screen.types)
         room = self._rejects_allowed if self.finds_refused_rows else None

@@ -23,9 +23,9 @@ from file_etl.ledger.where import newer_than
 from file_etl.warehouse.incoming import Incoming
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
-from file_etl.warehouse.modes.keyed import Query, file_of
+from file_etl.warehouse.modes.keyed import Query
 from file_etl.warehouse.modes.versions import Versions
-from file_etl.warehouse.queries import columns_of, insert_from
+from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row, is_version_or_deletion, undo_kind_column
 
 _HOLDER = "_file_etl_holder"  # the file of a key's row in the table: 0 for a starting row, and NULL if it has none

@@ -21,7 +21,7 @@ from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.in_place import InPlaceMode
 from file_etl.warehouse.modes.timeline import Timeline, is_valid_at, period_of, time_of
-from file_etl.warehouse.queries import columns_of, insert_from
+from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.undo_table import is_saved_row, is_version_or_deletion
 
 
@@ -145,7 +145,7 @@ class History(InPlaceMode):
         rows, undo = table.target.table, table.target.undo
         if undo is None:
             return [rows]
-        has_version = sa.exists().where(table.same_key(rows, undo), keyed.file_of(rows) == keyed.file_of(undo))
+        has_version = sa.exists().where(table.same_key(rows, undo), file_of(rows) == file_of(undo))
         return [rows, undo.select().where(is_saved_row(undo), ~has_version).subquery()]
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:

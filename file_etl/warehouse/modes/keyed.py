@@ -15,18 +15,10 @@ from file_etl.ledger.states import State
 from file_etl.ledger.where import newer_than
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Incoming, Selected
-from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
+from file_etl.warehouse.queries import columns_of, described, file_of, grouping, insert_from, like, untyped
 from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_version_or_deletion, saved_rows, undo_kind_column
 
 Query = sa.Select[Any]
-
-
-def file_of(rows: sa.FromClause) -> sa.ColumnElement[int]:
-    """Returns a row's file id as an expression that is 0 for a starting row.
-
-    No index covers the expression, so the query planner searches by key, and does not scan all rows of a file.
-    """
-    return sa.func.coalesce(rows.c._file_id, number(0))
 
 
 def is_starting(rows: sa.FromClause) -> Condition:

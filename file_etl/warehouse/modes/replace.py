@@ -6,7 +6,6 @@ import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
 from file_etl.config.table_keys import Table
-from file_etl.db.errors import ConcurrentWrite
 from file_etl.db.statements import Change
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
@@ -71,15 +70,7 @@ class Replace(Mode):
         if not database.count(target.table, target.table.c._file_id.is_(None)):
             return Counts()
         target = table.warehouse.prepared(table.name, changes.for_undo_table)
-        assert target.undo is not None
-        starting = target.table.c._file_id.is_(None)
-        locked = database.loader.lock_rows(target.table, target.table, starting)
-        rows = sa.select(*target.stored).where(starting)
-        copied = database.write(target.undo.insert().from_select([column.name for column in target.stored], rows))
-        deleted = table.delete(starting)
-        if locked is not None and not locked == copied == deleted:
-            raise ConcurrentWrite(f"Something else kept writing to {table.name} while it was being replaced.")
-        return Counts(deleted=deleted)
+        return Counts(deleted=table.move_to_undo_table(target.table.c._file_id.is_(None)))
 
     def restore_starting_rows(self, table: FeedTable) -> Counts:
         """Moves the starting rows from the undo table back into the table."""

@@ -14,7 +14,6 @@ from functools import partial
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
-from file_etl.db.errors import ConcurrentWrite
 from file_etl.db.expressions import number
 from file_etl.db.statements import Change, Condition
 from file_etl.errors import BadFile
@@ -30,9 +29,8 @@ from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts, Mode
-from file_etl.warehouse.modes.keyed import file_of
 from file_etl.warehouse.parents import parents_of
-from file_etl.warehouse.queries import columns_of, insert_from
+from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row
 
 SameSlice = Callable[[sa.FromClause, sa.FromClause], Condition]
@@ -107,7 +105,7 @@ class Slices(Mode):
             database.loader.refresh_statistics(undo)
             for same in _comparisons(table, slices):
                 _set_aside_late(table, delivery, rows, slices, same)
-                deleted += _displace(table, slices, same)
+                deleted += table.move_to_undo_table(same(table.target.table, slices), among=slices)
         return deleted
 
     def count_putting(self, table: FeedTable, incoming: Selected, forecast: Forecast) -> Counts:
@@ -270,18 +268,6 @@ def _drop_late(table: FeedTable, delivery: Delivery, temporary_table: sa.Table, 
     database, undo = table.database, table.undo
     is_taken = same(undo, temporary_table), UndoKind.SLICE.on(undo), is_newer(undo, delivery)
     database.execute(database.dialect.delete_joined(temporary_table, undo, *is_taken))
-
-
-def _displace(table: FeedTable, slices: sa.Table, same: SameSlice) -> int:
-    """Moves the rows of some slices to the undo table."""
-    database, rows = table.database, table.target.table
-    locked = database.loader.lock_rows(rows, slices.join(rows, same(rows, slices)))
-    whole = columns_of(rows, [column.name for column in table.target.stored])
-    copied = insert_from(database, table.undo, whole, sa.select().where(same(rows, slices)))
-    deleted = table.delete(same(rows, slices), among=slices)
-    if locked is not None and not locked == copied == deleted:
-        raise ConcurrentWrite(f"Something else kept writing to {table.name} while its slices were being replaced.")
-    return deleted
 
 
 @contextlib.contextmanager

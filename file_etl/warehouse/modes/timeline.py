@@ -25,8 +25,8 @@ from file_etl.ledger.states import State
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
-from file_etl.warehouse.modes.keyed import Query, Writers, file_of, is_starting
-from file_etl.warehouse.queries import columns_of, insert_from
+from file_etl.warehouse.modes.keyed import Query, Writers, is_starting
+from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row, is_version_or_deletion, undo_kind_column
 
 _HORIZON = "_file_etl_horizon"

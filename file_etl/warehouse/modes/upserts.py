@@ -16,6 +16,7 @@ from file_etl.warehouse.incoming import Incoming
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.versions import Versions
+from file_etl.warehouse.queries import file_of
 from file_etl.warehouse.undo_table import UNDO_KIND
 
 
@@ -59,7 +60,7 @@ class Upserts:
     def has_no_other_version(self, leaving: Sequence[int]) -> Condition:
         """The condition that a row's key has no version in the undo table but those of the leaving files."""
         table, undo = self.versions.table, self.versions.undo
-        return ~sa.exists().where(self.versions.same_key(table, undo), keyed.file_of(undo).not_in(leaving))
+        return ~sa.exists().where(self.versions.same_key(table, undo), file_of(undo).not_in(leaving))
 
     def is_overruled(self, rows: sa.Table, delivery: Delivery) -> Condition:
         return sa.false()
@@ -116,7 +117,7 @@ class _Arrival:
         """Moves the older versions to the undo table, and updates their rows."""
         table, stored = self.table, self.versions.target.stored
         is_older = ~is_newer(table, self.delivery)
-        is_another = sa.func.coalesce(table.c._file_id, 0) != self.delivery.id
+        is_another = file_of(table) != self.delivery.id
         displaced = sa.select(*stored).select_from(self.pairs).where(is_older, is_another)
         self.database.execute(self.undo.insert().from_select([column.name for column in stored], displaced))
         values = {column.name: column for column in self.columns if column.name not in self.versions.key}

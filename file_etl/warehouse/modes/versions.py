@@ -16,6 +16,7 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import BEST_FIRST
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.modes.base import Counts
+from file_etl.warehouse.queries import file_of
 from file_etl.warehouse.undo_table import is_saved_row
 
 
@@ -47,7 +48,7 @@ class Versions:
             best = self.best_below(table, names, table.c._file_id == delivery.id, *only)
             database.execute(returning.insert().from_select(names, best))
             database.loader.index_temporary(returning, self.key)
-            same_file = sa.func.coalesce(undo.c._file_id, 0) == sa.func.coalesce(returning.c._file_id, 0)
+            same_file = file_of(undo) == file_of(returning)
             database.execute(database.dialect.delete_joined(undo, returning, self.same_key(undo, returning), same_file))
             values = {name: self.value_of(returning, name) for name in names if name not in self.key}
             for name in values.keys() & writers.keys() - set(leaving):  # it stays as it is, unless the version has it

@@ -59,7 +59,7 @@ class BadRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Columns:
+class FileColumns:
     """The columns of a file, as it was read."""
 
     read: dict[str, ColumnType]
@@ -75,7 +75,7 @@ class Screen:
     Create it to learn `types`, prepare the table for those types, and then call `judging`.
     """
 
-    def __init__(self, table: FeedTable, columns: Columns, feeds: Iterable[Feed]) -> None:
+    def __init__(self, table: FeedTable, columns: FileColumns, feeds: Iterable[Feed]) -> None:
         self.table = table
         self.database = table.database
         self.columns = columns
