@@ -41,7 +41,10 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if hasattr(item, "callspec") and item.callspec.params.get("kind") == "mssql":
+        kind = item.callspec.params.get("kind") if hasattr(item, "callspec") else None
+        if kind in ("postgres", "mariadb", "mssql"):
+            item.add_marker("slow")
+        if kind == "mssql":
             item.add_marker("sql_server")
 
 

@@ -153,6 +153,7 @@ def test_a_person_can_be_removed_by_the_manuals_steps(project):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks("console", page) and page != "walkthrough.md"])
+@pytest.mark.slow
 def test_the_commands_succeed_in_order(page, demo, tmp_path):
     project = demo
     if page == "README.md":

@@ -347,7 +347,7 @@ TODAY = '(DT_WSTR, 4)YEAR(GETDATE()) + RIGHT("0" + (DT_WSTR, 2)DATEPART("mm", GE
 
 def test_a_move_is_the_archive_and_a_copy_is_the_stage(project):
     name = 'REPLACE(TOKEN(@[User::File], "\\\\", TOKENCOUNT(@[User::File], "\\\\")), ".csv", "")'
-    done = variable("Reconciled", expression=f'"C:\\\\vendor\\\\done\\\\" + {name} + "_" + {TODAY} + ".csv"')
+    done = variable("Done", expression=f'"C:\\\\vendor\\\\done\\\\" + {name} + "_" + {TODAY} + ".csv"')
     tasks = dtsx.file_task("Copy", None, "User::Out"), dtsx.file_task("Move", "RenameFile", "User::Done")
     body = steps(loop(steps(Flow(AB).load(AB).task(), *tasks)))
     imported(project, package(body, [LOOPED, database()], variables=[done, variable("Out", "C:\\vendor\\in\\out")]))

@@ -80,7 +80,7 @@ def test_a_locked_database_fails_no_file(project, monkeypatch):
 
 @pytest.mark.parametrize(
     ("call", "unneeded"),
-    [("--help", {"dagster", "pyarrow"}), ("status", {"dagster", "pyarrow"}), ("run", {"pandas.core"})],
+    [("--help", {"dagster", "pyarrow"}), ("status", {"dagster", "pyarrow"}), ("run", {"apprise", "sqlglot"})],
 )
 def test_a_command_imports_no_large_library_that_it_does_not_need(project, call, unneeded):
     project.feed()

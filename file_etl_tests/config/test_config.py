@@ -42,7 +42,7 @@ def test_yaml_bends_no_value():
         ("colums: {}", ["line 4", "feeds.t.colums", "Did you mean columns?"]),
         ("read: {delimeter: x}", ["feeds.t.read.delimeter", "delimiter"]),
         ("delimiter: x", ["belongs under read"]),
-        ("schema: x", ["The keys here are after_backout,", " columns,", " where."]),
+        ("zebra: x", ["The keys here are after_backout,", " columns,", " where."]),
         ("mistake: x", ["no such key"]),
         ("mode: replce", ["line 4", "Did you mean replace?"]),
         ("columns: {id: interger}", ["columns.id", "Did you mean integer?"]),

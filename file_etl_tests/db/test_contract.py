@@ -116,7 +116,7 @@ def test_a_new_column_keeps_a_value_and_null(database, declared):
     assert database.catalog.column_types(table)["v"].kind == kind.kind
     with database.transaction():
         insert(database, table, v=pa.array([VALUES[declared], None], arrow_type(kind)))
-    assert {value for (value,) in database.rows(table.select())} == {VALUES[declared], None}
+    assert {value for (value,) in database.rows(new.select())} == {VALUES[declared], None}
 
 
 def test_keys_that_differ_in_case_are_different_keys(database, parent):

@@ -17,6 +17,8 @@ from file_etl.warehouse.sql.statements import statements_in
 from file_etl_tests.conftest import new_database
 from file_etl_tests.support.project import Project
 
+pytestmark = pytest.mark.slow
+
 DIALECT = pyodbc.dialect()
 DIALECT._supports_offset_fetch = True
 

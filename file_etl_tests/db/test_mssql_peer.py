@@ -18,6 +18,8 @@ from file_etl.ledger import schema
 from file_etl_tests.support import tds
 from file_etl_tests.support.project import wait_for
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 TABLE = sa.Table(
     "t",
@@ -142,7 +144,7 @@ def test_our_index_is_dropped_before_its_column_is_retyped(project, peer):
 def test_one_command_takes_the_database_tests_to_a_server(peer):
     peer.script.append(("@@version", [tds.rows(("a scripted peer",))]))
     command = [sys.executable, "-m", "file_etl_tests.sql_server", peer.url, "-q", "--collect-only"]
-    done = subprocess.run([*command, "file_etl_tests/test_undo.py"], capture_output=True, text=True, cwd=ROOT)
+    done = subprocess.run([*command, "file_etl_tests/engine/test_undo.py"], capture_output=True, text=True, cwd=ROOT)
     tests = [line for line in done.stdout.splitlines() if "::" in line]
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "a scripted peer")
     assert tests and all("mssql" in test for test in tests)

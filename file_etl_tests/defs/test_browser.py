@@ -4,7 +4,11 @@ import importlib.util
 import re
 import shutil
 
+import pytest
+
 from file_etl_tests.support.project import Project, need, wait_for
+
+pytestmark = pytest.mark.slow
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 

@@ -8,10 +8,13 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 import sqlalchemy as sa
 
 from file_etl_tests.conftest import new_database
 from file_etl_tests.support.project import Project, kill_family, need, wait_for
+
+pytestmark = pytest.mark.slow
 
 # Notes who is loading. The first time that feed a is past its first batch, it hangs there to be killed.
 WATCH = """

@@ -11,6 +11,8 @@ from file_etl.defs import workarounds
 from file_etl.defs.launch import run_feed, run_job
 from file_etl_tests.support.screens import web_server
 
+pytestmark = pytest.mark.slow
+
 STEPS = 10 * int(os.environ.get("FILE_ETL_TEST_EXAMPLES", "3"))
 ASSETS = "t_archived", "t_staged", "t_loaded"
 

@@ -15,6 +15,8 @@ from websockets.sync.client import connect
 
 from file_etl_tests.support.project import wait_for
 
+pytestmark = pytest.mark.slow
+
 ASSETS = "{assetNodes {assetKey {path}}}"
 
 

@@ -15,6 +15,8 @@ from file_etl_tests.support.instance import LOADED, Dagster
 from file_etl_tests.support.project import Project, need
 from file_etl_tests.support.screens import web_server
 
+pytestmark = pytest.mark.slow
+
 CHECK = dg.AssetCheckKey(LOADED, "not_held_up")
 
 

@@ -21,6 +21,8 @@ from file_etl_tests.conftest import SERVERS, new_database
 from file_etl_tests.support.crash import killed_at
 from file_etl_tests.support.project import Project, need, zipped
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def crashes(kind, tmp_path):

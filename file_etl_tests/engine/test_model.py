@@ -26,6 +26,8 @@ from file_etl_tests.conftest import new_database
 from file_etl_tests.support.model import HISTORIES, MERGING, File, Model, WouldBeRefused
 from file_etl_tests.support.project import Project
 
+pytestmark = pytest.mark.slow
+
 STEPS = 25
 MOST_EXTRA_HISTORIES = 12
 STARTS = {

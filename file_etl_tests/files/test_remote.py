@@ -21,6 +21,8 @@ from file_etl_tests.support import servers
 from file_etl_tests.support.crash import killed_at
 from file_etl_tests.support.project import need, zipped
 
+pytestmark = pytest.mark.slow
+
 
 class Place:
     """A folder as file_etl reaches it, and as a vendor does."""

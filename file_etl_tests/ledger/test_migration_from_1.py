@@ -17,6 +17,8 @@ from file_etl_tests.support.logins import limited_login
 from file_etl_tests.support.project import Project, zipped
 from file_etl_tests.support.releases import configure, release
 
+pytestmark = pytest.mark.slow
+
 EVENT = "id, file_id, happened_at, state, reason, run_id"
 DATED = "{date:%Y%m%d}.csv"
 

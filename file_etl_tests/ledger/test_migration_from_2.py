@@ -12,6 +12,8 @@ from file_etl_tests.support.logins import limited_login
 from file_etl_tests.support.project import Project
 from file_etl_tests.support.releases import configure, release
 
+pytestmark = pytest.mark.slow
+
 DELIVERY = "id, feed, name, state, row_count, reject_count, reason, archive"
 CHANGES = {"key": "k", "full": True}
 A, B = "k,v\n1,a\n", "k,v\n1,b\n2,b\n"

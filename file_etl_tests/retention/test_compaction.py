@@ -93,7 +93,8 @@ def any_step(chance, loaded, days):
 
 @pytest.mark.parametrize("keys", [{}, {"full": True, "delete_when": "v = 'D'"}], ids=["merge", "deleting"])
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FILE_ETL_TEST_EXAMPLES", "2"))))
-def test_a_table_is_the_same_with_and_without_thinning(tmp_path, monkeypatch, keys, seed):
+@pytest.mark.slow
+def test_a_table_is_the_same_with_and_without_compaction(tmp_path, monkeypatch, keys, seed):
     monkeypatch.setattr(compaction, "_TIMES_THE_TABLE", 0)
     whole, compacted = both = Project(tmp_path / "whole"), Project(tmp_path / "thinned")
     chance, days, ever_thinned = random.Random(seed), [date(2024, 1, day) for day in range(1, 32)], False
