@@ -6,7 +6,7 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
+import zipfile
 from pathlib import Path
 
 from file_etl_tests.support.project import need
@@ -17,10 +17,11 @@ HERE = Path(__file__).parent
 
 def release(number, folder):
     """A function that gives a project a function to act with, as the release of that format."""
-    packed = subprocess.run(["git", "archive", COMMITS[number], "file_etl"], cwd=HERE.parents[1], capture_output=True)
+    export = ["git", "archive", "--format=zip", COMMITS[number], "file_etl"]
+    packed = subprocess.run(export, cwd=HERE.parents[1], capture_output=True)
     need("a clone with its history", packed.returncode == 0)
-    with tarfile.open(fileobj=io.BytesIO(packed.stdout)) as tar:
-        tar.extractall(folder, filter="data")
+    with zipfile.ZipFile(io.BytesIO(packed.stdout)) as source:
+        source.extractall(folder)
 
     @contextlib.contextmanager
     def start(project):
