@@ -11,7 +11,7 @@ from file_etl.config.columns import LINEAGE, ColumnType
 from file_etl.config.keys import Config, Feed
 from file_etl.db.statements import Change
 from file_etl.engine.context import FeedContext, open_feed
-from file_etl.engine.loading import load
+from file_etl.engine.loading.parts import Part, destination_of, members_of, open_rows, shape_in, stamps_of
 from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, FileEtlError, Outage, Refused
 from file_etl.files import watch
@@ -150,10 +150,10 @@ def columns_of_next_file(context: FeedContext, table: FeedTable) -> FileColumns 
     """Returns the columns that the feed's next file gives the table; None if no file waits, or it cannot be opened."""
     with contextlib.suppress(BadFile, Outage, OSError):
         if delivery := _next_file(context):
-            previous = load.shape_in(context, context.ledger.previous(delivery), table)
+            previous = shape_in(context, context.ledger.previous(delivery), table)
             with (
-                load.members_of(context, delivery) as members,
-                load.open_rows(context, delivery, members, load.Part(table.spec), previous) as rows,
+                members_of(context, delivery) as members,
+                open_rows(context, delivery, members, Part(table.spec), previous) as rows,
             ):
                 return FileColumns(rows.columns, rows.binding.unstored, rows.binding.why_needed)
     return None
@@ -170,8 +170,8 @@ def expected_columns(context: FeedContext, table: FeedTable) -> FileColumns:
     """Returns the columns that a load is expected to have, from the config, the table and the last loaded file."""
     date = now() if context.feed.pattern.date_format else None
     delivery = watch.as_if_entered(context, Entry("", 0, 0, None, None, ""), date)
-    previous = load.shape_in(context, context.ledger.newest(table.feed, [State.LOADED]), table)
-    binding = Binding(table.spec, load.destination_of(context, load.Part(table.spec), previous))
+    previous = shape_in(context, context.ledger.newest(table.feed, [State.LOADED]), table)
+    binding = Binding(table.spec, destination_of(context, Part(table.spec), previous))
     binding.fit_any_file()
-    types = binding.types(load.stamps_of(context, delivery), {})
+    types = binding.types(stamps_of(context, delivery), {})
     return FileColumns(types, binding.unstored, binding.why_needed)

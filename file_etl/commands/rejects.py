@@ -8,9 +8,9 @@ from file_etl.config.keys import Config
 from file_etl.engine import dry_run
 from file_etl.engine.context import FeedContext, open_feed_read_only
 from file_etl.engine.guards import settings
-from file_etl.engine.loading import load
 from file_etl.engine.loading.bad_rows import set_aside_recorded
 from file_etl.engine.loading.load import OnBadRows
+from file_etl.engine.loading.parts import members_of, open_rows, recorded_parts, stored_rejects
 from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, Refused, withholding
 from file_etl.ledger.delivery import Delivery
@@ -57,9 +57,9 @@ def _read_again(context: FeedContext, delivery: Delivery, on_bad_rows: OnBadRows
 
     The reader finds its own bad rows again. The ledger has the line and reason of each that the database found.
     """
-    with load.members_of(context, delivery) as members:
-        for part in load.recorded_parts(context, delivery):
-            with load.open_rows(context, delivery, members, part, unlimited=True) as rows:
+    with members_of(context, delivery) as members:
+        for part in recorded_parts(context, delivery):
+            with open_rows(context, delivery, members, part, unlimited=True) as rows:
                 collections.deque(rows, 0)
                 found = {(bad.member, bad.line) for bad in rows.rejects}
                 table = part.report.table if part.report else part.spec.table
@@ -67,7 +67,7 @@ def _read_again(context: FeedContext, delivery: Delivery, on_bad_rows: OnBadRows
                 for member in rows.members:
                     others = [bad for bad in own if bad.member == member.path and (bad.member, bad.line) not in found]
                     set_aside_recorded(rows, member, map(_as_reject, others))
-                on_bad_rows(load.stored_rejects(delivery, rows), rows.binding.headers)
+                on_bad_rows(stored_rejects(delivery, rows), rows.binding.headers)
 
 
 def _as_reject(stored: StoredReject) -> Reject:

@@ -9,7 +9,7 @@ from file_etl.engine.admission import admit, reading_again
 from file_etl.engine.context import FeedContext, LockedFeed
 from file_etl.engine.failures import FileFailed, failure_reason, refusal
 from file_etl.engine.guards import manual_edits, settings
-from file_etl.engine.loading import load
+from file_etl.engine.loading.parts import members_of
 from file_etl.engine.reconcile import rebuild_feed, reconcile
 from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, ConfigError, NeedsForce, Refused
@@ -165,7 +165,7 @@ def _reload(
 
 def _restage(context: FeedContext, delivery: Delivery) -> None:
     try:
-        with load.members_of(context, delivery) as members, stage.staging(context) as stager:
+        with members_of(context, delivery) as members, stage.staging(context) as stager:
             stager.write(delivery, members)
             with context.database.transaction():
                 context.ledger.update(delivery, stager.commit(delivery, delivery.details))

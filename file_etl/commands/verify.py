@@ -10,7 +10,7 @@ from file_etl.engine import missing_copies
 from file_etl.engine.context import FeedContext
 from file_etl.engine.failures import no_longer_reads
 from file_etl.engine.guards import settings
-from file_etl.engine.loading import load
+from file_etl.engine.loading.parts import recorded_parts
 from file_etl.engine.loading.replay import compared
 from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, Refused, counted
@@ -102,7 +102,7 @@ def _verify_file(context: FeedContext, delivery: Delivery, report: VerifyReport)
 def _differences(context: FeedContext, delivery: Delivery) -> Iterator[str]:
     """Yields a message for each way in which the tables differ from a loaded file."""
     reload = delivery.command("reload")
-    for part in load.recorded_parts(context, delivery):
+    for part in recorded_parts(context, delivery):
         target = context.table(part.spec).target
         assert part.replay
         if not target.has_lineage or set(part.replay.shape.written) - target.columns.keys():

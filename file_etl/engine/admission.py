@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from file_etl.engine.context import FeedContext
 from file_etl.engine.guards import former_feeds
-from file_etl.engine.loading import load
+from file_etl.engine.loading.parts import members_of
 from file_etl.errors import BadFile
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery, digest
@@ -75,7 +75,7 @@ def _content_checksum(context: FeedContext, delivery: Delivery) -> str:
 
     For a single member, it equals the checksum of the unpacked file.
     """
-    with load.members_of(context, delivery) as members:
+    with members_of(context, delivery) as members:
         taken = {spec.table: matching(members, spec.member) for spec in context.feed.tables.values()}
         checksums = {}
         for member in {member for own in taken.values() for member in own}:

@@ -9,6 +9,7 @@ from file_etl.engine import inherited_columns, restore
 from file_etl.engine.context import LockedFeed
 from file_etl.engine.failures import as_failure_of
 from file_etl.engine.loading import load
+from file_etl.engine.loading.parts import members_of
 from file_etl.engine.recorder import Recorder
 from file_etl.engine.statements import FeedStatements, takes_effect
 from file_etl.errors import Refused, counted
@@ -69,7 +70,7 @@ class Applier:
                 stager = self.recorder.stager = stack.enter_context(stage.staging(self.locked))
                 for delivery in due:
                     with self._as_failure_of(delivery, "staged"):
-                        members = stack.enter_context(load.members_of(self.locked, delivery))
+                        members = stack.enter_context(members_of(self.locked, delivery))
                         stager.write(delivery, members, newer.get(delivery.id))
             return self._atomically(work)
 

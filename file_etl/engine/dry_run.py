@@ -8,6 +8,7 @@ from file_etl.engine.context import FeedContext
 from file_etl.engine.failures import FileFailed
 from file_etl.engine.guards import manual_edits
 from file_etl.engine.loading import load
+from file_etl.engine.loading.parts import members_of, todays_parts
 from file_etl.engine.rebuild import RebuildPlan
 from file_etl.engine.statements import FeedStatements
 from file_etl.errors import BadFile, counted
@@ -96,8 +97,8 @@ def read(
     stamped = replace(delivery, loaded_at=now().replace(microsecond=0))
 
     def work() -> load.Reading:
-        with load.members_of(context, delivery) as members:
-            reading = load.Load(context, stamped, members, options).read(load.todays_parts(context))
+        with members_of(context, delivery) as members:
+            reading = load.Load(context, stamped, members, options).read(todays_parts(context))
             if context.feed.stage:
                 forecast.staged = stage.describe(context, delivery, members)
             return reading

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from file_etl.engine.context import FeedContext, LockedFeed
-from file_etl.engine.loading import load
+from file_etl.engine.loading.parts import Part, recorded_parts
 from file_etl.engine.loading.replay import replayed
 from file_etl.errors import BadFile, NeedsForce
 from file_etl.files.copies import ArchiveGone
@@ -88,7 +88,7 @@ def restore(context: LockedFeed, delivery: Delivery) -> str | None:
     progress.info("%s: reading %s again", delivery.feed, delivery.name)
     try:
         with context.database.connection.begin_nested():  # so that the transaction outlives a replay that fails
-            for part in load.recorded_parts(context, delivery):
+            for part in recorded_parts(context, delivery):
                 if (compactor := compactor_of(context, part)) is not None:
                     with replayed(context, delivery, part) as batches:
                         compactor.put_back(delivery, batches)
@@ -100,7 +100,7 @@ def restore(context: LockedFeed, delivery: Delivery) -> str | None:
     return None
 
 
-def compactor_of(context: FeedContext, part: load.Part) -> compaction.Compactor | None:
+def compactor_of(context: FeedContext, part: Part) -> compaction.Compactor | None:
     """Returns the compactor for a part's table, or None if the archive alone cannot reproduce the table's rows.
 
     That is so for a table with a transform, which may be edited at any time.

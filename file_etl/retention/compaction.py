@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from file_etl.engine import restore
 from file_etl.engine.context import LockedFeed
 from file_etl.engine.guards import settings
-from file_etl.engine.loading import load
+from file_etl.engine.loading.parts import Part, recorded_parts
 from file_etl.engine.loading.replay import compared, replayed
 from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, ConfigError, counted
@@ -91,8 +91,8 @@ def _drop_restorable(locked: LockedFeed, table: FeedTable) -> int:
     return dropped
 
 
-def _part_for(locked: LockedFeed, delivery: Delivery, table: FeedTable) -> load.Part:
-    return next(part for part in load.recorded_parts(locked, delivery) if locked.table(part.spec).name == table.name)
+def _part_for(locked: LockedFeed, delivery: Delivery, table: FeedTable) -> Part:
+    return next(part for part in recorded_parts(locked, delivery) if locked.table(part.spec).name == table.name)
 
 
 def _drop(locked: LockedFeed, delivery: Delivery, compactor: compaction.Compactor, droppable: sa.Table) -> int:
@@ -117,7 +117,7 @@ def _lacks_rows(locked: LockedFeed, delivery: Delivery) -> bool:
 
     All tables count, as all are restored together. Counting the rows first spares most files a second reading.
     """
-    for part in load.recorded_parts(locked, delivery):
+    for part in recorded_parts(locked, delivery):
         compactor, table = restore.compactor_of(locked, part), locked.table(part.spec)
         if compactor and compare.rows_kept(locked.mode, table, delivery) < delivery.rows_in(table.target.id):
             with replayed(locked, delivery, part) as batches:
