@@ -84,9 +84,7 @@ def small_files():
 
 def with_sql(rows):
     file = sample(rows)
-    mine, floor = medians(
-        options.repeats, ours=lambda: sql.ours(file, rows), floor=lambda: sql.may_have_footer(file, rows)
-    )
+    mine, floor = medians(options.repeats, ours=lambda: sql.ours(file, rows), floor=lambda: sql.by_hand(file, rows))
     print(
         f"{rows // M}M rows with two expressions and a lookup: {mine[0]:.1f} s and {mine[1]:.0f} MB; "
         f"by hand {floor[0]:.1f} s; {mine[0] / floor[0]:.2f} times"

@@ -32,7 +32,7 @@ def ours(file, rows):
         return _checked(project, [*COMMAND, "run"], rows)
 
 
-def may_have_footer(file, rows):
+def by_hand(file, rows):
     with new_project("postgres") as project:
         bare = data.BARE_TABLE.format(timestamp="timestamp")
         project.sql(REFERENCE)
