@@ -25,6 +25,7 @@ from file_etl_tests.support.project import Project
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+WITH_OUTPUT = "walkthrough.md", "add.md"
 
 
 def blocks(language, page):
@@ -119,8 +120,9 @@ def test_a_later_recipe_loads_and_backs_out(each, name):
     assert each.sql(query) == [(results[0],)]
 
 
-def test_the_walk_through_gives_the_output_that_it_shows(project):
-    _, *steps = re.split(r"(?m)^\$ ", "".join(blocks("console", "walkthrough.md")))
+def follow(page, project):
+    """Runs a page's commands, and checks the output that it shows for each."""
+    _, *steps = re.split(r"(?m)^\$ ", "".join(blocks("console", page)))
     for step in steps:
         line, _, shown = step.partition("\n")
         program, *args = shlex.split(line)
@@ -130,7 +132,16 @@ def test_the_walk_through_gives_the_output_that_it_shows(project):
             pattern = ".*".join(re.escape(part.strip(" ")) for part in shown.strip().split("..."))
             said = project.cli(*args).said.strip()
             assert re.fullmatch(pattern, said, re.DOTALL), said
+
+
+def test_the_walk_through_gives_the_output_that_it_shows(project):
+    follow("walkthrough.md", project)
     assert project.rows("product, price", "prices") == [("A1", 0.5), ("B2", 0.25), ("C3", 4)]
+
+
+def test_the_page_on_add_gives_the_output_that_it_shows(project):
+    follow("add.md", project)
+    assert list(project.config.feeds) == ["stock"]
 
 
 def test_a_person_can_be_removed_by_the_manuals_steps(project):
@@ -152,7 +163,7 @@ def test_a_person_can_be_removed_by_the_manuals_steps(project):
     assert project.values("k") == ["other"]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks("console", page) and page != "walkthrough.md"])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks("console", page) and page not in WITH_OUTPUT])
 @pytest.mark.slow
 def test_the_commands_succeed_in_order(page, demo, tmp_path):
     project = demo

@@ -1,31 +1,47 @@
 """The keys of the feed that `add` guesses for a sample."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from file_etl.authoring import guess, naming
-from file_etl.authoring.yaml_lines import Keys, comments
-from file_etl.config.columns import column_names, folded
+from file_etl.authoring.lines.findings import Kind
+from file_etl.authoring.yaml_lines import Check, Keys, comments
+from file_etl.config.columns import column_names
 from file_etl.config.keys import Config
+from file_etl.config.table_keys import PARENT_LINE
 from file_etl.errors import BadFile
 from file_etl.reading.containers import Member, matching
 
-Describe = Callable[[Member], list[tuple[str | None, Keys]]]  # each of its tables: what it is about, and its keys
+
+class Described(NamedTuple):
+    """One table of a member."""
+
+    subject: str | None  # what it is about, if the member has several
+    keys: Keys
+    detail: str | None = None  # what tells it from the main table that has the same subject
+    kinds: Sequence[Kind] = ()
 
 
-def feed_keys(config: Config, sample: Path, members: list[Member], describe: Describe, ask: naming.Ask) -> Keys:
-    """Returns the config keys of a feed that loads files like the sample. Unreadable members are left out."""
+Describe = Callable[[Member], list[Described]]
+
+
+def feed_keys(
+    config: Config, name: str, sample: Path, members: list[Member], describe: Describe, ask: naming.Ask
+) -> tuple[Keys, list[Sequence[Kind]]]:
+    """Returns the config keys of a feed that loads files like the sample, and the kinds of line of each table.
+
+    Unreadable members are left out.
+    """
     pattern = naming.guess_pattern(sample.name, ask)
     keys = {"files": config.relative(f"{sample.parent.as_posix()}/{pattern.text}")} | comments(*pattern.open_questions)
     if "{date" not in pattern.text:
         keys |= _resent(ask)
-    tables: list[tuple[str, str | None, Keys]] = []
+    tables: list[tuple[Member, Described]] = []
     left_out = []
     for member in matching(members, None):
         try:
-            tables += [
-                (subject or naming.subject_of(member.name), member.path, own) for subject, own in describe(member)
-            ]
+            tables += [(member, table) for table in describe(member)]
         except BadFile as error:
             if not member.path:
                 raise
@@ -33,13 +49,21 @@ def feed_keys(config: Config, sample: Path, members: list[Member], describe: Des
     if not tables:
         raise BadFile(f"none of its members can be read. {left_out[0]}")
     keys |= comments(*left_out)
-    if len(tables) == 1 and not tables[0][1]:
-        return keys | tables[0][2]
+    if any(isinstance(key, Check) for _, table in tables for key in table.keys):
+        keys["enabled"] = False
+    kinds = [table.kinds for _, table in tables]
+    if len(tables) == 1 and not tables[0][0].path:
+        return keys | tables[0][1].keys, kinds
     taken = [spec.table for feed in config.feeds.values() for spec in feed.tables.values()]
     paths = [member.path or "" for member in members]
-    names = column_names([subject for subject, _, _ in tables], taken)
-    specs = [({"member": naming.member_pattern(path, paths)} if path else {}) | own for _, path, own in tables]
-    return keys | {"tables": dict(zip(names, specs, strict=True))}
+    names = column_names([_table_name(name, *table) for table in tables], taken)
+    specs = [({"member": naming.member_pattern(own.path, paths)} if own.path else {}) | t.keys for own, t in tables]
+    return keys | {"tables": dict(zip(names, specs, strict=True))}, kinds
+
+
+def _table_name(feed: str, member: Member, table: Described) -> str:
+    stem = table.subject or (naming.subject_of(member.name) if member.path else feed)
+    return f"{stem} {(table.detail or '')[:30]}"
 
 
 def _resent(ask: naming.Ask) -> Keys:
@@ -55,22 +79,18 @@ def _resent(ask: naming.Ask) -> Keys:
     )
 
 
-def guessed_tables(member: Member, ask: naming.Ask) -> list[tuple[str | None, Keys]]:
-    """Guesses the tables in a member, and returns the subject and the config keys of each."""
-    return [(found.subject, _table_keys(found)) for found in guess.guess_tables(member, ask)]
+def guessed_tables(member: Member, ask: naming.Ask) -> list[Described]:
+    return [Described(own.subject, _table_keys(own), own.detail, own.kinds) for own in guess.guess_tables(member, ask)]
 
 
 def _table_keys(found: guess.Guess) -> Keys:
-    keys = comments(*found.open_questions)
+    keys: Keys = dict.fromkeys(Check(f"CHECK: {text}") for text in found.checks) | comments(*found.comments)
     if found.allow_missing:
         keys |= comments("Records may leave fields out.") | {"missing_columns": "allow"}
     if found.may_be_empty:
         keys |= comments("A file may have none of these records.") | {"min_rows": 0}
     if found.read:
         keys["read"] = dict(found.read)
-    keys["columns"] = {}
-    for name, kind in found.columns.items():
-        path = found.paths.get(name, name)
-        is_plain = folded(path) == folded(name) and "/" not in path
-        keys["columns"][name] = kind if is_plain else {"type": kind, "from": path}
-    return keys
+    if found.has_parent:
+        keys["stamp"] = dict.fromkeys(column_names([PARENT_LINE], found.columns), PARENT_LINE)
+    return keys | {"columns": found.columns}

@@ -3,12 +3,14 @@
 import re
 
 from file_etl.config.columns import NAME_BYTES, column_names, snake_case
-from file_etl.reading.formats.documents import Outline, steps_of
+from file_etl.config.table_keys import steps_of
+from file_etl.reading.formats.documents import ancestors
+from file_etl.reading.formats.outline import Outline
 
 # ISO 20022 repeats these, even if a sample has only one.
 _ALWAYS_LISTS = ("Ntry", "CdtTrfTxInf", "DrctDbtTxInf")
 _KEY = re.compile(r"(^|_)(id|key|no|nr|num|number|ref|reference|code)$")
-_MOST_TABLES = 20
+_MOST_TABLES = 40
 
 
 def record_paths(outline: Outline, is_xml: bool) -> list[str]:
@@ -21,6 +23,18 @@ def record_paths(outline: Outline, is_xml: bool) -> list[str]:
     return [path or "." for path in outermost_first[:_MOST_TABLES]] or ["."]
 
 
+def with_ancestors(lists: list[str], outline: Outline) -> list[str]:
+    """Adds the elements above the lists that occur once and have values of their own. Parents come first."""
+    known = {"/".join(steps_of(path)) for path in lists}
+    above = {"", *ancestors(known)}
+
+    def owner(value: str) -> str:
+        return max(({value, "", *ancestors([value])} & (known | above)), key=len)
+
+    single = {owner(value) for value in outline.values} - known
+    return sorted([*lists, *(path or "." for path in sorted(single))], key=lambda path: len(steps_of(path)))
+
+
 def parent_of(path: str, paths: list[str]) -> str | None:
     steps = steps_of(path)
     above = [other for other in paths if other != path and steps[: len(steps_of(other))] == steps_of(other)]
@@ -28,10 +42,10 @@ def parent_of(path: str, paths: list[str]) -> str | None:
 
 
 def key_of(headers: dict[str, str]) -> str | None:
-    """Returns the column that child tables should use as a foreign key to this table."""
+    """Returns the column that is named like the identifier of a table's records, or None."""
     own = [name for name, header in headers.items() if not header.startswith("../")]
     keys = sorted(filter(_KEY.search, own), key=lambda name: (headers[name].count("/"), name != "id"))
-    return next(iter(keys or own), None)
+    return next(iter(keys), None)
 
 
 def names_for(paths: list[str]) -> list[str]:

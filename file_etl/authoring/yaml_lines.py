@@ -23,6 +23,10 @@ class Caution(Comment):
     """A comment that the command also prints."""
 
 
+class Check(Caution):
+    """A caution about which lines are rows. Its feed is not enabled."""
+
+
 def cautions(keys: Keys) -> Iterator[str]:
     for key, value in keys.items():
         if isinstance(key, Caution):

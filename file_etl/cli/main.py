@@ -141,7 +141,7 @@ def add(
     """Look at a sample, and add a typed feed for such files to the config."""
     from file_etl.cli.add import add_feed
 
-    add_feed(file, name, config, copybook)
+    raise typer.Exit(add_feed(file, name, config, copybook))
 
 
 @app.command("import")

@@ -10,6 +10,7 @@ from file_etl.engine import missing_copies
 from file_etl.engine.context import FeedContext
 from file_etl.engine.failures import no_longer_reads
 from file_etl.engine.guards import settings
+from file_etl.engine.guards.lost_zeros import columns_without_zeros
 from file_etl.engine.loading.parts import recorded_parts
 from file_etl.engine.loading.replay import compared
 from file_etl.engine.recovery import recover
@@ -122,6 +123,8 @@ def _differences(context: FeedContext, delivery: Delivery) -> Iterator[str]:
                 yield f"{delivery.key}: {table.name} lacks {counted(hidden, 'row')} that no newer row stands in for."
             if context.mode.lacks_slice(table, delivery):
                 yield f"{delivery.key} has no rows, but left its slice as it was. To empty it: {reload}"
+        if columns := columns_without_zeros(context, delivery):
+            yield f"{delivery.key} lost the leading zeros that Excel shows in {columns[0]}. To load them: {reload}"
     except BadFile as error:
         yield no_longer_reads(delivery, error)
 

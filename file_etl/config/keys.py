@@ -30,7 +30,7 @@ from file_etl.config.values import (
 from file_etl.config.variables import expanded_where_set
 from file_etl.errors import ConfigError
 
-STAMPS = ("name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id")
+STAMPS = ("name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id", "parent_line")
 ModeName = Literal["append", "replace", "merge", "history"]
 CHECKSUMS = ("sha256", "md5")
 Resent = Literal["refuse", "append", "replace"]

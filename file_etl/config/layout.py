@@ -38,6 +38,12 @@ class Layout(Record):
     columns: list[str] = []  # the column at each other position
     last_line: int = 0  # on which the last record starts
     records: int = 0  # good and bad
+    warnings: list[str] = []  # on parts of a document that no column holds as one value
+
+    @property
+    def named(self) -> list[int]:
+        """The position in a record of each of `columns`."""
+        return [at for at in range(self.width) if at not in self.unnamed]
 
 
 class Shape(Record):

@@ -20,6 +20,7 @@ from file_etl.config.values import (
     Expression,
     HeaderRows,
     Keys,
+    LineEnd,
     Only,
     Period,
     Reasons,
@@ -32,6 +33,13 @@ from file_etl.config.values import (
     written_as,
 )
 from file_etl.config.variables import as_written
+
+PARENT_LINE = "parent_line"  # the one stamp whose value differs from row to row
+
+
+def steps_of(path: str) -> list[str]:
+    """Splits a path within a JSON or XML document. The root has no steps."""
+    return [step for step in path.split("/") if step not in ("", ".")]
 
 
 class Lookup(Keys):
@@ -163,12 +171,16 @@ def _column(value: object) -> object:
     return {"type": value} if isinstance(value, str) else value
 
 
+Format = Literal["delimited", "aligned", "fixed", "dbase", "excel", "html", "json", "jsonl", "parquet", "xml"]
+
+
 class Read(Keys):
     derived = ("other_records",)
 
-    format: Literal["delimited", "fixed", "excel", "html", "json", "jsonl", "parquet", "xml"] | None = None
+    format: Format | None = None
     encoding: Encoding = "utf-8"
     delimiter: Separator | None = None
+    line_end: LineEnd | None = None
     quote: Annotated[str, Field(max_length=1)] | None = None
     escape: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     short_rows: Literal["reject", "pad"] = "reject"
@@ -186,6 +198,7 @@ class Read(Keys):
     decimal: Literal[".", ","] = "."
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     timezone: Zone | None = None
+    repeated_hour: Literal["in_order", "earlier", "later"] | None = None
     nulls: Texts = Field(default=[])
     trim: bool = True
 
@@ -245,7 +258,8 @@ class Table(Keys):
     @property
     def is_sliced_by_stamps(self) -> bool:
         """Whether `per` is set, and names only stamps."""
-        return bool(self.per) and set(map(folded, self.per)) <= set(map(folded, self.stamp))
+        of_the_file = {folded(name) for name, stamp in self.stamp.items() if stamp != PARENT_LINE}
+        return bool(self.per) and set(map(folded, self.per)) <= of_the_file
 
     @property
     def is_fixed(self) -> bool:
@@ -282,6 +296,14 @@ class Table(Keys):
         return self
 
     @model_validator(mode="after")
+    def _has_a_parent(self) -> Self:
+        steps = steps_of(self.read.records or "")
+        enclosing = [other for other in map(steps_of, self.read.other_records) if other == steps[: len(other)] != steps]
+        if PARENT_LINE in self.stamp.values() and not enclosing:
+            raise ValueError("the stamp parent_line needs another table, whose read.records encloses this one's")
+        return self
+
+    @model_validator(mode="after")
     def _reading_is_possible(self) -> Self:
         read = self.read
         placed = [name for name, column in self.columns.items() if column.at]
@@ -301,6 +323,12 @@ class Table(Keys):
         marks = [mark for mark in (read.delimiter, '"' if read.quote is None else read.quote, read.escape) if mark]
         if any(one in other for one, other in itertools.permutations(marks, 2)):
             raise ValueError("read.delimiter, read.quote and read.escape must differ")
+        if read.line_end and (self.is_fixed or read.format not in (None, "delimited")):
+            raise ValueError("read.line_end is for delimited files")
+        if read.line_end and read.delimiter and read.line_end in read.delimiter:
+            raise ValueError("read.delimiter must not hold read.line_end")
+        if read.repeated_hour and not read.timezone:
+            raise ValueError("read.repeated_hour needs read.timezone")
         for group in re.compile(self.read.trailer or "").groupindex:
             if group != "rows" and not self.can_sum(group):
                 raise ValueError(f"the trailer's group {group} must be rows, or a declared integer or decimal column")

@@ -84,6 +84,13 @@ def _separator(text: str) -> str:
     return text
 
 
+def _line_end(text: str) -> str:
+    text = text.replace("\\r", "\r").replace("\\n", "\n").replace("\\t", "\t")
+    if not 0 < len(text) <= 10:
+        raise ValueError('write up to 10 characters, such as "&|\\n"')
+    return text
+
+
 def _header_rows(value: object) -> bool | int:
     """Parses `header` as a boolean or a row count. Unlike `true`, 1 says for certain which line is the header."""
     if str(value).isdecimal() and int(str(value)) <= 20:
@@ -194,6 +201,7 @@ class Keys(pydantic.BaseModel):
 Seconds = Annotated[float, written_as(str | float, _seconds)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 Separator = Annotated[str, AfterValidator(_separator)]
+LineEnd = Annotated[str, AfterValidator(_line_end)]
 HeaderRows = Annotated[bool | int, BeforeValidator(_header_rows)]
 RecordLength = Annotated[int | Literal["variable"], BeforeValidator(_record_length)]
 Only = Annotated[str | dict[str, list[str]], written_as(str | dict[str, Texts], _only)]

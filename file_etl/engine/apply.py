@@ -155,6 +155,7 @@ class Applier:
         if plan.reads_afresh(delivery) or not all(report.was_written for report in delivery.details.tables):
             self.ledger.rejects.remove(delivery)
         reading = self._read(plan, stamped, write=True)
+        self.recorder.announce_warnings(delivery, reading.details)
         details = self.recorder.with_added_columns(delivery, reading.details)
         reading.details = details.changed(effect=effect or details.effect)
         self.recorder.counts += reading.counts

@@ -68,6 +68,13 @@ class Recorder:
             reports.append(report.changed(added_columns=[*(earlier.added_columns if earlier else ()), *added]))
         return details.changed(tables=reports)
 
+    def announce_warnings(self, delivery: Delivery, details: Details) -> None:
+        """Adds a note for each warning on the file's layout that the file before it did not have."""
+        if own := details.warnings:
+            previous = self.ledger.previous(delivery)
+            known = [*delivery.details.warnings, *(previous.details.warnings if previous else ())]
+            self.outcome.notes += [f"{delivery.feed}: {delivery.key}: {text}" for text in own if text not in known]
+
     def forget_readings(self, deliveries: Sequence[Delivery]) -> None:
         """Clears the recorded settings of superseded deliveries, so today's config reads them if they come back."""
         self.ledger.update_all([delivery.id for delivery in deliveries], settings=None)

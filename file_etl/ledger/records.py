@@ -63,6 +63,11 @@ class Details(Record):
     effect: Effect = "none"
     was_exact: bool = False  # when its archive copy was swept, nobody had changed any of its rows
 
+    @property
+    def warnings(self) -> list[str]:
+        layouts = (layout for report in self.tables for layout in report.layouts or ())
+        return list(dict.fromkeys(warning for layout in layouts for warning in layout.warnings))
+
 
 # The settings of a load, stored once however many deliveries share them
 

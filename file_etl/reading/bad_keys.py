@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,7 +11,6 @@ from file_etl.errors import BadFile
 from file_etl.reading.raw import BATCH_ROWS
 from file_etl.reading.rejects import QuarantinedRow
 from file_etl.reading.rows import Rows
-from file_etl.reading.stamps import typed_stamp
 from file_etl.reading.values.convert import convert
 
 
@@ -32,9 +32,8 @@ def keys_of_bad_rows(rows: Rows) -> Iterator[pa.RecordBatch]:
 
 def _values(rows: Rows, name: str, some: list[QuarantinedRow]) -> pa.Array:
     """Returns one key column's typed values for some bad rows, with NULL where a value is not known."""
-    if stamp := rows.binding.stamps.get(name):
-        values = [{**rows.stamps, "member": bad.member}[stamp] for bad in some]
-        return pa.array([typed_stamp(name, value, rows.columns[name]) for value in values])
+    if name in rows.binding.stamps:
+        return pa.concat_arrays([rows.stamped(name, bad.member, np.array([bad.line])) for bad in some])
     if rows.function or name in rows.binding.computed:
         return pa.nulls(len(some))
     texts = pa.array([bad.record.get(name) if bad.column_name else None for bad in some], pa.string())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from file_etl.config.columns import TEXT, ColumnType, TableColumn, actual_name, column_names, folded
 from file_etl.config.layout import Layout, Shape
-from file_etl.config.table_keys import Column, Table
+from file_etl.config.table_keys import PARENT_LINE, Column, Table
 from file_etl.errors import BadFile, listed, private, quoted
 from file_etl.reading.stamps import StampValues, natural_type
 
@@ -142,6 +142,7 @@ class Binding:
     def types(self, stamps: StampValues, suggested: dict[str, ColumnType]) -> dict[str, ColumnType]:
         """Returns the type of each of `columns` and each stamp. `suggested` applies where nothing else gives a type."""
         types = {name: self.type_of(name, suggested.get(name, TEXT)) for name in self.columns}
+        stamps = {**stamps, PARENT_LINE: 1}
         return types | {name: self.type_of(name, natural_type(stamps.get(own))) for name, own in self.stamps.items()}
 
     def fit_any_file(self) -> None:

@@ -28,9 +28,10 @@ _LOOKS = re.compile(
 )
 _LONGEST_FIGURE = 60
 # How databases and their tools start an error or a closing remark.
+_ROW_COUNT = r"\(?\d+ rows?(?: affected| selected| in set|\))"
 _MESSAGE = re.compile(
     r"(?-i:(?:ORA|SP2|TNS|PLS)-\d{4})|(?:error|fatal|exception)(?: \d+(?: \(\w+\))?)?(?: at line \d+)?:"
-    r"|(?:psql|sqlcmd):|Msg \d+ ?,? Level|SQLSTATE\b|Traceback \(|\(?\d+ rows?(?: affected| selected|\))",
+    rf"|(?:psql|sqlcmd):|Msg \d+ ?,? Level|SQLSTATE\b|Traceback \(|{_ROW_COUNT}",
     re.IGNORECASE,
 )
 
@@ -61,15 +62,15 @@ class Line:
     def cell_types(self) -> list[CellType]:
         return [cell_type_of(cell) for cell in self.cells]
 
-    @property
+    @cached_property
     def has_figures(self) -> bool:
         """Whether any cell looks like a number, a date or a code."""
         return not FIGURES.isdisjoint(self.cell_types)
 
-    @property
+    @cached_property
     def is_rule(self) -> bool:
         """Whether the line is a horizontal rule, such as the dashes with which SQL tools underline a header."""
-        return bool(re.fullmatch(r"[-=_+ ]*[-=_]{3}[-=_+ ]*", self.text[:1000]))
+        return bool(re.fullmatch(r"[-=_+|:* ]*+", text := self.text[:1000]) and re.search(r"[-=_]{3}", text))
 
     @property
     def is_message(self) -> bool:
@@ -77,11 +78,15 @@ class Line:
         return self.filled == 1 and bool(_MESSAGE.match(self.cells[0].strip()))
 
     @property
+    def is_row_count(self) -> bool:
+        return self.filled == 1 and bool(re.match(_ROW_COUNT, self.label, re.IGNORECASE))
+
+    @property
     def label(self) -> str:
         """The line's first value that is not blank."""
         return next((cell.strip() for cell in self.cells if cell.strip()), "")
 
-    @property
+    @cached_property
     def text(self) -> str:
         return " ".join(cell.strip() for cell in self.cells if cell.strip())
 
@@ -92,13 +97,20 @@ def start_of(label: str) -> str | None:
     Numbers are not copied, so that the same line in the next file matches too.
     """
     label = label.replace('"', "").partition("\n")[0]
-    found = re.match(r"([\d.,]+ )?([^\d\s:]{1,24}(?: +[^\d\s:]{1,24}){0,2}:?)", label)
+    found = re.match(r"(\(?[\d.,]+ )?([^\d\s:]{1,24}(?: +[^\d\s:]{1,24}){0,2}:?)", label)
     if not found or cell_type_of(label) is not CellType.WORD:
         return None
-    count, words = r"[\d.,]+ " if found[1] else "", found[2].strip()
+    count, words = r"\(" * label.startswith("(") + r"[\d.,]+ " if found[1] else "", found[2].strip()
+    if len(words) < 3 and words.isascii() and label[found.end(2) :][:1].isdigit():  # the start of a code
+        return None
     following = label[found.start(2) + len(words) :][:1]
     boundary = r"\b" if words.isascii() and words[-1:].isalpha() and not following.isalnum() else ""
-    return count + re.sub(r"[][.^$*+?{}()|\\]", r"\\\g<0>", words) + boundary
+    return count + escaped(words) + boundary
+
+
+def escaped(text: str) -> str:
+    """Returns a regular expression for a text. Unlike `re.escape`, it leaves spaces and hyphens readable."""
+    return re.sub(r"[][.^$*+?{}()|\\]", r"\\\g<0>", text).replace("\t", r"\t")
 
 
 def usual_width(lines: Iterable[Line]) -> int:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from file_etl.config.layout import Layout
 from file_etl.config.table_keys import Table
 from file_etl.errors import counted, private, shortened
@@ -18,9 +20,9 @@ class Hints:
     """What a format knows about the types of its columns, by index. Only `add` uses these hints."""
 
     strings: set[int] = field(default_factory=set)
+    numbers: set[int] = field(default_factory=set)
     floats: set[int] = field(default_factory=set)
     some_are_optional: bool = False
-    has_groups: bool = False  # the names repeat, and the line above them tells them apart
 
 
 @dataclass
@@ -40,6 +42,8 @@ class ReadContext:
     footer: list[Line] = field(default_factory=list)  # the lines from `until` on
     # The titles that have the header's width, each with the places where it has a word and the rows have figures.
     wide_titles: list[tuple[Line, list[int]]] = field(default_factory=list)
+    padded: set[int] = field(default_factory=set)  # the fields in which Excel shows numbers with leading zeros
+    parent_starts: np.ndarray | None = None  # in a document, the first `_line` within each enclosing record
     left_out: int = 0  # by `only`
 
     def __post_init__(self) -> None:
@@ -75,11 +79,11 @@ class ReadContext:
         if self.only and not all(map(self.only.match, lines)):
             return False
         patterns = [*self.from_line.values(), *filter(None, [self.until])]
-        return not any(_starts(pattern, line) for pattern in patterns for line in lines)
+        return not any(starts(pattern, line) for pattern in patterns for line in lines)
 
     def loads(self, line: str, number: int, cells: Callable[[], Sequence[str]]) -> bool:
         """Whether a line below the header is a row. Records any other line as trailer, footer, heading or left out."""
-        self.has_ended = self.has_ended or bool(self.until and _starts(self.until, line))
+        self.has_ended = self.has_ended or bool(self.until and starts(self.until, line))
         if self.trailer and (found := self.trailer.match(line)):
             self.trailers.append((number, found))
             self._see(line, number)
@@ -96,7 +100,7 @@ class ReadContext:
     def is_named_by_a_key(self, line: str) -> bool:
         """Whether `only` leaves a line out, or `from_line` takes a value from it."""
         is_left_out = self.only is not None and not self.only.match(line)
-        return is_left_out or any(_starts(pattern, line) for pattern in self.from_line.values())
+        return is_left_out or any(starts(pattern, line) for pattern in self.from_line.values())
 
     def leave_out(self, line: str, number: int) -> None:
         """Counts a line that read.only leaves out, and takes any `from_line` value from it."""
@@ -113,7 +117,7 @@ class ReadContext:
             self.notes.append(f"Skipped {what} line {number}: {shortened(private(text), 200)}")
 
     def all_notes(self) -> list[str]:
-        notes = list(self.notes)
+        notes = [*self.layout.warnings, *self.notes]
         if self._skipped > _NOTES:
             notes.append(f"Skipped {counted(self._skipped - _NOTES, 'more line')}. They are in the archive copy.")
         if self.left_out:
@@ -127,7 +131,7 @@ class ReadContext:
 
     def _is_heading(self, line: str, cells: Callable[[], Sequence[str]]) -> bool:
         """Whether a line among the rows gives a `from_line` its value, and is too short or too empty to be a row."""
-        if not any(_starts(pattern, line) for pattern in self.from_line.values()):
+        if not any(starts(pattern, line) for pattern in self.from_line.values()):
             return False
         own, width = cells(), self.layout.width
         if len(own) != width or self.spec.is_fixed:
@@ -137,10 +141,10 @@ class ReadContext:
     def _see(self, line: str, number: int) -> None:
         """Saves the value of each `from_line` pattern that matches the line."""
         for name, pattern in self.from_line.items():
-            if found := _starts(pattern, line):
+            if found := starts(pattern, line):
                 self.above[name][number] = found[1] or ""
 
 
-def _starts(pattern: Expression, line: str) -> Match | None:
+def starts(pattern: Expression, line: str) -> Match | None:
     """Matches the start of a line as written, or as a spreadsheet shows it: without quotes and empty first cells."""
     return pattern.match(line) or pattern.match(line.replace('"', "").lstrip("\t,;| "))

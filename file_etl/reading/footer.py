@@ -1,33 +1,22 @@
 """Refuses totals and notes below the rows of a text or a sheet, unless a key leaves them out."""
 
-import functools
+import itertools
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
-from file_etl.config.columns import ColumnType
+from file_etl.config.columns import folded
 from file_etl.errors import BadFile, private, quoted
 from file_etl.reading.cell_types import CellType, ColumnProfiles, Line, start_of
 from file_etl.reading.context import ReadContext
-from file_etl.reading.raw import BLOCK_BYTES, AmbiguousLayout, Raw, Reject, Remedy, advice
-from file_etl.reading.values.convert import ValueFormat, convert
-from file_etl.reading.values.numbers import BadValue, parse_number
+from file_etl.reading.raw import ADD_WRITES_KEYS, BLOCK_BYTES, AmbiguousLayout, Raw, Reject, Remedy, advice
+from file_etl.reading.totals import SUMMARY, TOTAL, amounts, is_sum
 
 _TAIL = 200  # the records that are looked at
 _HEAD = 10  # and compared with, beside those above them
-_TOTAL = re.compile(
-    r"\W*(?:(?:grand|sub|net|report)[ -]?)?(?:totals?|sum|summe|gesamt(?:summe)?|totaal|totale|合计|合計|итого)"
-    r"(?:\W+(?:rows|records|count|amount|sum|all|g[eé]n[eé]ral|\d+|(?:for|of)\b.*))*\W*",
-    re.IGNORECASE,
-)
-_SUMMARY = re.compile(
-    r"\b(?:(?:sub|grand)?tota+l(?:s|e|es|t|i)?|totaux|s[ou]m(?:me|a|ma)?|gesamt\w*|insgesamt|overall|^alle?"
-    r"|razem|ogółem|celkem|toplam|yhteensä|összesen|ensemble|итого|всего"
-    r"|balance|\w*saldo|solde|kontostand|count|rows?|records?|eof|end of \w+|trailer|trl)\b|[合总総小][计計]",
-    re.IGNORECASE,
-)
 _NOTE = re.compile(r"^[*#(†©-]|:( |$)|[：。]|\w{3}\.$")
 
 
@@ -70,7 +59,6 @@ class _FooterFinder:
         self.has_lone_values = any(row.filled == 1 for row in head)
         self.has_messages = any(row.is_message for row in head)  # as a log has
         self.most_words = 0  # in a row's first value
-        self._running = functools.cache(self._running_totals)
 
     def without_footer(self, may_have_footer: bool) -> Raw:
         context, count = self.context, self.context.spec.read.skip_footer
@@ -110,7 +98,7 @@ class _FooterFinder:
             return not self.bad
         first, last = Line(0, self.raw.row(0)), Line(0, self.raw.row(len(self.raw.lines) - 1))
         return (
-            CellType.DATE in last.cell_types and last.cell_types == first.cell_types and not _SUMMARY.search(last.text)
+            CellType.DATE in last.cell_types and last.cell_types == first.cell_types and not SUMMARY.search(last.text)
         )
 
     def _cut(self, footer: list[Line]) -> Raw:
@@ -220,56 +208,41 @@ class _FooterFinder:
         words = [
             cell.strip()[:200] for cell, look in zip(line.cells, line.cell_types, strict=True) if look is CellType.WORD
         ]
-        if len(words) == 1 and _TOTAL.fullmatch(words[0]) and (self.width > 1 or re.search(r"\d", words[0])):
+        if len(words) == 1 and TOTAL.fullmatch(words[0]) and (self.width > 1 or re.search(r"\d", words[0])):
             return True
-        is_labelled, is_dated = any(map(_SUMMARY.search, words[:1])), self._is_dated(line)
+        is_labelled, is_dated = any(map(SUMMARY.search, words[:1])), self._is_dated(line)
         if is_labelled and not is_dated and self.width > 1 and self._is_irregular(line):
             return True
         has_no_key = line.cell_types[0] is CellType.BLANK and not words
-        if not is_labelled and (is_dated or not (has_no_key or line.cell_types[0] is CellType.WORD)):
+        if not is_labelled and (is_dated or not (has_no_key or self.rows.unexpected_blanks(line))):
             return False
-        addends = [
-            self._addends(line, at) for at in self.rows.of_figures if line.cell_types[at : at + 1] == [CellType.NUMBER]
-        ]
-        if is_labelled or has_no_key:
-            return any(count > 1 for count in addends)
-        # 1, 2 and 3 add up by chance. Each further sign makes that less likely.
-        signs = (
-            bool(self.rows.unexpected_blanks(line))
-            + (len(addends) > 1)
-            + bool(re.search(r"[1-9][.,]?\d[.,]?[1-9]", line.text))
-        )
-        return bool(addends) and min(addends) > 1 and min(addends) + signs > 3
+        # Real rows have gaps and sums by chance. So an unlabelled total has no key, or is the very last line.
+        least = 2 if is_labelled or has_no_key else 3
+        numbers = [at for at in self.rows.of_figures if line.cell_types[at : at + 1] == [CellType.NUMBER]]
+        is_last = line.number >= self.raw.lines[-1:].sum()
+        sums = sum(self._is_sum(line, at, least) for at in numbers) if least == 2 or is_last else 0
+        return sums > (0 if least == 2 else len(numbers) / 2)
 
-    def _addends(self, line: Line, at: int) -> int:
-        """Returns how many values above a line add up to its value in column `at`, or 0 if the sum differs.
+    def _is_sum(self, line: Line, at: int, least: int) -> bool:
+        """Whether a line's value in a column is the sum of at least so many values above it.
 
-        If earlier batches have been passed on, the line's value need only exceed the sum of the remaining rows.
+        If earlier batches have been passed on, the value need only exceed the sum of the remaining rows.
         """
-        place = int(np.searchsorted(self.raw.lines, line.number))
-        try:
-            stated = float(parse_number(line.cells[at], self.context.spec.read.decimal))
-        except BadValue:
-            return 0
-        above, count = (running[place] for running in self._running(at))
+        point, place = self.context.spec.read.decimal, int(np.searchsorted(self.raw.lines, line.number))
+        [stated], above = amounts(pa.array([line.cells[at]]), point), amounts(self.raw.columns[at][:place], point)
         if self.is_whole:
-            is_sum = abs(stated - above) <= 1e-9 * abs(above)
-        else:
-            is_sum = abs(stated) > abs(above) and count >= _TAIL
-        return int(count) if above and is_sum else 0
-
-    def _running_totals(self, at: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, the sum of a column's values above it, and the count of those that are not 0."""
-        spelling = ValueFormat(self.context.spec.read.decimal, trim=True)
-        values = np.append(0, convert(self.raw.columns[at], ColumnType("float"), spelling)[0].fill_null(0).to_numpy())
-        with np.errstate(all="ignore"):
-            return np.cumsum(values), np.cumsum(values != 0)
+            sums = above.sum() / np.array([1, 2])  # subtotals among the rows count each value twice
+            return bool(is_sum(stated, sums).any()) and int(np.count_nonzero(above)) >= least
+        return bool(abs(stated) > abs(above.sum()) > 0 and np.count_nonzero(above) >= _TAIL)
 
     # What comes of it
 
     def _refuse_rows(self, skipped: list[Line], key: str) -> None:
-        """Raises BadFile if a line that read.until or read.skip_footer leaves out looks like a good row."""
-        for line in skipped:
+        """Raises BadFile if a line that read.until or read.skip_footer leaves out looks like a good row.
+
+        No line below another table's header, or below a database's count of rows, is a row of this table.
+        """
+        for line in itertools.takewhile(lambda own: not own.is_row_count, skipped[: self._other_header(skipped)]):
             if len(line.cells) < self.width and self.context.spec.read.short_rows == "pad":
                 line = replace(line, cells=[*line.cells, *[""] * (self.width - len(line.cells))])
             if self._reads_as_a_row(line):
@@ -279,10 +252,19 @@ class _FooterFinder:
                     "read.skip_footer. If it is none, match it with read.trailer."
                 )
 
+    def _other_header(self, lines: list[Line]) -> int | None:
+        """Returns the index of the first line that is another table's header: other names, over figures."""
+        own = self.context.known | {"", *map(folded, self.context.layout.columns)}
+        for at, (line, below) in enumerate(itertools.pairwise(lines)):
+            is_names = line.filled > 1 and not line.has_figures and not own.issuperset(map(folded, line.cells))
+            if is_names and (below.has_figures or self.rows.unexpected_words(line)):
+                return at
+        return None
+
     def _reads_as_a_row(self, line: Line) -> bool:
         if line.number in self.bad or len(line.cells) != self.width or self._starts_footer(line):
             return False
-        is_summary = bool(_SUMMARY.search(line.label)) and (self.width == 1 or self._is_irregular(line))
+        is_summary = bool(SUMMARY.search(line.label)) and (self.width == 1 or self._is_irregular(line))
         is_lone = line.filled == 1 and self.width > 1 and not self.has_lone_values
         is_hollow = line.filled > 1 and 2 * len(self.rows.unexpected_blanks(line)) > len(self.rows.always_filled)
         return not (is_summary or is_lone or is_hollow or self._is_bad_by_type(line) or self._is_mostly_words(line))
@@ -300,13 +282,14 @@ class _FooterFinder:
         them aside.
         """
         first = footer[0]
-        start = start_of(first.label)
-        remedy: Remedy = {"until": start} if start else {"skip_footer": len(footer)}
         what = "a total" if self._is_total(first) else "a note"
-        advised = advice({"until": private(start)} if start else remedy)
-        remedies = f"To leave it out, set {advised}."
+        start = start_of(first.label)
+        if (at := self._other_header(footer)) is not None and footer[at + 1].has_figures:
+            what, start = "another table", None
+        remedy: Remedy = {"until": start} if start else {}
+        remedies = f"To leave it out, set {private(advice(remedy))}." if start else f"See read.until: {ADD_WRITES_KEYS}"
         if what == "a note":
-            remedies = f"If it is an error that cut the export short, have the file sent again. If not, set {advised}."
+            remedies = f"If it is an error that cut the export short, have the file sent again. {remedies}"
         problem = f"{quoted(private(first.text))} looks like {what} below the rows. {remedies}"
         if not all(line.number in self.bad or self._is_bad_by_type(line) for line in footer):
             raise AmbiguousLayout(f"line {first.number}: {problem} To load it, set read.skip_footer to 0.", remedy)

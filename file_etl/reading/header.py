@@ -8,12 +8,12 @@ from file_etl.config.columns import folded
 from file_etl.errors import BadFile, private, quoted
 from file_etl.reading.cell_types import FIGURES, CellType, ColumnProfiles, Line, filled, usual_width
 from file_etl.reading.context import ReadContext
-from file_etl.reading.raw import AmbiguousLayout, Remedy, advice
+from file_etl.reading.raw import ADD_WRITES_KEYS, AmbiguousLayout, Remedy, advice
 
 SAMPLE_LINES = 200
 _ROWS_COMPARED = 10
 _TITLE = re.compile(r" \d{4}\b|(?:\S+ ){7}")  # dated, as "Report, January 2024" is, or a sentence
-_MOST_HEADER_ROWS = 3
+_MOST_HEADER_ROWS = 2
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -90,11 +90,21 @@ class _HeaderFinder:
             self._refuse_table_above(at)
         if self._has_rows_above(at):
             raise self._unclear(at)
-        self.context.hints.has_groups = self._has_groups(at)
-        titles = self.lines[: at - self.context.hints.has_groups]
+        titles = self._titles(at)
+        if self._has_groups(at):
+            titles = [line for line in titles if line is not self.lines[at - 1]]
         wide = [line for line in titles if self._has_width_of(line, self.lines[at])]
         self.context.wide_titles = [(line, self._below(at).unexpected_words(line)) for line in wide]
         return at
+
+    def _titles(self, at: int) -> Sequence[Line]:
+        """Returns the lines above the header, up to the header of any other table, to which the rest belong."""
+        others = (n for n in range(at - 1) if self._is_names(n) and self.lines[n].filled > 1 and self._heads_next(n))
+        return self.lines[: next(others, at) if self.context.known else at]
+
+    def _heads_next(self, at: int) -> bool:
+        line, below = self.lines[at : at + 2]
+        return line.filled >= below.filled > 1 and below.has_figures and not below.after_gap
 
     def _has_width_of(self, title: Line, header: Line) -> bool:
         """Whether a title line is as wide as the header, and so might be a row.
@@ -204,7 +214,9 @@ class _HeaderFinder:
         """
         first_row = at + int(self.read.header)
         shapes = [line.cell_types for line in self.lines[first_row : first_row + 5]] if at else []
-        alike = [line for line in self.lines[:at] if line.cell_types in shapes and (line.filled > 1 or self.width == 1)]
+        alike = [
+            line for line in self._titles(at) if line.cell_types in shapes and (line.filled > 1 or self.width == 1)
+        ]
         return any(line.has_figures for line in alike) or (len(alike) > 1 and not self.lines[at].after_gap)
 
     def _has_groups(self, at: int) -> bool:
@@ -237,12 +249,12 @@ class _HeaderFinder:
         between = [line for line in self.lines[at + 1 : first] if not line.is_rule]
         if not 0 < len(between) <= _ROWS_COMPARED or self.width < 2 or not self._is_more_header(at, between, first):
             return
-        second = between[0]
-        height, last = len(between) + 1, between[-1].number
-        remedy: Remedy = {"header": height} if height <= _MOST_HEADER_ROWS else {"header": False, "skip_rows": last}
+        second, height = between[0], len(between) + 1
+        remedy: Remedy = {"header": height} if height <= _MOST_HEADER_ROWS else {}
+        advised = f"Set {advice(remedy)}." if remedy else ADD_WRITES_KEYS
         raise AmbiguousLayout(
             f"line {second.number}, {quoted(private(second.text))}, looks like more of the header. "
-            f"Set {advice(remedy)}, or read.header to 1 if it is a row.",
+            f"{advised} If it is a row, set read.header to 1.",
             remedy,
         )
 
@@ -294,15 +306,26 @@ class _HeaderFinder:
         )
 
 
+def doubt_last_title(title: Line, first_row: Line, context: ReadContext) -> None:
+    """In a file with no header, notes the last line that `skip_rows` skips, if it looks just like the first row."""
+    if context.typed and not context.is_replay and title.has_figures and title.cell_types == first_row.cell_types:
+        context.wide_titles = [(title, [])]
+
+
 def refuse_rows_above(context: ReadContext, fits: Callable[[int, str, bool], bool]) -> None:
     """Refuses the file if a title could be a row: it has the header's width, and all its cells fit their columns.
 
     `fits` is given a column's index, the cell, and whether the cell is a word where the rows have figures.
     """
     for title, words in context.wide_titles:
-        named = [at for at in range(min(len(title.cells), context.layout.width)) if at not in context.layout.unnamed]
+        named = [at for at in context.layout.named if at < len(title.cells)]
         is_row = all(fits(place, title.cells[at], at in words) for place, at in enumerate(named))
         if is_row and not context.is_named_by_a_key((context.layout.delimiter or ",").join(title.cells)):
+            if not context.spec.read.header:
+                raise BadFile(
+                    f"line {title.number}, {quoted(private(title.text))}, reads as a good row, but read.skip_rows "
+                    "would leave it out. If it is none, leave it out with read.only."
+                )
             remedy: Remedy = {"skip_rows": (context.layout.header_line or 1) - 1}
             raise AmbiguousLayout(
                 f"line {title.number}, {quoted(private(title.text))}, stands above the header, but reads as a good "

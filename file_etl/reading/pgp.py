@@ -17,6 +17,7 @@ from file_etl.errors import BadFile, Outage, shortened
 from file_etl.storage.store import BLOCK, File
 
 _OPTIONS = ("--batch", "--no-tty", "--no-options", "--disable-dirmngr", "--pinentry-mode", "loopback")
+_MARKER_PACKET = rb"\A[\xa8\xca]\x03PGP"  # which PGP 5 and later may put first
 _SECRET = 16  # among the flags of IMPORT_OK
 _LAPSED = ("EXPSIG", "EXPKEYSIG", "REVKEYSIG")
 _WHY_SIGNED = "pgp_key holds a signer's public key, so each file must have a good signature by it."
@@ -35,7 +36,7 @@ class Secrets:
 def is_encrypted(file: File) -> bool:
     """Whether a file starts like an OpenPGP message: with ASCII armour, or a packet that holds a session key."""
     file.seek(0)
-    start = file.read(40)
+    start = re.sub(_MARKER_PACKET, b"", file.read(50))
     versions = {0x84: start[2:3], 0x85: start[3:4], 0xC1: start[2:3] if start[1:2] < b"\xc0" else start[3:4]}
     return b"-----BEGIN PGP MESSAGE" in start or (bool(start) and versions.get(start[0]) in (b"\x03", b"\x06"))
 

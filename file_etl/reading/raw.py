@@ -13,11 +13,12 @@ BLOCK_BYTES = 2 << 20
 BATCH_ROWS = 20_000
 MAX_RECORD_BYTES = 16 << 20
 MAX_COLUMNS = 1000
+ADD_WRITES_KEYS = "file-etl add writes the keys for such a file."
 Remedy = Mapping[str, str | int]  # keys under `read`, with their values
 
 
 class AmbiguousLayout(BadFile):
-    """A file error that keys under `read` can fix. Its message advises the likeliest keys, and `add` tries them."""
+    """A file error that keys under `read` can fix. Its message advises the keys in `remedy`, if any."""
 
     def __init__(self, message: str, remedy: Remedy, bad_rows: Sequence[str] = ()) -> None:
         super().__init__(message, list(bad_rows))
@@ -106,6 +107,7 @@ class Source:
     may_have_footer: bool = True  # laid out for people, so it may have blank rows and totals
     typed: bool = False  # its own dates come as ISO text, whatever a column's `format` says
     sparse: bool = False  # each record names its own fields, so columns come and go
+    repeats: dict[int, str] = field(default_factory=dict)  # the columns whose XML elements repeat, each with advice
 
 
 def check_width(width: int) -> None:

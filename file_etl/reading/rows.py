@@ -3,44 +3,33 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from file_etl.arrays import arrow_type, as_text
 from file_etl.config.columns import TEXT, ColumnType
 from file_etl.config.layout import Layout
-from file_etl.config.table_keys import Table
-from file_etl.errors import BadFile, FileEtlError, counted, printable, private, quoted, shortened
+from file_etl.config.table_keys import PARENT_LINE, Table
+from file_etl.errors import BadFile, FileEtlError, counted, printable, private, shortened
 from file_etl.reading import transform
 from file_etl.reading.binding import Binding, Destination
 from file_etl.reading.containers import Member
 from file_etl.reading.context import ReadContext
+from file_etl.reading.converter import Converter, Typed
 from file_etl.reading.header import refuse_rows_above
 from file_etl.reading.raw import Raw, Reject, Source
 from file_etl.reading.rejects import Rejects
 from file_etl.reading.source import open_source, rows_in
-from file_etl.reading.stamps import StampValues, typed_stamp
+from file_etl.reading.stamps import StampValues, parent_lines, typed_stamp
 from file_etl.reading.trailers import Totals
 from file_etl.reading.values.convert import ValueFormat, convert
-from file_etl.reading.values.currencies import Currencies
 from file_etl.reading.values.dates import latest_short_year
 
 PREVIEW_ROWS, PREVIEW_COLUMNS = 5, 20
-
-
-@dataclass
-class _Typed:
-    """A batch whose good rows have been converted to their columns' types."""
-
-    columns: dict[str, pa.Array]
-    lines: np.ndarray
-    bad: list[Reject]  # for their values
-    raw: Raw  # the records that it was made from, and those that could not be split
 
 
 class Rows:
@@ -78,9 +67,12 @@ class Rows:
         self.rejects = Rejects(spec, unlimited)
         self.counts_so_far: list[int] = []  # of good rows, at the end of each member
         self.notes: list[str] = []
+        self.header_line: int | None = None  # in the member that was opened last
+        self.padded: list[str] = []  # the text columns in which Excel shows numbers with leading zeros
         self.layouts: list[Layout] = []
         self.preview: list[list[str | None]] = []
         self._names: dict[str | None, list[str]] = {}
+        self._parent_starts: dict[str | None, np.ndarray | None] = {}
         self._suggested: dict[str, ColumnType] = {}
         self._is_typed = False  # as `Source.typed`
         self._stack = contextlib.ExitStack()
@@ -137,6 +129,7 @@ class Rows:
             format=declared.format if declared else None,
             iso_too=self._is_typed,
             timezone=read.timezone,
+            repeated_hour=read.repeated_hour,
             nulls=tuple(read.nulls),
             trim=read.trim,
             first_year=declared.first_year if declared else None,
@@ -181,7 +174,7 @@ class Rows:
             ) from error
 
     @contextlib.contextmanager
-    def _opened(self, member: Member) -> Iterator[tuple[list[str], Iterator[_Typed]]]:
+    def _opened(self, member: Member) -> Iterator[tuple[list[str], Iterator[Typed]]]:
         """Opens a member, and yields the columns that it supplies after any transform, and its typed batches."""
         with member.open() as file:
             with self._errors_in_member(member):
@@ -195,6 +188,9 @@ class Rows:
                 names = self.binding.follow(recorded, headers) if recorded else self.binding.names(headers)
                 context.found(member=member.path, columns=names)
                 self._names[member.path], self._is_typed = names, source.typed
+                self._parent_starts[member.path], self.header_line = context.parent_starts, context.layout.header_line
+                padded = [name for at, name in zip(context.layout.named, names, strict=False) if at in context.padded]
+                self.padded += [name for name in padded if self.binding.type_of(name).kind == "text"]
                 refuse_rows_above(context, partial(self._fits, names))
                 self.binding.is_sparse |= source.sparse
                 if source.sparse and not headers:  # it has no records, and so lacks nothing
@@ -207,12 +203,12 @@ class Rows:
                     names, batches = list(first.columns), itertools.chain([first], batches)
             yield names, batches
 
-    def _typed(self, names: list[str], source: Source, context: ReadContext) -> Iterator[_Typed]:
+    def _typed(self, names: list[str], source: Source, context: ReadContext) -> Iterator[Typed]:
         """Converts a member's batches to their columns' types, and then checks the trailer.
 
         Yields at least one batch, so that a transform can show its columns for a file with no rows.
         """
-        binding, currencies = self.binding, Currencies()
+        binding = self.binding
         trailer = Totals(self.spec, context.trailer.groupindex if context.trailer else ())
         groups = dict(zip(binding.declared, self.spec.read_columns, strict=True))
         plan = {}
@@ -226,6 +222,7 @@ class Rows:
             plan[name] = column, self.spelling(name)
         typed = [at for at, name in enumerate(names) if plan[name][0].kind != "text" and binding.holds_no_words(name)]
         batches = rows_in(source, context, names, typed)
+        converter = Converter(plan, {names[at]: remedy for at, remedy in source.repeats.items()})
         for raw in itertools.chain([next(batches, None) or Raw.of_rows([], [], len(names))], batches):
             wanted = {
                 name: text
@@ -237,7 +234,7 @@ class Rows:
                 for name in wanted:
                     if groups.get(name) in totals.sums:  # with the rows that are bad in some other column
                         totals.add(groups[name], convert(wanted[name], *plan[name])[0])
-            yield _converted(wanted, raw, plan, currencies)
+            yield converter.converted(wanted, raw)
         trailer.check_trailers(context)
         self.has_stated_count |= "rows" in trailer.sums
         self.left_out += context.left_out
@@ -245,10 +242,10 @@ class Rows:
         self.notes += context.all_notes()
         self.layouts.append(context.layout)
 
-    def _transformed(self, batches: Iterator[_Typed]) -> Iterator[_Typed]:
+    def _transformed(self, batches: Iterator[Typed]) -> Iterator[Typed]:
         """Applies the user's transform to each batch, and converts the result to the columns' types."""
         assert self.function
-        names, dropped, currencies = None, 0, Currencies()
+        names, dropped = None, 0
         for batch in batches:
             for name in self.binding.declared.keys() - {*batch.columns, *self.binding.stamps}:
                 if self.spec.missing_columns == "allow":
@@ -262,26 +259,29 @@ class Rows:
                 ]
                 self.binding.headers = sources
                 self._suggested = dict(zip(names, suggested.values(), strict=True)) | self._suggested
+                read = self.spec.read
+                spelling = ValueFormat(
+                    timezone=read.timezone, repeated_hour=read.repeated_hour, latest_year=self.latest_year
+                )
+                converter = Converter(
+                    {name: (self.binding.type_of(name, self._suggested[name]), spelling) for name in names}
+                )
             elif list(suggested) != headers:
                 raise BadFile("the transform must return the same columns for every batch.")
-            spelling = ValueFormat(timezone=self.spec.read.timezone, latest_year=self.latest_year)
-            plan = {name: (self.binding.type_of(name, self._suggested[name]), spelling) for name in names}
             dropped += len(np.setdiff1d(batch.lines, raw.lines))
             texts = dict(zip(names, raw.columns, strict=True))
-            typed = _converted(texts, raw, plan, currencies)
+            typed = converter.converted(texts, raw)
             yield replace(typed, bad=[*batch.bad, *typed.bad], raw=batch.raw)
         self.left_out += dropped
         if dropped:
             self.notes.append(f"The transform left out {counted(dropped, 'row')}")
 
-    def _finished(self, member: Member, batches: Iterator[_Typed]) -> Iterator[pa.RecordBatch]:
+    def _finished(self, member: Member, batches: Iterator[Typed]) -> Iterator[pa.RecordBatch]:
         """Adds the missing columns, the stamps and `_line`, and sets the bad rows aside."""
-        stamps = self._stamps_of(member)
         with self._errors_in_member(member):
             for batch in batches:
-                size = len(batch.lines)
                 columns = {name: self._column(batch, name) for name in self.binding.columns}
-                columns |= {name: pa.repeat(value, size) for name, value in stamps.items()}
+                columns |= {name: self.stamped(name, member.path, batch.lines) for name in self.binding.stamps}
                 rows = self._without_empty(pa.record_batch({**columns, "_line": pa.array(batch.lines)}), batch.bad)
                 bad = [*batch.raw.bad, *map(batch.raw.with_cells, batch.bad)]
                 self.rejects.add(bad, member.path, self.names_in(member))
@@ -291,20 +291,21 @@ class Rows:
                     yield rows
         self.counts_so_far.append(self.count)
 
-    def _stamps_of(self, member: Member) -> dict[str, pa.Scalar]:
-        values = {**self.stamps, "member": member.path}
-        if lacking := [stamp for stamp in self.binding.stamps.values() if stamp not in values]:
-            raise BadFile(f"its name does not fit the pattern in files, so it has no {{{lacking[0]}}}.")
-        return {
-            name: typed_stamp(name, values[stamp], self.columns[name]) for name, stamp in self.binding.stamps.items()
-        }
+    def stamped(self, name: str, member: str | None, lines: np.ndarray) -> pa.Array:
+        """Returns a stamp column's values for some lines of a member."""
+        stamp, values = self.binding.stamps[name], {**self.stamps, "member": member}
+        if stamp == PARENT_LINE:
+            return parent_lines(name, self._parent_starts[member], lines, self.columns[name])
+        if stamp not in values:
+            raise BadFile(f"its name does not fit the pattern in files, so it has no {{{stamp}}}.")
+        return pa.repeat(typed_stamp(name, values[stamp], self.columns[name]), len(lines))
 
     def stamped_slices(self) -> Iterator[pa.RecordBatch]:
         """Yields each member's slice, if all `per` columns are stamps. A file has these slices even with no rows."""
-        for stamps in map(self._stamps_of, self.members) if self.spec.is_sliced_by_stamps else ():
-            yield pa.record_batch({name: pa.repeat(stamps[name], 1) for name in self.binding.per})
+        for member in self.members if self.spec.is_sliced_by_stamps else ():
+            yield pa.record_batch({name: self.stamped(name, member.path, np.ones(1)) for name in self.binding.per})
 
-    def _column(self, batch: _Typed, name: str) -> pa.Array:
+    def _column(self, batch: Typed, name: str) -> pa.Array:
         if name in batch.columns:
             return batch.columns[name]
         return pa.nulls(len(batch.lines), arrow_type(self.columns[name]))
@@ -334,23 +335,3 @@ def _refuse_any_record(batches: Iterator[Raw]) -> Iterator[Raw]:
     for raw in batches:
         raise BadFile(raw.bad[0].reason if raw.bad else "its records have no fields. See read.records.")
     yield from ()
-
-
-def _converted(
-    texts: dict[str, pa.Array], raw: Raw, plan: dict[str, tuple[ColumnType, ValueFormat]], currencies: Currencies
-) -> _Typed:
-    """Converts a batch's texts to their types. A bad row is rejected once, for its first value that does not fit."""
-    columns, bad = {}, {}
-    for name, text in texts.items():
-        columns[name], problems = convert(text, *plan[name])
-        if plan[name][0].kind in ("integer", "decimal", "float"):
-            problems = currencies.problems(name, text) | problems
-        for row, problem in problems.items():
-            if row not in bad:
-                value = text[row].as_py()
-                bad[row] = Reject(int(raw.lines[row]), name, value, f"{quoted(private(value.strip(' ')))} {problem}")
-    if not bad:
-        return _Typed(columns, raw.lines, [], raw)
-    good = ~np.isin(np.arange(len(raw.lines)), list(bad))
-    kept = {name: pc.filter(column, good) for name, column in columns.items()}
-    return _Typed(kept, raw.lines[good], list(bad.values()), raw)

@@ -13,8 +13,11 @@ from file_etl.reading import formats
 from file_etl.reading.context import ReadContext
 from file_etl.reading.footer import without_footer
 from file_etl.reading.only import only_wanted
-from file_etl.reading.raw import Raw, Reject, Source
+from file_etl.reading.raw import ADD_WRITES_KEYS, Raw, Reject, Source
+from file_etl.reading.totals import refuse_subtotals
 from file_etl.storage.store import File
+
+_REPEATS = f"this row repeats the header. If each page has one, see read.only: {ADD_WRITES_KEYS}"
 
 
 def open_source(file: File, name: str, context: ReadContext) -> Source:
@@ -43,7 +46,10 @@ def rows_in(source: Source, context: ReadContext, names: list[str], typed: Colle
     batches = only_wanted(source.batches, context, names)
     if source.may_have_footer:
         batches = (_without_repeated_header(raw, source.headers, context) for raw in batches)
-    for raw in without_footer(batches, context, typed, source.may_have_footer):
+    batches = without_footer(batches, context, typed, source.may_have_footer)
+    if source.may_have_footer and not context.is_replay and context.spec.read.skip_footer != 0:
+        batches = refuse_subtotals(batches, context, typed)
+    for raw in batches:
         last_line = max([context.layout.last_line, *raw.lines[-1:].tolist(), *(reject.line for reject in raw.bad)])
         context.found(records=context.layout.records + raw.size, last_line=last_line)
         yield replace(raw, columns=[*raw.columns, *(_from_above(raw, context, name) for name in context.from_line)])
@@ -89,7 +95,7 @@ def _without_repeated_header(raw: Raw, headers: list[str], context: ReadContext)
         if not same.any():
             return raw
     rows = [at for at in np.flatnonzero(same).tolist() if [cell.lstrip("\ufeff") for cell in raw.row(at)] == headers]
-    bad = [Reject(int(raw.lines[at]), None, ",".join(headers), "this row repeats the header.", headers) for at in rows]
+    bad = [Reject(int(raw.lines[at]), None, ",".join(headers), _REPEATS, headers) for at in rows]
     return raw.keeping(~np.isin(np.arange(len(same)), rows), [] if context.from_line else bad)
 
 
@@ -129,7 +135,7 @@ def _without_unnamed_blanks(source: Source, context: ReadContext) -> Source:
         yield from map(narrowed, [first] if first else [])
         yield from map(narrowed, source.batches)
         for n, line in enumerate(context.footer):
-            context.footer[n] = replace(line, cells=[cell for at, cell in enumerate(line.cells) if at not in spare])
+            context.footer[n] = replace(line, cells=spare_last(line.cells))
 
     headers = [header for at, header in enumerate(source.headers) if at not in spare]
     return replace(source, headers=headers, batches=batches())

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from datetime import date, datetime
 
+import numpy as np
 import pyarrow as pa
 
 from file_etl.arrays import arrow_type
 from file_etl.config.columns import ColumnType
 from file_etl.errors import BadFile, quoted
-from file_etl.reading.values.convert import ValueFormat, parse
+from file_etl.reading.values.convert import ValueFormat, convert, parse
 from file_etl.reading.values.numbers import BadValue
 
 StampValue = str | int | date | datetime | None
@@ -31,3 +32,14 @@ def typed_stamp(name: str, value: StampValue, column: ColumnType) -> pa.Scalar:
         return pa.scalar(parse(str(value), column, ValueFormat(timezone="UTC")), arrow_type(column))
     except BadValue as problem:
         raise BadFile(f"the stamp {name}: {quoted(str(value))} {problem}") from None
+
+
+def parent_lines(name: str, starts: np.ndarray | None, lines: np.ndarray, column: ColumnType) -> pa.Array:
+    """Returns, for each line, the `_line` of its enclosing record. `starts` has the first line within each of those."""
+    if starts is None:
+        raise BadFile(f"the stamp {name} is for nested records, but the file is not JSON or XML.")
+    numbers = pa.array(np.searchsorted(starts, lines, side="right")).cast(pa.string())
+    typed, problems = convert(numbers, column, ValueFormat())
+    for row, problem in problems.items():
+        raise BadFile(f"the stamp {name}: {numbers[row]} {problem}")
+    return typed

@@ -71,6 +71,8 @@ def suggest_encoding(sample: bytes) -> str | None:
         western = sample.decode("cp1252")
     except UnicodeDecodeError:
         return name
+    if not re.search(r"[^\x01-\x7f\xa0]", western):  # no-break spaces alone, which other code pages have as letters
+        return "cp1252"
     # Detectors confuse the Latin code pages. In Western text, accents and signs stand among plain letters.
     runs = [len(run) for run in "".join(c if c > "\x7f" else " " for c in western[:200_000]).split()]
     has_odd_letters = re.search(r"[³¹¿øþðæ]|õ(?!e)|[ìý][a-z]", western[:200_000])

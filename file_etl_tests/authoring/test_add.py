@@ -8,6 +8,7 @@ from file_etl.cli import add
 from file_etl.errors import Refused
 from file_etl_tests.reading.test_documents import ORDERS
 from file_etl_tests.reading.test_formats import workbook
+from file_etl_tests.support.dbase import dbase
 from file_etl_tests.support.project import zipped
 
 
@@ -36,7 +37,7 @@ def test_types_lose_nothing_and_have_room(project):
         "date_order": "dmy",
     }
     assert feed["columns"] == {
-        "id": "integer",
+        "id": "text",
         "ref": "text",
         "plz": "text",
         "betrag": "decimal(15,2)",
@@ -111,11 +112,7 @@ def test_look_alikes_are_told_apart(project, name, content, expected):
         ("CODE,ITEM\x85A1,BOLT\x85".encode("cp037"), [("A1", "BOLT")]),
         ('{"status": "ok", "data": [{"code": "007", "rate": {"now": 0.25}}]}', [("007", 0.25)]),
         ("<items><item>bolt</item><item>nut</item></items>", [("bolt",), ("nut",)]),
-        (
-            "n,b,c\n1,x,y\n,more\n2,q,r\n,still more\n",
-            [(1, "x", "y"), (2, "q", "r"), (None, "more", None), (None, "still more", None)],
-        ),
-        ('<a><b id="1"><n>x</n></b></a>', [(1, "x")]),
+        ('<a><b id="1"><n>x</n></b></a>', [("1", "x")]),
     ],
 )
 def test_a_sample_loads_with_no_edit(project, content, rows):
@@ -133,8 +130,46 @@ def test_a_later_file_may_lack_the_samples_footer(project):
 @pytest.mark.parametrize("name", ORDERS)
 def test_each_nested_list_gets_a_table_that_names_its_parent(project, name):
     added(project, name, ORDERS[name])
-    assert project.rows("id, buyer_town", "orders") == [(1, "Zoë"), (2, None), (3, None)]
-    assert project.rows("orders_id, item", "lines") == [(1, "bolt"), (1, "nut"), (2, "pin")]
+    assert project.rows("_line, buyer_town", "orders") == [(1, "Zoë"), (2, None), (3, None)]
+    assert project.rows("parent_line, item", "lines") == [(1, "bolt"), (1, "nut"), (3, "pin")]
+    assert list(map(int, project.values("orders_id", "lines"))) == [1, 1, 2]
+    assert project.values("day", "t_document") == ["2024-01-31"]
+
+
+def test_an_ancestor_that_occurs_once_has_a_table_and_may_repeat_later(project):
+    statement = "<Stmt><Acct>{}</Acct><Ntry><Amt>1.50</Amt></Ntry><Ntry><Amt>2.50</Amt></Ntry></Stmt>".format
+    added(project, "a.xml", f"<Doc>{statement('A')}</Doc>")
+    project.load("a2.xml", f"<Doc>{statement('B')}{statement('C')}</Doc>")
+    assert project.rows("acct, _line", "t_stmt") == [("A", 1), ("B", 1), ("C", 2)]
+    assert project.values("parent_line") == [1, 1, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("header", "values", "kind"),
+    [
+        ("merchant_reference", "7001.1 7002.2", "text"),
+        ("x", "7001.1 7001.10", "text"),
+        ("order_no", "1 2", "text"),
+        ("x", "4400112233 4400112234 4400112235", "text"),
+        ("x", "23.06.11 23.06.12", "text"),
+        ("x", "1.5 1.50", "decimal(15,4)"),
+        ("population", "4400112 4400113 4400114", "integer"),
+        ("number_of_parts", "1 2", "integer"),
+        ("x", "1 NULL", "integer"),
+    ],
+)
+def test_identifiers_and_dates_of_two_readings_stay_text(project, header, values, kind):
+    content = f"{header},y\n" + "".join(f"{value},a\n" for value in values.split())
+    assert added(project, "a.csv", content)["columns"][header] == kind
+
+
+def test_a_no_break_space_alone_is_western(project):
+    assert added(project, "a.csv", "name,n\nAnn\xa0Lee,1\n".encode("cp1252"))["read"] == {"encoding": "cp1252"}
+
+
+def test_a_dbase_table_keeps_its_fields_types(project):
+    table = dbase([(b"ID", b"N", 4), (b"LOT", b"C", 4)], [b"   127001", b"   137002"])
+    assert added(project, "a.dbf", table)["columns"] == {"id": "integer", "lot": "text"}
 
 
 def test_a_guessed_encoding_shows_its_words_or_is_asked(project, monkeypatch, tmp_path):
@@ -150,8 +185,7 @@ def test_a_guessed_encoding_shows_its_words_or_is_asked(project, monkeypatch, tm
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("a,b\n1,2\n3\n", "line 3"),
-        ("a,b,c\nx,1,y\nx,y\nx,2,y\n", "line 3"),
+        (":20:STMT1\n:25:12345678\n:28C:1/1\n", "MT940"),
         ("0001ANN   LEEDS\n0002BO    YORK \n", "positions"),
         ("0001ANN LEEDS0002BO YORK".encode("cp037"), "positions"),
     ],

@@ -7,6 +7,7 @@ import pytest
 
 from file_etl.errors import Refused
 from file_etl_tests.conftest import new_database
+from file_etl_tests.reading.test_formats import with_zeros
 from file_etl_tests.support.crash import killed_at
 from file_etl_tests.support.logins import limited_login
 from file_etl_tests.support.project import Project
@@ -168,3 +169,17 @@ def test_a_limited_login_migrates_once_an_owner_has_run_the_ddl(each, other_sche
         configure(each, t={"mode": "merge", "key": "k"})
         each.back_out("b.csv")
     assert each.values("v") == ["a"]
+
+
+def test_keys_that_lost_excels_zeros_hold_the_feed_up_until_it_is_rebuilt(project, second_release):
+    configure(project, t={"mode": "merge", "key": "zip"})
+    with second_release(project) as old:
+        old.load("t", "a.xlsx", with_zeros("xlsx"))
+    assert "leading zeros" in project.differences()[0]
+    project.drop("b.xls", with_zeros("xls"), "drop/t")
+    with pytest.raises(Refused, match="reload t --all"):
+        project.run()
+    project.call("reload", "t", "--all")
+    project.run()
+    assert project.values("zip") == ["00501", "10001"]
+    assert project.differences() == []

@@ -162,3 +162,51 @@ def test_half_a_surrogate_pair_in_a_parent_fails_the_file():
 def test_half_a_surrogate_pair_in_a_key_makes_no_column():
     read = Read('{"a": "1"}\n{"a": "2", "b\\ud83d": "3"}\n', "a.jsonl", max_rejects=1)
     assert read.rows == [("1",)]
+
+
+NESTED = {
+    "a.json": '{"runners": [{"ways": [{"n": 5}, {"n": 7}]}, null, 3, {"ways": []}, {"ways": [{"n": 1}]}]}',
+    "a.xml": "<e><runners><ways><n>5</n></ways><ways><n>7</n></ways></runners><runners>3</runners><runners/>"
+    "<runners><ways><n>1</n></ways></runners></e>",
+}
+
+
+@pytest.mark.parametrize("root", ["", "e/"])
+@pytest.mark.parametrize("name", NESTED)
+def test_parent_line_joins_each_nested_record_to_its_parent(project, name, root):
+    root = root if name.endswith("xml") else ""
+    ways = {"read": {"records": f"{root}runners/ways"}, "stamp": {"parent_line": "parent_line"}}
+    project.feed(tables={"runners": {"read": {"records": f"{root}runners"}}, "ways": ways})
+    project.load(name, NESTED[name])
+    assert project.rows("n, parent_line", "ways") == [("1", 4), ("5", 1), ("7", 1)]
+    assert project.values("_line", "runners") == [1, 2, 3, 4]
+    assert project.differences() == []
+
+
+def test_parent_line_needs_an_enclosing_table():
+    with pytest.raises(ValueError, match="encloses"):
+        Read("{}", "a.json", read={"records": "a/b"}, stamp={"parent_line": "parent_line"})
+
+
+@pytest.mark.parametrize(
+    ("name", "plain", "more"),
+    [
+        ("a.json", '{"sales": [{"id": N}]MORE}', ', "more": {"refunds": [{"id": 1, "parts": [{"n": 1}]}]}'),
+        ("a.xml", "<e><sales><id>N</id></sales>MORE</e>", f"<more>{'<refunds><id>1</id></refunds>' * 2}</more>"),
+    ],
+)
+def test_a_list_that_no_table_takes_is_announced_when_it_is_new(project, name, plain, more):
+    project.feed(read={"records": "sales"})
+    notes = []
+    for n, extra in enumerate(["", more, more]):
+        project.drop(f"{n}{name}", plain.replace("N", str(n)).replace("MORE", extra))
+        notes.append([note for note in project.run().notes if "No table takes" in note])
+    assert list(map(len, notes)) == [0, 1, 0]
+    assert '"more/refunds"' in notes[1][0]
+
+
+def test_an_element_that_repeats_is_told_of_a_table_of_its_own():
+    content = "<e><order><line><qty>1</qty></line><line><qty>2</qty></line></order></e>"
+    remedy = 'add a table with read.records "order/line"'
+    assert remedy in refusal(content, "a.xml", read={"records": "order"}, columns={"line_qty": "integer"})
+    assert remedy in Read(content, "a.xml", read={"records": "order"}).notes[0]

@@ -323,3 +323,60 @@ def test_a_bomb_is_refused(monkeypatch):
     assert "limit" in refusal(zipped({"a.csv": "0" * (5 << 20)}), "a.zip")
     assert "limit" in refusal(gzip.compress(b"0" * (5 << 20)), "a.gz")
     assert "3 members" in refusal(zipped(dict.fromkeys("abc", "a\n1\n")), "a.zip")
+
+
+def with_zeros(kind):
+    """A workbook in which Excel shows 501 as 00501."""
+    buffer = io.BytesIO()
+    if kind == "xlsx":
+        book = openpyxl.Workbook()
+        for row in ["zip", "n"], [501, 7], [10001, 8]:
+            book.active.append(row)
+        book.active["A2"].number_format = book.active["A3"].number_format = "00000"
+    else:
+        book = xlwt.Workbook()
+        sheet = book.add_sheet("s")
+        for at, (code, n) in enumerate([("zip", "n"), (501, 7), (10001, 8)]):
+            sheet.write(at, 0, code, xlwt.easyxf(num_format_str="00000"))
+            sheet.write(at, 1, n)
+    book.save(buffer)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "xls"])
+def test_a_text_column_has_the_zeros_that_excel_shows(kind):
+    assert Read(with_zeros(kind), f"a.{kind}").rows == [("00501", "7"), ("10001", "8")]
+    assert Read(with_zeros(kind), f"a.{kind}", columns={"zip": "integer"}).rows[0] == (501, "7")
+
+
+def test_an_opendocument_spreadsheet_is_a_workbook():
+    spaces = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    cells = ['office:value-type="string" office:string-value="n"', 'office:value-type="float" office:value="7"']
+    rows = "".join(f"<table:table-row><table:table-cell {cell}/></table:table-row>" for cell in cells)
+    body = f'<office:spreadsheet><table:table table:name="s">{rows}</table:table></office:spreadsheet>'
+    members = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest/>",
+        "content.xml": f"<office:document-content {spaces}><office:body>{body}</office:body></office:document-content>",
+    }
+    assert Read(zipped(members), "a.ods").rows == [("7",)]
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("ISA*00*          *00*          *ZZ*SENDER         *ZZ*TAKER~GS*BE*S~", "X12"),
+        ("UNA:+.? 'UNB+UNOC:3+SENDER+TAKER+240502:0900+1'", "EDIFACT"),
+        ("UNB+UNOA:1+SENDER+TAKER+240502:0900+1'\nUNH+1+ORDERS:D:96A:UN'\n", "EDIFACT"),
+        ("MSH|^~\\&|LAB|X|EHR|Y|20240502||ORU^R01|1|P|2.5\rPID|1||7\r", "HL7"),
+        (":20:STMT1\r\n:25:12345678\r\n:28C:1/1\r\n:60F:C240501EUR100,00\r\n", "MT940"),
+        ("01,BANK,US,240502,0900,1,,,2/\n02,US,BANK,1,240501,,USD,2/\n", "BAI2"),
+    ],
+)
+def test_a_format_for_messages_is_named(content, name):
+    assert name in refusal(content, "a.txt")
+
+
+@pytest.mark.parametrize("marker", [b"", b"\xa8\x03PGP", b"\xca\x03PGP"])
+def test_openpgp_is_recognized_after_a_marker_packet(marker):
+    assert "OpenPGP" in refusal(marker + b"\x85\x01\x0c\x03" + bytes(range(60, 120)))

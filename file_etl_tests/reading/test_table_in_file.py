@@ -32,7 +32,6 @@ def saved(request):
         "Transactions Total,,$5.75\n",
         "Total,5.75\nConfidential\n",
         "2 rows exported",
-        ",,5.75\n",
         "Alle Konten,,5.75\n",
         "Closing value,,100\n",
         "\nOpening,,10\nClosing,,15.75\n",
@@ -101,7 +100,7 @@ def test_a_footer_that_is_bad_rows_anyway_can_be_set_aside():
 @pytest.mark.parametrize("block", [50, 9000])
 def test_a_footer_is_found_wherever_blocks_end(monkeypatch, block):
     monkeypatch.setattr(text, "BLOCK_BYTES", block)
-    assert len(advised(HEAD + ROWS * 500 + ",,2875\n").rows) == 1000
+    assert "line 1002" in refusal(HEAD + ROWS * 500 + ",,2875\n")
 
 
 @pytest.mark.parametrize(
@@ -125,13 +124,23 @@ def test_a_second_header_row_is_refused_and_then_joined(saved, top, names):
         ("2024-01-15,bolt,4.50\n", [1]),
         ("15 Jan 2024,deposit,,50.00\n16 Jan 2024,cash,20.00,\n17 Jan 2024,shop,9.99,\n", [1, 2, 3]),
         ("2024-01-14,,\n" + ROWS, [1, 2, 3]),
-        ("Title,Prices\nCode,D7G7\nReleased,17-01-2024\nUnit,per cent\n" + "1991 Q1,7.5\n" * 6, [5, 6, 7, 8, 9, 10]),
         ("2023,bolt\n2024,nut\n", [1, 2]),
         ("Statement\n\n" + ROWS, [3, 4]),
     ],
 )
 def test_a_first_row_is_not_taken_for_a_header(saved, content, lines):
     assert advised(*saved(content)).lines == lines
+
+
+def test_many_lines_of_words_below_a_header_are_told_of_add(saved):
+    top = "Title,Prices\nCode,D7G7\nReleased,17-01-2024\nUnit,per cent\n"
+    assert "file-etl add" in refusal(*saved(top + "1991 Q1,7.5\n" * 6))
+
+
+def test_skip_rows_takes_no_row_from_a_file_that_lacks_its_title(saved):
+    keys = {"columns": TYPED, "read": {"header": False, "skip_rows": 1}}
+    assert Read(*saved("Statement\n" + ROWS), **keys).lines == [2, 3]
+    assert "line 1" in refusal(*saved(ROWS), **keys)
 
 
 def test_a_first_row_of_words_may_be_a_row_or_a_bad_row(saved):
@@ -191,9 +200,75 @@ def test_a_sentence_is_no_header_of_one_column_and_dashes_are_no_row(saved):
     assert Read(*saved("id,name\n--,----\n1,a\n")).lines == [3]
 
 
-@pytest.mark.parametrize("last", ["United Kingdom,425", "Somme,425"])
-def test_a_total_is_known_by_its_sum(saved, last):
-    assert advised(*saved(f"region,people\nNorth,100\nSouth,250\nEast,75\n{last}\n")).lines == [2, 3, 4]
+def test_a_total_is_known_by_a_label_or_gaps_with_its_sum(saved):
+    top = "region,code,people\nNorth,N,100\nSouth,S,250\nEast,E,75\n"
+    assert advised(*saved(top + "Somme,X,425\n")).lines == [2, 3, 4]
+    assert advised(*saved(top + "United Kingdom,,425\n")).lines == [2, 3, 4]
+    assert "looks like a total" in refusal(*saved(top + ",,425\n"))
+
+
+def test_a_sum_alone_is_no_total(saved):
+    assert len(Read(*saved("item,a,b\nbolt,1,2\nnut,2,3\npin,3,4\nwasher,6,9\n")).rows) == 4
+
+
+def test_gaps_with_a_sum_are_a_row_above_the_last(saved):
+    assert len(Read(*saved("item,bin,n\nbolt,a,1\nnut,b,2\npin,c,3\nwasher,,6\nscrew,d,7\n")).rows) == 5
+
+
+SUBTOTALS = "region,item,amount\nNorth,a,1.00\nNorth,b,2.00\n{}\nSouth,c,4.00\n"
+
+
+@pytest.mark.parametrize("line", ["North Total,,3.00", "North,Subtotal,3.00", "Summe Nord,,3.00", "小计,,3.00"])
+@pytest.mark.parametrize("columns", [{}, {"amount": "decimal(8,2)"}])
+def test_a_labelled_subtotal_among_the_rows_is_refused(saved, line, columns):
+    file = saved(SUBTOTALS.format(line))
+    assert "line 4" in refusal(*file, columns=columns)
+    assert len(Read(*file, columns=columns, read={"skip_footer": 0}).rows) == 4
+
+
+@pytest.mark.parametrize("line", ["Total Wine,x,9.00", "TotalEnergies,,3.00", "North Total,,9.00"])
+def test_a_totals_label_without_its_sum_is_a_row(saved, line):
+    assert len(Read(*saved(SUBTOTALS.format(line))).rows) == 4
+
+
+def test_a_subtotal_is_refused_though_its_run_began_in_an_earlier_block(monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 9000)
+    rows = "North,a,1.00\n" * 1100
+    assert "line 1102" in refusal(f"region,item,amount\n{rows}North Total,,1100.00\n{rows}")
+
+
+RECORD_TYPES = "H,FUND,2024-05-02\nI,501,Sale,USD,12.50\nI,502,Sale,USD,7.50\nL,2,20.00,a,b,c\n"
+
+
+def test_record_types_are_told_of_only():
+    assert advised(RECORD_TYPES).lines == [2, 3]
+
+
+@pytest.mark.parametrize("line", ["H,FUND,2024-05-02,x", "L,2,20.00,a,b,c"])
+def test_a_record_of_another_type_is_not_told_of_padding_or_quotes(line):
+    content = f"I,501,Sale,USD,12.50\n{line}\nI,502,Sale,USD,7.50\n"
+    assert not {"short_rows", "quotes"} & set(refusal(content, read={"header": False}).replace(".", " ").split())
+    assert advised(content, read={"header": False}).lines == [1, 3]
+
+
+def test_a_short_trailer_is_not_told_of_padding():
+    assert "pad" not in refusal("a,b,c,d,e\nx,1,2,3,4\ny,1,2,3,4\nz,2\nw,1,2,3,4\n")
+
+
+def test_a_table_below_a_summary_is_not_told_to_be_left_out():
+    said = refusal("Payout,Paid on,Gross,Fees,Net\n881,2024-05-03,60.00,3.00,57.00\n\nOrder,Amount\nA1,10.00\n")
+    assert "another table" in said
+    assert "until to" not in said
+
+
+def test_each_of_two_tables_of_one_shape_can_be_read(saved):
+    file = saved(HEAD + ROWS + "\nwhen,what,paid\n" + ROWS)
+    assert Read(*file, columns=TYPED, read={"until": "when"}).lines == [2, 3]
+    assert Read(*file, columns={"when": "date", "what": "text", "paid": "float"}).lines == [6, 7]
+
+
+def test_only_may_leave_out_the_repeats_of_the_header():
+    assert Read("Report\n" + HEAD + ROWS + HEAD + ROWS, columns=TYPED, read={"only": "(?!day,)"}).lines == [3, 4, 6, 7]
 
 
 def test_a_replay_follows_what_the_load_recorded(project):

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from file_etl.authoring.adding import Described
 from file_etl.authoring.copybook.layout import Choice, Field, Part, Varying
 from file_etl.authoring.copybook.record_types import RecordTypes, record_types
 from file_etl.authoring.copybook.sample import EBCDIC, Sample, column_of, sample_of
@@ -23,12 +24,12 @@ _NO_FOOTER = {"skip_footer": 0}  # or bad records at the end would be taken for 
 LoadResult = tuple[Field, str | None]  # and why it is not loaded
 
 
-def copybook_tables(layout: Part, member: Member, ask: Ask) -> list[tuple[str | None, Keys]]:
+def copybook_tables(layout: Part, member: Member, ask: Ask) -> list[Described]:
     """Returns the name and table keys of each record type in the member. A lone type has no name."""
     sample = sample_of(member, layout)
     if (types := record_types(sample, ask)) is None:
-        return [(None, _sharing(layout, sample) | _table(sample, list(_fields(layout, sample, {})), {}))]
-    return [(part.entry.name, _table_of_type(types, part)) for part in types.values]
+        return [Described(None, _sharing(layout, sample) | _table(sample, list(_fields(layout, sample, {})), {}))]
+    return [Described(part.entry.name, _table_of_type(types, part)) for part in types.values]
 
 
 def _sharing(layout: Part, sample: Sample) -> Keys:

@@ -10,6 +10,7 @@ from file_etl.config.table_keys import Table
 from file_etl.db.errors import RowsRefused
 from file_etl.engine.context import FeedContext
 from file_etl.engine.failures import as_failure_of
+from file_etl.engine.guards.lost_zeros import refuse_keys_without_zeros
 from file_etl.engine.loading.control_file import Control
 from file_etl.engine.loading.parts import (
     Part,
@@ -136,6 +137,7 @@ class Load:
         rows = open_rows(context, self.delivery, self.members, part, earlier, totals, unlimited)
         self._readers.append(rows)
         with rows:
+            refuse_keys_without_zeros(context, self.delivery, table, rows)
             result = self._take(table, rows, part)
             report = self._report(table, rows, result, part)
             if self.options.writes:

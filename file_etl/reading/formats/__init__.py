@@ -12,8 +12,10 @@ from file_etl.storage.store import File
 # Each format's module, and the extensions that imply it. Any other extension is delimited.
 FORMATS = {
     "delimited": (),
+    "aligned": (),
     "fixed": (),
-    "excel": (".xlsx", ".xlsm", ".xls"),
+    "dbase": (".dbf",),
+    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "html": (".html", ".htm"),
     "json": (".json",),
     "jsonl": (".jsonl", ".ndjson"),

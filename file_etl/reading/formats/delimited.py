@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from file_etl.config.columns import folded
 from file_etl.errors import BadFile
 from file_etl.reading import header, text
 from file_etl.reading.cell_types import Line, filled, usual_width
 from file_etl.reading.context import ReadContext
 from file_etl.reading.formats import content, misshapen
 from file_etl.reading.formats.dialect import Dialect, choose_delimiter, lines_of
+from file_etl.reading.formats.line_ends import LineEnds
 from file_etl.reading.raw import MAX_RECORD_BYTES, AmbiguousLayout, Raw, Reject, Source, check_width
 from file_etl.storage.store import File
 
@@ -35,11 +37,13 @@ class _Reader:
 
     dialect: Dialect
     width: int
+    wrong_widths: misshapen.WrongWidths
 
     def __init__(self, file: File, context: ReadContext) -> None:
         self.context, self.options = context, context.spec.read
         context.found(encoding=text.skip_mark(file, self.options.encoding))
-        self.blocks = text.blocks(file, self.options.encoding)
+        self.line_ends = LineEnds(self.options.line_end)
+        self.blocks = self.line_ends.blocks(file, self.options.encoding)
         self.data, self.last = next(self.blocks)
         self.line = 1  # of the start of `data`
 
@@ -49,7 +53,7 @@ class _Reader:
         """Reads the titles and the header, chooses the delimiter, and returns the headers and the batches."""
         context, recorded = self.context, self.context.recorded
         hinted = self._pass_separator_line()
-        self._skip_to((recorded and recorded.header_line) or (self.options.skip_rows or 0) + 1)
+        last_title = self._skip_to((recorded and recorded.header_line) or (self.options.skip_rows or 0) + 1)
         lines = self._without_control_records(self._top(header.SAMPLE_LINES))
         if self.options.header and "\0" in "".join(lines[:1]).strip("\0\r\n "):
             problem = f"line {self.line} holds NUL bytes. If the file is UTF-16, set read.encoding to utf-16-le."
@@ -58,15 +62,22 @@ class _Reader:
         self.dialect = Dialect(delimiter or choose_delimiter(lines, context), self.options)
         context.found(delimiter=self.dialect.delimiter)
         records, ends = self.dialect.sample(lines, self.line)
+        if not context.is_replay:
+            misshapen.refuse_other_layouts(records, lines, context)
         headers = context.positional
         if self.options.header:
             place = header.find_header(records, context)
             self._skip_to(records[place][0].number)
             headers = self._take_header(ends[records[place][-1].number])
             records = records[place.stop :]
+        elif last_title and records:
+            header.doubt_last_title(Line(last_title[0], self.dialect.cells(last_title[1])), records[0], context)
         self.width = recorded.width if recorded else self._width(headers, records)
         check_width(self.width)
-        return Source([*headers, *[""] * self.width][: self.width], self._batches())
+        has_crlf = not self.options.line_end and any(line.endswith("\r\n") for line in lines)
+        self.wrong_widths = misshapen.WrongWidths(self.dialect, self.width, records, has_crlf)
+        headers = [*map(self.line_ends.restored_text, headers), *[""] * self.width]
+        return Source(headers[: self.width], map(self.line_ends.restored, self._batches()))
 
     def _pass_separator_line(self) -> str | None:
         """Consumes a first line such as `sep=;`, and returns the separator that it names, or None."""
@@ -90,24 +101,39 @@ class _Reader:
         self.data = self.data[len("".join(lines).encode()) :]
         self.line += len(lines)
 
-    def _skip_to(self, line: int) -> None:
+    def _skip_to(self, line: int) -> tuple[int, str] | None:
+        """Skips the titles above a line. Returns the last that is not blank, with its number."""
+        last = None
         while self.line < line and (titles := self._top(min(line - self.line, header.SAMPLE_LINES))):
             for number, title in enumerate(titles, self.line):
                 self.context.skip("title", number, title.rstrip("\r\n"))
+                last = (number, title) if title.strip() else last
             self._pass(titles)
+        return last
 
     def _without_control_records(self, lines: list[str]) -> list[str]:
         """Blanks the trailers and the lines that `only` leaves out, so that they do not affect the layout.
 
-        Lines above the first one that `only` takes are kept, as the header is among them.
+        The header is kept, though `only` may leave its repeats out. It is the first line that has the known names, or
+        else is above the first line that `only` takes.
         """
         only, trailer = self.context.only, self.context.trailer
         takes = [not only or bool(only.match(line)) for line in lines]
         top = [*takes, True].index(True) if self.options.header else 0
+        if only and self.options.header:
+            top = max(top, self._end_of_header(lines))
         return [
             line if (at < top or takes[at]) and not (trailer and trailer.match(line)) else "\n"
             for at, line in enumerate(lines)
         ]
+
+    def _end_of_header(self, lines: list[str]) -> int:
+        """Returns the index of the line below the header, as far as that is known before the lines are split."""
+        height, known, recorded = int(self.options.header), self.context.known, self.context.recorded
+        if recorded or self.options.skip_rows is not None:
+            return next((at for at, line in enumerate(lines) if line.strip()), 0) + height
+        counts = [sum(name in folded(line[:10_000]) for name in known) for line in lines]
+        return counts.index(max(counts)) + height if any(counts) else 0
 
     def _take_header(self, last_line: int) -> list[str]:
         lines = self._top(last_line + 1 - self.line)
@@ -217,7 +243,7 @@ class _Reader:
                 rows.append(row)
                 numbers.append(number)
             elif filled(row):
-                bad.append(misshapen.of_wrong_width(self.dialect, number, "".join(record), row, self.width))
+                bad.append(self.wrong_widths.reject(number, "".join(record), row))
         self.line, self.data = lines.number, "".join(lines.take()).encode()
         return Raw.of_rows(rows, numbers, self.width, bad)
 

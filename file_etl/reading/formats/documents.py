@@ -4,27 +4,26 @@ Any record may bring a new field, and a parent's value may come after its childr
 once, and what it finds waits in temporary files until the columns are known.
 """
 
+import array
 import contextlib
 import itertools
 import json
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from file_etl.config.table_keys import Table
-from file_etl.errors import BadFile, listed, quoted
+from file_etl.config.table_keys import Table, steps_of
+from file_etl.errors import BadFile, quoted
 from file_etl.reading import text
 from file_etl.reading.context import ReadContext
+from file_etl.reading.formats.outline import Outline
 from file_etl.reading.raw import (
     BLOCK_BYTES,
-    MAX_COLUMNS,
     MAX_RECORD_BYTES,
-    AmbiguousLayout,
     Raw,
     Reject,
     Source,
@@ -34,6 +33,7 @@ from file_etl.storage.store import File
 
 Fields = dict[str, Any]  # by path: a text, None, or Several
 _BATCH_RECORDS = 10_000
+_MOST_WARNINGS = 20
 
 
 class Several(list[str | None]):
@@ -54,10 +54,6 @@ def as_cell(value: str | Several | None) -> str | None:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, Several) else value
 
 
-def steps_of(path: str) -> list[str]:
-    return [step for step in path.split("/") if step not in ("", ".")]
-
-
 def ancestors(paths: Iterable[str]) -> set[str]:
     """Returns the paths above the given paths. For `a/b/c`, these are `a` and `a/b`."""
     return {path.rsplit("/", n)[0] for path in paths for n in range(1, path.count("/") + 1)}
@@ -70,39 +66,6 @@ def _leads_to_any(path: str, others: Iterable[str]) -> bool:
 def declared_paths(spec: Table) -> list[str]:
     """Returns the paths that the table's columns name in `from`."""
     return [path for column in spec.columns.values() for path in column.from_]
-
-
-@dataclass
-class Outline:
-    """Which paths of a document hold lists of records, and how many. `add` and the advice on `records` need that."""
-
-    counts: dict[str, int] = field(default_factory=dict)  # of all paths that have fields of their own, in order
-    lists: set[str] = field(default_factory=set)
-    root_fields: int = 0  # in XML, how many kinds of element the root holds
-
-    def count(self, path: str) -> None:
-        if path in self.counts or len(self.counts) < MAX_COLUMNS:
-            self.counts[path] = self.counts.get(path, 0) + 1
-
-    def add_list(self, path: str) -> None:
-        if len(self.lists) < MAX_COLUMNS:
-            self.counts.setdefault(path, 1)
-            self.lists.add(path)
-
-    @property
-    def paths(self) -> list[str]:
-        return [path for path in self.counts if path in self.lists]
-
-    def ambiguity(self, problem: str, otherwise: str = "") -> BadFile:
-        """Returns the error for a missing or wrong read.records. It lists the paths that could hold the records."""
-        if not self.paths:
-            return BadFile(f"{problem}, and no list of records. It may be an error message.{otherwise}")
-        outermost = [path for path in self.paths if not any(path.startswith(f"{other}/") for other in self.paths)]
-        likeliest = max(outermost, key=self.counts.__getitem__) or "."
-        found = listed([quoted(path or ".") for path in self.paths])
-        return AmbiguousLayout(
-            f"{problem}. It has lists at {found}. Set read.records.{otherwise}", {"records": likeliest}
-        )
 
 
 class _Spool:
@@ -127,21 +90,25 @@ class Records:
     A depth counts the steps from the root, so the records lie at `len(steps)`.
     """
 
-    def __init__(self, context: ReadContext, steps: list[str]) -> None:
+    def __init__(self, context: ReadContext, steps: list[str], others: list[list[str]]) -> None:
+        """`others` has the steps to the records of the feed's other tables."""
         self.context = context
         self.steps = steps
+        self.others = ["/".join(other) for other in others]
+        enclosing = [len(other) for other in others if len(other) < len(steps) and steps[: len(other)] == other]
+        self.parent_depth = max(enclosing, default=None)
+        self._parent_starts = array.array("q")  # for each record at that depth, the number of the next own record
+        self._unread_lists: dict[str, None] = {}
+        self._repeats: set[str] = set()
         self.count = 0
         self.is_in_record = False  # and is keeping what it reads
         self.has_empty_list = False
         self.has_first_step = False
         self.not_text: set[str] = set()  # the paths at which JSON has had a number or a boolean
+        self.repeated_elements: set[str] = set()  # in XML, the paths within a record that occur more than once
         self.files = contextlib.ExitStack()
         own = [path for path in declared_paths(context.spec) if not path.startswith("../")]
-        inner = [
-            steps_of(path)[len(steps) :]
-            for path in context.spec.read.other_records
-            if steps_of(path)[: len(steps)] == steps
-        ]
+        inner = [other[len(steps) :] for other in others if other[: len(steps)] == steps]
         # The lists within a record that other tables take.
         self.skipped = {path for path in map("/".join, inner) if not _leads_to_any(path, own)}
         self.of_parents: dict[int, dict[str, str]] = {}  # by depth: each path that is wanted there, and its header
@@ -178,6 +145,19 @@ class Records:
         if len(self._pending) >= _BATCH_RECORDS:
             self._flush()
 
+    def start_value(self, depth: int) -> None:
+        """Notes that a value starts on the path to the records. It may be a record of the enclosing table."""
+        if depth == self.parent_depth:
+            self._parent_starts.append(self.count + 1)
+
+    def found_list(self, path: str) -> None:
+        """Notes a list of records that lies outside this table's records, unless another table takes it."""
+        if path in self._unread_lists or len(self._unread_lists) >= _MOST_WARNINGS:
+            return
+        is_within_another = any(not other or f"{path}/".startswith(f"{other}/") for other in self.others)
+        if not (is_within_another or _leads_to_any(path, self.others)):
+            self._unread_lists[path] = None
+
     def end_skipping(self, is_in_record: bool) -> None:
         """Resets the record's size after a skipped value, which does not count towards the size limit."""
         self.is_in_record = is_in_record
@@ -203,7 +183,7 @@ class Records:
             return
         paths = dict.fromkeys(itertools.chain.from_iterable(records))
         check_width(len(self._filled.keys() | paths))
-        columns = {path: _array([record.get(path) for record in records]) for path in paths}
+        columns = {path: self._array(path, [record.get(path) for record in records]) for path in paths}
         for path, column in columns.items():
             self._filled[path] = self._filled.get(path, 0) + len(column) - column.null_count
         self._batches.add((len(records), columns, self._bad))
@@ -219,7 +199,28 @@ class Records:
         hints.some_are_optional = any(self._filled[path] < self.count for path in own)
         if self.context.layout.format == "json":
             hints.strings = {at for at, path in enumerate(own) if path not in self.not_text}
-        return Source([*own, *inherited], self._read_back(own, inherited), may_have_footer=False, sparse=True)
+            hints.numbers = {at for at, path in enumerate(own) if path in self.not_text}
+        repeats = {at: self._advice_on(path) for at, path in enumerate(own) if path in self._repeats}
+        self.context.parent_starts = np.frombuffer(self._parent_starts, np.int64)
+        self.context.found(warnings=[*self._about_unread_lists(), *dict.fromkeys(repeats.values())][:_MOST_WARNINGS])
+        batches = self._read_back(own, inherited)
+        return Source([*own, *inherited], batches, may_have_footer=False, sparse=True, repeats=repeats)
+
+    def _about_unread_lists(self) -> list[str]:
+        outermost = [path for path in self._unread_lists if ancestors([path]).isdisjoint(self._unread_lists)]
+        return [
+            f"No table takes the list {quoted(path)}. To load it, add a table with that path as read.records."
+            for path in outermost
+        ]
+
+    def _advice_on(self, path: str) -> str:
+        """Returns the advice for a field that has several values in one record."""
+        element = min(ancestors([path]) & self.repeated_elements or {path}, key=len)
+        records = quoted("/".join([*self.steps, element]))
+        return (
+            f"{quoted(element)} repeats within a record, so its values are a JSON list. For a row each, "
+            f"add a table with read.records {records} and the stamp parent_line, and move its columns there."
+        )
 
     def _inherited_headers(self) -> list[str]:
         """Returns a header for each column that reads a parent, so `../id` is never taken for the record's `id`."""
@@ -242,17 +243,19 @@ class Records:
             for size, columns, bad in self._batches:
                 for of_depth in (list(itertools.islice(values, size)) for values in parents):
                     headers = set(itertools.chain.from_iterable(of_depth))
-                    columns |= {header: _array([values.get(header) for values in of_depth]) for header in headers}
+                    columns |= {
+                        header: self._array(header, [values.get(header) for values in of_depth]) for header in headers
+                    }
                 arrays = [columns.get(header, pa.nulls(size, pa.string())) for header in (*own, *inherited)]
                 yield Raw(arrays, np.arange(first, first + size)).rejecting(bad)
                 first += size
 
-
-def _array(values: list[Any]) -> pa.Array:
-    try:
-        return pa.array(values, pa.string())
-    except (pa.ArrowTypeError, pa.ArrowInvalid):
-        return pa.array(map(as_cell, values), pa.string())
+    def _array(self, path: str, values: list[Any]) -> pa.Array:
+        try:
+            return pa.array(values, pa.string())
+        except (pa.ArrowTypeError, pa.ArrowInvalid):
+            self._repeats.add(path)
+            return pa.array(map(as_cell, values), pa.string())
 
 
 def source_of(records: Records, outline: Callable[[], Outline]) -> Source:

@@ -19,18 +19,21 @@ from file_etl.config.table_keys import Read
 from file_etl.errors import BadFile, private
 from file_etl.reading import text
 from file_etl.reading.context import ReadContext
-from file_etl.reading.formats import content, excel_2003, xlsx
+from file_etl.reading.formats import content, excel_2003, xlsx, zero_padding
 from file_etl.reading.formats.sheets import Merge, Sheet, named, source_of
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
 
 
 def read(file: File, context: ReadContext) -> Source:
-    return source_of(read_sheets(file, context.spec.read), context, typed=True)
+    return source_of(read_sheets(file, context.spec.read, pads=not context.is_lenient), context, typed=True)
 
 
-def read_sheets(file: File, options: Read) -> dict[str, Sheet]:
-    """Returns the cells, as text, of the sheet in read.sheet, or else of every visible sheet that is not empty."""
+def read_sheets(file: File, options: Read, pads: bool = True) -> dict[str, Sheet]:
+    """Returns the cells, as text, of the sheet in read.sheet, or else of every visible sheet that is not empty.
+
+    If `pads`, a whole number gets the leading zeros that Excel shows.
+    """
     if content.SPREADSHEET_XML in text.start_of(file, options.encoding) and content.is_markup(file, options.encoding):
         return excel_2003.read_sheets(file, options)
     try:
@@ -40,9 +43,9 @@ def read_sheets(file: File, options: Read) -> dict[str, Sheet]:
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         if options.sheet:
             name = named([sheet.name for sheet in sheets], options.sheet)
-            return {name: _sheet(file, book, name, options.decimal)}
+            return {name: _sheet(file, book, name, options.decimal, pads)}
         visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-        return {name: sheet for name in visible if (sheet := _sheet(file, book, name, options.decimal)).rows}
+        return {name: sheet for name in visible if (sheet := _sheet(file, book, name, options.decimal, pads)).rows}
     except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
         raise BadFile(
             f"it cannot be read as a workbook ({private(error)}). "
@@ -50,7 +53,7 @@ def read_sheets(file: File, options: Read) -> dict[str, Sheet]:
         ) from None
 
 
-def _sheet(file: File, book: CalamineWorkbook, name: str, point: str) -> Sheet:
+def _sheet(file: File, book: CalamineWorkbook, name: str, point: str, pads: bool) -> Sheet:
     closed_up = xlsx.checked(file, name)
     if closed_up:
         book = CalamineWorkbook.from_filelike(closed_up.file)
@@ -64,9 +67,18 @@ def _sheet(file: File, book: CalamineWorkbook, name: str, point: str) -> Sheet:
         return sheet
     margin = [""] * cells.start[1]
     rows: Iterator[list[Any]] = cells.iter_rows(preserve_errors=True)
+    shown = zero_padding.padded_cells(file, name)
     for at, row in enumerate(rows):
-        if row.count("") < len(row):
-            sheet.add(closed_up.rows[at] if closed_up else at + 1, margin + [_text(cell, point) for cell in row])
+        if row.count("") == len(row):
+            continue
+        number = closed_up.rows[at] if closed_up else at + 1
+        texts = margin + [_text(cell, point) for cell in row]
+        for column, cell in enumerate(row, len(margin)) if shown else ():
+            is_whole = not isinstance(cell, str) and texts[column].isdecimal()
+            if is_whole and len(texts[column]) < (digits := shown.get((number, column), 0)):
+                sheet.padded.add(column)
+                texts[column] = texts[column].zfill(digits if pads else 0)
+        sheet.add(number, texts)
     return sheet
 
 

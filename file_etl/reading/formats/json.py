@@ -9,13 +9,15 @@ from typing import Any
 import ijson
 
 from file_etl.config.columns import folded
+from file_etl.config.table_keys import steps_of
 from file_etl.errors import BadFile, private, shortened
 from file_etl.reading import text
 from file_etl.reading.context import ReadContext
 from file_etl.reading.formats import json_surrogates
-from file_etl.reading.formats.documents import Fields, Outline, Records, declared_paths, source_of, steps_of
+from file_etl.reading.formats.documents import Fields, Records, declared_paths, source_of
 from file_etl.reading.formats.json_surrogates import LoneSurrogates
 from file_etl.reading.formats.json_values import Flattener, Number, Pairs, as_json
+from file_etl.reading.formats.outline import Outline
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
 
@@ -30,7 +32,7 @@ def read(file: File, context: ReadContext) -> Source:
     is_an_object = text.start_of(file, options.encoding).lstrip().startswith("{")
     if options.records is None and is_an_object and (found := scan()).paths:
         raise found.ambiguity("it does not say which of its values are the rows")
-    records = Records(context, steps_of(options.records or ""))
+    records = Records(context, steps_of(options.records or ""), list(map(steps_of, options.other_records)))
     chunks, surrogates = records.chunks(file, options.encoding), LoneSurrogates()
     with _parsed(chunks if context.is_lenient else surrogates.marked(chunks)) as events:
         walk = _Walk(events, records, surrogates)
@@ -56,6 +58,8 @@ def outline(file: File, encoding: str) -> Outline:
                 keys.append(None)
             elif event in ("end_map", "end_array"):
                 keys.pop()
+            else:
+                found.add_value("/".join(key for key in keys if key is not None))
     return found
 
 
@@ -95,8 +99,10 @@ class _Walk:
             self.records.has_empty_list |= depth > 0
         elif depth == len(self.steps):
             self._record(event, value)
-        elif event == "start_map":
-            self._parent(depth)
+        else:
+            self.records.start_value(depth)
+            if event == "start_map":
+                self._parent(depth)
 
     def _list(self, depth: int, in_list: bool) -> None:
         kinds = set()
@@ -126,7 +132,7 @@ class _Walk:
                 except ValueError as error:
                     raise BadFile(f"in {shortened(private(key), 60)}, {private(error)}.") from None
             else:
-                self._skip()
+                self._skip([*self.steps[:depth], key])
         self.records.end_parent(depth, fields)
 
     def _record(self, event: str, value: Any) -> None:
@@ -170,11 +176,21 @@ class _Walk:
             pairs.append((key, value))
         return pairs
 
-    def _skip(self) -> None:
-        """Skips the next value, however large, and keeps none of it."""
-        was_in_record, self.records.is_in_record, depth = self.records.is_in_record, False, 0
-        for event, _ in self.events:
-            depth += event.startswith("start_") - event.startswith("end_")
-            if not depth:
+    def _skip(self, path: list[str] | None = None) -> None:
+        """Skips the next value, however large, and keeps none of it. Given its path, reports the lists within it."""
+        was_in_record, self.records.is_in_record = self.records.is_in_record, False
+        keys: list[str | None] = []  # None stands for a list
+        for event, value in self.events:
+            if event == "map_key":
+                keys[-1] = value
+            elif event == "start_map":
+                if path and keys and keys[-1] is None:
+                    self.records.found_list("/".join([*path, *filter(None, keys)]))
+                keys.append("")
+            elif event == "start_array":
+                keys.append(None)
+            elif event in ("end_map", "end_array"):
+                keys.pop()
+            if not keys:
                 break
         self.records.end_skipping(was_in_record)

@@ -37,6 +37,7 @@ def read(file: File, context: ReadContext) -> Source:
                 places[key] = place
                 check_width(len(places) // 4)
     context.hints.strings = set(places.values()) - {places.get(key) for key in flattener.not_text}
+    context.hints.numbers = set(places.values()) - context.hints.strings
     context.hints.some_are_optional = len(sizes) > 1 or bool(sizes and min(sizes) < len(headers))
     context.found(encoding=text.skip_mark(file, context.spec.read.encoding))
     headers = headers or context.positional

@@ -28,6 +28,7 @@ def read(file: File, context: ReadContext) -> Source:
     context.hints.strings = {
         at for at, f in enumerate(fields) if pa.types.is_string(f.type) or pa.types.is_large_string(f.type)
     }
+    context.hints.numbers = {at for at, field in enumerate(fields) if pa.types.is_integer(field.type)}
     context.hints.floats = {at for at, field in enumerate(fields) if pa.types.is_floating(field.type)}
     check_width(len(names))
     return Source(names, _batches(parquet, names, context.spec.read.decimal), may_have_footer=False, typed=True)

@@ -28,6 +28,7 @@ class Merge(NamedTuple):
 class Sheet:
     rows: dict[int, list[str]] = field(default_factory=dict)  # by their numbers, in order
     merges: list[Merge] = field(default_factory=list)
+    padded: set[int] = field(default_factory=set)  # the columns in which Excel shows numbers with leading zeros
 
     def add(self, number: int, cells: list[str]) -> None:
         while cells and not cells[-1]:
@@ -91,9 +92,13 @@ def source_of(sheets: dict[str, Sheet], context: ReadContext, typed: bool) -> So
     else:
         headers, last = context.positional, above
         margin = recorded.margin if recorded else _margin(sheet, above, len(headers))
+        if top and (last_title := max((number for number in sheet.rows if number <= above), default=0)):
+            title, row = (_padded(sheet.rows[n], sheet.width)[margin:] for n in (last_title, top[0].number))
+            header.doubt_last_title(Line(last_title, title), Line(0, row), context)
     context.found(sheet=name, margin=margin)
     for number in itertools.takewhile(lambda number: number <= above, sheet.rows):
         context.skip("title", number, ",".join(sheet.rows[number]))
+    context.padded = {at - margin for at in sheet.padded}
     width = max(sheet.width - margin, len(headers))
     return Source(_padded(headers, width), _batches(sheet, last, margin, width, context), typed=typed)
 

@@ -15,7 +15,7 @@ from file_etl.reading.formats.sheets import MAX_CELLS
 from file_etl.reading.raw import check_width
 from file_etl.storage.store import File
 
-_CELL = re.compile(rb'<(?:\w+:)?c((?: [^>]*?)? r="([A-Z]+)(\d+)"[^>]*)(?<!/)>(.*?)</(?:\w+:)?c>', re.DOTALL)
+CELL = re.compile(rb'<(?:\w+:)?c((?: [^>]*?)? r="([A-Z]+)(\d+)"[^>]*)(?<!/)>(.*?)</(?:\w+:)?c>', re.DOTALL)
 _FORMULA = re.compile(rb"<(?:\w+:)?f[\s/>]")
 _VALUE = re.compile(rb"<(?:\w+:)?v>[^<]")
 _PLACE = re.compile(rb'(<(?:\w+:)?c(?: [^>]*?)? r="[A-Z]+)(\d+)"')
@@ -34,17 +34,22 @@ def check_size(file: File) -> None:
         check_sizes(zipfile.ZipFile(file).infolist())
 
 
+def package(file: File) -> zipfile.ZipFile | None:
+    """Opens an .xlsx workbook as a zip. Returns None for .xls, .xlsb and .ods."""
+    return book if _is_zip(file) and "xl/workbook.xml" in (book := zipfile.ZipFile(file)).namelist() else None
+
+
 def checked(file: File, name: str) -> CompactedWorkbook | None:
     """Refuses a sheet that is too large, or has a formula that was never calculated.
 
     If the sheet has very many empty rows, returns a copy without them to read in its place. Otherwise returns None.
     """
-    if not _is_zip(file) or "xl/workbook.xml" not in (book := zipfile.ZipFile(file)).namelist():  # xls, xlsb or ods
+    if not (book := package(file)):
         return None
-    path = _path_of(book, name)
+    path = path_of(book, name)
     xml = book.read(path)
     rows, last_column = set[int](), b"A"
-    for cell in _CELL.finditer(xml):
+    for cell in CELL.finditer(xml):
         attributes, letters, digits, content = cell.groups()
         if _FORMULA.search(content) and b't="str"' not in attributes and not _VALUE.search(content):
             place = f"{letters.decode()}{int(digits)}"
@@ -52,7 +57,7 @@ def checked(file: File, name: str) -> CompactedWorkbook | None:
         if content:
             rows.add(int(digits))
             last_column = max(last_column, letters.rjust(3), key=lambda own: own.rjust(3))
-    width = _column_number(last_column.strip())
+    width = column_number(last_column.strip())
     if len(rows) * width > MAX_CELLS:
         raise BadFile(f"the sheet {quoted(name)} spans {len(rows) * width:,} cells, and the limit is {MAX_CELLS:,}.")
     if (max(rows, default=0) - len(rows)) * width < _SPARE_CELLS:
@@ -76,7 +81,7 @@ def _is_zip(file: File) -> bool:
     return file.read(2) == b"PK"
 
 
-def _path_of(book: zipfile.ZipFile, name: str) -> str:
+def path_of(book: zipfile.ZipFile, name: str) -> str:
     links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
     sheets = ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet")
     [sheet] = (sheet for sheet in sheets if sheet.get("name") == name)
@@ -85,5 +90,5 @@ def _path_of(book: zipfile.ZipFile, name: str) -> str:
     return target[1:] if target.startswith("/") else f"xl/{target}"
 
 
-def _column_number(letters: bytes) -> int:
-    return letters[-1] - 64 + (26 * _column_number(letters[:-1]) if len(letters) > 1 else 0)
+def column_number(letters: bytes) -> int:
+    return letters[-1] - 64 + (26 * column_number(letters[:-1]) if len(letters) > 1 else 0)

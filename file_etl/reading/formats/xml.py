@@ -4,10 +4,12 @@ import functools
 from collections.abc import Callable, Iterator
 from xml.parsers import expat
 
+from file_etl.config.table_keys import steps_of
 from file_etl.errors import BadFile, private
 from file_etl.reading import text
 from file_etl.reading.context import ReadContext
-from file_etl.reading.formats.documents import Fields, Outline, Records, put, source_of, steps_of
+from file_etl.reading.formats.documents import Fields, Records, put, source_of
+from file_etl.reading.formats.outline import Outline
 from file_etl.reading.raw import Source
 from file_etl.storage.store import File
 
@@ -22,11 +24,12 @@ def read(file: File, context: ReadContext) -> Source:
     scan = functools.partial(outline, file, options.encoding)
     if options.records is None:
         raise scan().ambiguity("it is XML that does not say which of its elements are the rows")
-    steps = [_local(step) for step in steps_of(options.records)]
-    walk = _walked(file, encoding, context, steps)
-    if not walk.records.has_first_step and steps[:1] == [walk.root]:  # the path may name the root too
+    steps, *others = ([_local(step) for step in steps_of(path)] for path in (options.records, *options.other_records))
+    walk = _walked(file, encoding, Records(context, steps, others))
+    if not walk.records.has_first_step and steps[:1] == [walk.root]:  # the paths may name the root too
         walk.records.files.close()
-        walk = _walked(file, encoding, context, steps[1:])
+        others = [other[1:] if other[:1] == [walk.root] else other for other in others]
+        walk = _walked(file, encoding, Records(context, steps[1:], others))
     return source_of(walk.records, scan)
 
 
@@ -42,7 +45,8 @@ def outline(file: File, encoding: str) -> Outline:
         path = f"{paths[-1]}/{name}".lstrip("/") if paths else ""
         if paths and not children[-1]:
             found.count(paths[-1])
-        if any(_is_own(key) for key in attributes) and len(attributes) > 1:
+        if any(_is_own(key) for key in attributes):
+            found.add_value(f"{path}/@".lstrip("/"))
             found.count(path)
         if name in children[-1]:
             (found if path in found.counts else leaves).add_list(path)
@@ -55,15 +59,19 @@ def outline(file: File, encoding: str) -> Outline:
         paths.pop()
         found.root_fields = len(children.pop())  # the root ends last
 
-    _parse((chunk for chunk, _ in text.chunks(file, text.stated_encoding(file, encoding))), start, end, None)
+    def characters(value: str) -> None:
+        if not value.isspace():
+            found.add_value(paths[-1])
+
+    _parse((chunk for chunk, _ in text.chunks(file, text.stated_encoding(file, encoding))), start, end, characters)
     outermost = [path for path in leaves.paths if len(steps_of(path)) <= 2]
     for path in () if found.lists else outermost:
         found.add_list(path)
     return found
 
 
-def _walked(file: File, encoding: str, context: ReadContext, steps: list[str]) -> "_Walk":
-    walk = _Walk(Records(context, steps))
+def _walked(file: File, encoding: str, records: Records) -> "_Walk":
+    walk = _Walk(records)
     _parse(walk.records.chunks(file, encoding), walk.start, walk.end, walk.text)
     return walk
 
@@ -72,7 +80,7 @@ def _parse(
     chunks: Iterator[bytes],
     start: Callable[[str, Attributes], None],
     end: Callable[[str], None],
-    characters: Callable[[str], None] | None,
+    characters: Callable[[str], None],
 ) -> None:
     parser = expat.ParserCreate("utf-8")
     parser.buffer_text = True
@@ -127,49 +135,73 @@ class _Walk:
         self.owners: list[Fields] = []  # the open parents, and then the record
         self.paths: list[str] = []  # of each open element within its owner, for which it is empty
         self.texts: list[str] = []  # of each open element, so far
-        self.skipping = 0  # how many skipped elements are open
+        self.skipped: list[str] = []  # the names of the open elements that are skipped
+        self.seen: list[set[str]] = [set()]  # for each open element, the names of its children so far
+        self.is_repeat = False  # the last tag opened an element with the name of an earlier sibling
         self.is_leaf = False  # the last tag opened an element that has no attributes
 
     def start(self, name: str, attributes: Attributes) -> None:
-        if self.skipping:
-            self.skipping += 1
-            return
         name, depth = _local(name), len(self.owners) - 1
+        is_within_repeat, self.is_repeat = self.is_repeat, name in self.seen[-1]
+        self.seen[-1].add(name)
+        self.seen.append(set())
+        _check_depth(len(self.seen) - 1)
+        if self.skipped:
+            if is_within_repeat:
+                self._found_list()
+            self._skip(name, attributes)
+            return
         path = f"{self.paths[-1]}/{name}" if self.paths and self.paths[-1] else name
         if depth == len(self.steps):
             is_wanted = path not in self.records.skipped
+            if self.is_repeat:
+                self.records.repeated_elements.add(path)
         elif depth < 0 or path == self.steps[depth]:
             self._start_owner(name)
             path, is_wanted = "", True
         else:
             is_wanted = self.records.wants(depth, path)
         if not is_wanted:
-            self.skipping, self.records.is_in_record, self.is_leaf = 1, False, False
+            self.records.is_in_record, self.is_leaf = False, False
+            self._skip(name, attributes)
             return
         self.paths.append(path)
         self.texts.append("")
-        _check_depth(len(self.paths))
         self.is_leaf = True
         for key, value in attributes.items():
             if _is_own(key):
                 put(self.owners[-1], f"{path}/@{_local(key)}".lstrip("/"), value)
                 self.is_leaf = False
 
+    def _skip(self, name: str, attributes: Attributes) -> None:
+        self.skipped.append(name)
+        if self.is_repeat and attributes:
+            self._found_list()
+
+    def _found_list(self) -> None:
+        """Reports that the innermost skipped element repeats and has fields, unless it lies within a record."""
+        if len(self.owners) <= len(self.steps):
+            path = [*self.steps[: len(self.owners) - 1], self.paths[-1], *self.skipped]
+            self.records.found_list("/".join(filter(None, path)))
+
     def _start_owner(self, name: str) -> None:
+        self.records.start_value(len(self.owners))
         self.root = self.root or name
         self.records.has_first_step |= bool(self.owners)
         self.owners.append({})
         self.records.is_in_record = len(self.owners) > len(self.steps)
 
     def text(self, characters: str) -> None:
-        is_kept = not self.skipping and self.paths and (self.paths[-1] or len(self.owners) > len(self.steps))
+        is_kept = not self.skipped and self.paths and (self.paths[-1] or len(self.owners) > len(self.steps))
         if is_kept and (self.is_leaf or self.texts[-1] or not characters.isspace()):
             self.texts[-1] += characters
 
     def end(self, name: str) -> None:
-        if self.skipping:
-            self.skipping -= 1
-            self.records.end_skipping(not self.skipping and len(self.owners) > len(self.steps))
+        self.seen.pop()
+        self.is_repeat = False
+        if self.skipped:
+            self.skipped.pop()
+            self.records.end_skipping(not self.skipped and len(self.owners) > len(self.steps))
             return
         path, value = self.paths.pop(), self.texts.pop()
         has_text = bool(value) and not value.isspace()

@@ -35,6 +35,7 @@ class ValueFormat:
     format: str | None = None
     iso_too: bool = False  # beside the format
     timezone: str | None = None
+    repeated_hour: str | None = None  # `in_order` depends on other rows, so `RepeatedHour` applies it
     nulls: tuple[str, ...] = ()
     trim: bool = False
     first_year: int | None = None  # of the century for two-digit years
@@ -138,13 +139,25 @@ def _moment(text: str, column: ColumnType, spelling: ValueFormat, what: str) -> 
     if not value.tzinfo:
         if not spelling.timezone:
             raise BadValue("has no time zone. Set read.timezone, or declare the column as timestamp.")
-        value = value.replace(tzinfo=ZoneInfo(spelling.timezone))
-        if value.utcoffset() != value.replace(fold=1).utcoffset():
-            raise BadValue(f"happens twice or never in {spelling.timezone}, as the clocks change.")
+        value = _in_zone(value, spelling.timezone, spelling.repeated_hour)
     try:
         return value.astimezone(UTC)
     except OverflowError:
         raise BadValue(f"is out of range for {what}.") from None
+
+
+def _in_zone(local: datetime, zone: str, repeated_hour: str | None) -> datetime:
+    """Gives a local time its zone. Raises BadValue if a change of the clocks skips it, or leaves it ambiguous."""
+    earlier, later = (local.replace(tzinfo=ZoneInfo(zone), fold=fold) for fold in (0, 1))
+    before, after = (moment.utcoffset() or timedelta() for moment in (earlier, later))
+    if before < after:
+        raise BadValue(f"never happens in {zone}, as the clocks go forward. Check read.timezone.")
+    if before > after and repeated_hour not in ("earlier", "later"):
+        raise BadValue(
+            f"happens twice in {zone}, as the clocks go back. Set read.repeated_hour to earlier or later, "
+            "or to in_order if the rows are in order of time."
+        )
+    return later if repeated_hour == "later" else earlier
 
 
 def _with_full_year(value: datetime, text: str, spelling: ValueFormat) -> datetime:
