@@ -93,4 +93,4 @@ def _table_keys(found: guess.Guess) -> Keys:
         keys["read"] = dict(found.read)
     if found.has_parent:
         keys["stamp"] = dict.fromkeys(column_names([PARENT_LINE], found.columns), PARENT_LINE)
-    return keys | {"columns": found.columns}
+    return keys | {"columns": found.columns} | ({"reject_when": found.reject_when} if found.reject_when else {})

@@ -27,7 +27,7 @@ _WHY = {
     "skip_rows": "The lines above the table are skipped by their number, so each file must have as many.",
     "until": "read.until leaves out the lines below the rows. A file may lack them.",
     "short_rows": "Some rows have fewer fields than others. They get NULL for the last columns.",
-    "quote": "The sample's quotes do not enclose values, so they load as text.",
+    "quote": "The sample has no values in quotes, so any quotes load as text.",
 }
 
 
@@ -42,6 +42,7 @@ class Guess:
     kinds: list[Kind] = field(default_factory=list)
     comments: list[str] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)  # doubts about which lines are rows
+    reject_when: dict[str, str] = field(default_factory=dict)
     allow_missing: bool = False
     may_be_empty: bool = False
     has_parent: bool = False
@@ -149,6 +150,9 @@ class _Guesser:
         guess.detail, guess.kinds = table.subject, [*table.kinds, Kind("rows", table.rows, True, "loaded")]
         for name, pattern in zip(column_names(table.from_lines, guess.columns), table.from_lines.values(), strict=True):
             guess.columns[name] = {"from_line": pattern}
+        if table.code:
+            guess.columns["record_type"], code = "text", table.code.replace("'", "''")
+            guess.reject_when["the sample had no record of this type"] = f"record_type <> '{code}'"
         if table.header_line:
             keys = {"read": guess.read, "columns": guess.columns}
             more = trial.keys_for_header(self.file, self.name, keys, table.header_line)

@@ -121,7 +121,8 @@ class FeedReader:
                 table: _merged({**shared, "table": table}, document.mapping(own, (*place, "tables", table)))
                 for table, own in document.mapping(keys["tables"], (*place, "tables")).items()
             }
-            _set_other_records(list(keys["tables"].values()))
+            _tell_of_each_other(list(keys["tables"].values()), "records", "other_records")
+            _tell_of_each_other(list(keys["tables"].values()), "sheet", "other_sheets")
         elif str(shared.get("table")).lower() in _FALSE:
             keys["member"] = shared.get("member")
         else:
@@ -222,15 +223,15 @@ def _merged(base: Mapping, own: Mapping) -> Mapping:
     return base | own | {key: base[key] | own[key] for key in both}
 
 
-def _set_other_records(tables: list[Mapping]) -> None:
-    """Sets each table's `read.other_records` to the `records` of the other tables that read the same member.
+def _tell_of_each_other(tables: list[Mapping], key: str, derived: str) -> None:
+    """Gives each table, under `read`, the `records` or `sheet` of the other tables that read the same member.
 
-    A nested list that fills its own table is then not also a column of the parent record's table.
+    A nested list that fills its own table is then not also a column of its parent's, and a load knows what none takes.
     """
-    reading = [table for table in tables if isinstance(table.get("read"), dict) and "records" in table["read"]]
+    reading = [table for table in tables if isinstance(table.get("read"), dict) and key in table["read"]]
     for table in reading:
         others = [other for other in reading if other is not table and other.get("member") == table.get("member")]
-        table["read"] = table["read"] | {"other_records": [other["read"]["records"] for other in others]}
+        table["read"] = table["read"] | {derived: [other["read"][key] for other in others]}
 
 
 def hide_url(url: object) -> None:

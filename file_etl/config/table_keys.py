@@ -175,7 +175,7 @@ Format = Literal["delimited", "aligned", "fixed", "dbase", "excel", "html", "jso
 
 
 class Read(Keys):
-    derived = ("other_records",)
+    derived = ("other_records", "other_sheets")
 
     format: Format | None = None
     encoding: Encoding = "utf-8"
@@ -191,6 +191,7 @@ class Read(Keys):
     only: Only | None = None
     trailer: Expression | None = None
     sheet: str | None = None
+    other_sheets: list[str] = Field(default=[])  # the `sheet` of each of the feed's other tables
     records: str | None = None
     other_records: list[str] = Field(default=[])  # the `records` of the feed's other tables, which this one leaves out
     record_length: RecordLength | None = None

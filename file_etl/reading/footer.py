@@ -75,6 +75,7 @@ class _FooterFinder:
         if is_checked:
             self._refuse_rows(counted_off, "skip_footer")
             self._refuse_rows(context.footer, "until")
+            self._check_row_count(context.layout.records + self.raw.size - len(counted_off))
         if count is not None or not suspects:
             return self._cut(counted_off)
         return self._refuse_ambiguous(suspects)
@@ -214,17 +215,18 @@ class _FooterFinder:
         if is_labelled and not is_dated and self.width > 1 and self._is_irregular(line):
             return True
         has_no_key = line.cell_types[0] is CellType.BLANK and not words
-        if not is_labelled and (is_dated or not (has_no_key or self.rows.unexpected_blanks(line))):
-            return False
-        # Real rows have gaps and sums by chance. So an unlabelled total has no key, or is the very last line.
-        least = 2 if is_labelled or has_no_key else 3
         numbers = [at for at in self.rows.of_figures if line.cell_types[at : at + 1] == [CellType.NUMBER]]
+        if is_labelled or (has_no_key and not is_dated):
+            return any(self._is_sum(line, at) for at in numbers)
+        # Real rows have gaps and sums by chance, so these count only in the very last line.
+        gap = min(self.rows.unexpected_blanks(line), default=self.width)
         is_last = line.number >= self.raw.lines[-1:].sum()
-        sums = sum(self._is_sum(line, at, least) for at in numbers) if least == 2 or is_last else 0
-        return sums > (0 if least == 2 else len(numbers) / 2)
+        return (
+            is_last and not is_dated and 2 * sum(at > gap and self._is_sum(line, at) for at in numbers) > len(numbers)
+        )
 
-    def _is_sum(self, line: Line, at: int, least: int) -> bool:
-        """Whether a line's value in a column is the sum of at least so many values above it.
+    def _is_sum(self, line: Line, at: int) -> bool:
+        """Whether a line's value in a column is the sum of two or more values above it.
 
         If earlier batches have been passed on, the value need only exceed the sum of the remaining rows.
         """
@@ -232,7 +234,7 @@ class _FooterFinder:
         [stated], above = amounts(pa.array([line.cells[at]]), point), amounts(self.raw.columns[at][:place], point)
         if self.is_whole:
             sums = above.sum() / np.array([1, 2])  # subtotals among the rows count each value twice
-            return bool(is_sum(stated, sums).any()) and int(np.count_nonzero(above)) >= least
+            return bool(is_sum(stated, sums).any()) and int(np.count_nonzero(above)) > 1
         return bool(abs(stated) > abs(above.sum()) > 0 and np.count_nonzero(above) >= _TAIL)
 
     # What comes of it
@@ -250,6 +252,16 @@ class _FooterFinder:
                     f"line {line.number}, {quoted(private(line.text))}, reads as a good row, but read.{key} would "
                     "leave it out. If it is a row, have read.until match the footer's first line alone, and remove any "
                     "read.skip_footer. If it is none, match it with read.trailer."
+                )
+
+    def _check_row_count(self, records: int) -> None:
+        """Raises BadFile if a query tool's count of rows, which read.until leaves out, differs from the file's."""
+        footer = self.context.footer
+        for line in [line for line in footer[: self._other_header(footer)] if line.is_row_count][:1]:
+            if not records <= int(re.findall(r"\d+", line.label)[0]) <= records + self.context.left_out:
+                raise BadFile(
+                    f"line {line.number} says {quoted(line.label)}, but it has {records:,}. "
+                    "A value may hold a line break, or rows may be missing."
                 )
 
     def _other_header(self, lines: list[Line]) -> int | None:
@@ -286,6 +298,10 @@ class _FooterFinder:
         start = start_of(first.label)
         if (at := self._other_header(footer)) is not None and footer[at + 1].has_figures:
             what, start = "another table", None
+        if first.is_message and not first.is_row_count:
+            raise BadFile(
+                f"line {first.number}, {quoted(private(first.text))}, is an error message. Have the file sent again."
+            )
         remedy: Remedy = {"until": start} if start else {}
         remedies = f"To leave it out, set {private(advice(remedy))}." if start else f"See read.until: {ADD_WRITES_KEYS}"
         if what == "a note":

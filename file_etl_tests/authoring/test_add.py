@@ -31,7 +31,7 @@ def test_types_lose_nothing_and_have_room(project):
     assert feed["files"] == "drop/Umsatz_{date:%Y-%m-%d}.csv"
     assert feed["read"] == {
         "encoding": "cp1252",
-        "until": r"Total\b",
+        "until": "Total;",
         "delimiter": ";",
         "decimal": ",",
         "date_order": "dmy",

@@ -77,7 +77,12 @@ TABLES = {
     ">300,20240501,1.5,1.25,A\n>300,20240502,2.5,2.25,A\n900,,,,\n",
     "a sum alone": "item,a,b\n>bolt,1,2\n>nut,2,3\n>pin,3,4\n>washer,6,9\n",
     "an id that is a sum": "id,name\n>1,a\n>2,b\n>3,\n",
-    "a gap and a small sum": "name,note,n\n>a,x,10\n>b,y,20\n>c,,30\n",
+    "a key alone": "sku,name,qty,price\n>A1,Hinge,2,1.50\n>A2,,,\n>A3,Latch,4,2.00\n>A4,Bolt,1,2\n>A5,Nut,3,0.10\n",
+    "undated balances": "day,text,in,left\n"
+    ",Opening balance,,10\n" + ">2024-01-15,Card,5,17\n" * 3 + ",Closing balance,,9\n",
+    "a group with a comma": 'part,bin,n\n>Pin,a,2\n>Pin,b,3\nPin Total,,5\n>"Bolt, M8",a,7\n"Bolt, M8 Total",,7\n',
+    "stars with their group": "id,name,n\n>100,A,10.00\n>100,A,20.00\n* 100,,30.00\n"
+    ">200,B,1\n>200,B,2\n* 200,,3\n**,,33\n",
     "a firm named Total": "vendor,n\n>Shell,1\n>Esso,1\n>Total Wine,7\n>BP,3\n",
     "a word among numbers": "name,n\n>a,1\n>b,2\n>c,unclear\n",
     "categories that look like codes": "TYPE,N,X\n>A,5,x\n>A,6,y\n>T,7,\n",
@@ -127,6 +132,14 @@ def test_the_rows_load_with_no_question_and_no_other_line_does(tmp_path, marked,
     [
         (STOCK, "Part,Name,Bin,Pieces\n>Q7,Pin,C1,1\nQ7,,,1\n>Q8,,C2,250\n>Q8,Rod,C3,1\nQ8,,,251\n,,,252\n"),
         (GROUPS, GROUPS.replace("Acme", "Total Wine").replace("Bolt", "Cork").replace("11.00", "-1.5")),
+        (TABLES["a group with a comma"], "part,bin,n\n>Total 75ml,,40\n>Colgate Total,b,2\n>Pin,a,1\nPin Total,,1\n"),
+        (TABLES["labelled subtotals"], 'area,item,n\n>"N, E",a,1\n>"N, E",b,2\n"N, E Total",,3\n>S,c,4\n'),
+        (
+            GROUPS,
+            GROUPS.replace("Bolt,", '"Loans, long",').replace('Total for "Loans, long"', '"Total for Loans, long"'),
+        ),
+        (GROUPS, GROUPS.replace(">,I2", ">1020,,,\n>,I2")),
+        ("who,city,n\n>A,x,10\n>B,y,20\nTotal,,30\n", "who,city,n\n>Total Gas,,20\n>A,x,10\nTotal,,30\n"),
         (TEXTS["sqlcmd"], "id,name,n\n--,----,-\n>1,a,4\n\n(1 row affected)\n"),
         (TEXTS["record types"], "H,X,2024-06-01\n>I,7,Sale,USD,1.50\nL,1,1.50\n"),
         (TABLES["two tables of one shape"], TABLES["two tables of one shape"].replace(HEAD, HEAD + ROWS)),
@@ -143,6 +156,8 @@ def test_the_keys_suit_a_later_file(tmp_path, first, later):
         (TEXTS["record types"], TEXTS["record types"].replace("L,2", "L,3"), "gives 3 rows"),
         (TEXTS["record types"], TEXTS["record types"].replace("L,2,20.00\n", ""), "cut off"),
         (TEXTS["sections"], TEXTS["sections"].replace("Id,Day", "Day,Id"), "line 2"),
+        (TEXTS["psql"], TEXTS["psql"].replace("| a\n", "| a+\n    | z\n"), "(2 rows)"),
+        (TEXTS["SQL*Plus"], "DEPT ENAME   SAL\n---- ------ ----\nsums FORD   3000\n\n1 row selected.\n", '"sums"'),
         (TABLES["notes"], HEAD + ROWS + "ORA-03113: end-of-file\n", "line 4"),
         (GROUPS, GROUPS.replace("Total for Bolt,,,7.00\nTOTAL,,,18.00", "ORA-03113: end-of-file"), "line 8"),
     ],
@@ -150,6 +165,19 @@ def test_the_keys_suit_a_later_file(tmp_path, first, later):
 def test_the_keys_swallow_no_line_of_a_kind_that_the_sample_lacks(tmp_path, first, later, cause):
     added = Added(tmp_path, first)
     assert cause in refusal(added.saved(later), **added.keys())
+
+
+def test_a_record_of_an_unknown_type_is_a_bad_row_though_it_has_the_rows_shape(project):
+    sample = project.drop("a.csv", content := TEXTS["record types"].replace(">", ""))
+    project.configure()
+    project.call("add", sample, "--name", "t")
+    project.run()
+    assert "no record of this type" in project.refuse("a2.csv", content.replace("I,502", "N,502"))
+
+
+def test_a_heading_may_hold_the_separator(tmp_path):
+    later = GROUPS.replace("Bolt,", '"A, B",').replace('Total for "A, B"', '"Total for A, B"')
+    assert Added(tmp_path, GROUPS).read(later).rows[-1][-1] == "A, B"
 
 
 def test_a_heading_or_a_parent_record_gives_the_rows_below_it_a_column(tmp_path):
@@ -177,6 +205,8 @@ UNSURE = {
     "2021,M,1\n2021,F,2\n2021,Total,3\n",
     "a name alone": "land,a,b\nAruba,,\nChad,1,2\nPeru,3,4\nOman,,\nTogo,5,6\n",
     "a long name alone": "land,a,b\nChad,1,2\nPeru,3,4\nTogo,5,6\nSaint Vincent and the Grenadines,,\n",
+    "a gap and a small sum": "name,note,n\na,x,10\nb,y,20\nc,,30\n",
+    "a firm named Total, with a gap": "vendor,city,n\nAcme,Leeds,10\nBeta,York,20\nTotal Gas,,7\n",
     "one short row": "a,b,c\nx,1,y\nx,1\nx,2,y\n",
     "a shifted row": "a,b,c\nx,1,y\nx,y\nx,2,y\n",
     "an error": HEAD + ROWS + "ORA-03113: end-of-file\n",
@@ -188,7 +218,7 @@ def test_a_line_that_may_be_a_row_disables_the_feed(tmp_path, marked):
     added = Added(tmp_path, marked)
     assert added.status == 1
     assert not added.feed.enabled
-    assert "# CHECK: Line" in added.text
+    assert "# CHECK: " in added.text
 
 
 @pytest.mark.parametrize(("answer", "count"), [("yes", 6), ("no", 4)])

@@ -210,3 +210,8 @@ def test_an_element_that_repeats_is_told_of_a_table_of_its_own():
     remedy = 'add a table with read.records "order/line"'
     assert remedy in refusal(content, "a.xml", read={"records": "order"}, columns={"line_qty": "integer"})
     assert remedy in Read(content, "a.xml", read={"records": "order"}).notes[0]
+
+
+def test_an_element_that_no_table_takes_is_noted_though_it_occurs_once():
+    read = Read("<e><o><id>1</id></o><credit><id>5</id></credit></e>", "a.xml", read={"records": "o"})
+    assert '"credit"' in read.notes[0]

@@ -380,3 +380,11 @@ def test_a_format_for_messages_is_named(content, name):
 @pytest.mark.parametrize("marker", [b"", b"\xa8\x03PGP", b"\xca\x03PGP"])
 def test_openpgp_is_recognized_after_a_marker_packet(marker):
     assert "OpenPGP" in refusal(marker + b"\x85\x01\x0c\x03" + bytes(range(60, 120)))
+
+
+def test_a_new_sheet_that_no_table_takes_is_announced(project):
+    project.feed(tables={name: {"read": {"sheet": name}} for name in ("east", "west")})
+    project.drop("a.xlsx", workbook(East=[["n"], [1]], West=[["n"], [2]]))
+    assert project.run().notes == []
+    project.drop("b.xlsx", workbook(East=[["n"], [3]], West=[["n"], [4]], North=[["n"], [5]]))
+    assert project.run().notes == ['t: b.xlsx~2: No table takes the sheet "North". See read.sheet.']

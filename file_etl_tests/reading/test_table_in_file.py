@@ -52,7 +52,7 @@ def test_a_footer_is_refused_and_its_advice_leaves_it_out(saved, footer):
         "name,a,b\nx,1,2\ny,,\n",
         "id,name\n1,a\n2,b\n3,\n",
         "name,n\na,1\nb,2\nc,3\n",
-        "name,note,n\na,x,10\nb,y,20\nc,,30\n",
+        "name,note,n\na,x,10\nb,y,20\nc,,31\n",
         "name,n\na,1\nb,2\nc,unclear\n",
         "name,day,n\nShell,2024-01-15,1\nTotalEnergies,2024-01-16,5\n",
         "day,text,n\n2024-01-15,Card,1\n2024-01-16,Balance transfer,\n",
@@ -317,7 +317,11 @@ def test_only_may_take_nothing_if_the_trailer_says_so(project):
     ],
 )
 def test_an_error_message_is_no_row_even_where_no_row_differs_from_it(saved, content):
-    assert "looks like a" in refusal(*saved(content))
+    assert f"line {content.count(chr(10))}" in refusal(*saved(content))
+
+
+def test_an_error_message_is_not_told_to_be_left_out(saved):
+    assert "until" not in refusal(*saved(HEAD + ROWS + "ORA-01722: invalid number\n"))
 
 
 def test_an_error_message_is_no_header(saved):

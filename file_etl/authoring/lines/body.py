@@ -153,6 +153,7 @@ class Body:
             return line.after_gap or self.above.get(line) not in rows
 
         heads_rows = most(lambda line: line in self.below and not profile.is_odd(self.below[line]))
+        is_key = first.has_figures or (any(map(str.isdigit, first.cell(0))) and profile.starts_like_rows(first))
         is_regular = len(lines) > 1 and self.width > 2 and heads_rows and is_set_off(first)
         if (
             profile.is_unseparated(first)
@@ -161,7 +162,7 @@ class Body:
             or (most(is_set_off) and (is_regular or most(profile.is_prose)))
         ):
             self._take(HEADINGS, set(lines).__contains__)
-        elif is_regular or (len(profile.gaps(first)) > 1 and len(profile.rows) > 2 and not first.has_figures):
+        elif is_regular or (len(profile.gaps(first)) > 1 and len(profile.rows) > 2 and not is_key):
             self._take_if_told(HEADINGS, lines, "may be a heading, or a row with missing values", True)
 
     def _judge_first_line(self) -> None:
@@ -181,17 +182,14 @@ class Body:
         """
         by_label: dict[str, list[SampleLine]] = {}
         for line in self.rows:
-            if line.has_figures and self.profile.words_over_figures(line) and self.profile.is_odd(line):
+            is_misplaced = self.profile.words_over_figures(line) and self.profile.is_odd(line)
+            if line.has_figures and (is_misplaced or self.profile.is_undated_balance(line)):
                 by_label.setdefault(line.label, []).append(line)
-        labelled = {
-            line
-            for same in by_label.values()
-            if self.profile.is_trailer(same[0])
-            or label_of(same[0]) is not None
-            or (len(same) > 1 and all(map(self._ends_a_run, same)))
-            for line in same
-        }
-        self._take("summaries", labelled.__contains__)
+        for same in by_label.values():
+            first, ends_runs = same[0], len(same) > 1 and all(map(self._ends_a_run, same))
+            is_known = self.profile.is_trailer(first) or self.profile.is_undated_balance(first)
+            if is_known or ends_runs or label_of(first) is not None:
+                self._take("summaries", set(same).__contains__)
 
     def _doubt_words(self) -> None:
         """Asks about the lines among the rows that have words where the rows have dates or figures."""

@@ -77,7 +77,7 @@ class _RecordTypes:
         main_code = max(of_rows, key=lambda code: sum(line.count * line.filled for line in of_rows[code]))
         tables = {code: self._table(code, lines) for code, lines in of_rows.items()}
         main, headers = tables[main_code], list(dict.fromkeys(self.names.values()))
-        main.subject = None
+        main.subject, main.code = None, main_code[0]
         main.kinds = [*(kind for code, kind in controls.items() if code not in tables)]
         main.kinds += [Kind("column names", headers, fate="name the columns")] if headers else []
         # The main table takes any code that the sample lacks, so that such a record is refused and not dropped.

@@ -78,6 +78,11 @@ class RowProfile(Columns):
     def is_dated(self, line: SampleLine) -> bool:
         return any(kind is CellType.DATE is self.usual_type(at) for at, kind in enumerate(line.cell_types))
 
+    def is_undated_balance(self, line: SampleLine) -> bool:
+        """Whether a line lacks the date that starts the rows, and has only a label such as "Opening balance"."""
+        is_undated = self.usual_type(0) is CellType.DATE and not line.cell(0) and not self.is_dated(line)
+        return is_undated and line.cell_types.count(CellType.WORD) == 1 and bool(SUMMARY.search(line.label))
+
     def is_names(self, line: SampleLine) -> bool:
         """Whether a line has different words in most of the columns where the rows have figures."""
         words = [line.cell(at) for at in self.words_over_figures(line)]

@@ -18,7 +18,7 @@ from file_etl.authoring.lines.sample import SampleLine
 from file_etl.reading.cell_types import CellType
 from file_etl.reading.totals import SUMMARY, TOTAL, TOTAL_WORD, amounts
 
-_STARS = re.compile(r"\*{1,6}")  # SAP's label, with a star for each level
+_STARS = re.compile(r"\*{1,6}(?: .*)?")  # SAP's label, with a star for each level, and perhaps the group
 _MOST_GROUPS, _MOST_TESTED, _NEAREST_BREAKS, _MOST_UNITS = 40, 30, 60, 10
 
 
@@ -136,12 +136,17 @@ class _TotalFinder:
         is_bare = _is_bare(first.cell(label))
         if _STARS.fullmatch(first.cell(label)):  # which may as well mark a footnote
             return share >= 0.5 and (bool(gaps) or best > 2)
-        if (is_bare and (is_odd or is_at_the_end)) or (is_odd and (share >= 0.5 or is_at_the_end)):
+        is_misplaced = label in columns.of_figures and is_at_the_end
+        if (is_bare and (is_odd or is_at_the_end)) or (is_odd and share >= 0.5) or is_misplaced:
             return True
         has_other_keys = any(at < label or first.cell_types[at] is not CellType.NUMBER for at in mask - {label})
         if share >= 0.5 and best > 1 and not (has_other_keys and len(group) > 1):
             return True
-        if (share >= 0.5 and best > 1) or (is_bare and len(group) == 1) or (is_odd and columns.is_hollow(first)):
+        if (
+            (share >= 0.5 and best > 1)
+            or (is_bare and len(group) == 1)
+            or (is_odd and (is_at_the_end or columns.is_hollow(first)))
+        ):
             return not self.questions.are_rows(group, "has the label of a total, but reads as a row", share < 0.5)
         return False
 

@@ -27,6 +27,7 @@ class FoundTable:
     header_line: int | None = None
     names: list[str] = field(default_factory=list)  # of its columns, if a load does not read them from a header
     from_lines: dict[str, str] = field(default_factory=dict)  # columns that take their values from lines above
+    code: str | None = None  # that its first column must have, if it takes the records that no other table does
     subject: str | None = None  # what tells it from the sample's main table
 
 
@@ -98,6 +99,7 @@ class _TableWriter:
         self.questions = questions
         self.is_first = not titles and block.lines[0] is sample.lines[0]
         self.is_aligned = sample.separator is None
+        self.has_quoting = not (self.is_aligned or sample.is_sheet)
         self.patterns = Patterns(sample)
         self.body = Body(block, titles, sample, questions)
 
@@ -105,6 +107,9 @@ class _TableWriter:
         body = self.body
         table = FoundTable(body.rows, kinds=[Kind("titles", self.titles, fate="skipped")] if self.titles else [])
         self._write_header(table)
+        is_underlined = any(kind.name == "rulers" and kind.lines[0] is body.lines[0] for kind in body.kinds)
+        if is_underlined and self.has_quoting and not any('"' in line.written for line in self.block.lines):
+            table.read["quote"] = ""  # query tools write none, so a later value's quotes are its own
         if body.needs_padding:
             table.read["short_rows"] = "pad"
         left_out = [kind for kind in body.kinds if not kind.fate]
@@ -170,7 +175,7 @@ class _TableWriter:
         patterns = []
         for kind in kinds:
             if pattern := self.patterns.for_only(
-                kind.lines, loaded, kind.name in ("repeated headers", "page headings", "units")
+                kind.lines, loaded, kind.name in ("repeated headers", "page headings", "units", "summaries")
             ):
                 patterns.append(pattern)
                 kind.fate = "left out by read.only"
@@ -195,13 +200,10 @@ class _TableWriter:
         headings = [kind for kind in kinds if kind.name == HEADINGS]
         if len(headings) != 1 or not table.rows:
             return
-        lines, separator = headings[0].lines, self.patterns.separator
+        lines = headings[0].lines
         top = [line for line in self.titles[-1:] if line.mask == lines[0].mask]
         lines = lines if lines[0].number < table.rows[0].number else [*top, *lines]
-        text = f"{self.patterns.character}+"
-        label = f"{text}{separator}" if lines[0].filled == 2 else ""
-        rest = f"{separator}*" if self.patterns.character != "." else f"(?:{separator})*"
-        pattern = f"{label}({text}){rest}$" if separator else r"\s*(\S.*)"
+        pattern = self.patterns.for_heading(lines[0])
         others = [line for kind in self.body.kinds if kind is not headings[0] for line in kind.lines]
 
         def matches(line: SampleLine) -> bool:

@@ -98,7 +98,7 @@ class Records:
         enclosing = [len(other) for other in others if len(other) < len(steps) and steps[: len(other)] == other]
         self.parent_depth = max(enclosing, default=None)
         self._parent_starts = array.array("q")  # for each record at that depth, the number of the next own record
-        self._unread_lists: dict[str, None] = {}
+        self._unread_lists: dict[str, bool] = {}  # each path, and whether it is sure to be a list
         self._repeats: set[str] = set()
         self.count = 0
         self.is_in_record = False  # and is keeping what it reads
@@ -150,13 +150,13 @@ class Records:
         if depth == self.parent_depth:
             self._parent_starts.append(self.count + 1)
 
-    def found_list(self, path: str) -> None:
+    def found_list(self, path: str, is_sure: bool = True) -> None:
         """Notes a list of records that lies outside this table's records, unless another table takes it."""
-        if path in self._unread_lists or len(self._unread_lists) >= _MOST_WARNINGS:
+        if self._unread_lists.get(path) in (True, is_sure) or len(self._unread_lists) >= _MOST_WARNINGS:
             return
         is_within_another = any(not other or f"{path}/".startswith(f"{other}/") for other in self.others)
         if not (is_within_another or _leads_to_any(path, self.others)):
-            self._unread_lists[path] = None
+            self._unread_lists[path] = is_sure
 
     def end_skipping(self, is_in_record: bool) -> None:
         """Resets the record's size after a skipped value, which does not count towards the size limit."""
@@ -207,9 +207,13 @@ class Records:
         return Source([*own, *inherited], batches, may_have_footer=False, sparse=True, repeats=repeats)
 
     def _about_unread_lists(self) -> list[str]:
-        outermost = [path for path in self._unread_lists if ancestors([path]).isdisjoint(self._unread_lists)]
+        lists = {path for path, is_sure in self._unread_lists.items() if is_sure}
+        wrappers = ancestors(lists) - lists
+        outermost = [
+            path for path in self._unread_lists if path not in wrappers and ancestors([path]).isdisjoint(lists)
+        ]
         return [
-            f"No table takes the list {quoted(path)}. To load it, add a table with that path as read.records."
+            f"No table takes {quoted(path)}. To load it, add a table with that path as read.records."
             for path in outermost
         ]
 

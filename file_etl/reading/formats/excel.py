@@ -41,10 +41,12 @@ def read_sheets(file: File, options: Read, pads: bool = True) -> dict[str, Sheet
         file.seek(0)
         book = CalamineWorkbook.from_filelike(file)
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
         if options.sheet:
             name = named([sheet.name for sheet in sheets], options.sheet)
-            return {name: _sheet(file, book, name, options.decimal, pads)}
-        visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+            chosen = _sheet(file, book, name, options.decimal, pads)
+            chosen.beside = [other for other in visible if other != name]
+            return {name: chosen}
         return {name: sheet for name in visible if (sheet := _sheet(file, book, name, options.decimal, pads)).rows}
     except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
         raise BadFile(

@@ -28,6 +28,7 @@ class Merge(NamedTuple):
 class Sheet:
     rows: dict[int, list[str]] = field(default_factory=dict)  # by their numbers, in order
     merges: list[Merge] = field(default_factory=list)
+    beside: list[str] = field(default_factory=list)  # the names of its workbook's other visible sheets
     padded: set[int] = field(default_factory=set)  # the columns in which Excel shows numbers with leading zeros
 
     def add(self, number: int, cells: list[str]) -> None:
@@ -80,6 +81,9 @@ def source_of(sheets: dict[str, Sheet], context: ReadContext, typed: bool) -> So
     name = recorded.sheet if recorded and recorded.sheet else _choose(sheets, context)
     context.notes += [f"Skipped sheet {quoted(other)}" for other in sheets if other != name]
     sheet, above, margin = sheets[name], context.spec.read.skip_rows or 0, 0
+    taken = {other.strip().casefold() for other in context.spec.read.other_sheets}
+    unread = [other for other in sheet.beside if other.strip().casefold() not in taken]
+    context.found(warnings=[f"No table takes the sheet {quoted(other)}. See read.sheet." for other in unread[:20]])
     check_width(sheet.width)
     top = sheet.top(above)
     sheet.spread_merges()

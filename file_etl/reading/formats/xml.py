@@ -147,8 +147,8 @@ class _Walk:
         self.seen.append(set())
         _check_depth(len(self.seen) - 1)
         if self.skipped:
-            if is_within_repeat:
-                self._found_list()
+            if is_within_repeat or len(self.skipped) == 1:
+                self._found_list(is_sure=is_within_repeat)
             self._skip(name, attributes)
             return
         path = f"{self.paths[-1]}/{name}" if self.paths and self.paths[-1] else name
@@ -176,13 +176,13 @@ class _Walk:
     def _skip(self, name: str, attributes: Attributes) -> None:
         self.skipped.append(name)
         if self.is_repeat and attributes:
-            self._found_list()
+            self._found_list(is_sure=True)
 
-    def _found_list(self) -> None:
-        """Reports that the innermost skipped element repeats and has fields, unless it lies within a record."""
+    def _found_list(self, is_sure: bool) -> None:
+        """Reports that the innermost skipped element has fields. If it does not repeat, it may be a list of one."""
         if len(self.owners) <= len(self.steps):
             path = [*self.steps[: len(self.owners) - 1], self.paths[-1], *self.skipped]
-            self.records.found_list("/".join(filter(None, path)))
+            self.records.found_list("/".join(filter(None, path)), is_sure)
 
     def _start_owner(self, name: str) -> None:
         self.records.start_value(len(self.owners))

@@ -8,6 +8,7 @@ import pyarrow as pa
 from file_etl.config.columns import ColumnType
 from file_etl.reading.values.convert import ValueFormat, convert
 
+_LEAST_INTERVAL = timedelta(minutes=1)  # of regular readings, as against events that may share a time
 _OUT_OF_ORDER = (
     "happens twice, and the rows around it are not in order of time, as read.repeated_hour: in_order needs them."
 )
@@ -28,7 +29,7 @@ class RepeatedHour:
         self.last_step = timedelta()  # between two different times
         self.is_inside = False  # the repeated hour
         self.is_newest_first = False
-        self.hourly_rows = 0  # how many rows each time has, if the times are an hour apart
+        self.rows_a_time = 0  # before the repeated hour, if its times are regular
         self.turns = 0  # how often the clock has gone back within the repeated hour
 
     def resolved(self, texts: pa.Array, typed: pa.Array, problems: dict[int, str]) -> tuple[pa.Array, dict[int, str]]:
@@ -56,15 +57,14 @@ class RepeatedHour:
         step, shift = earlier - (self.last or earlier), later - earlier
         if not self.is_inside or abs(step) >= shift:
             self.is_newest_first = step < timedelta() and self.last_step <= timedelta()
-            is_hourly = abs(step) >= shift and not step % shift
-            self.turns, self.hourly_rows = 0, self.rows_at_last * is_hourly if self.last else 1
+            is_regular = abs(step) >= _LEAST_INTERVAL and not (shift % step and step % shift)
+            self.turns, self.rows_a_time = 0, self.rows_at_last * is_regular if self.last else 1
         elif step:
             self.turns += (step > timedelta()) == self.is_newest_first
-            self.hourly_rows = 0
-        elif self.hourly_rows and not self.rows_at_last % self.hourly_rows:
-            self.turns += 1
         self._see(earlier, is_inside=True)
-        return None if self.turns > 1 else (later if bool(self.turns) != self.is_newest_first else earlier)
+        # At regular times, the rows beyond the usual number are those of the other run.
+        turns = self.turns + ((self.rows_at_last - 1) // self.rows_a_time if self.rows_a_time else 0)
+        return None if turns > 1 else (later if bool(turns) != self.is_newest_first else earlier)
 
     def _see(self, value: datetime | None, is_inside: bool) -> None:
         if value is None:
