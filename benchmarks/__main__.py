@@ -3,16 +3,15 @@
 import argparse
 import functools
 import os
-import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import dagster as dg
 
-from benchmarks import data, modes, service, sql
+from benchmarks import data, hard_cases, modes, service, snapshots, sql
 from benchmarks.measure import (
     dlt,
+    duckdb,
     empty_job,
     median_seconds,
     medians,
@@ -29,6 +28,7 @@ from file_etl.defs.launch import open_instance
 from file_etl_tests.support.project import COMMAND
 
 M = 1_000_000
+KINDS = "postgres", "sqlite", "mariadb"
 
 
 def sample(count, form="plain", start=0):
@@ -140,28 +140,12 @@ def one_load():
     print(f"1,000 files until the last row: {mine:.1f} s; dlt's single load {peer:.1f} s; {mine / peer:.2f} times")
 
 
-def snapshots():
-    """Each day another hundredth of the rows changes."""
-    with new_project("postgres") as project:
-        project.feed("drop/{date:%Y%m%d}.csv", mode="merge", key="id", columns={"id": "integer", "day": "integer"})
-        states = {day: [(n, n % 100 if n % 100 <= day else 0) for n in range(50_000)] for day in range(1, 21)}
-        for day, rows in states.items():
-            project.load(f"202401{day:02}.csv", "id,day\n" + "".join(f"{n},{value}\n" for n, value in rows))
-        [side] = project.values("side_table", "file_etl_tables")
-        before, (seconds, _) = project.sql(f"select count(*) from {side}"), timed(project, [*COMMAND, "sweep"])
-        after = project.sql(f"select count(*) from {side}")
-        print(
-            f"20 snapshots of 50,000 rows: {before[0][0]:,} side rows; {after[0][0]:,} after a sweep of {seconds:.0f} s"
-        )
-        times = []
-        for day in range(20, 1, -1):
-            start = time.perf_counter()
-            project.back_out(f"202401{day:02}.csv")
-            times.append(time.perf_counter() - start)
-            assert project.sql("select id, day from t order by id") == states[day - 1]
-        print(
-            f"  each back-out is exact: the first takes {times[0]:.1f} s, the others {statistics.median(times):.1f} s"
-        )
+def against_duckdb(rows):
+    file = sample(rows)
+    (mine, _), (peer, _) = medians(
+        options.repeats, ours=lambda: ours("postgres", [file], rows), duckdb=lambda: duckdb(file, rows)
+    )
+    print(f"{rows // M}M rows: {mine:.1f} s; DuckDB {peer:.1f} s; {mine / peer:.2f} times")
 
 
 def sweep():
@@ -183,10 +167,18 @@ CASES = {
     "sql": lambda: with_sql(2 * M),
     "sql_20m": lambda: with_sql(20 * M),
     "mariadb": lambda: against_own_loader("mariadb", 2 * M),
-    **{case.__name__: case for case in (small_files, one_load, snapshots, idle, sweep)},
+    **{case.__name__: case for case in (small_files, one_load, idle, sweep)},
+    "duckdb": lambda: against_duckdb(2 * M),
+    "duckdb_20m": lambda: against_duckdb(20 * M),
+    **{f"year_{mode}": lambda mode=mode: snapshots.year(mode, options.repeats) for mode in snapshots.FEEDS},
+    "scd2": lambda: snapshots.large(options.data, options.repeats),
+    **{f"refused_{kind}": lambda kind=kind: hard_cases.refused_rows(kind, options.repeats) for kind in KINDS},
+    **{f"lookup_{kind}": functools.partial(hard_cases.unindexed_lookup, kind) for kind in KINDS},
+    "long_record": hard_cases.long_record,
+    "burst": lambda: service.burst(40),
     **{f"up_{n}": lambda n=n: service.measure(n, 2 * options.repeats + 1) for n in (1, 40, 400)},
     **{form: functools.partial(document, form) for form in data.DOCUMENTS},
-    **{f"modes_{kind}": lambda k=kind: modes.measure(k, options.repeats) for kind in ("postgres", "sqlite", "mariadb")},
+    **{f"modes_{kind}": lambda k=kind: modes.measure(k, options.repeats) for kind in KINDS},
     "merge_mariadb": lambda: modes.measure("mariadb", options.repeats, ["merge"]),
 }
 

@@ -132,6 +132,16 @@ def dlt(files, rows, loads="each"):
         return result
 
 
+def duckdb(file, rows):
+    """Into the table that file_etl makes, with its lineage columns and index."""
+    with new_project("postgres") as project, open(file, encoding="utf-8") as lines:
+        project.feed(**data.feed_keys("plain"))
+        project.load("first.csv", next(lines))
+        result = timed(project, [sys.executable, "-m", "benchmarks.peers", "duckdb", plain_url(project), file])
+        assert project.sql("select count(*) from t") == [(rows,)]
+        return result
+
+
 def pandas(form, file, rows):
     with new_project("postgres") as project:
         result = timed(project, [sys.executable, "-m", "benchmarks.peers", "pandas", project.url, form, file])

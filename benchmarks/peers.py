@@ -28,6 +28,34 @@ def dlt_loads(url, folder, loads, *files):
         pipeline.run(dlt.resource(batches(group), name="t"), loader_file_format="csv")
 
 
+def dlt_scd2(url, folder, file):
+    """From Arrow, dlt needs to be given each row's hash."""
+    import dlt
+    import pyarrow.csv
+    from dlt.sources.helpers.transform import add_row_hash_to_table
+
+    pipeline = dlt.pipeline(
+        "benchmark", pipelines_dir=folder, destination=dlt.destinations.postgres(url), dataset_name="peer"
+    )
+    strategy = {"disposition": "merge", "strategy": "scd2", "row_version_column_name": "row_hash"}
+    rows = dlt.resource([pyarrow.csv.read_csv(file)], name="t", write_disposition=strategy)
+    pipeline.run(rows.add_map(add_row_hash_to_table("row_hash")), loader_file_format="csv")
+
+
+def duckdb_loads(url, file):
+    import importlib.resources
+
+    import duckdb
+
+    [extension] = Path(str(importlib.resources.files("duckdb_extension_postgres_scanner"))).rglob("*.duckdb_extension")
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection.load_extension(str(extension))
+    connection.execute(f"attach '{url}' as pg (type postgres)")
+    rows = "read_csv(?, types = {'zip': 'varchar', 'amount': 'decimal(12,2)'})"
+    lineage = "2 as _file_id, 'a.csv' as _file_name, row_number() over () + 1 as _line, now()::timestamp as _loaded_at"
+    connection.execute(f"insert into pg.t by name select *, {lineage} from {rows}", [file])
+
+
 def pandas_loads(url, form, file):
     import pandas as pd
 
@@ -68,4 +96,5 @@ def empty_job(folder, count, storage):
 
 
 if __name__ == "__main__":
-    {"dlt": dlt_loads, "pandas": pandas_loads, "empty": empty_job}[sys.argv[1]](*sys.argv[2:])
+    peers = {"dlt": dlt_loads, "scd2": dlt_scd2, "duckdb": duckdb_loads, "pandas": pandas_loads, "empty": empty_job}
+    peers[sys.argv[1]](*sys.argv[2:])

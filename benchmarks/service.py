@@ -1,12 +1,13 @@
 """What `file-etl up` costs while nothing comes, and how long a small file then waits."""
 
+import contextlib
 import statistics
 import time
 
 import psutil
 
-from benchmarks.measure import new_project
-from file_etl_tests.support.project import wait_for
+from benchmarks.measure import new_project, timed
+from file_etl_tests.support.project import COMMAND, wait_for
 
 MINUTES = 2
 
@@ -32,6 +33,52 @@ def measure(count, files):
                 print(f"  a small file waits {statistics.median(waits):.1f} s, at worst {max(waits):.1f} s")
 
 
+def burst(count):
+    """Each feed gets a small file at once: under `run`, and then under `up`. Each has loaded one before."""
+    names = [f"feed{n}" for n in range(count)]
+    with new_project("postgres") as project:
+
+        def drop(number):
+            for name in names:
+                project.drop(f"{number}.csv", f"v\n{number}\n", f"drop/{name}")
+
+        def is_loaded(number):
+            return project.sql("select count(*) from file_etl_deliveries where state = 'loaded'") == [(count * number,)]
+
+        project.configure(feeds={name: {"files": "drop/{feed}/*.csv"} for name in names})
+        drop(1)
+        project.cli("run")
+        drop(2)
+        alone, _ = timed(project, [*COMMAND, "run"])
+        print(f"{count} feeds get a file: run takes {alone:.1f} s, {alone / count:.2f} s a feed")
+        with project.up() as ui:
+            wait_for(lambda: _has_checks(ui, names[-1]), 900, 5)
+            time.sleep(20)
+            idle, stored, start = _megabytes(ui), _stored(project), time.perf_counter()
+            drop(3)
+            most = idle
+            while not is_loaded(3):
+                most = max(most, _megabytes(ui))
+                time.sleep(0.5)
+            seconds = time.perf_counter() - start
+            print(f"  up takes {seconds:.1f} s, {seconds / alone:.2f} times that, in {most:.0f} MB ({idle:.0f} idle)")
+            time.sleep(20)
+        print(f"  Dagster stores {(_stored(project) - stored) / count / 1000:.0f} KB a file")
+
+
+def _megabytes(ui):
+    """Of all its processes, with each shared page counted once."""
+    parent, total = psutil.Process(ui.server.pid), 0
+    for process in parent, *parent.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total / 1e6
+
+
+def _stored(project):
+    return sum(path.stat().st_size for path in (project.root / ".file_etl").rglob("*.db"))
+
+
 def _has_checks(ui, feed):
     checks = "assetChecksOrError {... on AssetChecks {checks {executionForLatestMaterialization {status}}}}"
     node = ui.ask(f'{{assetNodeOrError(assetKey: {{path: ["{feed}_loaded"]}}) {{... on AssetNode {{{checks}}}}}}}')
@@ -44,7 +91,7 @@ def _totals(project, ui):
     parent = psutil.Process(ui.server.pid)
     cpu = sum(sum(process.cpu_times()[:4]) for process in (parent, *parent.children(recursive=True)))
     [(sessions,)] = project.sql("select sessions from pg_stat_database where datname = current_database()")
-    return cpu, sessions, sum(path.stat().st_size for path in (project.root / ".file_etl").rglob("*.db"))
+    return cpu, sessions, _stored(project)
 
 
 def _wait(project, feed, number, due):

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from file_etl.db.errors import RowsRefused
-from file_etl.engine import inherited_columns, restore
+from file_etl.engine import inherited_columns
 from file_etl.engine.context import LockedFeed
 from file_etl.engine.failures import as_failure_of
 from file_etl.engine.loading import load
 from file_etl.engine.loading.parts import members_of
 from file_etl.engine.recorder import Recorder
+from file_etl.engine.restore import Restorer
 from file_etl.engine.statements import FeedStatements, takes_effect
 from file_etl.errors import Refused, counted
 from file_etl.files import stage
@@ -36,6 +37,7 @@ class Applier:
         self.tables = locked.tables(safety)
         self.reads_superseded = reads_superseded and not locked.feed.keep_latest
         self.recorder = Recorder(locked)
+        self._restorer = Restorer(locked, safety)
         self._statements = FeedStatements(locked)
         self._corrected: set[Delivery] = set()  # by the plan that is being applied
         self._options = load.LoadOptions(safety)
@@ -98,7 +100,8 @@ class Applier:
         for delivery, newer in plan.supersede:
             if delivery.id not in plan.facts:
                 self._supersede(plan, delivery, newer)
-        inherited_columns.clear_nulls_from(self.locked, plan.concerned_by(Event.BACKED_OUT))
+        inherited_columns.clear_nulls_from(self.locked, self._restorer, plan.concerned_by(Event.BACKED_OUT))
+        self._restorer.compact_again()
 
     def _take_effect(self, plan: Plan, delivery: Delivery) -> None:
         """Loads a file between `before_load` and `after_load`, after undoing the statements of an earlier load."""
@@ -129,7 +132,7 @@ class Applier:
         if not deliveries:
             return Counts()
         tables = [table for table in tables if table.target.has_lineage]
-        restore.before_taking_out(self.locked, deliveries, self.safety)
+        self._restorer.before_taking_out(deliveries)
         counts = self.mode.take_out_of_all(tables, deliveries)
         for table in tables:
             self._check_gone(table, deliveries)
@@ -149,7 +152,7 @@ class Applier:
 
     def _put_in(self, plan: Plan, delivery: Delivery, effect: Effect | None = None) -> load.Reading:
         """Writes a delivery's rows to its tables, and records the load in the ledger."""
-        restore.before_putting_in(self.locked, delivery, self.safety)
+        self._restorer.before_putting_in(delivery)
         # Whole seconds, which any column can hold.
         stamped = replace(delivery, loaded_at=now().replace(microsecond=0), run_id=self.ledger.run_id)
         if plan.reads_afresh(delivery) or not all(report.was_written for report in delivery.details.tables):
@@ -160,6 +163,7 @@ class Applier:
         reading.details = details.changed(effect=effect or details.effect)
         self.recorder.counts += reading.counts
         self.recorder.put_in(stamped, reading)
+        self._restorer.after_putting_in(delivery)
         return reading
 
     def _to_read(self, plan: Plan) -> list[Delivery]:

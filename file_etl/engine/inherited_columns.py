@@ -7,8 +7,8 @@ file that stands has that column, the NULL gives way to what would have been the
 from collections.abc import Sequence
 
 from file_etl.config.layout import Shape
-from file_etl.engine import restore
 from file_etl.engine.context import LockedFeed
+from file_etl.engine.restore import Restorer
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.records import Settings
@@ -19,14 +19,14 @@ from file_etl.warehouse.feed_table import FeedTable
 _READ = (State.LOADED, State.SUPERSEDED)
 
 
-def clear_nulls_from(locked: LockedFeed, backed_out: Sequence[Delivery]) -> None:
+def clear_nulls_from(locked: LockedFeed, restorer: Restorer, backed_out: Sequence[Delivery]) -> None:
     """After a back-out, undoes the NULLs in inherited columns that no earlier standing file has any more."""
     if not backed_out:
         return
     for table in locked.tables():
         inherited = {name for shape in _shapes(locked, table).values() for name in shape.inherited}
         for name in sorted(inherited & table.target.columns.keys()):
-            _drop_column(locked, table, name)
+            _drop_column(locked, restorer, table, name)
 
 
 def _shapes(locked: LockedFeed, table: FeedTable) -> dict[str, Shape]:
@@ -35,7 +35,7 @@ def _shapes(locked: LockedFeed, table: FeedTable) -> dict[str, Shape]:
     return {key: own.shape for key, settings in in_use.items() if (own := settings.of_table(table.target.id))}
 
 
-def _drop_column(locked: LockedFeed, table: FeedTable, name: str) -> None:
+def _drop_column(locked: LockedFeed, restorer: Restorer, table: FeedTable, name: str) -> None:
     """Undoes the inherited NULLs in one column, for the files that no longer follow a file that has the column.
 
     The column stays in the table. It is removed from those files' recorded settings.
@@ -47,8 +47,7 @@ def _drop_column(locked: LockedFeed, table: FeedTable, name: str) -> None:
     if first := ledger.select(standing, where.with_settings(*bringing), limit=1):
         orphaned &= older_than(first[0])
     heirs = ledger.select(orphaned)
-    for heir in restore.compacted(locked, orphaned):
-        restore.restore(locked, heir)
+    restorer.before_changing(orphaned)
     if any(heir.in_effect for heir in heirs):
         locked.mode.clear_inherited_nulls(table, name, orphaned)
     for key in {heir.settings for heir in heirs if heir.settings}:

@@ -66,12 +66,12 @@ def _once_restored(config: Config, warehouse: Warehouse, plan: list[Verdict], pr
     by_feed: dict[str, list[Delivery]] = {}
     for delivery in warehouse.ledger.by_ids(ids):
         by_feed.setdefault(delivery.feed, []).append(delivery)
+    needed = {delivery.id for deliveries in by_feed.values() for delivery in deliveries if delivery.compacted}
     for name in by_feed.keys() & config.feeds.keys():
         try:
             with open_feed(LockedFeed, config, config.feeds[name], warehouse) as locked:
-                compaction.before_deleting(locked, by_feed[name])
+                needed -= compaction.before_deleting(locked, by_feed[name])
         except FileEtlError as error:
             problems.append(str(error))
-    needed = {delivery.id for delivery in warehouse.ledger.by_ids(ids) if delivery.compacted}
     why = "the undo table lacks rows that only it has"
     return [verdict.kept(why) if verdict.file_id in needed else verdict for verdict in plan]

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from file_etl.config.columns import LINEAGE
 from file_etl.db.statements import Batches
 from file_etl.ledger.delivery import Delivery
-from file_etl.warehouse import compaction
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import lineage
 from file_etl.warehouse.modes.base import Mode
@@ -36,10 +35,11 @@ def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[st
         values = [database.dialect.exact(rows.c[n]).label(n) if n in rows.c else sa.null().label(n) for n in names]
         return sa.select(*values, sa.literal_column(str(sign)).label("_sign")).where(rows.c._file_id == delivery.id)
 
-    with table.target.temporary_table("expected", names) as expected:
+    with table.target.temporary_table("expected", names, [n for n in table.indexed if n in names]) as expected:
         database.loader.insert(expected, batches, lineage(delivery))
-        if delivery.compacted and table.target.undo is not None and set(table.key) <= set(names):
-            database.execute(expected.delete().where(compaction.is_dropped(table, delivery, expected)))
+        if delivery.compacted and (compactor := mode.compactor(table)) and compactor.can_replay(delivery):
+            database.loader.index_temporary(expected, table.indexed)
+            compactor.leave_out_dropped(delivery, expected)
         names = [name for name in names if _with_defaults(table.target, expected, name)]
         database.loader.ready_indexes(table.target.table)
         both = sa.union_all(signed(expected, 1), *(signed(rows, -1) for rows in mode.row_locations(table))).subquery()

@@ -31,6 +31,8 @@ class Incoming(ABC):
     names: list[str]
     # The slices that the file's stamps give it, whatever its rows are.
     stamped_slices: Callable[[], Batches] = field(default=tuple, kw_only=True)
+    # The keys of the bad rows that never reached the database, which a full file must not delete.
+    more_kept: Callable[[], Batches] = field(default=tuple, kw_only=True)
 
     @abstractmethod
     def write(self, table: sa.Table) -> int:
@@ -38,6 +40,7 @@ class Incoming(ABC):
 
     def write_tombstones(self, table: sa.Table, key: Sequence[str]) -> None:
         """Inserts a tombstone for each key that the file deletes, or has in a bad row."""
+        self.database.loader.insert(table, self.more_kept(), lineage(self.delivery) | {UNDO_KIND: UndoKind.KEPT.value})
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,6 @@ class Selected(Incoming):
     deletes: Condition
     keeps: Condition
     order: Sequence[sa.ColumnElement[Any]] = ()
-    more_kept: Callable[[], Batches] = tuple  # the keys of the bad rows that never reached the database
 
     @property
     def values(self) -> dict[str, Any]:
@@ -88,4 +90,4 @@ class Selected(Incoming):
         values = {name: value for name, value in self.values.items() if name in key or name not in self.names}
         kind = sa.case((self.deletes, UndoKind.DELETION.sql), else_=UndoKind.KEPT.sql)
         insert_from(self.database, table, values | {UNDO_KIND: kind}, sa.select().where(self.deletes | self.keeps))
-        self.database.loader.insert(table, self.more_kept(), lineage(self.delivery) | {UNDO_KIND: UndoKind.KEPT.value})
+        super().write_tombstones(table, key)

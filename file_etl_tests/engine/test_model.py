@@ -21,7 +21,7 @@ from file_etl.commands.reload import reload_failed
 from file_etl.commands.rename import rename
 from file_etl.errors import Refused
 from file_etl.retention.compaction import compact
-from file_etl.warehouse import compaction
+from file_etl.warehouse.compaction import compactor
 from file_etl_tests.conftest import new_database
 from file_etl_tests.support.model import HISTORIES, MERGING, File, Model, WouldBeRefused
 from file_etl_tests.support.project import Project
@@ -78,7 +78,9 @@ def hard_cases(start):
     if start in ("replace", "keep_latest", "corrections"):
         cases.add("replayed")
     if start in MERGING:
-        cases |= {"thinned", "a back-out refused"}
+        cases.add("a back-out refused")
+    if start in (*MERGING, "slices", "full_history"):
+        cases.add("compacted")
     if start == "keep_latest":  # where a broken file might stand unread, which has a test of its own
         cases.remove("a failed file mended")
     return cases
@@ -140,14 +142,13 @@ class History:
 
     def compare(self):
         model = self.model
-        if model.mode in MERGING:
-            self.project.do(compact)
+        self.project.do(compact)
         expected = sorted(((file and file.id, *values) for file, *values in model.table()), key=repr)
         assert self.rows() == expected, self.log
         deliveries = self.project.deliveries()
         assert [FATES[delivery.state] for delivery in deliveries] == [file.fate for file in model.files], self.log
         if any(delivery.compacted for delivery in deliveries):
-            model.reached.add("thinned")
+            model.reached.add("compacted")
         self.reached |= model.reached if model.mode == self.start else model.reached & {"rebuilt"}
         model.reached.clear()
 
@@ -212,11 +213,12 @@ class History:
                 self.model.reached.add("a back-out refused")
 
     def back_out_as_foretold(self, file, force):
-        """The dry run gives the counts of the real one, where that takes one file out and compaction hides nothing."""
+        """The dry run gives the counts of the real one, where that takes one file out and a merge is not compacted."""
         before = self.project.deliveries()
         foretold, done = (self.project.back_out(file.key, force=force, dry_run=dry).notes for dry in (True, False))
         pairs = zip(before, self.project.deliveries(), strict=True)
-        if sum(old.in_effect and not new.in_effect for old, new in pairs) < 2 and not any(d.compacted for d in before):
+        is_hidden = self.model.mode in MERGING and any(delivery.compacted for delivery in before)
+        if sum(old.in_effect and not new.in_effect for old, new in pairs) < 2 and not is_hidden:
             assert re.findall(r"(\d+) rows?", " ".join(foretold)) == re.findall(r"(\d+) rows?", " ".join(done)), (
                 self.log
             )
@@ -303,7 +305,7 @@ class History:
 
 @pytest.mark.parametrize("start", STARTS)
 def test_a_table_is_its_starting_rows_plus_its_standing_files(kind, start, monkeypatch):
-    monkeypatch.setattr(compaction, "_TIMES_THE_TABLE", 0)
+    monkeypatch.setattr(compactor, "_TIMES_THE_TABLE", 0)
     least, reached = int(os.environ.get("FILE_ETL_TEST_EXAMPLES", 3 if kind == "sqlite" else 2)), set()
     # Which paths a history takes does not depend on the database, so only the quickest goes on until it has met all.
     wanted = hard_cases(start) if kind == "sqlite" else set()

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from file_etl.errors import Refused
 from file_etl.retention.compaction import compact
-from file_etl.warehouse import compaction
+from file_etl.warehouse.compaction import compactor
 from file_etl_tests.support.project import Project
 
 DATED = "drop/{date:%Y%m%d}.csv"
@@ -95,7 +95,7 @@ def any_step(chance, loaded, days):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FILE_ETL_TEST_EXAMPLES", "2"))))
 @pytest.mark.slow
 def test_a_table_is_the_same_with_and_without_compaction(tmp_path, monkeypatch, keys, seed):
-    monkeypatch.setattr(compaction, "_TIMES_THE_TABLE", 0)
+    monkeypatch.setattr(compactor, "_TIMES_THE_TABLE", 0)
     whole, compacted = both = Project(tmp_path / "whole"), Project(tmp_path / "thinned")
     chance, days, ever_thinned = random.Random(seed), [date(2024, 1, day) for day in range(1, 32)], False
     for project in both:

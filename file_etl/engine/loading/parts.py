@@ -77,8 +77,7 @@ def open_rows(
     unlimited: bool = False,
 ) -> Rows:
     function = context.transforms.of(part.spec).function
-    words = delivery.details.words if part.replay else delivery.words(context.feed.pattern)
-    stamps = {**stamps_of(context, delivery), **{word: printable(value) for word, value in words.items()}}
+    stamps = stamps_for(context, delivery, part)
     destination = destination_of(context, part, previous)
     return Rows(
         matching(members, part.spec.member),
@@ -114,6 +113,12 @@ def stored_rejects(delivery: Delivery, rows: Rows) -> Iterator[StoredReject]:
 def unloaded_by(context: FeedContext, delivery: Delivery, part: Part) -> bytes | None:
     """Returns a bitmap of the rows that the replayed load kept out of the table; None if they are yet to be judged."""
     return context.ledger.rejects.unloaded(delivery.id, part.report.table_id) if part.report else None
+
+
+def stamps_for(context: FeedContext, delivery: Delivery, part: Part) -> StampValues:
+    """Returns a file's stamps, with the words of its name."""
+    words = delivery.details.words if part.replay else delivery.words(context.feed.pattern)
+    return {**stamps_of(context, delivery), **{word: printable(value) for word, value in words.items()}}
 
 
 def stamps_of(context: FeedContext, delivery: Delivery) -> StampValues:

@@ -60,7 +60,7 @@ class TableValidator:
 
     def load(self) -> LoadResult:
         spec = self.table.spec
-        if not (spec.has_sql or spec.full or spec.repeated_keys == "last" or self.finds_refused_rows):
+        if not (spec.has_sql or spec.repeated_keys == "last" or self.finds_refused_rows):
             return self._load_directly()
         with self.context.database.transaction():
             return self._load_screened()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -9,12 +10,13 @@ from file_etl.config.columns import ColumnType
 from file_etl.db.errors import RowsRefused
 from file_etl.engine.loading.table_validator import LoadResult, TableValidator
 from file_etl.reading.bad_keys import keys_of_bad_rows
-from file_etl.warehouse.incoming import Streamed
+from file_etl.warehouse.incoming import Incoming, Streamed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.sql import constraints
 from file_etl.warehouse.sql.screening import Screen
 
 JUDGED_FIRST = 1000
+AnyIncoming = TypeVar("AnyIncoming", bound=Incoming)
 
 
 class TableWriter(TableValidator):
@@ -26,7 +28,12 @@ class TableWriter(TableValidator):
         defaulted = [name for name in types if table.target.columns[name].fills_empty]
         batches = (_without_empty(batch.select([*types, "_line"]), defaulted) for batch in self._batches())
         incoming = Streamed(table.database, self.delivery, list(types), batches, stamped_slices=slices)
-        return self.context.mode.put(table, incoming)
+        return self.context.mode.put(table, self._keeping_bad_keys(incoming))
+
+    def _keeping_bad_keys(self, incoming: AnyIncoming) -> AnyIncoming:
+        """Gives a full file's rows the keys of those that the reader found bad."""
+        is_needed = self.table.spec.full and not self.rows.rejects.unlimited
+        return replace(incoming, more_kept=partial(keys_of_bad_rows, self.rows)) if is_needed else incoming
 
     def _reject_refused(self, screen: Screen) -> None:
         if self.finds_refused_rows:
@@ -50,9 +57,7 @@ class TableWriter(TableValidator):
 
     def _put_judged(self, screen: Screen, result: LoadResult) -> LoadResult:
         """Writes the screened rows. With `finds_refused_rows`, rejects those that the database refuses, and retries."""
-        table, mode, incoming = self.table, self.context.mode, self._incoming(screen)
-        if table.spec.full and not self.rows.rejects.unlimited:
-            incoming = replace(incoming, more_kept=partial(keys_of_bad_rows, self.rows))
+        table, mode, incoming = self.table, self.context.mode, self._keeping_bad_keys(self._incoming(screen))
 
         def put() -> None:
             result.counts = mode.put(table, incoming)

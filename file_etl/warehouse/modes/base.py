@@ -20,6 +20,7 @@ from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.plan import Plan, Slot
 from file_etl.ledger.states import State, state_in_effect
 from file_etl.warehouse import changes
+from file_etl.warehouse.compaction.compactor import Compactor
 from file_etl.warehouse.feed_table import FeedTable, SafetyChecks, Saved
 from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
@@ -47,6 +48,8 @@ class Counts:
 
 class Mode:
     """The base of the load modes. By default, a load inserts rows, and a back-out deletes them by file id."""
+
+    compactor_type: type[Compactor] | None = None  # if the mode saves rows that archive copies can give back
 
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
@@ -177,9 +180,10 @@ class Mode:
         """Creates a temporary table for the values that a rebuild must keep, if the mode can match rows up again."""
         return None
 
-    def compactable(self, tables: Sequence[FeedTable]) -> list[FeedTable]:
-        """The tables whose undo tables the sweep can compact."""
-        return []
+    def compactor(self, table: FeedTable) -> Compactor | None:
+        """Returns the compactor of a table's undo table, or None if there is nothing to compact."""
+        has_undo_table = table.target.has_lineage and table.target.undo is not None
+        return self.compactor_type(table) if self.compactor_type and has_undo_table else None
 
     def take_out_of_all(self, tables: Sequence[FeedTable], deliveries: Sequence[Delivery]) -> Counts:
         """Removes the deliveries' rows from all tables. The last table goes first, as it may refer to the others."""

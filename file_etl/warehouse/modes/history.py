@@ -1,6 +1,7 @@
 """History: the table holds a version for each change of a key, with the period for which it was valid.
 
-The undo table holds what every file said of every key, changed or not, and `timeline` makes the versions from that.
+The undo table holds what each file said of each key, and `timeline` makes the versions from that. A full file's rows
+that say nothing new are left out of it: see `compaction.snapshots`.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from file_etl.errors import Refused
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
 from file_etl.warehouse import changes
+from file_etl.warehouse.compaction.snapshots import SnapshotCompactor
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
@@ -26,6 +28,8 @@ from file_etl.warehouse.undo_table import is_saved_row, is_version_or_deletion
 
 
 class History(InPlaceMode):
+    compactor_type = SnapshotCompactor
+
     def time_step(self, tables: Sequence[FeedTable]) -> timedelta:
         starts = [table.target.columns.get(period_of(table)[0]) for table in tables]
         steps = [held.type.time_step for held in starts if held and held.type.kind.startswith("timestamp")]
@@ -40,17 +44,17 @@ class History(InPlaceMode):
         delivery = incoming.delivery
         timeline = Timeline(table, delivery, keyed.Writers(table, incoming))
         with keyed.arriving(table, incoming) as rows:
-            sources = [keyed.keys_in(table, rows)]
+            sources = _concerned_keys(timeline, incoming, rows)
             if delivery.in_effect:
                 sources += timeline.keys_of_file()
-            if table.spec.full:
-                sources.append(timeline.keys_in_force())
             with timeline.locked_keys(sources) as keys:
                 timeline.forget_file()
                 said = columns_of(rows, rows.c.keys()) | {timeline.start: timeline.now}
-                insert_from(table.database, timeline.undo, said, sa.select())
+                saved = insert_from(table.database, timeline.undo, said, sa.select().where(table.same_key(rows, keys)))
                 if table.spec.full:
                     keyed.record_snapshot(table, timeline.undo, delivery.id, {timeline.start: timeline.now})
+                    if saved < table.database.count(rows):
+                        table.warehouse.ledger.update_all([delivery.id], compacted=True)
                 return timeline.rebuild_versions(keys)
 
     def count_putting(self, table: FeedTable, incoming: Selected, forecast: Forecast) -> Counts:
@@ -120,10 +124,16 @@ class History(InPlaceMode):
     ) -> Counts:
         counts = Counts()
         for table in (table for table in tables if table.target.undo is not None):
+            compactor = SnapshotCompactor(table)
+            needed = list(dict.fromkeys(other for other, _ in compactor.needed_to_take_out(deliveries)))
             for delivery in deliveries:
-                timeline = Timeline(table, delivery, keyed.Writers(table))
-                with keyed.distinct(table, table.key, timeline.keys_of_file(), [timeline.horizon_column()]) as keys:
-                    counts += timeline.count_without(deliveries, keys)
+                timeline = Timeline(table, delivery, keyed.Writers(table), whole=needed)
+                with (
+                    keyed.distinct(table, table.key, timeline.keys_of_file(), [timeline.horizon_column()]) as keys,
+                    table.target.temporary_table("remaining", list(table.undo.c), table.key) as remaining,
+                ):
+                    _fill_remaining(compactor, remaining, keys, deliveries, needed)
+                    counts += timeline.count_without(remaining, keys)
         return counts
 
     def is_starting_row(self, table: FeedTable) -> Condition:
@@ -168,6 +178,40 @@ class History(InPlaceMode):
             ~is_rival.where(table.same_key(other, undo)),
             ~is_rival.where(keyed.is_snapshot(table, other)),
         )
+
+
+def _concerned_keys(timeline: Timeline, incoming: Incoming, rows: sa.Table) -> list[keyed.Query]:
+    """Returns queries for the keys whose versions a file may change. A full file's repeats are left out."""
+    table, spec, delivery = timeline.feed_table, timeline.feed_table.spec, incoming.delivery
+    if not spec.full:
+        return [keyed.keys_in(table, rows)]
+    compactor = SnapshotCompactor(table)
+    lacking = timeline.keys_in_force().where(~sa.exists().where(table.same_key(rows, table.target.table)))
+    has_read_key = set(table.key).isdisjoint(table.spelled(list(spec.computed_columns)))
+    # Where triggers may drop rows, each is counted after the load. The engine compacts the file after that.
+    if spec.transform or table.target.has_triggers or not (has_read_key and compactor.has_own_time(delivery)):
+        return [keyed.keys_in(table, rows), lacking]
+    repeats = compactor.repeats(delivery, rows, incoming.names, table.spelled(list(spec.stamp)))
+    news = [keyed.keys_in(table, rows, ~repeats), keyed.keys_in(table, rows, ~is_saved_row(rows))]
+    return [*news, lacking, *compactor.keys_to_keep(delivery)]
+
+
+def _fill_remaining(
+    compactor: SnapshotCompactor,
+    remaining: sa.Table,
+    keys: sa.Table,
+    leaving: Sequence[Delivery],
+    needed: list[Delivery],
+) -> None:
+    """Fills a temporary table with what the undo table would say of some keys, after a restore and a back-out."""
+    table, undo, database = compactor.table, compactor.undo, compactor.database
+    stays = file_of(undo).not_in([delivery.id for delivery in leaving])
+    for is_relevant in table.same_key(undo, keys), keyed.is_snapshot(table, undo):
+        insert_from(database, remaining, columns_of(undo, undo.c.keys()), sa.select().where(stays, is_relevant))
+    for other in needed:
+        values, query = compactor.dropped_rows(other)
+        insert_from(database, remaining, values, query.join(keys, table.same_key(table.target.table, keys)))
+    database.loader.index_temporary(remaining, table.key)
 
 
 def _undo_table(table: FeedTable) -> changes.UndoTable:

@@ -14,6 +14,7 @@ from file_etl.db.statements import Change, Condition, or_abort
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
 from file_etl.warehouse import changes
+from file_etl.warehouse.compaction.versions import VersionCompactor
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
@@ -27,6 +28,8 @@ from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row
 
 
 class Merge(InPlaceMode):
+    compactor_type = VersionCompactor
+
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
         target, deletes = table.target, bool(table.spec.delete_when or table.spec.full)
         return changes.for_table(target, columns, table.key, changes.UndoTable(table.key, deletes))
@@ -70,9 +73,6 @@ class Merge(InPlaceMode):
         if table.target.undo is not None and isinstance(algorithm := _algorithm(table), Deletions):
             return algorithm.count_taking_out(deliveries)
         return super().count_taking_out(table, deliveries)
-
-    def compactable(self, tables: Sequence[FeedTable]) -> list[FeedTable]:
-        return list(tables)
 
     def is_starting_row(self, table: FeedTable) -> Condition:
         versions = Versions(table)

@@ -24,20 +24,21 @@ from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.states import State
 from file_etl.ledger.where import older_than
 from file_etl.warehouse import changes
+from file_etl.warehouse.compaction.slices import SliceCompactor, is_dropped_slice
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
-from file_etl.warehouse.modes import keyed
+from file_etl.warehouse.modes import keyed, slice_keys
 from file_etl.warehouse.modes.base import Counts, Mode
+from file_etl.warehouse.modes.slice_keys import SameSlice
 from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row
 
-SameSlice = Callable[[sa.FromClause, sa.FromClause], Condition]
-_HEIR = "_file_etl_heir"  # the newest other file that has a slice
-
 
 class Slices(Mode):
+    compactor_type = SliceCompactor
+
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
         return changes.for_table(
             table.target, columns, _per(table), changes.UndoTable(_per(table), has_tombstones=True)
@@ -103,7 +104,7 @@ class Slices(Mode):
             tombstones = columns_of(slices, per) | {"_file_id": number(delivery.id), UNDO_KIND: UndoKind.SLICE.sql}
             insert_from(database, undo, tombstones, sa.select())
             database.loader.refresh_statistics(undo)
-            for same in _comparisons(table, slices):
+            for same in slice_keys.comparisons(table, slices):
                 _set_aside_late(table, delivery, rows, slices, same)
                 deleted += table.move_to_undo_table(same(table.target.table, slices), among=slices)
         return deleted
@@ -123,7 +124,7 @@ class Slices(Mode):
         if table.name in forecast.claimed:
             sources.append(forecast.claimed[table.name])
         with keyed.distinct(table, per, sources) as slices:
-            for same in _comparisons(table, slices):
+            for same in slice_keys.comparisons(table, slices):
                 if keyed.is_late(table, delivery):
                     _drop_late(table, delivery, rows, same)
                     _drop_late(table, delivery, slices, same)
@@ -143,7 +144,7 @@ class Slices(Mode):
             self._clear_for_trying(follower, some, {theirs: names[own] for own, theirs in pairs.items()})
         rows, values = table.target.table, sa.select(*(some.rows.c[ours].label(own) for own, ours in names.items()))
         with keyed.distinct(table, _per(table), [values.where(some.is_good)]) as slices:
-            for same in _comparisons(table, slices):
+            for same in slice_keys.comparisons(table, slices):
                 displaced = same(rows, slices), file_of(rows) != some.delivery.id
                 table.database.execute(table.database.dialect.delete_joined(rows, slices, *displaced))
 
@@ -208,7 +209,7 @@ class Slices(Mode):
         undo, tombstones = table.undo, table.undo.alias()
         own = undo.c._file_id == delivery.id, is_saved_row(undo)
         waiting = table.database.count(undo, *own)
-        for same in _comparisons(table, undo, *own):
+        for same in slice_keys.comparisons(table, undo, *own):
             is_covered = sa.exists().where(
                 same(tombstones, undo), UndoKind.SLICE.on(tombstones), is_newer(tombstones, delivery)
             )
@@ -225,27 +226,6 @@ def _stamped_slices(table: FeedTable, incoming: Incoming) -> sa.Table:
     slices = table.target.temporary(keyed.temporary_name("stamped", table), _per(table))
     table.database.loader.insert(slices, incoming.stamped_slices(), {})
     return slices
-
-
-def _comparisons(table: FeedTable, rows: sa.FromClause, *conditions: Condition) -> list[SameSlice]:
-    """Returns functions that compare two rows' slices: one for each pattern of NULLs in the rows' `per` columns.
-
-    A single comparison that allowed for every pattern would use no index.
-    """
-    per = _per(table)
-
-    def same(are_null: Sequence[int], left: sa.FromClause, right: sa.FromClause) -> Condition:
-        parts = []
-        for name, is_null in zip(per, are_null, strict=True):
-            one, other = left.c[name], right.c[name]
-            if is_null:
-                parts += [one.is_(None), other.is_(None), one.is_not_distinct_from(other)]
-            else:
-                parts.append(table.database.dialect.same_key(one, other))
-        return sa.and_(*parts)
-
-    flags = [sa.case((rows.c[name].is_(None), number(1)), else_=number(0)) for name in per]
-    return [partial(same, own) for own in table.database.rows(sa.select(*flags).where(*conditions).distinct())]
 
 
 def _set_aside_late(
@@ -277,35 +257,23 @@ def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts],
     stored = [column.name for column in table.target.stored]
     own = sa.select(*(undo.c[name] for name in per)).where(undo.c._file_id == delivery.id, UndoKind.SLICE.on(undo))
     with (
-        keyed.distinct(table, per, [own], [sa.Column(_HEIR, sa.BigInteger)]) as slices,
+        keyed.distinct(table, per, [own], [sa.Column(slice_keys.HEIR, sa.BigInteger)]) as slices,
         table.target.temporary_table(keyed.temporary_name("returning", table), stored) as returning,
     ):
         database.execute(undo.delete().where(undo.c._file_id == delivery.id))
         database.loader.refresh_statistics(undo)
         deleted = table.delete_rows_of(delivery)
         yield
-        for same in _comparisons(table, slices):
-            returns = _find_heirs(table, slices, same)
+        for same in slice_keys.comparisons(table, slices):
+            returns = *slice_keys.find_heirs(table, slices, same), is_saved_row(undo)
             insert_from(database, returning, columns_of(undo, stored), sa.select().where(*returns))
             database.execute(database.dialect.delete_joined(undo, slices, *returns))
         count(Counts(inserted=keyed.insert_whole(table, returning, list(table.writers())), deleted=deleted))
 
 
-def _find_heirs(table: FeedTable, slices: sa.Table, same: SameSlice, *among: Condition) -> tuple[Condition, ...]:
-    """Records in `slices` the newest file that has each slice. Returns the conditions for the saved rows to restore."""
-    undo = table.undo
-    heirs = joins.file_ids(joins.is_file_of(undo), same(undo, slices), UndoKind.SLICE.on(undo), *among)
-    heir = heirs.order_by(*NEWEST_FIRST).limit(1).correlate(slices).scalar_subquery()
-    table.database.execute(slices.update().where(same(slices, slices)).values({_HEIR: heir}))
-    return same(undo, slices), is_saved_row(undo), file_of(undo) == sa.func.coalesce(slices.c[_HEIR], 0)
-
-
 def _count_returning(table: FeedTable, leaving: Sequence[int]) -> int:
-    """Counts the saved rows that would return to the table if the leaving files were removed."""
-    undo, per, count = table.undo, _per(table), 0
-    own = sa.select(*(undo.c[name] for name in per)).where(undo.c._file_id.in_(leaving), UndoKind.SLICE.on(undo))
-    with keyed.distinct(table, per, [own], [sa.Column(_HEIR, sa.BigInteger)]) as slices:
-        for same in _comparisons(table, slices):
-            is_same, *returns = _find_heirs(table, slices, same, ~where.id_in(leaving))
-            count += table.database.count(undo.join(slices, is_same), *returns)
-    return count
+    """Counts the saved or dropped rows that would return to the table if the leaving files were removed."""
+    undo = table.undo
+    rows = sa.case((is_saved_row(undo), number(1)), (is_dropped_slice(undo), undo.c._line))
+    with slice_keys.heirs(table, leaving) as conditions:
+        return sum(int(table.database.value(sa.select(sa.func.sum(rows)).where(*own)) or 0) for own in conditions)

@@ -60,11 +60,15 @@ def is_valid_at(table: FeedTable, rows: sa.FromClause, moment: Value) -> Conditi
 class Timeline:
     """Rebuilds the versions in a history table around one delivery's time, which is called `now`."""
 
-    def __init__(self, feed_table: FeedTable, delivery: Delivery, writers: Writers) -> None:
+    def __init__(
+        self, feed_table: FeedTable, delivery: Delivery, writers: Writers, whole: Sequence[Delivery] = ()
+    ) -> None:
+        """`whole` are compacted files that are to be taken as restored, in a dry run."""
         assert feed_table.target.undo is not None
         self.feed_table = feed_table
         self.delivery = delivery
         self.writers = writers
+        self._is_whole = ~where.COMPACTED | where.id_in(own.id for own in (delivery, *whole))
         self.database = feed_table.database
         self.table = feed_table.target.table
         self.undo = feed_table.target.undo
@@ -148,11 +152,10 @@ class Timeline:
         with self._matched(keys, self.undo) as (held, due):
             return self._apply(held, due)
 
-    def count_without(self, leaving: Sequence[Delivery], keys: sa.Table) -> Counts:
-        """Predicts the counts of `rebuild_versions` without the leaving files. It writes only to temporary tables."""
+    def count_without(self, remaining: sa.Table, keys: sa.Table) -> Counts:
+        """Predicts the counts of `rebuild_versions` if the undo table were `remaining`. It changes neither table."""
         count, table = self.database.count, self.table
-        others = self.undo.select().where(file_of(self.undo).not_in([delivery.id for delivery in leaving])).subquery()
-        with self._matched(keys, others) as (held, due):
+        with self._matched(keys, remaining) as (held, due):
             if self.feed_table.safety.spares_manual_edits:
                 going = *self._is_held(held), ~is_starting(table)
                 self.feed_table.refuse_to_lose(
@@ -229,7 +232,9 @@ class Timeline:
 
         own = undo.alias()
         has_key = sa.exists().where(self.same_key(own, keys), own.c[start] == undo.c[start])
-        lacks = keyed.is_snapshot(self.feed_table, undo), *in_span, ~has_key.where(file_of(own) == file_of(undo))
+        # A compacted file only seems to lack keys. What it does lack was settled by the whole one before it.
+        is_whole = keyed.is_snapshot(self.feed_table, undo), joins.comes_from(undo, self._is_whole)
+        lacks = *is_whole, *in_span, ~has_key.where(file_of(own) == file_of(undo))
         add(closing(keys, undo.c[start]) | {"_file_id": undo.c._file_id}, _FILE, *lacks)
 
         horizon = keys.c[_HORIZON]
