@@ -48,7 +48,7 @@ def long_record():
     for shape, item in ("objects", '{"a":1,"b":"x"}'), ("numbers", "1"):
         with new_project("sqlite") as project:
             project.feed(read={"records": "rows"})
-            project.drop("a.json", '{"rows":[{"v":[' + ",".join([item] * (40_000_000 // (len(item) + 1))) + "]}]}")
+            project.drop("a.json", '{"rows":[{"v":[' + f"{item}," * (40_000_000 // (len(item) + 1)) + "0]}]}")
             quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             child = subprocess.Popen([*COMMAND, "run"], cwd=project.root, env=project.env, **quiet)
             _, child.returncode, usage = os.wait4(child.pid, 0)

@@ -157,3 +157,25 @@ def test_a_trigger_s_refusals_come_from_the_ledger_and_the_list_says_that_it_may
     assert "10,3,the database refused it: too big." in said
     assert "This list may be incomplete." in said
     assert project.snapshot() == before
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_many_refused_rows_are_the_same_ones_as_when_each_is_tried(strict, mode):
+    strict.feed(max_rejects=500, **MODES[mode])
+    strict.load("a.csv", "k,code,n,town\n1,a,1,1\n2,b,-5,1\n3,b,1,1\n4,a,1,\n5,,1,\n6,,1,\n")
+    assert strict.values("k") == [1, 3, 5, 6]
+    assert list(strict.bad_rows()) == [3, 5]
+
+
+def test_a_repeat_of_a_row_that_is_itself_refused_is_loaded(each):
+    each.sql("create table t (a integer unique, b integer unique)")
+    each.feed(max_rejects=500)
+    each.load("a.csv", "a,b\n1,1\n2,1\n2,2\n3,2\n3,3\n")
+    assert each.sql("select a, b from t order by a") == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_unique_value_that_the_same_file_frees_is_not_taken_for_refused(strict):
+    strict.feed(mode="merge", key="k", max_rejects=500)
+    strict.load("a.csv", "k,code,n\n1,a,1\n2,b,1\n")
+    strict.load("b.csv", "k,code,n\n1,c,1\n3,a,1\n4,b,1\n")
+    assert strict.sql("select k, code from t order by k") == [(1, "c"), (2, "b"), (3, "a")]

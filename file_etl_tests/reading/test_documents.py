@@ -215,3 +215,8 @@ def test_an_element_that_repeats_is_told_of_a_table_of_its_own():
 def test_an_element_that_no_table_takes_is_noted_though_it_occurs_once():
     read = Read("<e><o><id>1</id></o><credit><id>5</id></credit></e>", "a.xml", read={"records": "o"})
     assert '"credit"' in read.notes[0]
+
+
+def test_records_around_a_long_one_are_read_once_each():
+    records = [{"id": n, "v": "é" * (1_500_000 if n in (2, 4) else 1)} for n in range(1, 6)]
+    assert Read(json.dumps(records, ensure_ascii=False), "a.json").rows == [(str(r["id"]), r["v"]) for r in records]

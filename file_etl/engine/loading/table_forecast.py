@@ -66,7 +66,10 @@ class TableForecast(TableValidator):
             return
         constraints.reject_orphans(screen, own_tables)
         may_go = self.context.mode.may_remove_other_rows(table.spec)
-        constraints.reject_violations(screen, sa.false() if may_go else ~forecast.is_leaving(table.target.table))
+        stays = sa.false() if may_go else ~forecast.is_leaving(table.target.table)
+        constraints.reject_violations(screen, stays, "would refuse")
+        for names, fault in constraints.unique_columns(screen, "would refuse"):
+            screen.reject_repeats(names, fault)
         if table.target.has_triggers:
             forecast.caveats.append(f"The triggers of {table.name} were not run.")
         for parent, _ in parents_of(table):

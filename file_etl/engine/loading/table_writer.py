@@ -1,21 +1,26 @@
 """Writes one table's rows of a file, by way of the feed's mode."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 import pyarrow as pa
+import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
 from file_etl.db.errors import RowsRefused
 from file_etl.engine.loading.table_validator import LoadResult, TableValidator
+from file_etl.ledger.joins import is_newer
 from file_etl.reading.bad_keys import keys_of_bad_rows
 from file_etl.warehouse.incoming import Incoming, Streamed
+from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.sql import constraints
 from file_etl.warehouse.sql.screening import Screen
 
 JUDGED_FIRST = 1000
+FOUND_ONE_BY_ONE = 100  # where no more bad rows are allowed, each is tried, and gets the database's own reason
 AnyIncoming = TypeVar("AnyIncoming", bound=Incoming)
 
 
@@ -58,19 +63,44 @@ class TableWriter(TableValidator):
     def _put_judged(self, screen: Screen, result: LoadResult) -> LoadResult:
         """Writes the screened rows. With `finds_refused_rows`, rejects those that the database refuses, and retries."""
         table, mode, incoming = self.table, self.context.mode, self._keeping_bad_keys(self._incoming(screen))
+        counts = Counts()
 
         def put() -> None:
-            result.counts = mode.put(table, incoming)
+            nonlocal counts
+            counts = mode.put(table, incoming)
 
         if not self.finds_refused_rows:
             put()
         elif refusal := table.database.refusal_of(put):
-            room = self._rejects_allowed() - result.rejected
-            if not constraints.reject_refused(screen, incoming, self._passed, room, partial(mode.try_rows, table)):
-                raise refusal
+            if not (self._rejects_allowed() > FOUND_ONE_BY_ONE and self._put_without_violations(screen, put)):
+                room = self._rejects_allowed() - self._judged(screen).rejected
+                if not constraints.reject_refused(screen, incoming, self._passed, room, partial(mode.try_rows, table)):
+                    raise refusal
+                self._judged(screen)
+                put()
             result = self._judged(screen)
-            put()
-        return result
+        return replace(result, counts=counts)
+
+    def _put_without_violations(self, screen: Screen, put: Callable[[], None]) -> bool:
+        """Rejects, all at once, the rows that surely break a CHECK or UNIQUE. Returns whether the rest were written."""
+        table, database, held = self.table, self.table.database, self.table.target.table
+        # A trigger may mend a row, and a late file's row may never reach the table.
+        if table.target.has_triggers or (table.key and database.count(held, is_newer(held, self.delivery))):
+            return False
+        if self.context.mode.may_remove_other_rows(table.spec):
+            constraints.reject_violations(screen, sa.false(), "refused")
+        elif table.key:  # a row that the file changes may give up its value
+            with keyed.distinct(table, table.key, [sa.select(*(screen.rows.c[name] for name in table.key))]) as keys:
+                constraints.reject_violations(screen, ~sa.exists().where(table.same_key(held, keys)), "refused")
+        else:
+            constraints.reject_violations(screen, sa.true(), "refused")
+        for names, fault in constraints.unique_columns(screen, "refused"):
+            # A repeat is bad only if the row before it is taken, which the write proves.
+            undo = screen.reject_repeats(names, fault)
+            if not database.refusal_of(put):
+                return True
+            undo()
+        return not database.refusal_of(put)
 
 
 def _without_empty(batch: pa.RecordBatch, defaulted: list[str]) -> pa.RecordBatch:

@@ -1,8 +1,10 @@
 """A JSON document, streamed. Lists on the way to the records are stepped through."""
 
+import collections
 import contextlib
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -23,6 +25,7 @@ from file_etl.storage.store import File
 
 Events = Iterator[tuple[str, Any]]
 _PIECE_BYTES = 1 << 16  # all of whose events are held at once
+_LONG_RECORD_BYTES = 1 << 20
 
 
 def read(file: File, context: ReadContext) -> Source:
@@ -32,14 +35,40 @@ def read(file: File, context: ReadContext) -> Source:
     is_an_object = text.start_of(file, options.encoding).lstrip().startswith("{")
     if options.records is None and is_an_object and (found := scan()).paths:
         raise found.ambiguity("it does not say which of its values are the rows")
+    return source_of(_walked(file, context, _Walk), scan)
+
+
+def _walked(file: File, context: ReadContext, walk_type: "type[_Walk]") -> Records:
+    """Walks the whole document, and returns its records."""
+    options = context.spec.read
     records = Records(context, steps_of(options.records or ""), list(map(steps_of, options.other_records)))
     chunks, surrogates = records.chunks(file, options.encoding), LoneSurrogates()
+    if walk_type is _Walk:
+        chunks = _measured_if_long(chunks, records, file)
     with _parsed(chunks if context.is_lenient else surrogates.marked(chunks)) as events:
-        walk = _Walk(events, records, surrogates)
+        walk = walk_type(events, records, surrogates)
         for event, value in events:
             walk.step(event, value, 0)
     records.not_text = walk.flattener.not_text
-    return source_of(records, scan)
+    return records
+
+
+def _measured_if_long(chunks: Iterator[bytes], records: Records, file: File) -> Iterator[bytes]:
+    """Yields the chunks. At the first long record, measures all records, as one takes 50 times its size to build."""
+    pieces = _pieces(chunks)
+    for _, of_one_record in itertools.groupby(pieces, lambda _: records.is_in_record and records.count + 1):
+        for number, piece in enumerate(of_one_record):
+            if records.is_in_record and number * _PIECE_BYTES > _LONG_RECORD_BYTES:
+                position = file.tell()
+                _walked(file, records.context, _Measure).files.close()
+                file.seek(position)
+                yield from itertools.chain([piece], pieces)
+                return
+            yield piece
+
+
+def _pieces(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    return (chunk[at : at + _PIECE_BYTES] for chunk in chunks for at in range(0, len(chunk), _PIECE_BYTES))
 
 
 def outline(file: File, encoding: str) -> Outline:
@@ -66,9 +95,8 @@ def outline(file: File, encoding: str) -> Outline:
 @contextlib.contextmanager
 def _parsed(chunks: Iterator[bytes]) -> Iterator[Events]:
     """Yields the parser's events, and turns its errors into BadFile."""
-    pieces = (chunk[at : at + _PIECE_BYTES] for chunk in chunks for at in range(0, len(chunk), _PIECE_BYTES))
     try:
-        yield ijson.basic_parse(ijson.from_iter(pieces), multiple_values=True)
+        yield ijson.basic_parse(ijson.from_iter(_pieces(chunks)), multiple_values=True)
     except (ijson.JSONError, UnicodeDecodeError, ArithmeticError) as error:
         why = shortened(private(error).strip().partition("\n")[0], 100)
         hint = " It may have been cut off." if "EOF" in why else ""
@@ -79,6 +107,9 @@ def _parsed(chunks: Iterator[bytes]) -> Iterator[Events]:
 
 class _Walk:
     """Follows the parser's events along read.records, and adds each record to `records`."""
+
+    new_list: Callable[[], Any] = list
+    new_object: Callable[[], Any] = Pairs
 
     def __init__(self, events: Events, records: Records, surrogates: LoneSurrogates) -> None:
         self.events = events
@@ -157,13 +188,13 @@ class _Walk:
         if event == "number":
             return Number(format(value, "f") if type(value) is Decimal and abs(value.adjusted()) < 40 else value)
         if event == "start_array":
-            items = []
+            items = self.new_list()
             while (item := next(self.events))[0] != "end_array":
                 items.append(self._value(*item))
             return items
         if event != "start_map":
             return value
-        pairs, events, skipped = Pairs(), self.events, self.records.skipped if prefix is not None else None
+        pairs, events, skipped = self.new_object(), self.events, self.records.skipped if prefix is not None else None
         for event, key in events:
             if event == "end_map":
                 break
@@ -194,3 +225,19 @@ class _Walk:
             if not keys:
                 break
         self.records.end_skipping(was_in_record)
+
+
+class _Measure(_Walk):
+    """A walk that keeps no values, and so only refuses a record that is too long."""
+
+    new_list: Callable[[], Any] = staticmethod(lambda: collections.deque(maxlen=0))
+    new_object = new_list
+
+    def _record(self, event: str, value: Any) -> None:
+        self.records.is_in_record = True
+        self._value(event, value, "")
+        self.records.is_in_record = False
+        self.records.add({})
+
+    def _whole(self, value: Any) -> None:
+        return None

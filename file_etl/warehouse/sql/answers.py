@@ -68,15 +68,21 @@ class CollectedAnswers(Answers):
         self.name = name
         columns = [like(model, label) for label, model in zip(self.asked, models, strict=True)]
         columns.append(sa.Column("_file_etl_line", sa.BigInteger))
-        self.questions = database.loader.temporary(f"questions_{place}", columns, list(self.asked))
         answer = like(looked_up.value, "_file_etl_answer")
         self.rows = self.table = database.loader.temporary(f"answers_{place}", [*columns, answer], list(self.asked))
         values = {label: rows.c[own] for label, own in self.asked.items()}
         groups = sa.select().where(passes).group_by(*grouping(database, list(values.values())))
+        self._sought: list[str] = []  # the columns of `questions` that are compared with the lookup's
+        for theirs, label, model in zip(looked_up.match, self.asked, models, strict=True):
+            if (kind := looked_up.comparable_type(theirs, model)) is not None:
+                columns.append(sa.Column(f"{label}_collated", kind))
+                values[f"{label}_collated"] = values[label]
+            self._sought.append(label if kind is None else f"{label}_collated")
+        self.questions = database.loader.temporary(f"questions_{place}", columns, self._sought)
         self._ask = partial(
             insert_from, database, self.questions, values | {"_file_etl_line": sa.func.min(rows.c._line)}, groups
         )
-        matched = zip(looked_up.match, self.asked, strict=True)
+        matched = zip(looked_up.match, self._sought, strict=True)
         self._matches = [looked_up.matches(theirs, self.questions.c[label]) for theirs, label in matched]
 
     def is_for(self, rows: sa.FromClause) -> Condition:
@@ -87,8 +93,8 @@ class CollectedAnswers(Answers):
         database, looked_up = self.database, self.looked_up
         self._ask()
         if has_rows:
-            database.loader.index_temporary(self.questions, list(self.asked))
-        values = columns_of(self.questions, self.questions.c.keys()) | {"_file_etl_answer": looked_up.value}
+            database.loader.index_temporary(self.questions, self._sought)
+        values = columns_of(self.questions, [*self.asked, "_file_etl_line"]) | {"_file_etl_answer": looked_up.value}
         found = sa.select().where(*self._matches, looked_up.is_current)
         insert_from(database, self.table, values, found.group_by(*grouping(database, list(values.values()))))
         if has_rows:

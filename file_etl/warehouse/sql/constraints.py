@@ -25,25 +25,30 @@ def reject_orphans(screen: Screen, not_yet_loaded: Collection[TableName]) -> Non
             screen.reject(fault, screen.is_good, is_orphan)
 
 
-def reject_violations(screen: Screen, stays: Condition) -> None:
-    """Rejects the rows that would break a CHECK or a UNIQUE constraint on their own columns, without writing any.
+def reject_violations(screen: Screen, stays: Condition, verb: str) -> None:
+    """Rejects the rows that break a CHECK, or have a unique value of a row of the table, without writing any.
 
-    `stays` is the condition that a row of the table would still be there.
+    `stays` is the condition that a row of the table would still be there. `verb` is "refused" or "would refuse".
     """
     table = screen.table
     rows, held = screen.rows, table.target.table
     for check in screen.database.catalog.checks_of(held):
         used = sql_text.mentioned(check, held.c.keys())
         if set(used) <= screen.types.keys() and table.has_columns(used):
-            fault = Fault(None, f"the database would refuse it, for the check {shortened(check, 200)}.")
+            fault = Fault(None, f"the database {verb} it, for the check {shortened(check, 200)}.")
             screen.reject(fault, screen.is_good, ~user_sql.expression(check))
     is_another = ~table.same_key(held, rows) if table.key and table.has_columns(table.key) else sa.true()
-    for names in screen.database.catalog.unique_columns(held):
+    for names, fault in unique_columns(screen, verb):
+        is_taken = sa.exists().where(*(held.c[name] == rows.c[name] for name in names), stays, is_another)
+        screen.reject(fault, screen.is_good, is_taken)
+
+
+def unique_columns(screen: Screen, verb: str) -> Iterator[tuple[tuple[str, ...], Fault]]:
+    """Yields the columns of each UNIQUE constraint that the file fills, other than the feed's key, and its fault."""
+    table = screen.table
+    for names in screen.database.catalog.unique_columns(table.target.table):
         if set(names) <= screen.types.keys() and table.has_columns(names) and set(names) != set(table.key):
-            fault = Fault(names[0], f"the database would refuse it, as another row has its {', '.join(names)}.")
-            is_taken = sa.exists().where(*(held.c[name] == rows.c[name] for name in names), stays, is_another)
-            screen.reject(fault, screen.is_good, is_taken)
-            screen.reject_repeats(names, fault)
+            yield names, Fault(names[0], f"the database {verb} it, as another row has its {', '.join(names)}.")
 
 
 def reject_refused(screen: Screen, rows: Selected, count: int, room: float, write: Callable[[Selected], None]) -> int:

@@ -1,10 +1,13 @@
 """The table, view or query in which a lookup finds its values."""
 
+import copy
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
 
 from file_etl.config import order
 from file_etl.config.columns import ColumnType, actual_name
@@ -68,7 +71,22 @@ class LookupSource:
             return compared == ours
         if not isinstance(theirs.type, sa.String | sa.types.NullType) or isinstance(theirs.type, sa.Enum):
             return expressions.converted(compared, ColumnType("text")) == ours
-        return compared == expressions.collated(ours, self.database.catalog.collation_of(theirs))
+        collation = self.database.catalog.collation_of(theirs)
+        return compared == (ours if ours.type.collation == collation else expressions.collated(ours, collation))
+
+    def comparable_type(self, theirs: Value, ours: Value) -> TypeEngine[Any] | None:
+        """Returns a type for the file's text that `matches` need not convert, or None if its own type will do.
+
+        A converted value cannot be found by its index.
+        """
+        if not (isinstance(ours.type, sa.String) and isinstance(theirs.type, sa.String)):
+            return None
+        collation, dialect = self.database.catalog.collation_of(theirs), self.database.dialect
+        kind = copy.copy(dialect.new_type(dialect.column_type(ours.type)))
+        if collation in (None, ours.type.collation) or not isinstance(kind, sa.String):
+            return None
+        kind.collation = collation
+        return kind
 
     def has_one_answer(self, ours: Sequence[Value]) -> bool:
         """Whether a unique constraint allows only one row for a value of these columns, compared as they will be."""

@@ -243,11 +243,16 @@ class Screen:
         keys = grouping(self.database, [self.rows.c[name] for name in self.table.key])
         self._judge_repeats(keys, self.rows.c[ROW].desc(), self.is_good | self.deletes, _LEFT_OUT)
 
-    def reject_repeats(self, names: Sequence[str], fault: Fault) -> None:
-        """Rejects each row that has the same values in these columns as an earlier good row. NULL is never a repeat."""
+    def reject_repeats(self, names: Sequence[str], fault: Fault) -> Callable[[], object]:
+        """Rejects each row that has the same values in these columns as an earlier good row. NULL is never a repeat.
+
+        Returns a function that makes those rows good again.
+        """
         columns = [self.rows.c[name] for name in names]
         among = sa.and_(self.is_good, *(column.is_not(None) for column in columns))
-        self._judge_repeats(columns, self.rows.c[ROW].asc(), among, self._code(fault))
+        self._judge_repeats(columns, self.rows.c[ROW].asc(), among, code := self._code(fault))
+        undo = self.rows.update().where(self.rows.c[_VERDICT] == number(code)).values({_VERDICT: None})
+        return lambda: self.database.execute(undo)
 
     def _judge_repeats(self, values: Sequence[Value], order: Value, among: Condition, verdict: int) -> None:
         """Gives a verdict to every row but the first, in each group of rows with the same values."""
