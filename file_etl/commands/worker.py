@@ -5,6 +5,7 @@ Only the parent process counts the crashes, and only in memory. So killing both 
 
 import collections
 import gc
+import importlib
 import itertools
 import logging
 import multiprocessing
@@ -63,6 +64,14 @@ def process_in_subprocess(
             deadly[file_id] = f"the process that read it died {DEATHS} times. The last time, it {how}."
 
 
+def process_context() -> Any:
+    """Returns the way to start a worker. A fork shares the imports, but only Linux has one that is safe."""
+    if sys.platform != "linux":
+        return multiprocessing.get_context("spawn")
+    importlib.import_module("pandas")  # Arrow imports it on first use, which each fork would do again
+    return multiprocessing.get_context("fork")
+
+
 @dataclass
 class _Supervisor:
     outcome: Outcome
@@ -71,8 +80,7 @@ class _Supervisor:
 
     def run(self, *job: Any) -> tuple[int | None, str] | None:
         """Runs one worker. Returns None or, if it dies, the id of the file that it was reading and how it died."""
-        # A fork saves the second that the imports take. Other systems have none, or none that is safe.
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        context = process_context()
         ours, theirs = context.Pipe(duplex=False)
         worker = context.Process(target=_work, args=(theirs, *job))
         if multiprocessing.current_process().daemon:  # as Celery's workers are, which could then have no child

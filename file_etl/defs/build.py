@@ -7,7 +7,7 @@ from dagster import Definitions
 
 from file_etl.config.file import config_path
 from file_etl.config.last_good import running_config
-from file_etl.defs import assets, checks, jobs, sensors, specs
+from file_etl.defs import assets, burst, checks, jobs, sensors, specs
 from file_etl.engine.dependencies import needs_in
 
 
@@ -18,14 +18,14 @@ def build(path: str | os.PathLike[str]) -> Definitions:
     """
     config = running_config(config_path(path))
     feeds, needs = config.feeds.values(), needs_in(config)
-    commands = {name: jobs.job_of(name, config) for name in jobs.JOBS}
+    commands = {name: jobs.job_of(name, config) for name in jobs.JOBS} | {"burst": burst.burst_job(config)}
     scheduled = ["sweep"]
     if any(feed.keep_latest for feed in feeds):
         scheduled.append("keep_latest")
     return Definitions(
         assets=[assets.attention_asset(), *(assets.feed_assets(config, feed, needs[feed.name]) for feed in feeds)],
         asset_checks=[checks.attention_check(config), *(checks.feed_checks(config, feed) for feed in feeds)],
-        sensors=list(sensors.sensors(config, commands["load"])),
+        sensors=list(sensors.sensors(config, [commands["load"], commands["burst"]])),
         jobs=[*map(specs.load_job, feeds), *commands.values()],
         schedules=[sensors.schedule(commands[name], config.sweep.schedule) for name in scheduled],
     )

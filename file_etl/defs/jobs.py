@@ -16,7 +16,7 @@ from file_etl.commands.verify import verify
 from file_etl.commands.worker import process_in_subprocess
 from file_etl.config.keys import Config
 from file_etl.config.last_good import running_config
-from file_etl.defs import metadata, workarounds
+from file_etl.defs import metadata, pruning, workarounds
 from file_etl.defs.results import Listener, conclude, on_feed
 from file_etl.engine.context import FeedContext, LockedFeed, dry_run_on
 from file_etl.engine.recovery import recover
@@ -191,6 +191,8 @@ def _sweep(run: _Run, options: SweepOptions) -> None:
         return
     result.plan = sweep(run.config, result.problems, context.run_id, homes)
     _log_plan(run, dry_run=False)
+    if pruned := pruning.prune(run.config, context.instance):
+        result.notes.append(f"Deleted {counted(pruned, 'Dagster run')} older than {pruning.KEPT_FOR.days} days.")
     for name in run.config.feeds:
         on_feed(context, run.config, name, own := Result(), compact, thorough=True)
         result.notes += own.notes

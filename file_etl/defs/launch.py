@@ -50,7 +50,7 @@ def open_instance(config: Config) -> Iterator[dg.DagsterInstance]:
 
 def run_job(config: Config, name: str, **options: object) -> Result:
     with open_instance(config) as instance, quick_storage(dagster_home(config)):
-        return _execute(config, instance, name, options)
+        return execute(config, instance, name, options)
 
 
 def run_feed(config: Config, name: str) -> list[Result]:
@@ -59,16 +59,23 @@ def run_feed(config: Config, name: str) -> list[Result]:
         ticked = tick(config, name, instance, from_cli=True)
         if not ticked.needs_run:
             return [ticked.result]
-        return [ticked.result, _execute(config, instance, "load", {"feed": name})]
+        return [ticked.result, execute(config, instance, "load", {"feed": name})]
 
 
-def _execute(config: Config, instance: dg.DagsterInstance, name: str, options: dict[str, object]) -> Result:
+def execute(
+    config: Config,
+    instance: dg.DagsterInstance,
+    name: str,
+    options: dict[str, object],
+    tags: dict[str, str] | None = None,
+) -> Result:
+    """Runs one of `jobs.JOBS` in this process, and returns its result."""
     heard: list[Result] = []
     run = jobs.job_of(name, config, heard.append).execute_in_process(
         {**QUIET, "ops": {name: {"config": options}}},
         instance,
         raise_on_error=False,
-        tags={FEED_TAG: str(options["feed"])} if options.get("feed") else None,
+        tags=(tags or {}) | ({FEED_TAG: str(options["feed"])} if options.get("feed") else {}),
     )
     if heard:
         return heard[0]

@@ -1,62 +1,109 @@
 """Runs passes over several feeds at once. They run in separate processes, as Dagster deadlocks on runs in threads."""
 
+import contextlib
+import gc
 import logging
 import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from graphlib import TopologicalSorter
 from logging.handlers import QueueHandler, QueueListener
 from pathlib import Path
 from typing import Any
 
+from file_etl.commands.worker import process_context
 from file_etl.config.file import load_config
 from file_etl.config.order import Needs, all_before
+from file_etl.defs.launch import run_feed
 from file_etl.engine.dependencies import needs_in
 from file_etl.errors import Outage
 from file_etl.outcome import Result, progress
 
 _AT_ONCE = 4
+_SLOW_SECONDS = 5  # after which a feed no longer counts among those that run at once
 
 
 def run_feeds(path: Path, names: list[str]) -> list[Result]:
     """Makes one pass over each named feed, in parallel where their dependencies allow."""
     if len(names) <= 1:
         return [result for name in names for result in _one(path, name)]
-    spawn = multiprocessing.get_context("spawn")
-    lines = spawn.Queue()
+    return in_processes(partial(_one, path), names, needs_in(load_config(path)))
+
+
+def in_processes(
+    work: Callable[[str], list[Result]],
+    names: list[str],
+    needs: Needs,
+    at_most: int = 0,
+    on_alive: Callable[[], object] = lambda: None,
+) -> list[Result]:
+    """Calls `work` for each feed in a pool of processes, and returns the results in the order of `names`.
+
+    Beside slow feeds, the pool grows to `at_most` processes. `on_alive` is called every few seconds.
+    """
+    context = process_context()
+    lines = context.Queue()
     listener = QueueListener(lines, *progress.handlers or [logging.StreamHandler()])
     listener.start()
-    workers = min(len(names), _AT_ONCE, max(os.cpu_count() or 0, 2))
-    with ProcessPoolExecutor(workers, spawn, _start_worker, (lines, progress.level)) as pool:
+    at_once = min(_AT_ONCE, max(os.cpu_count() or 0, 2))
+    at_most = max(at_most, at_once)
+    # Each process is a pool of its own, as one pool would fork all of its processes at once.
+    latest: dict[ProcessPoolExecutor, Future[list[Result]]] = {}
+    with contextlib.ExitStack() as pools:
+
+        def start(name: str) -> Future[list[Result]]:
+            pool = next((pool for pool, future in latest.items() if future.done()), None)
+            pool = pool or pools.enter_context(ProcessPoolExecutor(1, context, _start_worker, (lines, progress.level)))
+            latest[pool] = pool.submit(work, name)
+            return latest[pool]
+
         try:
-            done = _in_order(names, needs_in(load_config(path)), lambda name: pool.submit(_one, path, name))
+            done = _in_order(names, needs, start, at_once, at_most, on_alive)
             return [result for name in names for result in done[name]]
         except BrokenProcessPool:
             raise Outage("One of this command's processes was killed. The next pass finishes its work.") from None
-        except KeyboardInterrupt:
-            for worker in multiprocessing.active_children():
-                worker.kill()  # which rolls its load back
+        except BaseException as error:
+            if not isinstance(error, Exception):  # Ctrl-C, or a run that is terminated in the UI
+                for worker in multiprocessing.active_children():
+                    worker.kill()  # which rolls its load back
             raise
         finally:
             lines.cancel_join_thread()
 
 
-def _in_order(names: list[str], needs: Needs, start: Callable[[str], Future[list[Result]]]) -> dict[str, list[Result]]:
-    """Starts each feed once the feeds that it needs have finished, and returns the results by feed."""
+def _in_order(
+    names: list[str],
+    needs: Needs,
+    start: Callable[[str], Future[list[Result]]],
+    at_once: int,
+    at_most: int,
+    on_alive: Callable[[], object],
+) -> dict[str, list[Result]]:
+    """Starts each feed once the feeds that it needs have finished and there is room. Returns the results by feed."""
     sorter = TopologicalSorter({name: all_before(needs, name) & set(names) for name in names})
     sorter.prepare()
-    running: dict[Future[list[Result]], str] = {}
-    done = {}
+    running: dict[Future[list[Result]], tuple[str, float]] = {}
+    ready: list[str] = []
+    done, told = {}, time.monotonic()
     while sorter.is_active():
-        running |= {start(name): name for name in sorted(sorter.get_ready(), key=names.index)}
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            name = running.pop(future)
+        ready += sorted(sorter.get_ready(), key=names.index)
+        quick = sum(time.monotonic() - started < _SLOW_SECONDS for _, started in running.values())
+        for _ in range(min(len(ready), at_once - quick, at_most - len(running))):
+            running[start(ready[0])] = ready[0], time.monotonic()
+            del ready[0]
+        for future in wait(running, 1, FIRST_COMPLETED).done:
+            name, _ = running.pop(future)
             done[name] = future.result()
             sorter.done(name)
+        if time.monotonic() - told > _SLOW_SECONDS:
+            on_alive()
+            told = time.monotonic()
     return done
 
 
@@ -68,17 +115,17 @@ def _start_worker(lines: Any, level: int) -> None:
             parent.join()
             os._exit(1)
 
+    gc.freeze()  # so that no connection of the parent's is closed from here
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=die_with_parent, daemon=True).start()
     lines.cancel_join_thread()
     progress.setLevel(level)
-    progress.addHandler(QueueHandler(lines))
+    progress.handlers = [QueueHandler(lines)]
 
 
 def _one(path: Path, name: str) -> list[Result]:
     """Makes one pass over a feed. A FileEtlError is returned as a result, not raised."""
-    from file_etl.defs.launch import run_feed  # here, so that a process that only waits imports no Dagster
-
     stopped = Result()
     with stopped.catching():
         return run_feed(load_config(path), name)

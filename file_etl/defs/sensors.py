@@ -11,6 +11,7 @@ import tzlocal
 from file_etl.config import last_good
 from file_etl.config.keys import Config
 from file_etl.config.locations import server_of
+from file_etl.defs.burst import is_burst
 from file_etl.defs.show import show_attention
 from file_etl.defs.specs import FEED_TAG
 from file_etl.defs.watcher import Watcher
@@ -22,19 +23,19 @@ _ATTENTION_SECONDS = 600  # `show` keeps that page up to date, so this only mend
 _SAID = 20
 
 
-def sensors(config: Config, job: dg.JobDefinition) -> Iterator[dg.SensorDefinition]:
+def sensors(config: Config, jobs: list[dg.JobDefinition]) -> Iterator[dg.SensorDefinition]:
     """Yields a sensor for this machine and one for each server, so that a slow server delays no other's files."""
     for server in dict.fromkeys(["", *(server_of(feed.folder) for feed in config.feeds.values())]):
-        yield _sensor(config, server, job)
+        yield _sensor(config, server, jobs)
 
 
-def _sensor(config: Config, server: str, job: dg.JobDefinition) -> dg.SensorDefinition:
+def _sensor(config: Config, server: str, jobs: list[dg.JobDefinition]) -> dg.SensorDefinition:
     watcher, page = Watcher(server), _AttentionPage()
     place = re.sub(r"\W+", "_", server, flags=re.ASCII)
 
     @dg.sensor(
         name=f"file_etl_{place}_{digest(server)[:4]}_sensor" if server else "file_etl_sensor",
-        job=job,
+        jobs=jobs,
         # The daemon looks every 5 s, and 5 here would often make that 10. A vendor's server may ban a frequent caller.
         minimum_interval_seconds=30 if server else 1,
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -48,8 +49,10 @@ def _sensor(config: Config, server: str, job: dg.JobDefinition) -> dg.SensorDefi
         needy, said = watcher.evaluate(current, context.instance)
         if not server:
             page.keep_up(current, context.instance)
+        if is_burst(needy, context.instance):
+            return dg.SensorResult([_request("burst", {"feeds": needy})])
         if needy:
-            return dg.SensorResult([_request(name) for name in needy])
+            return dg.SensorResult([_request("load", {"feed": name}, {FEED_TAG: name}) for name in needy])
         lines = [*filter(None, [current.unreadable]), *said[:_SAID]]
         if len(said) > _SAID:
             lines.append("For the other feeds: file-etl status")
@@ -58,8 +61,8 @@ def _sensor(config: Config, server: str, job: dg.JobDefinition) -> dg.SensorDefi
     return watch
 
 
-def _request(feed: str) -> dg.RunRequest:
-    return dg.RunRequest(run_config={**QUIET, "ops": {"load": {"config": {"feed": feed}}}}, tags={FEED_TAG: feed})
+def _request(job: str, options: dict[str, object], tags: dict[str, str] | None = None) -> dg.RunRequest:
+    return dg.RunRequest(job_name=f"file_etl_{job}", run_config={**QUIET, "ops": {job: {"config": options}}}, tags=tags)
 
 
 class _AttentionPage:

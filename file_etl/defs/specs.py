@@ -12,6 +12,7 @@ from file_etl.ledger.records import Step
 from file_etl.monitoring.attention import Check
 
 FEED_TAG = "file_etl/feed"
+BURST_JOB, BURST_TAG = "file_etl_burst", "file_etl/burst"
 ATTENTION = dg.AssetKey("file_etl_attention")
 _KINDS = {"postgresql": "postgres", "mssql": "sqlserver"}
 

@@ -66,6 +66,7 @@ class Watcher:
         self._runs: dict[str, object] = {}
         self._assets: set[dg.AssetKey] = set()
         self._outage: str | None = None
+        self._is_burst_running = False  # which needs the processors
 
     def evaluate(self, config: Config, instance: dg.DagsterInstance) -> tuple[list[str], list[str]]:
         """Ticks the feeds that are due. Returns the names of the feeds that need a run, and the status messages."""
@@ -91,10 +92,10 @@ class Watcher:
 
     def _due(self) -> Iterator[str]:
         """Yields the feeds due for a tick while time remains: those with new files first, then the longest waiting."""
-        began = time.monotonic()
+        began, seconds = time.monotonic(), _WORK_SECONDS / 10 if self._is_burst_running else _WORK_SECONDS
         due = {name: known for name, known in self._known.items() if known.has_new_files or known.due_at <= began}
         for name in sorted(due, key=lambda name: (not due[name].has_new_files, due[name].ticked_at)):
-            if time.monotonic() - began > (_LONGEST_WORK_SECONDS if due[name].has_new_files else _WORK_SECONDS):
+            if time.monotonic() - began > (_LONGEST_WORK_SECONDS if due[name].has_new_files else seconds):
                 return
             yield name
 
@@ -126,12 +127,14 @@ class Watcher:
         """
         latest = [record.dagster_run for record in instance.get_run_records(None, _RECENT_RUNS, "update_timestamp")]
         unfinished = instance.get_runs(dg.RunsFilter(statuses=workarounds.UNFINISHED))
+        self._is_burst_running = any(run.job_name == specs.BURST_JOB for run in unfinished)
         changed = [run for run in latest if self._runs.get(run.run_id) != run.status]
         self._runs = {run.run_id: run.status for run in latest}
         assets = set(instance.get_asset_keys())
         touched, self._assets = self._assets - assets, assets
         for run in *changed, *unfinished:
-            self._wake([run.tags.get(specs.FEED_TAG, "")])
+            # One feed's tick is enough to find that a burst has died.
+            self._wake(workarounds.feeds_of(run)[: None if run.is_finished else 1])
             touched |= {*(run.asset_selection or ()), *(key.asset_key for key in run.asset_check_selection or ())}
         if touched:
             self._wake([name for name in self._known if touched & set(specs.asset_keys(config.feeds[name]).values())])
@@ -162,7 +165,7 @@ class Watcher:
             self._hanging[feed.folder] = seen
             self._wake([feed.name])
         elif seen.result() != known.folder_fingerprint:
-            known.has_new_files = known.folder_fingerprint is not None or seen.result() != hash(frozenset())
+            known.has_new_files, known.due_at = seen.result() != hash(frozenset()), -math.inf
             known.folder_fingerprint = seen.result()
 
     # One feed
@@ -186,7 +189,10 @@ class Watcher:
             show_busy(config, feed, instance)
         if ticked.has_live_run:
             known.said = f"{feed.name}: a run is on its way."
-        return ticked.needs_run and not ticked.has_live_run and _is_time_to_ask(feed, known, ticked)
+        is_asked = ticked.needs_run and not ticked.has_live_run and _is_time_to_ask(feed, known, ticked)
+        if is_asked or ticked.has_live_run:  # the run's end wakes the feed, and ticks would only slow the run
+            known.due_at = max(known.due_at, moment + _RETRY_SECONDS)
+        return is_asked
 
 
 def _is_time_to_ask(feed: Feed, known: _Known, ticked: Tick) -> bool:

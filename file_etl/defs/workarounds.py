@@ -157,9 +157,9 @@ def show_checks(instance: dg.DagsterInstance, wanted: Mapping[dg.AssetCheckKey, 
 # Runs. Killing the whole process tree leaves a run STARTED for good, even with run monitoring.
 
 
-def heartbeat(instance: dg.DagsterInstance, run_id: str, feed: str) -> None:
+def heartbeat(instance: dg.DagsterInstance, run_id: str, feed: str | None = None) -> None:
     """Tags a run with its feed, however the run was launched, and restarts its grace period."""
-    instance.add_run_tags(run_id, {specs.FEED_TAG: feed, _ALIVE_TAG: f"{time.time():.1f}"})
+    instance.add_run_tags(run_id, {_ALIVE_TAG: f"{time.time():.1f}"} | ({specs.FEED_TAG: feed} if feed else {}))
 
 
 def _last_heartbeat(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
@@ -172,17 +172,32 @@ def _last_heartbeat(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
     if _ALIVE_TAG in run.tags:
         times.append(float(run.tags[_ALIVE_TAG]))
     if not times:
-        heartbeat(instance, run.run_id, run.tags[specs.FEED_TAG])
+        heartbeat(instance, run.run_id)
     return max(times, default=time.time())
 
 
+def feeds_of(run: dg.DagsterRun) -> list[str]:
+    """Returns the feed that a run is tagged with, or the feeds of a burst."""
+    if run.job_name == specs.BURST_JOB:
+        operations: Any = run.run_config["ops"]
+        return list(operations["burst"]["config"]["feeds"])
+    return [run.tags[specs.FEED_TAG]] if specs.FEED_TAG in run.tags else []
+
+
 def live_runs(instance: dg.DagsterInstance, feed: Feed) -> list[dg.DagsterRun]:
-    """Marks the feed's killed runs as failed, and returns its other unfinished runs. Call it with the feed's lock."""
-    live = []
-    for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED, tags={specs.FEED_TAG: feed.name})):
+    """Marks the feed's killed runs as failed, and returns its other unfinished runs. Call it with the feed's lock.
+
+    A burst counts as the feed's until it has started the feed's own run.
+    """
+    live, own = [], {specs.FEED_TAG: feed.name}
+    for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)):
+        if feed.name not in feeds_of(run):
+            continue
         if time.time() - _last_heartbeat(instance, run) > GRACE_SECONDS.get(run.status, float("inf")):
             instance.report_run_failed(run, "Its process died. The next pass finishes its work.")
-        else:
+        elif run.job_name != specs.BURST_JOB or not instance.get_runs_count(
+            dg.RunsFilter(tags={specs.BURST_TAG: run.run_id, **own})
+        ):
             live.append(run)
     return live
 
