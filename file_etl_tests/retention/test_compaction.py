@@ -1,4 +1,4 @@
-"""The sweep keeps a merge's undo table small, and no back-out can tell."""
+"""The sweep and loads keep undo tables small, and no back-out can tell."""
 
 import os
 import random
@@ -77,6 +77,102 @@ def test_rows_come_back_before_their_copy_is_swept_and_go_once_only_force_could_
     for day in 8, 7, 6, 5:
         each.back_out(f"202401{day:02}.csv")
     assert each.values("v") == ["4", "same"]
+
+
+def history(project, days, **keys):
+    """Snapshots in which `a` changes each day, and `b` never."""
+    project.feed(DATED, mode="history", key="k", full=True, **keys)
+    for day in days:
+        project.drop(f"202401{day:02}.csv", f"k,v\na,{day}\nb,same\n")
+    assert project.run().messages == []
+
+
+def versions_of_b(project):
+    return project.sql("select _file_id, _line from t where k = 'b'")
+
+
+def read_again(caplog):
+    return [record.args[1] for record in caplog.records if record.msg.endswith("reading %s again")]
+
+
+def test_history_keeps_only_what_changed_and_a_back_out_finds_the_next_row(each):
+    history(each, range(1, 7))
+    assert each.sql(f"select _file_id from {side(each)} where k = 'b'") == [(1,)]
+    for day in 1, 2:
+        each.back_out(f"202401{day:02}.csv")
+        assert versions_of_b(each) == [(day + 1, 3)]
+    assert each.sql(f"select _file_id from {side(each)} where k = 'b'") == [(3,)]
+    assert each.differences() == []
+
+
+def test_a_late_snapshot_reads_only_the_one_after_it(project, caplog):
+    history(project, [1, 2, 4, 5, 6])
+    with caplog.at_level("INFO", "file_etl.progress"):
+        project.load("20240103.csv", "k,v\na,3\nb,other\n")
+    assert read_again(caplog) == ["20240104.csv"]
+    assert project.sql("select v, _file_id from t where k = 'b' order by valid_from") == [
+        ("same", 1),
+        ("other", 6),
+        ("same", 3),
+    ]
+    assert project.differences() == []
+
+
+def test_a_snapshots_back_out_that_needs_a_lost_copy_is_refused(project):
+    history(project, [1, 2, 3])
+    (project.root / project.deliveries()[1].archive).unlink()
+    for dry_run in True, False:
+        with pytest.raises(Refused, match=r"20240102.csv~2 is missing.*--force"):
+            project.back_out("20240101.csv", dry_run=dry_run)
+    assert versions_of_b(project) == [(1, 3)]
+
+
+def test_a_late_snapshot_before_a_swept_one_still_ends_where_that_one_says(each):
+    history(each, [1, 3, 4, 5], archive_days=1)
+    each.sql(f"update file_etl_deliveries set archived_at = '{OLD}' where id <= 2")
+    each.sweep()
+    assert each.deliveries()[1].swept_at
+    each.load("20240102.csv", "k,v\na,2\nb,other\n")
+    assert each.sql("select v, _file_id from t where k = 'b' order by valid_from") == [
+        ("same", 1),
+        ("other", 5),
+        ("same", 2),
+    ]
+
+
+def restatements(project, days, **keys):
+    project.feed(DATED, mode="replace", per="k", **keys)
+    for day in days:
+        project.drop(f"202401{day:02}.csv", f"k,v\na,{day}\na,same\n")
+    assert project.run().messages == []
+    project.sweep()
+
+
+def test_displaced_slices_are_dropped_and_come_back_exactly(each):
+    restatements(each, range(1, 7))
+    assert each.sql(f"select count(*) from {side(each)} where v is not null") == [(0,)]
+    assert each.differences() == []
+    for day in 6, 5:
+        each.back_out(f"202401{day:02}.csv")
+        assert each.rows("v, _file_id, _line") == [(str(day - 1), day - 1, 2), ("same", day - 1, 3)]
+    assert each.differences() == []
+
+
+def test_slices_with_identities_keep_them(each):
+    each.sql(f"create table t (id {each.identity_column}, k varchar(9), v varchar(9))")
+    restatements(each, range(1, 6))
+    before = each.rows("id, v")
+    restatements(each, [6])
+    each.back_out("20240106.csv")
+    assert each.rows("id, v") == before
+
+
+def test_a_dropped_slice_whose_copy_is_lost_refuses_the_back_out(project):
+    restatements(project, range(1, 6))
+    (project.root / project.deliveries()[3].archive).unlink()
+    with pytest.raises(Refused, match=r"20240104.csv~4 is missing.*--force"):
+        project.back_out("20240105.csv")
+    assert project.values("v") == ["5", "same"]
 
 
 def any_step(chance, loaded, days):
