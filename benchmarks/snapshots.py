@@ -110,7 +110,7 @@ def large(folder, repeats):
             project.feed("drop/{date:%Y%m%d}.csv", columns=COLUMNS, **FEEDS["history"])
             shutil.copy(first, project.root / "drop" / name_of(1))
             project.cli("run")
-            project.sql("vacuum analyze")
+            project.sql("analyze")
             shutil.copy(second, project.root / "drop" / name_of(2))
             return checked(project, [*COMMAND, "run"])
 
@@ -125,15 +125,17 @@ def large(folder, repeats):
             project.sql(BY_HAND[0].replace("temporary table s", "table t").removesuffix(")") + period)
             project.sql("create index on t (id)")
             timed(project, psql(first))
-            project.sql("vacuum analyze")
+            project.sql("analyze")
             return checked(project, psql(second))
 
     def dlt():
         with new_project("postgres") as project:
             project.env["CREDENTIALS__PASSWORD"] = "unused"
+            # With the default, its NOT IN takes quadratic time.
+            project.sql(f"alter database {project.engine.url.database} set work_mem = '512MB'")
             command = [sys.executable, "-m", "benchmarks.peers", "scd2", plain_url(project), project.root]
             timed(project, [*command, first])
-            project.sql("vacuum analyze")
+            project.sql("analyze")
             return checked(project, [*command, second], "peer.t")
 
     (mine, megabytes), (floor, _) = medians(repeats, ours=ours, by_hand=by_hand)
