@@ -79,7 +79,8 @@ class VersionCompactor(Compactor):
             [sample] = self.ledger.select(*loaded, where.with_settings(settings), limit=1)
             if not self.can_replay(sample):
                 continue
-            with table.target.temporary_table("droppable", [*table.key, "_file_id"], ["_file_id"]) as self._droppable:
+            columns = ["_file_id", *table.key]  # all indexed, or else a join by key can be quadratic
+            with table.target.temporary_table("droppable", columns, columns) as self._droppable:
                 self._find_droppable(sample)
                 file_id = self._droppable.c._file_id
                 counts = dict(self.database.rows(sa.select(file_id, sa.func.count()).group_by(file_id)))
@@ -102,7 +103,7 @@ class VersionCompactor(Compactor):
         same = [ranked.c[a.name].is_not_distinct_from(ranked.c[b.name]) for a, b in zip(own, below, strict=True)]
         wanted = sa.select().where(ranked.c[own[0].name] == sample.settings, ranked.c[above.name].is_not(None), *same)
         insert_from(self.database, self._droppable, columns_of(ranked, names), wanted)
-        self.database.loader.index_temporary(self._droppable, ["_file_id"])
+        self.database.loader.index_temporary(self._droppable, ["_file_id", *key])
 
     def seems_compacted(self, delivery: Delivery, batches: Batches) -> bool:
         with self.replayed(delivery, batches) as rows:
