@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from file_etl.cli import output
-from file_etl.errors import ConfigError, FileEtlError, counted, explained
+from file_etl.cli.results import finish, summarize
+from file_etl.errors import ConfigError, FileEtlError, explained
 
 if TYPE_CHECKING:
     from file_etl.config.keys import Config
@@ -32,8 +33,6 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and cha
 Force = Annotated[bool, typer.Option("--force", help="Go on although something would be lost, as a refusal said.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the file's history.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-_LISTED = 40
-_COUNTS = ("inserted", "updated", "deleted", "left out", "rejected")
 
 
 def _print_version(is_asked: bool) -> None:
@@ -66,21 +65,6 @@ def _load(path: Path | None, *feeds: str | None) -> "Config":
     return config
 
 
-def _finish(results: "list[Result]", notes: bool = True) -> None:
-    """Prints the results' notes, failures and problems, and exits with the highest exit status."""
-    from file_etl.ledger.states import State
-
-    for note in dict.fromkeys(note for result in results for note in result.notes if notes):
-        output.say(note)
-    wrong = list(dict.fromkeys(message for result in results for message in (*result.failures, *result.problems)))
-    for message in wrong:
-        output.warn(message)
-    failed = {delivery.feed for result in results for delivery in result.deliveries if delivery.state == State.FAILED}
-    for feed in sorted(failed):
-        output.warn(f"Failed files are safe in the archive. Once the cause is mended: file-etl reload {feed} --failed")
-    raise typer.Exit(max([bool(wrong), *(result.exit_status for result in results)]))
-
-
 def _job(config: "Config", name: str, **options: Any) -> "Result":
     """Runs the named Dagster job in this process, while showing its progress."""
     with output.showing_progress():
@@ -95,27 +79,6 @@ def _serve(config: Path | None, port: int, shows_token: bool) -> None:
     from file_etl.defs.server import serve
 
     serve(loaded, port, output.say, output.warn, shows_token)
-
-
-def _summarize(results: "list[Result]", started: float) -> None:
-    """Prints a table of the deliveries that changed, with totals and the time taken."""
-    from file_etl.ledger.states import State
-
-    changed = list({delivery.id: delivery for result in results for delivery in result.deliveries}.values())
-    if changed:
-        counts = [delivery.counts if delivery.state == State.LOADED else {} for delivery in changed]
-        labels = [label for label in _COUNTS if label == "rejected" or any(own.get(label) for own in counts)]
-        rows = [
-            (d.feed, d.key, d.state.words, d.row_count if own else None, *map(own.get, labels))
-            for d, own in zip(changed, counts, strict=True)
-        ]
-        output.table(["feed", "file", "state", "rows", *labels], rows[-_LISTED:])
-        if len(rows) > _LISTED:
-            output.say(f"... and {counted(len(rows) - _LISTED, 'earlier file')}. For all: file-etl status --json")
-        states = [delivery.state for delivery in changed]
-        tally = ", ".join(f"{states.count(state):,} {state.words}" for state in dict.fromkeys(states))
-        loaded = sum(delivery.row_count or 0 for delivery in changed if delivery.state == State.LOADED)
-        output.say(f"{tally}; {counted(loaded, 'row')} in {time.monotonic() - started:.1f} s.")
 
 
 @app.command()
@@ -210,13 +173,13 @@ def run(
         with open_for_writing(loaded, is_new=True):
             pass
     with output.showing_progress():
-        from file_etl.defs.parallel import run_feeds
+        from file_etl.cli.run import run_feeds
 
-        results = run_feeds(loaded.path, list(dict.fromkeys(feeds or loaded.feeds)))
-    _summarize(results, started)
+        results = run_feeds(loaded, list(dict.fromkeys(feeds or loaded.feeds)))
+    summarize(results, started)
     if not any(result.deliveries or result.notes or result.problems for result in results):
         output.say("No new files.")
-    _finish(results)
+    finish(results)
 
 
 @app.command()
@@ -253,7 +216,7 @@ def backout(
 ) -> None:
     """Take a file's rows out, and bring back what they replaced."""
     texts = {"file": output.printable(file), "reason": output.printable(reason)}
-    _finish([_job(_load(config, feed), "backout", feed=feed, dry_run=dry_run, force=force, **texts)])
+    finish([_job(_load(config, feed), "backout", feed=feed, dry_run=dry_run, force=force, **texts)])
 
 
 @app.command()
@@ -280,11 +243,11 @@ def reload(
 
         asked, result = (output.printable(file), failed, every, force), outcome.Result()
         context.dry_run_on(loaded, feed, result, lambda locked: reload.reload(locked, *asked))
-        _finish([result])
+        finish([result])
     texts = {"file": output.printable(file), "reason": output.printable(reason)}
     results = [_job(loaded, "reload", feed=feed, failed=failed, all=every, force=force, **texts)]
-    _summarize(results, started)
-    _finish(results)
+    summarize(results, started)
+    finish(results)
 
 
 @app.command()
@@ -294,7 +257,7 @@ def rename(
     config: ConfigOption = None,
 ) -> None:
     """Give a feed the history that it had under its former name."""
-    _finish([_job(_load(config, new), "rename", old=output.printable(old), new=new)])
+    finish([_job(_load(config, new), "rename", old=output.printable(old), new=new)])
 
 
 @app.command()
@@ -321,7 +284,7 @@ def sweep(
         ]
         if lines:
             output.say("\n".join(line.replace("\n", "\\n") for line in lines))
-    _finish([result], notes=not as_json)
+    finish([result], notes=not as_json)
 
 
 @app.command()
@@ -330,7 +293,7 @@ def verify(
     config: ConfigOption = None,
 ) -> None:
     """Check the archive against its checksums, and the tables against the archive."""
-    _finish([_job(_load(config, feed), "verify", feed=feed)])
+    finish([_job(_load(config, feed), "verify", feed=feed)])
 
 
 @app.command()

@@ -46,24 +46,6 @@ class _News(NamedTuple):
     is_last: bool = False
 
 
-def process_in_subprocess(
-    path: Path, feed: str, cause: Cause, outcome: Outcome, on_alive: Callable[[], object]
-) -> None:
-    """Runs `process_files` in a worker process, and restarts the worker if it dies. A file that keeps killing it fails.
-
-    Adds the results to `outcome`, even if it then raises. Calls `on_alive` every few seconds.
-    """
-    deaths: collections.Counter[int | None] = collections.Counter()
-    deadly: dict[int, str] = {}
-    while death := _Supervisor(outcome, on_alive).run(path, feed, cause, deadly):
-        file_id, how = death
-        deaths[file_id] += 1
-        if deaths[file_id] > DEATHS or (deaths[file_id] == DEATHS and file_id is None):
-            raise Outage(f"{feed}: its worker died {DEATHS} times, of no one file. The last time, it {how}.")
-        if deaths[file_id] == DEATHS and file_id is not None:
-            deadly[file_id] = f"the process that read it died {DEATHS} times. The last time, it {how}."
-
-
 def process_context() -> Any:
     """Returns the way to start a worker. A fork shares the imports, but only Linux has one that is safe."""
     if sys.platform != "linux":
@@ -72,35 +54,52 @@ def process_context() -> Any:
     return multiprocessing.get_context("fork")
 
 
-@dataclass
-class _Supervisor:
-    outcome: Outcome
-    on_alive: Callable[[], object]
-    _file_id: int | None = None
+class Worker:
+    """A child process that runs `process_files`. It starts at once. Call `finish`, and in any case `close`."""
 
-    def run(self, *job: Any) -> tuple[int | None, str] | None:
-        """Runs one worker. Returns None or, if it dies, the id of the file that it was reading and how it died."""
+    def __init__(self, path: Path, feed: str, cause: Cause) -> None:
+        self.path = path
+        self.feed = feed
+        self.cause = cause
+        self.outcome = Outcome()  # so far, even if `finish` raises
+        self._deadly: dict[int, str] = {}  # why each file that keeps killing the process is to fail
+        self._start()
+
+    def _start(self) -> None:
         context = process_context()
-        ours, theirs = context.Pipe(duplex=False)
-        worker = context.Process(target=_work, args=(theirs, *job))
+        self._file_id: int | None = None  # that the process is reading
+        self._line, theirs = context.Pipe(duplex=False)
+        self._process = context.Process(target=_work, args=(theirs, self.path, self.feed, self.cause, self._deadly))
         if multiprocessing.current_process().daemon:  # as Celery's workers are, which could then have no child
             multiprocessing.current_process().daemon = False
-        with ours:
-            with theirs:
-                worker.start()
-            try:
-                how = self._listen(ours, worker)
-            finally:
-                worker.kill()  # which rolls a load back, if this process is being interrupted
-                worker.join()
-        return (self._file_id, how) if how else None
+        with theirs:
+            self._process.start()
 
-    def _listen(self, line: Connection, worker: Any) -> str | None:
+    def close(self) -> None:
+        self._process.kill()  # which rolls a load back, if this process is being interrupted
+        self._process.join()
+        self._line.close()
+
+    def finish(self, on_alive: Callable[[], object]) -> None:
+        """Waits for the process, and restarts it if it dies. Calls `on_alive` every few seconds."""
+        deaths: collections.Counter[int | None] = collections.Counter()
+        while how := self._listen(on_alive):
+            file_id = self._file_id
+            deaths[file_id] += 1
+            if deaths[file_id] > DEATHS or (deaths[file_id] == DEATHS and file_id is None):
+                raise Outage(f"{self.feed}: its worker died {DEATHS} times, of no one file. The last time, it {how}.")
+            if deaths[file_id] == DEATHS and file_id is not None:
+                self._deadly[file_id] = f"the process that read it died {DEATHS} times. The last time, it {how}."
+            self.close()
+            self._start()
+
+    def _listen(self, on_alive: Callable[[], object]) -> str | None:
         """Handles the worker's messages until it ends or falls silent. Returns how it died, or None if it finished."""
+        line, worker = self._line, self._process
         heard = told = time.monotonic()
         while True:
             if time.monotonic() - told > _BEAT_SECONDS:
-                self.on_alive()
+                on_alive()
                 told = time.monotonic()
             if line.poll(1):
                 try:

@@ -1,5 +1,6 @@
 """Finishing a pass, back-out, reload, rename, verify, sweep and keep-latest: each is one op, in a job of its own."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
@@ -13,7 +14,7 @@ from file_etl.commands import reload
 from file_etl.commands.backout import back_out
 from file_etl.commands.rename import rename
 from file_etl.commands.verify import verify
-from file_etl.commands.worker import process_in_subprocess
+from file_etl.commands.worker import Worker
 from file_etl.config.keys import Config
 from file_etl.config.last_good import running_config
 from file_etl.defs import metadata, pruning, workarounds
@@ -22,7 +23,7 @@ from file_etl.engine.context import FeedContext, LockedFeed, dry_run_on
 from file_etl.engine.recovery import recover
 from file_etl.errors import ConfigError, counted, printable
 from file_etl.ledger.audit import Cause
-from file_etl.outcome import Outcome, Result, Verdict
+from file_etl.outcome import Result, Verdict
 from file_etl.retention.compaction import compact
 from file_etl.retention.keep_latest import keep_latest
 from file_etl.retention.sweep import describe_sweep, sweep
@@ -87,6 +88,7 @@ class _Run:
     config: Config
     result: Result
     cause: Cause
+    worker: Worker | None  # that has a head start on this run's load
 
     def on_feed(self, name: str, act: Callable[[LockedFeed], object], thorough: bool = False) -> None:
         on_feed(self.context, self.config, name, self.result, act, thorough=thorough, cause=self.cause)
@@ -98,7 +100,9 @@ class _Run:
             self.on_feed(name, act)
 
 
-def job_of(name: str, config: Config, listener: Listener | None = None) -> dg.JobDefinition:
+def job_of(
+    name: str, config: Config, listener: Listener | None = None, worker: Worker | None = None
+) -> dg.JobDefinition:
     """Builds the one-op Dagster job for a command in `JOBS`. `listener` receives the result of each run."""
     body, options = JOBS[name]
 
@@ -112,7 +116,7 @@ def job_of(name: str, config: Config, listener: Listener | None = None) -> dg.Jo
         command = f"{name} --force" if context.op_config.get("force") else name
         cause = Cause(command, context.op_config.get("reason", ""))
         with result.catching():
-            body(_Run(context, running_config(config.path), result, cause), options(**context.op_config))
+            body(_Run(context, running_config(config.path), result, cause, worker), options(**context.op_config))
         conclude(context, result, listener)
 
     # The form in the UI starts with every option, so that none has to be looked up.
@@ -130,14 +134,14 @@ def job_of(name: str, config: Config, listener: Listener | None = None) -> dg.Jo
 
 def _finish(run: _Run, options: FinishOptions) -> None:
     """Archives and loads the files that a feed's sensor has found."""
-    name, context, outcome = options.feed, run.context, Outcome()
-    cause = replace(run.cause, run_id=context.run_id)
+    name, context = options.feed, run.context
     run.config.feed(name)
     heartbeat = partial(workarounds.heartbeat, context.instance, context.run_id, name)
     heartbeat()
-    with run.result.catching():
-        process_in_subprocess(run.config.path, name, cause, outcome, on_alive=heartbeat)
-    run.on_feed(name, lambda locked: locked.outcome.add(outcome))
+    worker = run.worker or Worker(run.config.path, name, replace(run.cause, run_id=context.run_id))
+    with run.result.catching(), contextlib.closing(worker):
+        worker.finish(on_alive=heartbeat)
+    run.on_feed(name, lambda locked: locked.outcome.add(worker.outcome))
 
 
 def _back_out(run: _Run, options: BackoutOptions) -> None:

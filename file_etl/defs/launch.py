@@ -11,6 +11,7 @@ import dagster as dg
 import filelock
 import sqlalchemy as sa
 
+from file_etl.commands.worker import Worker
 from file_etl.config import state_folder
 from file_etl.config.keys import Config
 from file_etl.defs import jobs
@@ -53,9 +54,14 @@ def run_job(config: Config, name: str, **options: object) -> Result:
         return execute(config, instance, name, options)
 
 
-def run_feed(config: Config, name: str) -> list[Result]:
-    """Makes one pass over a feed as its sensor would: a tick, and then a load run if one is needed."""
+def run_feed(config: Config, name: str, worker: Worker | None = None) -> list[Result]:
+    """Makes one pass over a feed as its sensor would: a tick, and then a load run if one is needed.
+
+    With a `worker` that has a head start, only the run is left to do.
+    """
     with open_instance(config) as instance, quick_storage(dagster_home(config)):
+        if worker:
+            return [execute(config, instance, "load", {"feed": name}, worker=worker)]
         ticked = tick(config, name, instance, from_cli=True)
         if not ticked.needs_run:
             return [ticked.result]
@@ -68,13 +74,15 @@ def execute(
     name: str,
     options: dict[str, object],
     tags: dict[str, str] | None = None,
+    worker: Worker | None = None,
 ) -> Result:
     """Runs one of `jobs.JOBS` in this process, and returns its result."""
     heard: list[Result] = []
-    run = jobs.job_of(name, config, heard.append).execute_in_process(
+    run = jobs.job_of(name, config, heard.append, worker).execute_in_process(
         {**QUIET, "ops": {name: {"config": options}}},
         instance,
         raise_on_error=False,
+        run_id=worker.cause.run_id if worker else None,
         tags=(tags or {}) | ({FEED_TAG: str(options["feed"])} if options.get("feed") else {}),
     )
     if heard:

@@ -11,29 +11,18 @@ import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from functools import partial
 from graphlib import TopologicalSorter
 from logging.handlers import QueueHandler, QueueListener
-from pathlib import Path
 from typing import Any
 
 from file_etl.commands.worker import process_context
-from file_etl.config.file import load_config
 from file_etl.config.order import Needs, all_before
-from file_etl.defs.launch import run_feed
-from file_etl.engine.dependencies import needs_in
 from file_etl.errors import Outage
 from file_etl.outcome import Result, progress
 
 _AT_ONCE = 4
+_BEAT_SECONDS = 5
 _SLOW_SECONDS = 5  # after which a feed no longer counts among those that run at once
-
-
-def run_feeds(path: Path, names: list[str]) -> list[Result]:
-    """Makes one pass over each named feed, in parallel where their dependencies allow."""
-    if len(names) <= 1:
-        return [result for name in names for result in _one(path, name)]
-    return in_processes(partial(_one, path), names, needs_in(load_config(path)))
 
 
 def in_processes(
@@ -101,7 +90,7 @@ def _in_order(
             name, _ = running.pop(future)
             done[name] = future.result()
             sorter.done(name)
-        if time.monotonic() - told > _SLOW_SECONDS:
+        if time.monotonic() - told > _BEAT_SECONDS:
             on_alive()
             told = time.monotonic()
     return done
@@ -122,11 +111,3 @@ def _start_worker(lines: Any, level: int) -> None:
     lines.cancel_join_thread()
     progress.setLevel(level)
     progress.handlers = [QueueHandler(lines)]
-
-
-def _one(path: Path, name: str) -> list[Result]:
-    """Makes one pass over a feed. A FileEtlError is returned as a result, not raised."""
-    stopped = Result()
-    with stopped.catching():
-        return run_feed(load_config(path), name)
-    return [stopped]

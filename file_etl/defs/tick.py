@@ -1,18 +1,18 @@
-"""The start of a pass, for a sensor and for `file-etl run`: finds files, and decides whether a run is needed."""
+"""A tick, for a sensor and for `file-etl run`: starts a pass, updates Dagster, and says when to look again."""
 
 from dataclasses import dataclass, field
 from datetime import timedelta
 
 import dagster as dg
 
-from file_etl.commands import run
+from file_etl.commands.start_pass import start_pass
 from file_etl.config.keys import Config
 from file_etl.db.errors import Busy
 from file_etl.defs import workarounds
 from file_etl.defs.partitions import has_backlog
 from file_etl.defs.show import BACKLOG, show, show_busy, show_outage
 from file_etl.engine.context import LockedFeed, lock_feed
-from file_etl.errors import FileEtlError, printable
+from file_etl.errors import FileEtlError
 from file_etl.files import watch
 from file_etl.files.sources import awaits_recheck
 from file_etl.ledger import where
@@ -22,7 +22,6 @@ from file_etl.monitoring import attention
 from file_etl.monitoring.lateness import seconds_to_next_due
 from file_etl.outcome import Result
 
-_LISTED = 10
 _BACKLOG_A_TICK = 100
 SLOW_SECONDS = 30  # between ticks of a feed that waits for something other than time
 _LIVELY_SECONDS = 120
@@ -65,25 +64,14 @@ def tick(config: Config, name: str, instance: dg.DagsterInstance, from_cli: bool
 
 
 def _tick(locked: LockedFeed, instance: dg.DagsterInstance, from_cli: bool, ticked: Tick) -> None:
-    feed, result, scan = locked.feed, ticked.result, None
-    ticked.has_live_run = bool(workarounds.live_runs(instance, feed))
-    with result.catching():
-        scan = run.find_files(locked, from_cli)
-        result.problems += scan.problems
-        result.notes += _in_the_drop_folder(locked, scan)
-        pending = locked.ledger.in_states(feed.name, PENDING)
-        ticked.newest_pending = max((delivery.id for delivery in pending), default=0)
-        is_idle = from_cli and not pending and not run.has_retries(locked)
-        if is_idle or not feed.enabled:  # a source may linger, or a copy be back
-            run.process_files(locked)
-        else:
-            ticked.needs_run = run.has_work(locked)
-    result.add(locked.outcome, locked.ledger)
+    ticked.has_live_run = bool(workarounds.live_runs(instance, locked.feed))
+    started = start_pass(locked, from_cli)
+    ticked.result, ticked.needs_run, ticked.newest_pending = started.result, started.needs_run, started.newest_pending
     if from_cli and ticked.needs_run:
         return  # the run starts at once, and shows
-    found = show(locked, instance, None, scan, backlog=BACKLOG if from_cli else _BACKLOG_A_TICK)
-    result.notes += attention.reminders(found)
-    ticked.next_tick_seconds = _next_tick_seconds(locked, ticked, scan, found)
+    found = show(locked, instance, None, started.scan, backlog=BACKLOG if from_cli else _BACKLOG_A_TICK)
+    ticked.result.notes += attention.reminders(found)
+    ticked.next_tick_seconds = _next_tick_seconds(locked, ticked, started.scan, found)
 
 
 def _next_tick_seconds(
@@ -101,14 +89,3 @@ def _next_tick_seconds(
     if waiting or ticked.newest_pending or found.get(attention.UNSENT) or awaits_recheck(locked):
         return SLOW_SECONDS
     return seconds_to_next_due(feed)
-
-
-def _in_the_drop_folder(locked: LockedFeed, scan: watch.FolderScan) -> list[str]:
-    """Returns notes on the files that wait in the drop folder, and on stray files there."""
-    name = locked.feed.name
-    lines = [printable(f"{name}: {file.entry.name} waits: {file.why}.") for file in scan.waiting[:_LISTED]]
-    if len(scan.waiting) > _LISTED:
-        lines.append(f"{name}: {len(scan.waiting) - _LISTED:,} more wait. For all: file-etl status {name} --json")
-    if strays := attention.strays(locked.config, locked.feed, scan):
-        lines.append(strays)
-    return lines

@@ -233,8 +233,9 @@ class _FooterFinder:
         point, place = self.context.spec.read.decimal, int(np.searchsorted(self.raw.lines, line.number))
         [stated], above = amounts(pa.array([line.cells[at]]), point), amounts(self.raw.columns[at][:place], point)
         if self.is_whole:
-            sums = above.sum() / np.array([1, 2])  # subtotals among the rows count each value twice
-            return bool(is_sum(stated, sums).any()) and int(np.count_nonzero(above)) > 1
+            addends, total = int(np.count_nonzero(above)), above.sum()
+            has_subtotals = addends > 2 and is_sum(stated, total / 2)  # which count each value twice
+            return bool(has_subtotals or (addends > 1 and is_sum(stated, total)))
         return bool(abs(stated) > abs(above.sum()) > 0 and np.count_nonzero(above) >= _TAIL)
 
     # What comes of it

@@ -6,9 +6,11 @@ import dagster as dg
 import pytest
 
 from file_etl import build_definitions
+from file_etl.commands.start_pass import head_start
 from file_etl.defs import metadata, workarounds
 from file_etl.defs.launch import open_instance, run_feed, run_job
 from file_etl_tests.support.instance import ARCHIVED, LOADED, Dagster, stretch
+from file_etl_tests.support.project import wait_for
 
 GREEN, RED = "MATERIALIZED", "FAILED"
 
@@ -211,3 +213,14 @@ def test_the_definitions_merge_into_another_project(project):
     merged = dg.Definitions.merge(build_definitions(project.root / "file_etl.yaml"), dg.Definitions([report]))
     dg.Definitions.validate_loadable(merged)
     assert merged.resolve_asset_graph().get(report.key).parent_keys == {LOADED}
+
+
+def test_a_load_that_starts_before_dagster_belongs_to_the_run_that_adopts_it(project, dagster):
+    project.drop("a.csv", "n\n1\n")
+    with head_start(project.config, "t") as (_, worker):
+        assert wait_for(lambda: project.values("n")) == [1]
+        [result] = run_feed(project.config, "t", worker)
+    [run] = dagster.instance.get_runs()
+    assert run.is_success
+    assert [delivery.run_id for delivery in result.deliveries] == [run.run_id]
+    assert dagster.colours() == {"a.csv~1": GREEN}

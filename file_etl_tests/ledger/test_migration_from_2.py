@@ -183,3 +183,23 @@ def test_keys_that_lost_excels_zeros_hold_the_feed_up_until_it_is_rebuilt(projec
     project.run()
     assert project.values("zip") == ["00501", "10001"]
     assert project.differences() == []
+
+
+def test_the_sweep_compacts_the_second_releases_snapshots_and_each_can_still_be_backed_out(each, second_release):
+    configure(each, t={"mode": "history", **CHANGES, "files": "drop/t/{date:%Y%m%d}.csv"})
+    with second_release(each) as old:
+        for day, v in enumerate("aabb", 1):
+            old.load("t", f"2024010{day}.csv", f"k,v\n1,{v}\n2,same\n")
+    [undo], versions = each.values("side_table", "file_etl_tables"), each.rows("*")
+    assert each.sql(f"select count(k) from {undo}") == [(8,)]
+    each.sweep()
+    assert each.sql(f"select count(k) from {undo}") == [(3,)]
+    assert each.rows("*") == versions
+    each.back_out("20240103.csv")
+    each.back_out("20240101.csv")
+    assert each.rows("k, v, _file_name") == [
+        ("1", "a", "20240102.csv"),
+        ("1", "b", "20240104.csv"),
+        ("2", "same", "20240102.csv"),
+    ]
+    assert each.differences() == []

@@ -207,6 +207,10 @@ def test_a_total_is_known_by_a_label_or_gaps_with_its_sum(saved):
     assert "looks like a total" in refusal(*saved(top + ",,425\n"))
 
 
+def test_half_the_sum_of_two_rows_is_no_total(saved):
+    assert len(Read(*saved("k,v,n\nD,a,1\nB,a,1\nC,,1\n")).rows) == 3
+
+
 def test_a_sum_alone_is_no_total(saved):
     assert len(Read(*saved("item,a,b\nbolt,1,2\nnut,2,3\npin,3,4\nwasher,6,9\n")).rows) == 4
 

@@ -17,6 +17,7 @@ from file_etl.ledger.states import State
 from file_etl.ledger.where import newer_than, older_than
 from file_etl.warehouse.compaction.compactor import Compactor
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.versions import Versions
 from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row
@@ -187,12 +188,11 @@ class VersionCompactor(Compactor):
         """Whether, for some key of `own`, the next version in the direction of `compacted` may have been dropped."""
         table, places = self.table, (self.table.target.table, self.undo)
         beyond, short_of = (older_than, newer_than) if compacted.rank < own.rank else (newer_than, older_than)
-        for place in places:
-            rows = place.alias()
-            has_beyond = sa.or_(*(_has_version(table, rows, other, beyond(compacted)) for other in places))
-            between = stays, beyond(own), short_of(compacted) | where.is_delivery(compacted)
-            has_between = sa.or_(*(_has_version(table, rows, other, *between) for other in places))
-            is_own = rows.c._file_id == own.id, is_saved_row(rows)
-            if self.database.rows(sa.select(rows.c._line).where(*is_own, has_beyond, ~has_between).limit(1)):
-                return True
-        return False
+        between = stays, beyond(own), short_of(compacted) | where.is_delivery(compacted)
+        sources = [keyed.keys_in(table, rows, rows.c._file_id == own.id, is_saved_row(rows)) for rows in places]
+        # One statement for each test, so that each is a join. Under an OR, the planner runs a subquery for each key.
+        with keyed.distinct(table, table.key, sources) as keys:
+            for place in places:
+                self.database.loader.refresh_statistics(place)
+                self.database.execute(keys.delete().where(_has_version(table, keys, place, *between)))
+            return any(self.database.count(keys, _has_version(table, keys, p, beyond(compacted))) for p in places)
