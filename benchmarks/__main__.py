@@ -8,7 +8,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from benchmarks import data, hard_cases, modes, service, snapshots, sql
+from benchmarks import data, facts, hard_cases, modes, service, snapshots, sql
 from benchmarks.measure import (
     dlt,
     duckdb,
@@ -166,6 +166,7 @@ CASES = {
     "postgres_20m": lambda: against_own_loader("postgres", 20 * M),
     "sql": lambda: with_sql(2 * M),
     "sql_20m": lambda: with_sql(20 * M),
+    "facts": lambda: facts.measure(sample(2 * M), 2 * M, options.repeats),
     "mariadb": lambda: against_own_loader("mariadb", 2 * M),
     **{case.__name__: case for case in (small_files, one_load, idle, sweep)},
     "duckdb": lambda: against_duckdb(2 * M),

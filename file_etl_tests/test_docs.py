@@ -25,7 +25,7 @@ from file_etl_tests.support.project import Project
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-WITH_OUTPUT = "walkthrough.md", "add.md"
+WITH_OUTPUT = "walkthrough.md", "add.md", "star-schema.md"
 
 
 def blocks(language, page):
@@ -128,9 +128,12 @@ def follow(page, project):
         program, *args = shlex.split(line)
         if program == "cat":
             project.drop(args[0], shown, ".")
+        elif program == "sqlite3":
+            rows = [["" if value is None else str(value) for value in row] for row in project.sql(args[1]) or ()]
+            assert ["|".join(row) for row in rows] == shown.splitlines()
         else:
             pattern = ".*".join(re.escape(part.strip(" ")) for part in shown.strip().split("..."))
-            said = project.cli(*args).said.strip()
+            said = project.cli(*args, exits=int("Nothing was changed" in shown and args[0] != "try")).said.strip()
             assert re.fullmatch(pattern, said, re.DOTALL), said
 
 
@@ -142,6 +145,48 @@ def test_the_walk_through_gives_the_output_that_it_shows(project):
 def test_the_page_on_add_gives_the_output_that_it_shows(project):
     follow("add.md", project)
     assert list(project.config.feeds) == ["stock"]
+
+
+def test_the_star_schema_gives_the_output_that_it_shows_and_keeps_its_keys_when_one_product_is_erased(project):
+    follow("star-schema.md", project)
+    project.name = "products"
+    project.load("products_20260120.csv", "sku,name,price\nA1,Apple,0.50\nB2,Banana,0.30\nC3,Cherry,4\n")
+    others = project.rows("id, sku, name, price, valid_from, valid_to", "products")
+    for project.name in "sales", "products":
+        originals = [own for own in project.deliveries() if "B2" in (project.root / own.archive).read_text()]
+        copies = {own.name: re.sub(r".*B2.*\n", "", (project.root / own.archive).read_text()) for own in originals}
+        for own in originals if project.name == "sales" else ():
+            project.back_out(own.key)
+        for name, content in copies.items():
+            project.load(name, content)
+        for own in originals if project.name == "products" else ():
+            project.back_out(own.key)
+    [undo] = project.sql("select side_table from file_etl_tables where name = 'products'")[0]
+    for table in "products", undo:
+        assert project.sql(f"select distinct _file_name from {table} where sku = 'B2'") == [("(placeholder)",)]
+        project.sql(f"delete from {table} where sku = 'B2'")
+    assert project.rows("id, sku, name, price, valid_from, valid_to", "products") == [r for r in others if r[1] != "B2"]
+    assert project.sql("select id from report") == [(1,), (3,)]
+    project.call("verify")
+
+
+def test_the_workbook_of_the_recipe_is_unpivoted(project):
+    [recipe] = [block for block in blocks("yaml", "recipes.md") if "unpivot" in block]
+    (project.root / "file_etl.yaml").write_text("defaults: {settle: 0s}\n" + recipe)
+    (project.root / "unpivot.py").write_text(blocks("python", "recipes.md")[-1])
+    project.name = "budget"
+    for number, rows in enumerate(
+        [
+            [["Account", "Jan 2026", "Feb 2026"], ["0100", 1.5, 2], ["0200", 3, None]],
+            [["Account", "Feb 2026", "Mar 2026"], ["0100", 4, 5.25]],
+        ]
+    ):
+        pd.DataFrame(rows).to_excel(project.root / f"drop/budget{number}.xlsx", header=False, index=False)
+        assert project.run().messages == []
+    assert project.rows("month, account, amount", "budget") == [
+        ("2026-01-01", "0100", 1.5), ("2026-01-01", "0200", 3), ("2026-02-01", "0100", 4), ("2026-03-01", "0100", 5.25),
+    ]  # fmt: skip
+    assert project.differences() == []
 
 
 def test_a_person_can_be_removed_by_the_manuals_steps(project):

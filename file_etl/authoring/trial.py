@@ -11,8 +11,9 @@ from file_etl.authoring.lines.findings import Questions, about
 from file_etl.authoring.lines.sample import SampleLine
 from file_etl.authoring.lines.tables import FoundTable
 from file_etl.authoring.profile import Profile
+from file_etl.config.column_keys import Column
 from file_etl.config.columns import column_names
-from file_etl.config.table_keys import Column, Read, Table
+from file_etl.config.table_keys import Read, Table
 from file_etl.errors import BadFile
 from file_etl.reading.binding import Destination
 from file_etl.reading.containers import Member

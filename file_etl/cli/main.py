@@ -224,6 +224,7 @@ def reload(
     feed: FeedName,
     file: Annotated[str, typer.Argument(help="A name or partition key.", show_default=False)] = "",
     failed: Annotated[bool, typer.Option("--failed", help="Every failed file.")] = False,
+    stale: Annotated[bool, typer.Option("--stale", help="Every file whose lookups would now give other keys.")] = False,
     every: Annotated[
         bool, typer.Option("--all", help="All but what was backed out. Applies a changed table, mode, key or type.")
     ] = False,
@@ -233,19 +234,19 @@ def reload(
     config: ConfigOption = None,
 ) -> None:
     """Read files from the archive again, with today's config."""
-    if bool(file) + failed + every != 1:
-        raise ConfigError("Give one of FILE, --failed and --all.")
+    if bool(file) + failed + stale + every != 1:
+        raise ConfigError("Give one of FILE, --failed, --stale and --all.")
     started, loaded = time.monotonic(), _load(config, feed)
     if dry_run:
         from file_etl import outcome
         from file_etl.commands import reload
         from file_etl.engine import context
 
-        asked, result = (output.printable(file), failed, every, force), outcome.Result()
+        asked, result = (output.printable(file), failed, stale, every, force), outcome.Result()
         context.dry_run_on(loaded, feed, result, lambda locked: reload.reload(locked, *asked))
         finish([result])
     texts = {"file": output.printable(file), "reason": output.printable(reason)}
-    results = [_job(loaded, "reload", feed=feed, failed=failed, all=every, force=force, **texts)]
+    results = [_job(loaded, "reload", feed=feed, failed=failed, stale=stale, all=every, force=force, **texts)]
     summarize(results, started)
     finish(results)
 

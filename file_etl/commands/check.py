@@ -29,6 +29,7 @@ from file_etl.ledger.migrations import has_table, ledger_changes, stored_id
 from file_etl.monitoring import notices
 from file_etl.retention.rules import read_rules, rules_changes
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.flags import about_unnamed_flag
 from file_etl.warehouse.sql.screening import FileColumns, Screen
 
 _SAMPLE_VALUES = {"file_id": 0, "file_name": "", "file_date": date(2000, 1, 1), "rows": 0, "feed": ""}
@@ -138,7 +139,13 @@ def _check_table(context: FeedContext, table: FeedTable, needs: ddl.SchemaChange
     is_unknown = not (of_file or table.target.exists or table.spec.read_columns)
     ddl.refuse_unmade_references(context, table)
     if table.spec.has_sql:
-        _check_sql(context, table, _with_any_name(table, columns) if is_unknown else columns)
+        _check_sql(table, _with_any_name(table, columns) if is_unknown else columns)
+    report.notes += about_unnamed_flag(
+        table, [*(of_file.read if of_file else table.writers()), *table.spelled(list(table.spec.columns))]
+    )
+    for name in table.spec.inferred_tables:
+        if (reference := context.warehouse.reference(context.warehouse.name(name))) is not None:
+            _check_rights(context.database, [reference])
     if is_unknown:
         _check_may_create(table, report)
     else:
@@ -170,9 +177,9 @@ def _with_any_name(table: FeedTable, columns: FileColumns) -> FileColumns:
     return replace(columns, read=read, unstored=[*columns.unstored, *more], assumed=more)
 
 
-def _check_sql(context: FeedContext, table: FeedTable, columns: FileColumns) -> None:
+def _check_sql(table: FeedTable, columns: FileColumns) -> None:
     """Runs the table's SQL on zero rows, to find errors in it."""
-    with table.database.transaction(), Screen(table, columns, context.config.feeds.values()).judging([], True, None):
+    with table.database.transaction(), Screen(table, columns).judging([], True, None):
         pass
 
 

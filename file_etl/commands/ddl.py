@@ -24,6 +24,7 @@ from file_etl.reading.binding import Binding
 from file_etl.retention.rules import rules_changes
 from file_etl.storage.store import Entry
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.flags import flag_types
 from file_etl.warehouse.modes.base import Mode
 from file_etl.warehouse.sql.screening import FileColumns, Screen
 from file_etl.warehouse.warehouse import Warehouse
@@ -47,19 +48,23 @@ class SchemaChanges:
         """
         refuse_unmade_references(context, table)
         with table.database.transaction():
-            types = Screen(table, columns, context.config.feeds.values()).types
+            types = Screen(table, columns).types
         _, _, all_types = self._tables.setdefault(table.name, (context.mode, table, {}))
         all_types |= types | all_types
         if not table.target.exists:
             period = dict.fromkeys(table.spec.valid or (), ColumnType("timestamp"))
-            self.warehouse.to_be_made[table.name] = all_types | period
+            self.warehouse.to_be_made[table.name] = all_types | period | flag_types(table)
 
     def names_to_come(self, table: FeedTable) -> list[str]:
         """Returns the table's name if it is yet to be created, or else the names of the columns to be added."""
         if not table.target.exists:
             return [table.name.name]
         types = self._tables[table.name][2] if table.name in self._tables else {}
-        return [name for name in (*types, *LINEAGE, *(table.spec.valid or ())) if name not in table.target.table.c]
+        return [
+            name
+            for name in (*types, *LINEAGE, *(table.spec.valid or ()), *table.spec.flags)
+            if name not in table.target.table.c
+        ]
 
     def of_table(self, name: TableName) -> list[Change]:
         """Returns the statements that create or alter one table."""

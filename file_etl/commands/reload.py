@@ -24,14 +24,16 @@ from file_etl.retention.keep_latest import keep_latest
 from file_etl.warehouse.feed_table import SafetyChecks
 
 
-def reload(context: FeedContext, file: str, failed: bool, every: bool, force: bool) -> None:
-    """Reloads one file, the failed files, or with `every` all files. Exactly one of the three must be given."""
-    if bool(file) + failed + every != 1:
-        raise ConfigError("Give one of these: a file, failed or all.")
+def reload(context: FeedContext, file: str, failed: bool, stale: bool, every: bool, force: bool) -> None:
+    """Reloads one file, the failed files, the stale ones, or with `every` all files. Exactly one must be given."""
+    if bool(file) + failed + stale + every != 1:
+        raise ConfigError("Give one of these: a file, failed, stale or all.")
     if every:
         reload_all(context, force)
     elif failed:
         reload_failed(context)
+    elif stale:
+        reload_stale(context, force)
     else:
         reload_file(context, file, force)
 
@@ -80,6 +82,31 @@ def reload_failed(context: FeedContext) -> None:
     reprocess(context, failed)
     if not failed:
         context.outcome.notes.append(f"{context.feed.name} has no failed file.")
+
+
+def reload_stale(context: FeedContext, force: bool = False) -> None:
+    """Reloads each stale file by itself. Unless `force`, one is refused if it would lose a row or a manual edit."""
+    recover(context)
+    settings.check_settings(context)
+    name, outcome = context.feed.name, context.outcome
+    stale = context.ledger.by_ids({lookup.file_id for lookup in context.ledger.stale.of_feed(name)})
+    for delivery in stale:
+        try:
+            if not delivery.swept_at:
+                _reload(context, [context.ledger.get(delivery.id)], force, overwrites=force, keeps_rows=True)
+            elif not force:
+                raise NeedsForce(f"{delivery.key} was swept from the archive, so its rows must be mended by hand.")
+            elif not context.is_dry_run:
+                with context.database.transaction():
+                    context.ledger.stale.clear([delivery.id])
+                outcome.notes.append(
+                    f"{delivery.key} was swept from the archive. It stays as it is, and is no longer listed."
+                )
+        except NeedsForce as error:
+            remedy = f"To go on all the same: file-etl reload {name} --stale --force"
+            outcome.failures[delivery.id] = f"{error} Nothing was changed. {remedy}"
+    if not stale:
+        outcome.notes.append(f"{name} has no stale file.")
 
 
 def reload_all(context: FeedContext, force: bool = False) -> None:
@@ -138,12 +165,17 @@ def _reload_or_say_why_not(context: FeedContext, delivery: Delivery, overwrites:
 
 
 def _reload(
-    context: FeedContext, group: list[Delivery], force: bool, overwrites: bool, brought_back: bool = False
+    context: FeedContext,
+    group: list[Delivery],
+    force: bool,
+    overwrites: bool,
+    brought_back: bool = False,
+    keeps_rows: bool = False,
 ) -> None:
     """Reloads one delivery, or the repeats of one file. A bad or missing file is reported in the outcome."""
     last = group[-1]
     stands = last.state in STANDING
-    safety = SafetyChecks(spares_manual_edits=last.in_effect).unless(force)
+    safety = SafetyChecks(spares_manual_edits=last.in_effect, spares_loaded_rows=keeps_rows).unless(force)
     notes: list[str] = []
 
     def guard_manual_edits(plan: Plan) -> None:

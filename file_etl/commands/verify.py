@@ -14,13 +14,18 @@ from file_etl.engine.guards.lost_zeros import columns_without_zeros
 from file_etl.engine.loading.parts import recorded_parts
 from file_etl.engine.loading.replay import compared
 from file_etl.engine.recovery import recover
+from file_etl.engine.stale.dependents import lookups_of, taking_turns
+from file_etl.engine.stale.recheck import recheck
+from file_etl.engine.stale.watch import mark, states_of, suspects_among
 from file_etl.errors import BadFile, Refused, counted
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.plan import Plan
 from file_etl.ledger.planning import plan_for
 from file_etl.ledger.records import TableReport
+from file_etl.ledger.stale import Staleness
 from file_etl.ledger.states import STANDING, State
+from file_etl.monitoring import attention
 from file_etl.outcome import progress
 from file_etl.warehouse import compare
 from file_etl.warehouse.feed_table import FeedTable
@@ -49,6 +54,11 @@ def verify(context: FeedContext) -> VerifyReport:
             _verify_file(context, delivery, report)
     for table, rows_by_file in counts:
         report.differences += _strays(context, table, rows_by_file)
+        if wrong := context.mode.wrong_flags(table):
+            report.differences.append(
+                f"{table.name} has {counted(wrong, 'row')} whose {table.spec.current} contradicts its period."
+            )
+    report.differences += _stale_files(context)
     report.differences = list(dict.fromkeys(report.differences))
     context.outcome.problems += report.differences
     summary = f"{counted(report.checked, 'file')} checked, {counted(len(report.differences), 'difference')}"
@@ -60,6 +70,24 @@ def verify(context: FeedContext) -> VerifyReport:
             f"{name}: not checked, being swept from the archive: {', '.join(report.unchecked)}"
         )
     return report
+
+
+def _stale_files(context: FeedContext) -> list[str]:
+    """Judges each loaded file's lookups in other feeds' tables afresh, and returns a message for each that is stale.
+
+    A swept file that nothing has marked stays unmarked, as no change of the reference is known to concern it.
+    """
+    dependents = [own for own in lookups_of(context) if own.is_sound]
+    with taking_turns(context, dependents):
+        for dependent in dependents:
+            with context.database.transaction():
+                suspects = suspects_among(context, dependent, set(context.ledger.keys(dependent.files)), set())
+            marked = states_of(context, dependent)
+            for delivery in context.ledger.by_ids(suspects):
+                state = recheck(context, dependent, delivery)
+                if delivery.id in marked or state is Staleness.OUTDATED:
+                    mark(context, dependent, [delivery.id], state)
+    return attention.stale_files(context.ledger, context.feed.name)
 
 
 def _computed(context: FeedContext) -> list[str]:

@@ -10,6 +10,7 @@ from datetime import timedelta
 LINEAGE = ("_file_id", "_file_name", "_line", "_loaded_at")
 NAME_BYTES = 63  # PostgreSQL's limit, the lowest of the databases
 KINDS = ("text", "integer", "decimal", "float", "boolean", "date", "time", "timestamp", "timestamptz")
+MOMENTS = ("date", "timestamp", "timestamptz")  # the kinds that can bound a period
 _TYPE = re.compile(r"([a-z]+)\s*(?:\(\s*(\d{1,9})\s*(?:,\s*(\d{1,9})\s*)?\))?")
 
 

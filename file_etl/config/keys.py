@@ -33,6 +33,7 @@ from file_etl.errors import ConfigError
 STAMPS = ("name", "path", "member", "date", "size", "modified", "owner", "loaded_at", "run_id", "parent_line")
 ModeName = Literal["append", "replace", "merge", "history"]
 CHECKSUMS = ("sha256", "md5")
+_KEYS_OF_ONE_MODE = dict.fromkeys(["valid", "track", "current", "open_end"], "history") | {"soft_delete": "merge"}
 Resent = Literal["refuse", "append", "replace"]
 
 
@@ -165,11 +166,12 @@ class Feed(Keys):
         specs, has_key = self.tables.values(), self.mode in ("merge", "history")
         if has_key and not (specs and all(spec.key for spec in specs)):
             raise ValueError(f"mode: {self.mode} needs a table and its key")
-        for key in "key", "delete_when", "full", "repeated_keys":
+        for key in "key", "delete_when", "full", "repeated_keys", "order_by":
             if not has_key and any(getattr(spec, key) != getattr(Table(table="t"), key) for spec in specs):
                 raise ValueError(f"{key} is for mode: merge or history")
-        if self.mode != "history" and any(spec.valid for spec in specs):
-            raise ValueError("valid is for mode: history")
+        for key, mode in _KEYS_OF_ONE_MODE.items():
+            if self.mode != mode and any(getattr(spec, key) for spec in specs):
+                raise ValueError(f"{key} is for mode: {mode}")
         if len({table.table.lower() for table in self.tables.values()}) < len(self.tables):
             raise ValueError("two entries under tables fill the same table")
         return self

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from file_etl.config import sql_text
+from file_etl.config.column_keys import Lookup
 from file_etl.config.keys import Feed
-from file_etl.config.table_keys import Lookup
 from file_etl.config.values import nearest
 
 Needs = dict[str, list[str]]  # for each feed, those that go first

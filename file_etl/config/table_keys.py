@@ -2,16 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Iterable
-from datetime import datetime
-from functools import cached_property
 from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
-from file_etl.config import sql_text
-from file_etl.config.columns import KINDS, NAME_BYTES, ColumnType, folded
+from file_etl.config.column_keys import Column, TypeText, column_from_type
+from file_etl.config.columns import NAME_BYTES, ColumnType, actual_name, folded
 from file_etl.config.patterns import Pattern
 from file_etl.config.values import (
     ColumnName,
@@ -21,6 +17,7 @@ from file_etl.config.values import (
     HeaderRows,
     Keys,
     LineEnd,
+    Moment,
     Only,
     Period,
     Reasons,
@@ -32,7 +29,6 @@ from file_etl.config.values import (
     checked_by,
     written_as,
 )
-from file_etl.config.variables import as_written
 
 PARENT_LINE = "parent_line"  # the one stamp whose value differs from row to row
 
@@ -40,135 +36,6 @@ PARENT_LINE = "parent_line"  # the one stamp whose value differs from row to row
 def steps_of(path: str) -> list[str]:
     """Splits a path within a JSON or XML document. The root has no steps."""
     return [step for step in path.split("/") if step not in ("", ".")]
-
-
-class Lookup(Keys):
-    """Users write one that has a table as `table.column`."""
-
-    derived = ("table",)
-
-    table: str | None = None
-    query: Sql | None = None
-    column: str
-
-    @model_validator(mode="after")
-    def _has_a_source(self) -> Self:
-        if not (self.table or self.query):
-            raise ValueError("write it like towns.id, or with both query and column")
-        return self
-
-
-def _lookup(value: object) -> object:
-    if isinstance(value, str):
-        table, _, column = value.rpartition(".")
-        return {"table": table, "column": column}
-    if isinstance(value, dict) and isinstance(value.get("query"), str):
-        return value | {"query": as_written(value["query"]).rstrip("; \n")}
-    return value
-
-
-TypeText = Annotated[
-    str, checked_by(ColumnType.parse), Field(examples=[kind.replace("decimal", "decimal(15,2)") for kind in KINDS])
-]
-
-
-class Column(Keys):
-    type: TypeText | None = None
-    from_: Texts = Field([], alias="from")
-    from_line: Expression | None = None
-    format: str | None = None
-    first_year: Annotated[int, Field(ge=1000, le=9900)] | None = None
-    at: Annotated[str, Field(pattern=r"^[1-9]\d{0,6}(\s*-\s*([1-9]\d{0,6})?)?$")] | None = None
-    stored: Literal["zoned", "leading", "packed", "binary", "unsigned"] | None = None
-    depends_on: dict[str, PositiveInt] = Field(default={})  # columns that count, and how much each must be at least
-    load: bool = True
-    required: bool = False
-    sql: Sql | None = None
-    lookup: Annotated[Lookup, written_as(str | Lookup, _lookup)] | None = None
-    match: dict[str, str] = Field(default={})  # the reference's columns, and the file's
-    else_: str | None = Field(None, alias="else")
-
-    @cached_property
-    def declared(self) -> ColumnType:
-        return ColumnType.parse(self.type or "text")
-
-    @property
-    def is_computed(self) -> bool:
-        return bool(self.sql or self.lookup)
-
-    @property
-    def follows_table(self) -> bool:
-        """Whether the column takes its type from the database table, as the config declares none."""
-        return self.type is None and (self.is_computed or self.required)
-
-    def inputs(self, names: Iterable[str]) -> list[str]:
-        """Returns the `names` that this column's `sql` or lookup is computed from."""
-        if self.sql:
-            return sql_text.mentioned(self.sql, names)
-        return [name for name in names if folded(name) in map(folded, self.match.values())]
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if self.sql and self.lookup:
-            raise ValueError("a column has sql or lookup, not both")
-        if self.is_computed and (self.at or self.from_ or self.from_line or self.format or self.first_year):
-            raise ValueError("to compute it from a field of the file, declare that as another column, with load: false")
-        if self.lookup and not self.match:
-            raise ValueError("lookup needs match: the reference's columns and the file's, such as {name: town}")
-        if not self.lookup and (self.match or self.else_ is not None):
-            raise ValueError("match and else are for lookup")
-        return self
-
-    @property
-    def span(self) -> tuple[int, int]:
-        """The start and end of `at`, as slice bounds. If the column `is_ragged`, they cover only its first byte."""
-        ends = [int(end) for end in (self.at or "").split("-") if end.strip()]
-        return ends[0] - 1, ends[-1]
-
-    @property
-    def is_ragged(self) -> bool:
-        """Whether the column runs to the end of its line, as with `at: 30-`."""
-        return (self.at or "").rstrip().endswith("-")
-
-    @property
-    def place(self) -> slice:
-        """The slice of a fixed-width record that holds the column."""
-        return slice(self.span[0], None if self.is_ragged else self.span[1])
-
-    @model_validator(mode="after")
-    def _positions_fit(self) -> Self:
-        if self.at and self.span[0] >= self.span[1]:
-            raise ValueError("at must run from the first position to the last, such as 30-39")
-        if self.stored and (not self.at or self.is_ragged or self.declared.kind not in ("integer", "decimal", "date")):
-            raise ValueError("stored needs at with both its ends, and the type integer, decimal or date")
-        if self.stored in ("binary", "unsigned") and self.span[1] - self.span[0] > 8:
-            raise ValueError("a binary number has at most 8 bytes")
-        if self.from_line and (self.at or self.from_ or re.compile(self.from_line).groups != 1):
-            raise ValueError("from_line needs one group in (brackets), and goes with neither at nor from")
-        return self
-
-    @model_validator(mode="after")
-    def _format_works(self) -> Self:
-        if self.first_year and self.declared.kind not in ("date", "timestamp", "timestamptz"):
-            raise ValueError("first_year needs the type date, timestamp or timestamptz")
-        if not self.format:
-            return self
-        if self.declared.kind not in ("date", "time", "timestamp", "timestamptz"):
-            raise ValueError("format is for dates and times")
-        if "%p" in self.format and "%I" not in self.format:
-            raise ValueError("with %p, write the hour as %I")
-        sample = datetime(2001, 2, 3, tzinfo=ZoneInfo("UTC"))
-        try:
-            parsed = datetime.strptime(sample.strftime(self.format), self.format)
-        except (ValueError, re.error):
-            parsed = None
-        if "%" not in self.format or not parsed or (self.declared.kind != "time" and parsed.year != sample.year):
-            raise ValueError("format takes strptime codes, and for a date a year among them, such as %d/%m/%Y")
-        return self
-
-
-def _column(value: object) -> object:
-    return {"type": value} if isinstance(value, str) else value
 
 
 Format = Literal["delimited", "aligned", "fixed", "dbase", "excel", "html", "json", "jsonl", "parquet", "xml"]
@@ -212,7 +79,7 @@ class Table(Keys):
     key: Texts = Field(default=[])
     columns: dict[
         ColumnName,
-        Annotated[Column, written_as(TypeText | Column | None, _column)],
+        Annotated[Column, written_as(TypeText | Column | None, column_from_type)],
     ] = Field(default={})
     stamp: dict[ColumnName, str] = Field(default={})
     new_columns: Literal["add", "fail", "ignore"] | None = None
@@ -227,7 +94,27 @@ class Table(Keys):
     delete_when: Sql | None = None
     full: bool = False
     repeated_keys: Literal["fail", "last"] = "fail"
+    order_by: str | None = None
+    soft_delete: ColumnName | None = None
     valid: Period | None = None
+    track: Texts = Field(default=[])
+    current: ColumnName | None = None
+    open_end: Moment | None = None
+
+    @property
+    def flags(self) -> list[str]:
+        """The columns that the mode sets to true or false."""
+        return [name for name in (self.current, self.soft_delete) if name]
+
+    @property
+    def inferred_tables(self) -> list[str]:
+        """The tables in which its lookups make placeholders."""
+        return [c.lookup.table for c in self.columns.values() if c.infers and c.lookup and c.lookup.table]
+
+    @property
+    def chooses_among_repeats(self) -> bool:
+        """Whether a file may have a key several times."""
+        return self.repeated_keys == "last" or self.order_by is not None
 
     @property
     def read_columns(self) -> dict[str, Column]:
@@ -282,6 +169,23 @@ class Table(Keys):
             raise ValueError(f"{twice[0]} is both a stamp and computed")
         if own := [name for name in self.valid or () if self.declares(name) or name in (*self.stamp, *self.key)]:
             raise ValueError(f"history fills {own[0]}. To give that column another name, set valid")
+        return self
+
+    @model_validator(mode="after")
+    def _versions_can_be_told_apart(self) -> Self:
+        others = [*self.columns, *self.stamp, *self.key, *(self.valid or ())]
+        if own := [name for name in self.flags if folded(name) in map(folded, others)]:
+            raise ValueError(f"file_etl fills the flag {own[0]}, so it cannot also be declared, stamped or a key")
+        unstored = [name for name, column in self.columns.items() if not column.load]
+        uncompared = [*self.key, *self.stamp, *(self.valid or ()), *self.flags, *unstored]
+        if own := [name for name in self.track if folded(name) in map(folded, uncompared)]:
+            raise ValueError(f"track cannot name {own[0]}. It takes the loaded columns that describe a key")
+        if self.order_by:
+            column = self.columns.get(actual_name(self.order_by, self.columns))
+            if not (column and column.type) or column.declared.kind == "boolean":
+                raise ValueError(
+                    f"order_by needs {self.order_by} under columns, with a type such as integer or timestamp"
+                )
         return self
 
     @model_validator(mode="after")

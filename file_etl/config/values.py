@@ -155,6 +155,15 @@ def _period(value: object) -> object:
     return value
 
 
+def _moment(text: str) -> str:
+    try:
+        if datetime.fromisoformat(text).tzinfo is None:
+            return text
+    except ValueError:
+        pass
+    raise ValueError("write a date such as 9999-12-31, with a time if you need one")
+
+
 def _column_name(name: str) -> str:
     if name.lower() in LINEAGE or not folded(name) or len(name.encode()) > NAME_BYTES:
         raise ValueError(f"a column's name needs a letter or digit, at most {NAME_BYTES} bytes, and no lineage name")
@@ -173,6 +182,7 @@ def written_as(forms: object, convert: Callable[[Any], object]) -> BeforeValidat
 
 Texts = Annotated[list[str], written_as(str | list[str], _listed)]
 ColumnName = Annotated[str, AfterValidator(_column_name)]
+Moment = Annotated[str, AfterValidator(_moment)]
 Cron = Annotated[str, AfterValidator(_cron)]
 Zone = Annotated[str, AfterValidator(_zone)]
 Expression = Annotated[str, AfterValidator(_expression)]

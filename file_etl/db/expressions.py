@@ -90,6 +90,10 @@ class Expressions:
         """Returns SQL for a bigint in which only the bit at `place` is set."""
         return sa.cast(number(1), sa.BigInteger).op("<<")(sa.cast(place, sa.Integer))
 
+    def comparable_time(self, value: Value, kind: ColumnType) -> Value:
+        """Returns a date or a timestamp in a form that compares with any other: a date as midnight, a zone as UTC."""
+        return value
+
     def moment(self, value: date) -> Value:
         """Returns a date or timestamp as a SQL value."""
         return sa.literal(value)

@@ -18,6 +18,8 @@ class Loader(ABC):
     `insert` imports Arrow only when it is called. Otherwise the import would add a third to the time of `status`.
     """
 
+    reuses_identities = False  # it may give a new row the identity of a deleted one
+
     def __init__(self, database: "Database") -> None:
         self.database = database
         self.dialect = database.dialect

@@ -53,6 +53,7 @@ class ReloadOptions(dg.Config):
     feed: str = Field(description=_FEED)
     file: str = Field("", description="A file's name or partition key. This also brings a backed-out file back.")
     failed: bool = Field(False, description="In place of file: every failed file.")
+    stale: bool = Field(False, description="In place of file: every file whose lookups would now give other keys.")
     all: bool = Field(
         False,
         description="In place of file: all but what was backed out. This applies a changed table, mode, key or type.",
@@ -151,7 +152,7 @@ def _back_out(run: _Run, options: BackoutOptions) -> None:
 
 def _reload(run: _Run, options: ReloadOptions) -> None:
     """Reads files from the archive again, with today's config."""
-    asked = options.file, options.failed, options.all, options.force
+    asked = options.file, options.failed, options.stale, options.all, options.force
     run.on_feed_or_dry(options.feed, lambda locked: reload.reload(locked, *asked), options.dry_run)
 
 

@@ -8,9 +8,9 @@ import dagster as dg
 import sqlalchemy as sa
 
 from file_etl.config import order
+from file_etl.config.column_keys import Lookup
 from file_etl.config.columns import actual_name
 from file_etl.config.keys import Feed
-from file_etl.config.table_keys import Lookup
 from file_etl.defs.specs import asset_keys, column_schema, last_asset, qualified, text
 from file_etl.engine.context import LockedFeed
 from file_etl.errors import FileEtlError, counted, printable

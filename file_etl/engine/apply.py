@@ -12,8 +12,9 @@ from file_etl.engine.loading import load
 from file_etl.engine.loading.parts import members_of
 from file_etl.engine.recorder import Recorder
 from file_etl.engine.restore import Restorer
+from file_etl.engine.stale.watch import ReferenceWatch
 from file_etl.engine.statements import FeedStatements, takes_effect
-from file_etl.errors import Refused, counted
+from file_etl.errors import NeedsForce, Refused, counted
 from file_etl.files import stage
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.plan import Event, Plan
@@ -42,21 +43,23 @@ class Applier:
         self._corrected: set[Delivery] = set()  # by the plan that is being applied
         self._options = load.LoadOptions(safety)
 
-    def _atomically(self, work: Callable[[], None]) -> Counts:
+    def _atomically(self, work: Callable[[], None], watch: ReferenceWatch) -> Counts:
         """Runs `work` in one transaction. If the database refuses a row, retries in a way that finds the bad rows."""
 
         def attempt() -> None:
             self.recorder.reset()
-            work()
+            with watch.within_transaction():
+                work()
 
         database = self.locked.database
-        with database.forbidding_commit(bool(self.locked.feed.statements)):
-            try:
-                database.atomically(attempt)
-            except RowsRefused:
-                self._options = replace(self._options, finds_refused_rows=True)
-                database.atomically(attempt)
-        self.locked.outcome.add(self.recorder.outcome)
+        with watch.around_transaction():
+            with database.forbidding_commit(bool(self.locked.feed.statements)):
+                try:
+                    database.atomically(attempt)
+                except RowsRefused:
+                    self._options = replace(self._options, finds_refused_rows=True)
+                    database.atomically(attempt)
+            self.locked.outcome.add(self.recorder.outcome)
         return self.recorder.counts
 
     def apply(self, plan: Plan, guard: Callable[[Plan], None]) -> Counts:
@@ -74,7 +77,8 @@ class Applier:
                     with self._as_failure_of(delivery, "staged"):
                         members = stack.enter_context(members_of(self.locked, delivery))
                         stager.write(delivery, members, newer.get(delivery.id))
-            return self._atomically(work)
+            changed = self.tables if plan.take_out or plan.put_in else []
+            return self._atomically(work, ReferenceWatch(self.locked, changed, self.safety, plan))
 
     def _apply_steps(self, plan: Plan) -> None:
         """Takes rows out, puts rows in and records the new states, as the plan says. Call it within `_atomically`.
@@ -158,6 +162,8 @@ class Applier:
         if plan.reads_afresh(delivery) or not all(report.was_written for report in delivery.details.tables):
             self.ledger.rejects.remove(delivery)
         reading = self._read(plan, stamped, write=True)
+        if self.safety.spares_loaded_rows and (lost := (delivery.row_count or 0) - (reading.row_count or 0)) > 0:
+            raise NeedsForce(f"{delivery.key} would have {counted(lost, 'row')} less.")
         self.recorder.announce_warnings(delivery, reading.details)
         details = self.recorder.with_added_columns(delivery, reading.details)
         reading.details = details.changed(effect=effect or details.effect)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from file_etl.engine.apply import Applier
 from file_etl.engine.context import LockedFeed
 from file_etl.engine.rebuild import RebuildPlan
+from file_etl.engine.stale.watch import ReferenceWatch
 from file_etl.ledger.states import State
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse import preserved_columns, retyping
@@ -53,7 +54,7 @@ class RebuildApplier(Applier):
             for name in shadowed:
                 with database.schema_change():
                     retyping.retype(tables[name], plan.retypes[name])
-            self._atomically(work)
+            self._atomically(work, ReferenceWatch(self.locked, list(tables.values()), self.safety, None))
 
     def _empty(self, tables: list[FeedTable]) -> Counts:
         """Takes all loaded files' rows out, if the plan empties the tables. Only the starting rows remain."""

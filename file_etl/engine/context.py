@@ -58,7 +58,7 @@ class FeedContext(FeedFiles):
         return mode_of(self.feed)
 
     def table(self, spec: Table, safety: SafetyChecks = SafetyChecks()) -> FeedTable:
-        return FeedTable(self.warehouse, self.feed.name, spec, safety)
+        return FeedTable(self.warehouse, self.feed.name, spec, safety, feeds=self.config.feeds.values())
 
     def tables(self, safety: SafetyChecks = SafetyChecks()) -> list[FeedTable]:
         """Returns the feed's tables in loading order. A later table may refer to an earlier one."""
@@ -200,7 +200,7 @@ def held_lock(database: Database, feed: Feed) -> str | None:
 
 
 def lock_names(database: Database, feeds: Iterable[Feed]) -> list[str]:
-    """Returns the sorted names of the locks on these feeds and their tables.
+    """Returns the sorted names of the locks on these feeds, their tables, and the tables that get their placeholders.
 
     Feeds that share a table take turns. Everyone locks in this order, which prevents deadlocks.
     """
@@ -208,7 +208,8 @@ def lock_names(database: Database, feeds: Iterable[Feed]) -> list[str]:
     for feed in feeds:
         names.add(f"feed {feed.name}")
         for spec in feed.tables.values():
-            names.add(f"table {TableName.parse(spec.table, database.default_schema)}".lower())
+            for table in spec.table, *spec.inferred_tables:
+                names.add(f"table {TableName.parse(table, database.default_schema)}".lower())
     return sorted(names)
 
 

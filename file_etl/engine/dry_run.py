@@ -10,6 +10,7 @@ from file_etl.engine.guards import manual_edits
 from file_etl.engine.loading import load
 from file_etl.engine.loading.parts import members_of, todays_parts
 from file_etl.engine.rebuild import RebuildPlan
+from file_etl.engine.stale.watch import ReferenceWatch
 from file_etl.engine.statements import FeedStatements
 from file_etl.errors import BadFile, counted
 from file_etl.files import stage
@@ -34,7 +35,8 @@ def describe(context: FeedContext, plan: Plan, safety: SafetyChecks, guard: Call
         tables = [table for table in context.tables(safety) if plan.take_out and table.target.has_lineage]
         untried = [table.name for table in tables if table.target.has_triggers]
         context.outcome.notes += [f"The delete triggers of {name}, if it has any, were not run." for name in untried]
-        return context.mode.count_taking_out_of_all(tables, plan.take_out, bool(plan.put_in)) if tables else Counts()
+        with ReferenceWatch(context, context.tables(), safety, plan).foreseeing(tables) as own:
+            return context.mode.count_taking_out_of_all(own, plan.take_out, bool(plan.put_in)) if own else Counts()
 
     return context.database.atomically(take_out) + _describe_loads(context, plan, safety)
 
@@ -128,7 +130,7 @@ def _describe_load(context: FeedContext, delivery: Delivery, forecast: Forecast)
     if delivery.in_effect and delivery.row_count is not None:
         line += f", in place of {_rows(delivery.row_count, delivery.reject_count)}"
     changes = [f"Would run: {context.database.dialect.as_script(change.statement)}" for change in forecast.changes]
-    return [f"{line}.", *changes, *forecast.caveats]
+    return [f"{line}.", *changes, *reading.notes, *forecast.caveats]
 
 
 def _rows(good: int, bad: int | None) -> str:

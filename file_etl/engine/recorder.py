@@ -47,7 +47,11 @@ class Recorder:
     def put_in(self, delivery: Delivery, reading: load.Reading) -> None:
         """Records that a delivery is in effect, with its reading and its row counts."""
         rows = self._uncredited()
-        values = {"loaded_at": delivery.loaded_at, "run_id": delivery.run_id, "rows": rows, **rows}
+        values: dict[str, Any] = {"loaded_at": delivery.loaded_at, "run_id": delivery.run_id, "rows": rows, **rows}
+        values["latest_as_of"] = reading.latest_as_of
+        if delivery.details.tables or any(spec.computed_columns for spec in self.locked.feed.tables.values()):
+            self.ledger.stale.clear([delivery.id])
+        self.outcome.notes += [f"{delivery.feed}: {delivery.key}: {note}" for note in reading.notes]
         self.stand(delivery, self.locked.mode.applied, None, reading, **values)
 
     def with_added_columns(self, delivery: Delivery, details: Details) -> Details:

@@ -88,6 +88,7 @@ class Delivery:
     content_sha256: str | None = None
     effective_at: datetime | None = None
     recheck: bool = False
+    latest_as_of: datetime | None = None
 
     @property
     def key(self) -> str:

@@ -39,3 +39,11 @@ def comes_from(rows: sa.FromClause, *files: Condition) -> sa.Exists:
 def is_newer(rows: sa.FromClause, delivery: Delivery) -> Condition:
     """The condition that a row came from a file that outranks this one."""
     return comes_from(rows, newer_than(delivery))
+
+
+def outranks(rows: sa.FromClause, others: sa.FromClause) -> Condition:
+    """The condition that a row's file is newer than another row's. Any file is newer than a starting row."""
+    own, other = deliveries.alias(), deliveries.alias()
+    is_later = (other.c.rank_at > own.c.rank_at) | ((other.c.rank_at == own.c.rank_at) & (other.c.id >= own.c.id))
+    is_outranked = sa.exists().where(other.c.id == others.c._file_id, is_later).correlate_except(other)
+    return sa.exists().where(own.c.id == rows.c._file_id, ~is_outranked).correlate_except(own)

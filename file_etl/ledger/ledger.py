@@ -20,6 +20,7 @@ from file_etl.ledger.migrations import make_current
 from file_etl.ledger.records import DatabaseId, Details, FeedRecord, Settings
 from file_etl.ledger.rejects import StoredRejects
 from file_etl.ledger.schema import D
+from file_etl.ledger.stale import StaleLookups
 from file_etl.ledger.states import State
 from file_etl.ledger.tables import KnownTables
 from file_etl.ledger.where import Condition
@@ -55,6 +56,7 @@ class Ledger:
         self.run_id = cause.run_id
         self.tables = KnownTables(database)
         self.rejects = StoredRejects(database)
+        self.stale = StaleLookups(database)
         self._settings: dict[str, Settings] = {}
         self._unique: dict[str, int] = {}  # by checksum
         database.after_rollback.append(self._settings.clear)

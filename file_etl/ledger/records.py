@@ -168,6 +168,14 @@ class Compared(FeedRecord):
     fingerprint: str = ""
 
 
+class OpenVersions(FeedRecord):
+    """How a history table last marked its open versions. It belongs to that table, and not to a feed."""
+
+    kind = "open"
+    current: str | None = None
+    open_end: str | None = None
+
+
 class DatabaseId(FeedRecord):
     """An id that tells this database from any other, whatever its URL. It belongs to no feed."""
 

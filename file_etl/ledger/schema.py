@@ -74,6 +74,8 @@ deliveries = _table(
     sa.Column("effective_at", _TIME),
     # Its source could be written again with no change of its signature, so that is to be read once more.
     sa.Column("recheck", sa.Boolean, nullable=False, server_default=sa.false()),
+    # The latest time that its lookups asked for with `as_of`. No later change of a reference can make it stale.
+    sa.Column("latest_as_of", _TIME),
     sa.Index("file_etl_deliveries_state", "feed", "state", "rank_at", "id"),
     sa.Index("file_etl_deliveries_found", "feed", "state", "found_at", "id"),
     sa.Index("file_etl_deliveries_settings", "feed", "state", "settings"),
@@ -118,6 +120,23 @@ unloaded = _table(
     sa.Column("table_id", sa.BigInteger, primary_key=True, autoincrement=False),
     # A bit for each row that was read, lowest first: 1 if the database's verdict kept it out. In zlib, then base 64.
     sa.Column("bits", _TEXT, nullable=False),
+)
+identities = _table(
+    "identities",
+    sa.Column("table_id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("key_hash", sa.String(32), primary_key=True),
+    sa.Column("valid_from", sa.String(26), primary_key=True),  # as ISO 8601 has it, or a dash for none
+    sa.Column("identity_value", sa.BigInteger, nullable=False),
+    sa.Index("file_etl_identities_value", "table_id", "identity_value"),
+)
+stale = _table(
+    "stale",
+    _id(),
+    sa.Column("file_id", sa.BigInteger, nullable=False, index=True),
+    sa.Column("table_id", sa.BigInteger, nullable=False),
+    sa.Column("column_name", _TEXT, nullable=False),  # of the lookup
+    sa.Column("reference", _TEXT, nullable=False),
+    sa.Column("state", sa.String(16), nullable=False),
 )
 deletions = _table(
     "deletions",

@@ -107,6 +107,11 @@ def loaded_before(moment: datetime | None) -> Condition:
     return D.loaded_at < moment
 
 
+def may_have_asked_since(moment: datetime) -> Condition:
+    """Selects the deliveries whose lookups may have asked, with `as_of`, for this time or a later one."""
+    return D.latest_as_of.is_(None) | (D.latest_as_of >= moment)
+
+
 def timed_between(start: datetime, end: datetime) -> Condition:
     """Selects deliveries by the date in the name, or else by when the file was found."""
     return sa.func.coalesce(D.file_date, D.found_at).between(start, end)

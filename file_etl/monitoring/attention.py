@@ -50,7 +50,15 @@ AHEAD = Check(
     only_warns=True,
     applies=lambda feed: feed.pattern.date_format,
 )
-CHECKS = (HELD_UP, FAILED, LATE, STUCK, UNSENT, BAD_ROWS, AHEAD)
+STALE = Check(
+    "lookups_current",
+    "stale lookups",
+    "Fails while a loaded file holds a key that its reference would no longer give it.",
+    applies=lambda feed: any(
+        c.lookup and c.lookup.table for spec in feed.tables.values() for c in spec.columns.values()
+    ),
+)
+CHECKS = (HELD_UP, FAILED, LATE, STUCK, STALE, UNSENT, BAD_ROWS, AHEAD)
 Findings = dict[Check, list[str]]  # for each check that could be made, what is wrong
 
 
@@ -67,6 +75,7 @@ def findings(config: Config, feed: Feed, ledger: Ledger, scan: FolderScan, obsta
         FAILED: _failed(ledger, feed),
         LATE: [late.message] if late else [],
         STUCK: [] if held_up else _stuck(ledger, feed, scan),
+        STALE: _first(stale_files(ledger, feed.name), f"file-etl verify {feed.name}") if STALE.applies(feed) else [],
         UNSENT: notices.unsent(config, feed),
         BAD_ROWS: _bad_rows(ledger, feed),
         AHEAD: [ahead] if ahead else [],
@@ -141,6 +150,15 @@ def _rest(total: int, feed: Feed) -> list[str]:
     if total <= _LISTED:
         return []
     return [f"And {total - _LISTED:,} more. For all: file-etl status {feed.name} --json"]
+
+
+def _first(lines: list[str], command: str) -> list[str]:
+    more = len(lines) - _LISTED
+    return [*lines[:_LISTED], f"And {more:,} more. For all: {command}"] if more > 0 else lines
+
+
+def stale_files(ledger: Ledger, feed: str) -> list[str]:
+    return [f"{lookup.problem} To mend that: file-etl reload {feed} --stale" for lookup in ledger.stale.of_feed(feed)]
 
 
 def _failed(ledger: Ledger, feed: Feed) -> list[str]:

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from file_etl.config.column_keys import Column
 from file_etl.config.columns import TEXT, ColumnType, TableColumn, actual_name, column_names, folded
 from file_etl.config.layout import Layout, Shape
-from file_etl.config.table_keys import PARENT_LINE, Column, Table
+from file_etl.config.table_keys import PARENT_LINE, Table
 from file_etl.errors import BadFile, listed, private, quoted
 from file_etl.reading.stamps import StampValues, natural_type
 
@@ -49,6 +50,8 @@ class Binding:
         self.declared: dict[str, Column] = {actual_name(n, table): column for n, column in spec.read_columns.items()}
         self.computed = {actual_name(name, table): column for name, column in spec.computed_columns.items()}
         self.period = [actual_name(name, table) for name in spec.valid or ()]
+        self.flags = [actual_name(name, table) for name in spec.flags]
+        self.order_by = actual_name(spec.order_by, [*self.declared, *self.computed]) if spec.order_by else None
         named = [*table, *self.declared, *self.computed, *self.stamps]
         self.key = [actual_name(name, named) for name in spec.key]
         self.per = [actual_name(name, named) for name in spec.per]
@@ -96,7 +99,7 @@ class Binding:
         """Whether a column gets its values from elsewhere, and so is not expected in the file."""
         if name in self.computed:
             return not (name in self.previous.columns and self._replaces_own(name))
-        return name in self.stamps or name in self.period
+        return name in self.stamps or name in self.period or name in self.flags
 
     def _replaces_own(self, name: str) -> bool:
         """Whether a column is computed from the file's column of the same name, as by `upper(name)`."""
@@ -104,7 +107,7 @@ class Binding:
 
     def _required(self) -> list[str]:
         table = self.destination.columns
-        asked = [name for name, column in self.declared.items() if column.required]
+        asked = [name for name, column in self.declared.items() if column.required or name == self.order_by]
         return [*self.key, *self.per, *asked, *(name for name, held in table.items() if held.is_required)]
 
     @property
@@ -118,6 +121,8 @@ class Binding:
         column, held = self.declared.get(name) or self.computed.get(name), self.destination.columns.get(name)
         if name in self.key:
             return "the key is empty."
+        if name == self.order_by:
+            return "it is empty, and order_by needs it."
         if column and column.required:
             return "it is empty, and is required."
         if held and not held.nullable and not held.fills_empty and (column is None or column.load):
@@ -150,9 +155,7 @@ class Binding:
         known = [name for name in self.destination.columns if self._filler_of(name) is None]
         own = [name for name in self.computed if self._replaces_own(name)]
         names = [*self.expected(), *known, *own]
-        matched = [
-            actual_name(name, [*names, *self.computed]) for c in self.computed.values() for name in c.match.values()
-        ]
+        matched = [actual_name(name, [*names, *self.computed]) for c in self.computed.values() for name in c.asked]
         self.columns = list(dict.fromkeys([*names, *(name for name in matched if self._filler_of(name) is None)]))
 
     def type_of(self, name: str, default: ColumnType = TEXT) -> ColumnType:
@@ -267,6 +270,8 @@ class Binding:
             return "stamp"
         if folded(name) in map(folded, self.period):
             return "history"
+        if folded(name) in map(folded, self.flags):
+            return "current" if self.spec.current else "soft_delete"
         if name in self.computed and not self._replaces_own(name):
             return "sql" if self.computed[name].sql else "lookup"
         is_spare = name in self.declared and not self.declared[name].load

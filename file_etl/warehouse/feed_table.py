@@ -1,14 +1,17 @@
 """One of a feed's tables: which columns its files write, and the care that is taken in deleting its rows."""
 
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from file_etl.config.column_keys import Column
 from file_etl.config.columns import LINEAGE, actual_name
+from file_etl.config.keys import Feed
 from file_etl.config.layout import Shape
 from file_etl.config.table_keys import Table
+from file_etl.db.catalog import Reference
 from file_etl.db.connection import Database
 from file_etl.db.errors import ConcurrentWrite
 from file_etl.db.statements import Condition
@@ -17,6 +20,7 @@ from file_etl.ledger import joins, where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.states import State
 from file_etl.ledger.tables import TableName
+from file_etl.warehouse.identities import Identities
 from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.target import Target
 from file_etl.warehouse.warehouse import Warehouse
@@ -31,10 +35,12 @@ class SafetyChecks:
     spares_effects: bool = True  # of after_load, where no after_backout would undo them
     spares_versions: bool = True  # that were compacted, and whose archive copy is gone
     spares_computed_values: bool = True  # of a file that comes back, whose SQL has a variable that has changed
+    spares_looked_up_rows: bool = True  # that the loaded files of other feeds hold
+    spares_loaded_rows: bool = False  # of a file that is reloaded, and would have fewer
 
     def unless(self, force: bool) -> "SafetyChecks":
         """Returns these checks, or with `force` a set with every check turned off."""
-        return SafetyChecks(False, False, False, False, False) if force else self
+        return SafetyChecks(*(False for _ in fields(self))) if force else self
 
 
 class Saved(NamedTuple):
@@ -53,6 +59,9 @@ class FeedTable:
     spec: Table
     safety: SafetyChecks = SafetyChecks()
     saves_to: Saved | None = None
+    feeds: Collection[Feed] = ()  # all of the project's, for the lookups between them
+    # In a dry run, it is called with the conditions for each set of rows that would be deleted.
+    on_foreseen_delete: Callable[[Sequence[Condition]], None] = lambda conditions: None
 
     @property
     def database(self) -> Database:
@@ -91,6 +100,47 @@ class FeedTable:
     def same_key(self, left: sa.FromClause, right: sa.FromClause) -> Condition:
         return sa.and_(*(self.database.dialect.same_key(left.c[name], right.c[name]) for name in self.key))
 
+    # What refers to it
+
+    def _other(self, feed: Feed, spec: Table) -> "FeedTable":
+        return FeedTable(self.warehouse, feed.name, spec, feeds=self.feeds)
+
+    def is_looked_up_by(self, column: Column) -> bool:
+        return bool(column.lookup and column.lookup.table and self.warehouse.name(column.lookup.table) == self.name)
+
+    @property
+    def feed_config(self) -> Feed:
+        return next(feed for feed in self.feeds if feed.name == self.feed)
+
+    def reference_of(self, column: Column) -> "FeedTable | None":
+        """Returns the table that one of this table's lookups names, or None if no feed fills it."""
+        tables = (self._other(feed, spec) for feed in self.feeds if column.lookup for spec in feed.tables.values())
+        return next((table for table in tables if table.is_looked_up_by(column)), None)
+
+    def lookups_into(self) -> "Iterator[tuple[FeedTable, str, Column]]":
+        """Yields each lookup in this table that another feed has: its table, its column's name, and its config."""
+        for feed in (feed for feed in self.feeds if feed.name != self.feed):
+            for spec in feed.tables.values():
+                own = ((name, column) for name, column in spec.columns.items() if self.is_looked_up_by(column))
+                yield from ((self._other(feed, spec), name, column) for name, column in own)
+
+    def columns_that_look_up(self, name: str) -> Iterator[sa.Column[Any]]:
+        """Yields the integer columns of other feeds' tables that hold the values of one of this table's columns."""
+        for table, own, column in self.lookups_into():
+            [own], [theirs] = table.spelled([own]), self.spelled([column.lookup.column if column.lookup else ""])
+            if theirs == name and own in table.target.columns and table.target.columns[own].type.kind == "integer":
+                yield table.target.table.c[own]
+
+    def children(self, references: Sequence[Reference] | None = None) -> Iterator[tuple[sa.TableClause, Condition]]:
+        """Yields each table that has a foreign key to this one, with the condition that joins the two."""
+        parents = {column.name.lower(): column for column in self.target.table.c}
+        for reference in self.target.references if references is None else references:
+            child = sa.table(reference.table, *map(sa.column, reference.columns), schema=reference.schema)
+            yield (
+                child,
+                sa.and_(*(child.c[own] == parents[theirs.lower()] for own, theirs in reference.columns.items())),
+            )
+
     # What files write
 
     def shapes(self) -> dict[str, Shape]:
@@ -125,6 +175,7 @@ class FeedTable:
         """Returns the columns that a delivery did not fill. They hold an identity, a default or a manual edit."""
         report = delivery.report_on(self.target.id)
         filled = {*self.written_by(delivery), *LINEAGE, *(report.filled_by_triggers if report else ())}
+        filled.update(self.spelled(self.spec.flags))
         return [column.name for column in self.target.stored if column.name not in filled]
 
     def manually_filled(self, rows: sa.FromClause, names: Sequence[str], *conditions: Condition) -> dict[str, int]:
@@ -180,6 +231,7 @@ class FeedTable:
         table = self.target.table
         if self.safety.spares_other_tables:
             self.refuse_cascades(conditions)
+        Identities(self).remember(*conditions)
         if among is None:
             return self.database.write(table.delete().where(*conditions))
         return self.database.write(self.database.dialect.delete_joined(table, among, *conditions))
@@ -197,15 +249,11 @@ class FeedTable:
 
     def refuse_cascades(self, conditions: Sequence[Condition], emptied_first: Container[TableName] = ()) -> None:
         """Raises NeedsForce if the delete would cascade to another table, whose rows nothing could restore."""
-        table = self.target.table
-        parents = {column.name.lower(): column for column in table.c}
-        for reference in self.target.cascades:
-            if self.warehouse.name(f"{reference.schema or ''}.{reference.table}") in emptied_first:
+        for child, refers in self.children(self.target.cascades):
+            if self.warehouse.name(f"{child.schema or ''}.{child.name}") in emptied_first:
                 continue
-            child = sa.table(reference.table, *map(sa.column, reference.columns), schema=reference.schema)
-            refers = sa.and_(*(child.c[own] == parents[theirs.lower()] for own, theirs in reference.columns.items()))
-            if rows := self.database.count(table.join(child, refers), *conditions):
+            if rows := self.database.count(self.target.table.join(child, refers), *conditions):
                 raise NeedsForce(
-                    f"Deleting from {self.name} would cascade to {counted(rows, 'row')} of {reference.table}, "
+                    f"Deleting from {self.name} would cascade to {counted(rows, 'row')} of {child.name}, "
                     "which could not be undone."
                 )

@@ -8,6 +8,8 @@ import sqlalchemy as sa
 from file_etl.config.columns import LINEAGE
 from file_etl.db.statements import Condition
 from file_etl.warehouse.feed_table import FeedTable, Saved
+from file_etl.warehouse.identities import Identities
+from file_etl.warehouse.queries import columns_of, insert_from
 
 
 def start_preserving(table: FeedTable, future: FeedTable, retyped: Collection[str]) -> Saved | None:
@@ -15,7 +17,7 @@ def start_preserving(table: FeedTable, future: FeedTable, retyped: Collection[st
 
     Returns None if files write every column. `future` is the table as the rebuild will fill it.
     """
-    key, period = future.key, future.spelled(future.spec.valid or ())
+    key, period = future.key, future.spelled([*(future.spec.valid or ()), *future.spec.flags, *table.spec.flags])
     target, shapes = table.target, table.shapes().values()
     names = [column.name for column in target.stored if column.name not in (*LINEAGE, *retyped, *period)]
     unwritten = [name for name in names if not all(name in shape.written for shape in shapes)]
@@ -38,7 +40,12 @@ def restore(table: FeedTable, saved: Saved, is_starting_row: Condition) -> None:
     if table.safety.spares_manual_edits:
         table.refuse_to_lose(table.manually_filled(former, own, ~sa.exists().where(same_row, inserted)))
 
-    writers = table.writers()
+    writers, identities = table.writers(), Identities(table)
+    is_recalled: Condition = sa.false()  # such a row keeps the identity that the rebuild gave it
+    if identities.are_remembered and identities.column is not None and identities.column.name in own:
+        identity, is_recalled = identities.column, identities.remembered.has(identities.column)
+        for is_settled in same_row, former.c[identity.name] == identity:
+            database.execute(former.update().where(is_settled, is_recalled).values({identity.name: None}))
 
     def value(column: sa.Column[Any]) -> sa.ColumnElement[Any]:
         if column.name not in own:
@@ -53,11 +60,14 @@ def restore(table: FeedTable, saved: Saved, is_starting_row: Condition) -> None:
     with target.temporary_table("carried", names) as carried, target.temporary_table("new", renumbered) as new:
         known = sa.select(*map(value, target.stored)).select_from(rows.join(former, same_row)).where(inserted)
         database.execute(carried.insert().from_select(names, known))
-        others = sa.select(*(rows.c[name] for name in renumbered)).where(inserted, ~sa.exists().where(same_row))
-        database.execute(new.insert().from_select(renumbered, others))
-        table.delete(inserted)
+        is_unknown = inserted, ~sa.exists().where(same_row)
+        insert_from(database, carried, columns_of(rows, names), sa.select().where(*is_unknown, is_recalled))
+        insert_from(database, new, columns_of(rows, renumbered), sa.select().where(*is_unknown, ~is_recalled))
+        if table.safety.spares_other_tables:
+            table.refuse_cascades([inserted])
+        database.execute(rows.delete().where(inserted))
         database.loader.insert_whole_rows(rows, carried.select())
-        database.loader.insert_from(rows, renumbered, new.select())
+        identities.insert(columns_of(new, renumbered), sa.select(), [new.c._file_id, new.c._line])
     database.loader.drop_temporary(former)
 
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from file_etl.db.connection import Database
 from file_etl.db.expressions import Value, number
-from file_etl.db.statements import left_empty, table_of
+from file_etl.db.statements import Condition, left_empty, table_of
 from file_etl.errors import private, quoted
 
 
@@ -28,6 +28,10 @@ def file_of(rows: sa.FromClause) -> sa.ColumnElement[int]:
 
 def columns_of(rows: sa.FromClause, names: Sequence[str]) -> dict[str, Any]:
     return {name: rows.c[name] for name in names}
+
+
+def same_value(left: sa.FromClause, right: sa.FromClause, name: str) -> Condition:
+    return left.c[name].is_not_distinct_from(right.c[name])
 
 
 def like(model: Value, name: str) -> Any:

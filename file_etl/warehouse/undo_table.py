@@ -9,6 +9,8 @@ from file_etl.db.expressions import Value, number
 from file_etl.db.statements import Condition
 
 UNDO_KIND = "_file_etl_mark"
+# The `_file_name` of a starting row that `infer` made. Its `_line` is the highest file id that its key then had, or 0.
+PLACEHOLDER = "(placeholder)"
 
 
 class UndoKind(IntEnum):
@@ -19,6 +21,7 @@ class UndoKind(IntEnum):
     SNAPSHOT = 3  # a file is full. This has no key
     HIDDEN = 4  # files, and not a person, keep this key out of the table. This belongs to no file
     SLICE = 5  # a file has this slice
+    FLAGGED = 6  # files have soft-deleted this key's starting row, which had this flag before. This belongs to no file
 
     @property
     def sql(self) -> Value:
@@ -46,3 +49,11 @@ def is_version_or_deletion(rows: sa.FromClause) -> Condition:
 def saved_rows(undo: sa.Table) -> sa.FromClause:
     """Returns the undo table's rows without the tombstones."""
     return undo.select().where(is_saved_row(undo)).subquery() if UNDO_KIND in undo.c else undo
+
+
+def is_placeholder(rows: sa.FromClause) -> Condition:
+    """The condition that a row is a placeholder, which no file has filled in. It is never NULL."""
+    if "_file_id" not in rows.c:
+        return sa.false()
+    name = sa.func.coalesce(rows.c._file_name, sa.literal_column("''"))
+    return rows.c._file_id.is_(None) & (name == sa.literal_column(f"'{PLACEHOLDER}'"))

@@ -9,6 +9,7 @@ from sqlalchemy.types import TypeEngine
 from file_etl.config.columns import ColumnType
 from file_etl.db.connection import Database
 from file_etl.db.statements import Change
+from file_etl.ledger.identities import RememberedIdentities
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.tables import KnownTable, TableName, moves
 from file_etl.warehouse.target import Target, reflect
@@ -92,6 +93,7 @@ class Warehouse:
             tables.add(target.name, made=not target.exists, undo_table=target.undo_name.name)
         elif not target.has_lineage:  # so it is not the table that had this name before
             tables.set_made(known, not target.exists)
+            RememberedIdentities(self.database, known.id).forget()
         self.forget()
 
     def _undo_additions(self, before: Target) -> None:

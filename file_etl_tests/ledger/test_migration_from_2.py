@@ -203,3 +203,21 @@ def test_the_sweep_compacts_the_second_releases_snapshots_and_each_can_still_be_
         ("2", "same", "20240102.csv"),
     ]
     assert each.differences() == []
+
+
+def test_facts_that_took_the_current_version_are_guarded_and_mended_once_their_lookup_says_when(each, second_release):
+    each.sql(f"create table d (id {each.identity_column}, k varchar(9), v varchar(9))")
+    dimension = {"mode": "history", "key": "k", "files": "drop/d/{date:%Y%m%d}.csv"}
+    lookup = {"lookup": "d.id", "match": {"k": "k"}}
+    configure(each, d=dimension, t={"columns": {"k": "text", "day": "date", "d_id": lookup}})
+    with second_release(each) as old:
+        old.load("d", "20240101.csv", A)
+        old.load("d", "20240110.csv", "k,v\n1,b\n")
+        old.load("t", "facts.csv", "k,day\n1,2024-01-05\n")
+    with pytest.raises(Refused, match="needs as_of"):
+        each.run()
+    assert "has looked up" in each.call("backout", "d", "20240110.csv", exits=1)
+    configure(each, d=dimension, t={"columns": {"k": "text", "day": "date", "d_id": lookup | {"as_of": "day"}}})
+    assert "facts.csv~3 is stale" in each.differences()[0]
+    each.call("reload", "t", "--stale")
+    assert each.values("d_id") == [1]

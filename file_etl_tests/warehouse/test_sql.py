@@ -288,9 +288,9 @@ def test_a_file_that_comes_back_is_looked_up_afresh_or_refused(towns):
     assert towns.values("town_id") == [7]
 
 
-def test_a_lookup_into_a_history_sees_the_current_versions(each):
+def test_a_lookup_as_of_now_sees_the_current_versions(each):
     dimension = {"files": "drop/d{date:%Y%m%d}.csv", "mode": "history", "key": "k"}
-    facts = {"files": "drop/t*.csv", "columns": {"v": {"lookup": "d.v", "match": {"k": "k"}}}}
+    facts = {"files": "drop/t*.csv", "columns": {"v": {"lookup": "d.v", "match": {"k": "k"}, "as_of": "now"}}}
     each.configure(feeds={"d": dimension, "t": facts})
     each.drop("d20240101.csv", "k,v\n1,old\n")
     each.drop("d20240102.csv", "k,v\n1,new\n")

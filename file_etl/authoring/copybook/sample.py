@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from file_etl.authoring.copybook.layout import Choice, Count, Field, Part
 from file_etl.authoring.yaml_lines import Keys
-from file_etl.config.table_keys import Column, Table
+from file_etl.config.column_keys import Column
+from file_etl.config.table_keys import Table
 from file_etl.errors import BadFile
 from file_etl.reading import text
 from file_etl.reading.containers import Member

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 class MySqlLoader(Loader):
     database: "MySql"
     dialect: MySqlDialect
+    reuses_identities = True  # in the copy of a table that a rebuild makes
 
     def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> int:
         """Uses FOR UPDATE, as LOCK TABLES would commit. It waits for inserts under way, but blocks no later ones."""

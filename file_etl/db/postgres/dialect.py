@@ -9,12 +9,16 @@ from sqlalchemy.types import TypeEngine
 
 from file_etl.config.columns import ColumnType
 from file_etl.db.dialect import Dialect
-from file_etl.db.expressions import Expressions, number
+from file_etl.db.expressions import Expressions, Value, number
 
 
 class _Expressions(Expressions):
     def evaluated_once(self, query: sa.Select[Any]) -> sa.Select[Any]:
         return query.offset(number(0))
+
+    def comparable_time(self, value: Value, kind: ColumnType) -> Value:
+        is_zoned = kind.kind == "timestamptz"
+        return sa.func.timezone(sa.literal_column("'UTC'"), value, type_=sa.DateTime) if is_zoned else value
 
 
 class PostgresDialect(Dialect):

@@ -66,6 +66,12 @@ class SqliteExpressions(Expressions):
     def evaluated_once(self, query: sa.Select[Any]) -> sa.Select[Any]:
         return query.offset(number(0))
 
+    def comparable_time(self, value: Value, kind: ColumnType) -> Value:
+        """Pads the text to the microsecond, as the text of a date sorts before that of its midnight."""
+        text = sa.func.replace(value, sa.literal_column("'T'"), sa.literal_column("' '"))
+        rest = sa.func.substr(sa.literal_column("'0000-00-00 00:00:00.000000'"), sa.func.length(value) + number(1))
+        return sa.type_coerce(text.op("||")(rest), sa.Text)
+
     def moment(self, value: date) -> Value:
         return sa.literal(str(value))
 

@@ -16,6 +16,7 @@ _PARAMETERS = 8000  # a statement; long enough that the next batch is prepared m
 
 class SqliteLoader(Loader):
     database: "Sqlite"
+    reuses_identities = True
 
     def _lock_rows(self, table: sa.Table, rows: sa.FromClause, *conditions: Condition) -> None:
         """Does nothing, as a transaction already locks the whole database."""

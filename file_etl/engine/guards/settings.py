@@ -19,6 +19,7 @@ from file_etl.ledger.states import IN_EFFECT, State
 from file_etl.ledger.tables import KnownTable, TableName
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.modes import mode_of
+from file_etl.warehouse.sql.lookups import refuse_undated_lookups
 
 
 class FillSettings(NamedTuple):
@@ -29,6 +30,8 @@ class FillSettings(NamedTuple):
     key: dict[TableName, frozenset[str]]
     per: dict[TableName, frozenset[str]]
     valid: dict[TableName, tuple[str, ...]]
+    track: dict[TableName, frozenset[str]]
+    soft_delete: dict[TableName, str]
 
     @classmethod
     def of(cls, mode: str, specs: dict[TableName, Table]) -> "FillSettings":
@@ -38,6 +41,8 @@ class FillSettings(NamedTuple):
             {name: frozenset(map(folded, spec.key)) for name, spec in specs.items()},
             {name: frozenset(map(folded, spec.per)) for name, spec in specs.items()},
             {name: tuple(map(folded, spec.valid or ())) for name, spec in specs.items()},
+            {name: frozenset(map(folded, spec.track)) for name, spec in specs.items()},
+            {name: folded(spec.soft_delete or "") for name, spec in specs.items()},
         )
 
 
@@ -163,6 +168,7 @@ def check_settings(context: FeedContext, rebuilding: bool = False) -> None:
     for spec in feed.tables.values():
         table = context.table(spec)
         context.transforms.of(spec)
+        refuse_undated_lookups(table)
         if table.name.schema and not table.target.exists:
             context.database.catalog.refuse_missing_schema(table.name.schema, feed.name)
         if not (rebuilding and table.target.made):

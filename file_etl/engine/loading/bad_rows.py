@@ -13,7 +13,8 @@ from file_etl.errors import private, shortened
 from file_etl.reading.containers import Member
 from file_etl.reading.raw import Reject
 from file_etl.reading.rows import Rows
-from file_etl.warehouse.sql.screening import BadRow, Screen
+from file_etl.warehouse.sql.screening import Screen
+from file_etl.warehouse.sql.verdicts import BadRow
 
 T = TypeVar("T")
 _PARENTS = 100_000  # of a table's bad rows, the most that are searched

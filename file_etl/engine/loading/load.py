@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from fractions import Fraction
 
 from file_etl.config.table_keys import Table
@@ -36,6 +37,7 @@ from file_etl.reading.containers import Member, matching
 from file_etl.reading.rows import Rows
 from file_etl.warehouse import compare
 from file_etl.warehouse.feed_table import FeedTable, SafetyChecks
+from file_etl.warehouse.flags import about_unnamed_flag
 from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.modes.base import Counts
 
@@ -50,6 +52,8 @@ class Reading:
     settings: Settings
     details: Details
     counts: Counts = field(default_factory=Counts)
+    latest_as_of: datetime | None = None
+    notes: list[str] = field(default_factory=list)  # that the user is to see at once
 
     @property
     def row_count(self) -> int | None:
@@ -97,7 +101,7 @@ class Load:
         self.delivery = delivery
         self.members = members
         self.options = options
-        self.counts = Counts()
+        self._results: list[LoadResult] = []
         self._control: Control | None = None
         self._readers: list[Rows] = []
 
@@ -126,7 +130,13 @@ class Load:
             details = details.changed(words=delivery.words(context.feed.pattern))
         if self.options.writes and any("path" in part.spec.stamp.values() for part in parts):
             details = details.changed(stamped_path=stamped_path(context, delivery))
-        return Reading(Settings(mode=context.feed.mode, tables=[own for own, _ in results]), details, self.counts)
+        return Reading(
+            Settings(mode=context.feed.mode, tables=[own for own, _ in results]),
+            details,
+            sum((result.counts for result in self._results), Counts()),
+            max(filter(None, (result.latest_as_of for result in self._results)), default=None),
+            [note for result in self._results for note in result.notes],
+        )
 
     def _read_part(self, part: Part, previous: Delivery | None) -> tuple[TableSettings, TableReport]:
         """Reads the file for one table, and returns the settings used and the report."""
@@ -171,7 +181,9 @@ class Load:
                 forecast.bad_rows += rows.rejects.first
             if options.on_bad_rows:
                 options.on_bad_rows(stored_rejects(self.delivery, rows), rows.binding.headers)
-        self.counts += result.counts
+        if table.spec.valid and not table.shapes():  # the first load
+            result.notes += about_unnamed_flag(table, result.types)
+        self._results.append(result)
         return result
 
     def _report(self, table: FeedTable, rows: Rows, result: LoadResult, part: Part) -> TableReport:
@@ -186,8 +198,10 @@ class Load:
             layouts=rows.layouts,
             types={column: str(kind) for column, kind in result.types.items()},
             preview=[] if is_withholding() else result.preview,
-            notes=rows.notes,
-            filled_by_triggers=self._filled_by_triggers(table, [*result.types, *rows.binding.period]),
+            notes=[*rows.notes, *result.notes],
+            filled_by_triggers=self._filled_by_triggers(
+                table, [*result.types, *rows.binding.period, *rows.binding.flags]
+            ),
             was_written=self.options.writes,
         )
         if not (then := part.report):

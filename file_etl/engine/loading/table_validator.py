@@ -1,8 +1,9 @@
 """Reads and validates one table's rows, and writes nothing. `TableWriter` and `TableForecast` extend it."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 from file_etl.config.columns import ColumnType
 from file_etl.engine.context import FeedContext
 from file_etl.engine.loading.bad_rows import as_reject, set_aside
-from file_etl.errors import BadFile, shortened
+from file_etl.errors import BadFile, counted, shortened
 from file_etl.ledger.delivery import Delivery
 from file_etl.outcome import progress
 from file_etl.reading.bad_keys import unknown_key
@@ -20,7 +21,8 @@ from file_etl.reading.rows import PREVIEW_COLUMNS, PREVIEW_ROWS, Rows
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Selected
 from file_etl.warehouse.modes.base import Counts
-from file_etl.warehouse.sql.screening import ROW, FileColumns, Screen
+from file_etl.warehouse.sql.layers import ROW
+from file_etl.warehouse.sql.screening import FileColumns, Screen
 
 
 @dataclass
@@ -35,6 +37,8 @@ class LoadResult:
     rejected: int = 0
     unloaded: bytes = b""
     counts: Counts = field(default_factory=Counts)
+    latest_as_of: datetime | None = None
+    notes: list[str] = field(default_factory=list)  # that the user is to see at once
 
 
 def kept_batches(rows: Rows, unloaded: bytes) -> Iterator[pa.RecordBatch]:
@@ -46,6 +50,14 @@ def kept_batches(rows: Rows, unloaded: bytes) -> Iterator[pa.RecordBatch]:
             batch = batch.filter(~np.pad(own, (0, len(batch) - len(own))))
         if len(batch):
             yield batch
+
+
+def numbered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Yields the batches with a column of row numbers added."""
+    count = 0
+    for batch in batches:
+        yield batch.append_column(ROW, pa.array(np.arange(count, count + len(batch))))
+        count += len(batch)
 
 
 @dataclass
@@ -60,12 +72,15 @@ class TableValidator:
 
     def load(self) -> LoadResult:
         spec = self.table.spec
-        if not (spec.has_sql or spec.repeated_keys == "last" or self.finds_refused_rows):
+        if not (spec.has_sql or spec.chooses_among_repeats or self.finds_refused_rows):
             return self._load_directly()
         with self.context.database.transaction():
             return self._load_screened()
 
     # What a subclass adds
+
+    def _screen(self, columns: FileColumns) -> Screen:
+        return Screen(self.table, columns)
 
     def _prepare_table(self, types: dict[str, ColumnType]) -> None:
         """Prepares the table, once the columns are known. This base version does nothing."""
@@ -109,21 +124,21 @@ class TableValidator:
         """Loads the rows through temporary tables, in which the database checks each row."""
         rows, binding = self.rows, self.rows.binding
         columns = FileColumns(rows.columns, binding.unstored, binding.why_needed, rows.is_lenient)
-        screen = Screen(self.table, columns, self.context.config.feeds.values())
+        screen = self._screen(columns)
         self._prepare_table(screen.types)
         room = self._rejects_allowed if self.finds_refused_rows else None
-        with screen.judging(self._numbered(), self.unloaded is None, room, self._judged_first):
+        with screen.judging(numbered(self._batches()), self.unloaded is None, room, self._judged_first):
             self._reject_refused(screen)
             result = self._put_screened(screen, self._judged(screen))
             set_aside(self.context, screen, rows, result.rejected)
             result.unloaded = screen.unloaded() if result.stored < self._passed else b""
             result.preview = _preview(screen, result.unloaded)
+        result.latest_as_of = max(filter(None, (answers.latest_as_of for answers in screen.answers)), default=None)
+        for placeholders in (answers.placeholders for answers in screen.answers):
+            if placeholders and placeholders.count:
+                gets = "got" if screen.may_write else "would get"
+                result.notes.append(f"{placeholders.table.name} {gets} {counted(placeholders.count, 'placeholder')}.")
         return result
-
-    def _numbered(self) -> Iterator[pa.RecordBatch]:
-        """Yields the batches with a column of row numbers added."""
-        for batch in self._batches():
-            yield batch.append_column(ROW, pa.array(np.arange(self._passed - len(batch), self._passed)))
 
     def _rejects_allowed(self) -> float:
         """Returns how many more bad rows are allowed. A replay allows none."""

@@ -13,11 +13,12 @@ from file_etl.db.errors import RowsRefused
 from file_etl.engine.loading.table_validator import LoadResult, TableValidator
 from file_etl.ledger.joins import is_newer
 from file_etl.reading.bad_keys import keys_of_bad_rows
+from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Incoming, Streamed
-from file_etl.warehouse.modes import keyed
-from file_etl.warehouse.modes.base import Counts
+from file_etl.warehouse.modes import keyed, mode_of
+from file_etl.warehouse.modes.base import Counts, Mode
 from file_etl.warehouse.sql import constraints
-from file_etl.warehouse.sql.screening import Screen
+from file_etl.warehouse.sql.screening import FileColumns, Screen
 
 JUDGED_FIRST = 1000
 FOUND_ONE_BY_ONE = 100  # where no more bad rows are allowed, each is tried, and gets the database's own reason
@@ -25,8 +26,16 @@ AnyIncoming = TypeVar("AnyIncoming", bound=Incoming)
 
 
 class TableWriter(TableValidator):
+    def _screen(self, columns: FileColumns) -> Screen:
+        """Also prepares each other feed's table that gets placeholders, as its own first load would."""
+        for column in (column for column in self.table.spec.columns.values() if column.infers):
+            reference = self.table.reference_of(column)
+            if reference and reference.spec.key and reference.target.exists and not reference.feed_config.mistake:
+                _prepare(mode_of(reference.feed_config), reference, {})
+        return Screen(self.table, columns, may_write=True)
+
     def _prepare_table(self, types: dict[str, ColumnType]) -> None:
-        self.context.warehouse.prepared(self.table.name, lambda _: self.context.mode.needs(self.table, types))
+        _prepare(self.context.mode, self.table, types)
 
     def _put_directly(self, types: dict[str, ColumnType]) -> Counts:
         table, slices = self.table, self.rows.stamped_slices
@@ -101,6 +110,10 @@ class TableWriter(TableValidator):
                 return True
             undo()
         return not database.refusal_of(put)
+
+
+def _prepare(mode: Mode, table: FeedTable, types: dict[str, ColumnType]) -> None:
+    table.warehouse.prepared(table.name, lambda _: mode.needs(table, types))
 
 
 def _without_empty(batch: pa.RecordBatch, defaulted: list[str]) -> pa.RecordBatch:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from file_etl.config.column_keys import Column
 from file_etl.config.columns import actual_name
-from file_etl.config.table_keys import Column
 from file_etl.errors import BadFile, printable
 from file_etl.reading import only, text
 from file_etl.reading.context import ReadContext

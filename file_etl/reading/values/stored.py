@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from file_etl.arrays import rows_of
-from file_etl.config.table_keys import Column
+from file_etl.config.column_keys import Column
 from file_etl.errors import private, quoted
 from file_etl.reading import text
 

@@ -8,6 +8,7 @@ to put a file in or take it out, however many follow.
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
@@ -21,8 +22,10 @@ from file_etl.ledger.states import State
 from file_etl.warehouse.compaction.compactor import Compactor
 from file_etl.warehouse.incoming import lineage
 from file_etl.warehouse.modes import keyed
+from file_etl.warehouse.modes.events import VersionColumns
 from file_etl.warehouse.modes.keyed import Query
-from file_etl.warehouse.modes.timeline import period_of, time_of
+from file_etl.warehouse.modes.tracking import newest_value
+from file_etl.warehouse.period import Period
 from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.undo_table import UndoKind, is_saved_row
 
@@ -33,13 +36,16 @@ if TYPE_CHECKING:
 class SnapshotCompactor(Compactor):
     restores_without_copy = drops_at_once = True
 
+    @cached_property
+    def period(self) -> Period:
+        return Period(self.table)
+
     def _time(self, delivery: Delivery) -> Value:
-        kind = self.table.target.columns[period_of(self.table)[0]].type
-        return self.database.dialect.expressions.moment(time_of(delivery, kind))
+        return self.period.moment_of(delivery)
 
     def _lasts_through(self, delivery: Delivery) -> Condition:
         """The condition that a version started before a file's time, and is still in force after it."""
-        start, end = (self.table.target.table.c[name] for name in period_of(self.table))
+        start, end = (self.table.target.table.c[name] for name in (self.period.start, self.period.end))
         now = self._time(delivery)
         return (start.is_(None) | (start < now)) & (end.is_(None) | (end > now))
 
@@ -48,9 +54,11 @@ class SnapshotCompactor(Compactor):
     ) -> Condition:
         """The condition that a file's row says nothing new. Whether it may go also depends on `keys_to_keep`."""
         table, held, exact = self.table, self.table.target.table, self.database.dialect.exact
-        uncompared = {*table.key, *period_of(table), *stamps}
+        uncompared = {*table.key, self.period.start, self.period.end, *stamps}
         same = (exact(held.c[n]).is_not_distinct_from(exact(rows.c[n])) for n in written if n not in uncompared)
-        has_version = sa.exists().where(table.same_key(held, rows), self._lasts_through(delivery), *same)
+        # Under `track`, and in a placeholder, a version can have values that were only said later.
+        is_earlier = file_of(held).not_in(joins.file_ids(where.of_feed(table.feed), ~where.older_than(delivery)))
+        has_version = sa.exists().where(table.same_key(held, rows), self._lasts_through(delivery), is_earlier, *same)
         return has_version.correlate(rows)
 
     def keys_to_keep(self, delivery: Delivery) -> list[Query]:
@@ -58,7 +66,7 @@ class SnapshotCompactor(Compactor):
 
         These are starting rows that no earlier file has, and the keys of that full file's bad rows.
         """
-        table, held, undo, start = self.table, self.table.target.table, self.undo, period_of(self.table)[0]
+        table, held, undo, start = self.table, self.table.target.table, self.undo, self.period.start
         is_earlier = undo.c[start] < self._time(delivery)
         sources = [keyed.keys_in(table, held, held.c._file_id.is_(None), ~self._was_said_before(delivery))]
         snapshots = sa.select(undo.c._file_id).where(keyed.is_snapshot(table, undo), is_earlier)
@@ -69,7 +77,7 @@ class SnapshotCompactor(Compactor):
 
     def _was_said_before(self, delivery: Delivery) -> Condition:
         """The condition that an earlier file has a saved row for a version's key, within that version's period."""
-        held, said, start = self.table.target.table, self.undo.alias(), period_of(self.table)[0]
+        held, said, start = self.table.target.table, self.undo.alias(), self.period.start
         is_within = held.c[start].is_(None) | (said.c[start] >= held.c[start]), said.c[start] < self._time(delivery)
         is_said = self.table.same_key(said, held), file_of(said) > 0, is_saved_row(said), *is_within
         return sa.exists().where(*is_said).correlate(held)
@@ -79,10 +87,10 @@ class SnapshotCompactor(Compactor):
         return all(other.id == delivery.id for other in self._of_the_same_time(delivery))
 
     def _of_the_same_time(self, delivery: Delivery) -> list[Delivery]:
-        kind, own = self.table.target.columns[period_of(self.table)[0]].type, delivery.file_date or delivery.found_at
+        time_of, own = self.period.time_of, delivery.file_date or delivery.found_at
         near = where.timed_between(own - timedelta(days=1), own + timedelta(days=1))
         others = self.ledger.in_states(self.table.feed, [State.LOADED], near)
-        return [other for other in others if time_of(other, kind) == time_of(delivery, kind)]
+        return [other for other in others if time_of(other) == time_of(delivery)]
 
     # Dropping
 
@@ -135,11 +143,15 @@ class SnapshotCompactor(Compactor):
 
     def dropped_rows(self, delivery: Delivery) -> tuple[dict[str, Value], Query]:
         """Returns the values and the query for a file's dropped rows, as far as the table gives them."""
-        held, (start, end) = self.table.target.table, period_of(self.table)
+        held, start, end = self.table.target.table, self.period.start, self.period.end
         written = [name for name in self.table.written_by(delivery) if name not in (start, end)]
         values = columns_of(held, written) | {start: self._time(delivery), "_file_id": sa.literal(delivery.id)}
-        is_said = held.c._file_id.is_not(None) | self._was_said_before(delivery)
-        return values, sa.select().select_from(held).where(*self._is_dropped(delivery), is_said)
+        if self.table.spec.track:  # the version may have newer values than the row that the dropped one repeated
+            columns, said = VersionColumns(self.table, keyed.Writers(self.table)), self.undo.alias()
+            is_before = self.table.same_key(said, held), is_saved_row(said), said.c[start] < self._time(delivery)
+            untracked = set(written) & set(columns.compared) - set(columns.tracked)
+            values |= {name: newest_value(columns, said, name, held.c[name], *is_before) for name in untracked}
+        return values, sa.select().select_from(held).where(*self._is_dropped(delivery), self._was_said_before(delivery))
 
     def put_back(self, delivery: Delivery, batches: Batches, newcomer: Delivery | None = None) -> None:
         """A computed value comes from the version, and so does one that may have taken its column's default."""
@@ -179,7 +191,7 @@ class SnapshotCompactor(Compactor):
 
         A full file says nothing of the keys in its bad rows, so if it has any, the one after it counts too.
         """
-        undo, start, now = self.undo, self.undo.c[period_of(self.table)[0]], self._time(delivery)
+        undo, start, now = self.undo, self.undo.c[self.period.start], self._time(delivery)
         is_later = sa.case((start > now, sa.literal_column("1")), else_=sa.literal_column("0"))
         query = sa.select(is_later, sa.type_coerce(start, sa.types.NullType), undo.c._file_id).order_by(start)
         found = self.database.rows(query.where(keyed.is_snapshot(self.table, undo), start >= now))

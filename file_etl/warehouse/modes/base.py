@@ -6,7 +6,7 @@ file's id. A mode overrides what it does otherwise. Every call that writes is pa
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
@@ -122,6 +122,13 @@ class Mode:
         """Whether a load may delete or close rows that the file does not have."""
         return bool(spec.full or spec.per or spec.valid)
 
+    def only_adds_from(self, table: FeedTable, plan: Plan) -> datetime | None:
+        """Returns the earliest time of which a plan can change what a table says, if it renumbers no key that stays.
+
+        Returns None if it may give such a key another identity.
+        """
+        return None if plan.take_out or table.spec.per else datetime.min
+
     def refuse_empty(self, ledger: Ledger, delivery: Delivery) -> None:
         """Raises BadFile if the meaning of an empty file is unclear. Called for a file that gives no table a row."""
 
@@ -216,7 +223,10 @@ class Mode:
         rows, ids = table.target.table, [delivery.id for delivery in deliveries]
         table.database.loader.ready_indexes(rows)
         going = table.database.count(rows, rows.c._file_id.in_(ids))
-        deleted = sum(table.database.count(rows, self.deleted_with(table, delivery, ids)) for delivery in deliveries)
+        deleted = 0
+        for is_deleted in (self.deleted_with(table, delivery, ids) for delivery in deliveries):
+            table.on_foreseen_delete([is_deleted])
+            deleted += table.database.count(rows, is_deleted)
         return Counts(updated=going - deleted, deleted=deleted)
 
     def is_starting_row(self, table: FeedTable) -> Condition:
@@ -246,6 +256,10 @@ class Mode:
 
     def misplaced(self, table: FeedTable, delivery: Delivery) -> int:
         """Counts a delivery's rows that should be in the table, but are only in the undo table."""
+        return 0
+
+    def wrong_flags(self, table: FeedTable) -> int:
+        """Counts the rows of files whose `current` flag contradicts their period."""
         return 0
 
     def lacks_slice(self, table: FeedTable, delivery: Delivery) -> bool:

@@ -16,21 +16,31 @@ from file_etl.config.columns import LINEAGE
 from file_etl.db.errors import ConcurrentWrite
 from file_etl.db.expressions import Value, number
 from file_etl.db.statements import Condition, or_abort
-from file_etl.ledger import joins, where
+from file_etl.ledger import joins
 from file_etl.ledger.delivery import Delivery
-from file_etl.ledger.joins import BEST_FIRST, NEWEST_FIRST, is_newer
-from file_etl.ledger.where import newer_than
+from file_etl.ledger.joins import BEST_FIRST, is_newer
 from file_etl.warehouse.incoming import Incoming
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
-from file_etl.warehouse.modes.keyed import Query
+from file_etl.warehouse.modes.merged_keys import (
+    HOLDER,
+    IS_HIDDEN,
+    NO_FILE,
+    MergedKeys,
+    is_among,
+    is_of,
+    lacks_files_row,
+)
 from file_etl.warehouse.modes.versions import Versions
 from file_etl.warehouse.queries import columns_of, file_of, insert_from
-from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row, is_version_or_deletion, undo_kind_column
-
-_HOLDER = "_file_etl_holder"  # the file of a key's row in the table: 0 for a starting row, and NULL if it has none
-_IS_HIDDEN = "_file_etl_hidden"
-_NO_FILE = -1
+from file_etl.warehouse.undo_table import (
+    UNDO_KIND,
+    UndoKind,
+    is_placeholder,
+    is_saved_row,
+    is_version_or_deletion,
+    undo_kind_column,
+)
 
 
 class Deletions:
@@ -45,6 +55,7 @@ class Deletions:
         self.key = versions.key
         self.same_key = versions.same_key
         self.incoming = incoming
+        self.concerned = MergedKeys(versions)
         self.writers = keyed.Writers(self.feed_table, incoming)
         self.stored = [column.name for column in versions.target.stored]
         self.values = [name for name in self.stored if name not in (*self.key, *LINEAGE)]
@@ -56,13 +67,13 @@ class Deletions:
         leaving = [delivery] if delivery.in_effect else []
         unwritten = [name for name in self.writers.names if name not in self.incoming.names]
         with keyed.arriving(self.feed_table, self.incoming, unwritten) as rows:
-            sources = [keyed.keys_in(self.feed_table, rows), *self._keys_of(leaving)]
+            sources = [keyed.keys_in(self.feed_table, rows), *self.concerned.of_files(leaving)]
             if is_full:
                 sources.append(keyed.keys_in(self.feed_table, self.table, ~is_newer(self.table, delivery)))
             is_restated = sa.exists().where(is_version_or_deletion(rows))
-            with self._locked_keys(sources) as keys:
-                self._pass_over_deleted(keys, ~is_restated.where(self.same_key(rows, keys)))
-                self._forget_deleted(keys, delivery)
+            with self.concerned.locked(sources) as keys:
+                self.concerned.pass_over_deleted(keys, ~is_restated.where(self.same_key(rows, keys)))
+                self.concerned.forget_deleted(keys, delivery)
                 for name in unwritten:
                     self.versions.fill_as_unwritten(rows, name, self.writers.loaded[name])
                 with self._contenders(keys, leaving, rows) as contenders:
@@ -74,24 +85,24 @@ class Deletions:
 
     def take_out(self, leaving: Sequence[Delivery]) -> Counts:
         """Removes the files' versions and tombstones, and gives each affected key its best remaining version."""
-        with self._locked_keys(self._keys_of(leaving)) as keys:
-            self._pass_over_deleted(keys)
-            self._forget_deleted(keys)
+        with self.concerned.locked(self.concerned.of_files(leaving)) as keys:
+            self.concerned.pass_over_deleted(keys)
+            self.concerned.forget_deleted(keys)
             with self._contenders(keys, leaving) as contenders:
                 return self._apply_winners(keys, contenders, leaving)
 
     def count_taking_out(self, leaving: Sequence[Delivery]) -> Counts:
         """Predicts the counts of `take_out`. It writes only to temporary tables."""
         count, table, undo = self.database.count, self.table, self.undo
-        remains = ~_is_among(file_of(undo), leaving)
+        remains = ~is_among(file_of(undo), leaving)
         with (
-            self._locked_keys(self._keys_of(leaving)) as keys,
+            self.concerned.locked(self.concerned.of_files(leaving)) as keys,
             self.versions.target.temporary_table(
                 "contenders", [*self.stored, undo_kind_column()], self.key
             ) as contenders,
         ):
-            self._pass_over_deleted(keys)
-            self._add_best_waiting(contenders, keys, leaving, remains, ~self._is_stale(keys))
+            self.concerned.pass_over_deleted(keys)
+            self._add_best_waiting(contenders, keys, leaving, remains, ~self.concerned.is_obsolete(keys))
             self._add_staying(contenders, keys, leaving)
             with self._winners(contenders, leaving) as winners:
                 stays = sa.exists().where(self.same_key(undo, table), is_saved_row(undo), remains)
@@ -100,10 +111,12 @@ class Deletions:
                     self.feed_table.refuse_to_lose(
                         self.feed_table.manually_filled(table, self.feed_table.unwritten_by(delivery), *is_last)
                     )
-                won, has_row = keys.join(winners, self.same_key(keys, winners)), keys.c[_HOLDER].is_not(None)
+                has_won = sa.exists().where(self.same_key(winners, keys))
+                self.feed_table.on_foreseen_delete([self.same_key(table, keys), ~has_won])
+                won, has_row = keys.join(winners, self.same_key(keys, winners)), keys.c[HOLDER].is_not(None)
                 return Counts(
                     inserted=count(won, ~has_row),
-                    updated=count(won, has_row, keys.c[_HOLDER] != file_of(winners)),
+                    updated=count(won.join(table, self.same_key(table, keys)), self._differs(winners)),
                     deleted=count(keys, has_row) - count(won, has_row),
                 )
 
@@ -122,71 +135,6 @@ class Deletions:
         other = self.undo.alias()
         return sa.exists().where(self.same_key(other, rows), UndoKind.HIDDEN.on(other))
 
-    # Which keys are concerned
-
-    def _keys_of(self, leaving: Sequence[Delivery]) -> list[Query]:
-        """Returns queries for the keys that the files have, and the keys that a full one may hide by lacking them."""
-        if not leaving:
-            return []
-        undo, snapshots = self.undo, self._snapshots()
-        sources = [keyed.keys_in(self.feed_table, rows, _is_of(rows, leaving)) for rows in (self.table, undo)]
-        staying = [file_id for file_id in snapshots if file_id not in {delivery.id for delivery in leaving}]
-        if staying == snapshots:
-            return sources
-        if not staying:
-            return [*sources, keyed.keys_in(self.feed_table, undo, undo.c._file_id == _NO_FILE)]
-        newest = self.feed_table.warehouse.ledger.get(
-            staying[0]
-        )  # which hides all but its own keys and those of later files
-        since = joins.file_ids(where.of_feed(newest.feed), where.is_delivery(newest) | newer_than(newest))
-        return [*sources, keyed.keys_in(self.feed_table, undo, undo.c._file_id.in_(since))]
-
-    def _snapshots(self) -> list[int]:
-        """Returns the ids of the full files, newest first."""
-        query = joins.file_ids(joins.is_file_of(self.undo), keyed.is_snapshot(self.feed_table, self.undo))
-        return [file_id for (file_id,) in self.database.rows(query.order_by(*NEWEST_FIRST))]
-
-    @contextlib.contextmanager
-    def _locked_keys(self, sources: Sequence[Query]) -> Iterator[sa.Table]:
-        """Yields a temporary table of the keys that the queries give, and locks their rows in the table.
-
-        Each key comes with the file id of its row, and with whether files keep it out of the table.
-        """
-        database, table, undo = self.database, self.table, self.undo
-        self.versions.ready_indexes()
-        database.loader.lock_rows(table, table, sa.false())
-        database.loader.refresh_statistics(undo)
-        facts = [sa.Column(_HOLDER, sa.BigInteger), sa.Column(_IS_HIDDEN, sa.BigInteger)]
-        with keyed.distinct(self.feed_table, self.key, sources, facts) as keys:
-            database.loader.lock_rows(table, keys.join(table, self.same_key(table, keys)))
-            if not self.versions.target.is_unique(self.key):
-                keyed.refuse_doubled(self.feed_table, keys, "rows")
-            database.execute(keys.update().where(self.same_key(table, keys)).values({_HOLDER: file_of(table)}))
-            is_hidden = sa.exists().where(self.same_key(undo, keys), UndoKind.HIDDEN.on(undo))
-            database.execute(keys.update().where(_lacks_files_row(keys), is_hidden).values({_IS_HIDDEN: 1}))
-            yield keys
-
-    def _pass_over_deleted(self, keys: sa.Table, *conditions: Condition) -> None:
-        """Removes from `keys` each key that has no row and that no file hides. It was deleted by hand, and stays so."""
-        self.database.execute(keys.delete().where(keys.c[_HOLDER].is_(None), keys.c[_IS_HIDDEN].is_(None), *conditions))
-
-    def _forget_deleted(self, keys: sa.Table, arriving: Delivery | None = None) -> None:
-        """Deletes the saved versions of the keys whose rows were deleted by hand, as that deletes their versions too.
-
-        A reload is the exception: it puts the row back on top of the older versions.
-        """
-        stale = self.same_key(self.undo, keys), self._is_stale(keys, arriving)
-        self.database.execute(self.database.dialect.delete_joined(self.undo, keys, *stale))
-
-    def _is_stale(self, keys: sa.Table, arriving: Delivery | None = None) -> Condition:
-        """Returns the condition that a saved version is obsolete, as someone deleted or inserted its key's row."""
-        undo, is_hidden = self.undo, keys.c[_IS_HIDDEN].is_not(None)
-        is_lost = ~is_hidden & _lacks_files_row(keys)
-        if arriving and arriving.in_effect:
-            is_lost &= keys.c[_HOLDER].is_not(None) | is_newer(undo, arriving)
-        has_new_start = is_hidden & keys.c[_HOLDER].is_not(None) & keyed.is_starting(undo)
-        return sa.and_(_lacks_files_row(keys), is_saved_row(undo), is_lost | has_new_start)
-
     # Which version of each is to be in the table
 
     @contextlib.contextmanager
@@ -204,7 +152,7 @@ class Deletions:
         ) as contenders:
             if rows is not None:
                 self._add_arriving(contenders, keys, rows)
-            database.execute(undo.delete().where(_is_of(undo, leaving)))
+            database.execute(undo.delete().where(is_of(undo, leaving)))
             self._add_best_waiting(contenders, keys, leaving)
             taken = [
                 self.same_key(undo, contenders),
@@ -220,17 +168,25 @@ class Deletions:
     def _add_best_waiting(
         self, contenders: sa.Table, keys: sa.Table, leaving: Sequence[Delivery], *among: Condition
     ) -> None:
-        """Adds the best version or deletion in the undo table, for each key that has no row from a file that stays."""
-        is_open = _lacks_files_row(keys) | _is_among(keys.c[_HOLDER], leaving)
-        best = self.versions.best_below(
-            keys, [*self.stored, UNDO_KIND], is_open, is_version_or_deletion(self.undo), *among
-        )
-        self.database.execute(contenders.insert().from_select([*self.stored, UNDO_KIND], best))
+        """Adds the best version or deletion in the undo table, for each key that has no row from a file that stays.
+
+        A saved placeholder is added in any case.
+        """
+        is_open = lacks_files_row(keys) | is_among(keys.c[HOLDER], leaving)
+        undo, names = self.undo, [*self.stored, UNDO_KIND]
+        best = self.versions.best_below(keys, names, is_open, self._competes(undo), ~is_placeholder(undo), *among)
+        self.database.execute(contenders.insert().from_select(names, best))
+        placeholders = sa.select().where(self.same_key(undo, keys), is_placeholder(undo), is_saved_row(undo), *among)
+        insert_from(self.database, contenders, columns_of(undo, names), placeholders)
         self.database.loader.index_temporary(contenders, self.key)
+
+    def _competes(self, rows: sa.FromClause) -> Condition:
+        """The condition that a row can be its key's best."""
+        return is_version_or_deletion(rows)
 
     def _add_staying(self, contenders: sa.Table, keys: sa.Table, leaving: Sequence[Delivery]) -> None:
         """Adds the table's rows for the keys to `contenders`, except the rows of the leaving files."""
-        staying = sa.select().where(self.same_key(self.table, keys), ~_is_among(keys.c[_HOLDER], leaving))
+        staying = sa.select().where(self.same_key(self.table, keys), ~is_among(keys.c[HOLDER], leaving))
         insert_from(self.database, contenders, columns_of(self.table, self.stored), staying)
 
     def _add_arriving(self, contenders: sa.Table, keys: sa.Table, rows: sa.Table) -> None:
@@ -242,7 +198,7 @@ class Deletions:
         values = columns_of(rows, rows.c.keys())
         source: sa.FromClause = rows
         if others:
-            is_waiting = keys.c[_HOLDER].is_(None), is_saved_row(self.undo)
+            is_waiting = keys.c[HOLDER].is_(None), is_saved_row(self.undo)
             waiting = self.versions.best_below(keys, [*self.key, *others], *is_waiting).subquery()
             source = rows.outerjoin(table, self.same_key(table, rows)).outerjoin(waiting, self.same_key(waiting, rows))
             for name in others:
@@ -261,19 +217,49 @@ class Deletions:
         database, undo = self.database, self.undo
         keys = [database.dialect.exact(contenders.c[name]) for name in self.key]
         place = sa.func.row_number().over(partition_by=keys, order_by=BEST_FIRST).label("_file_etl_place")
-        ranked = sa.select(contenders, place).select_from(joins.with_delivery(contenders)).subquery()
-        with self.versions.target.temporary_table("winners", self.stored, self.key) as winners:
+        placed = sa.select(contenders, place).select_from(joins.with_delivery(contenders))
+        ranked = placed.where(self._competes(contenders)).subquery()
+        columns: list[str | sa.Column[Any]] = [*self.stored, *self._facts_of_winners()]
+        with self.versions.target.temporary_table("winners", columns, self.key) as winners:
             best = sa.select().where(ranked.c[place.name] == 1, is_saved_row(ranked))
             insert_from(database, winners, columns_of(ranked, self.stored), best)
             database.loader.index_temporary(winners, self.key)
-            snapshots = [file_id for file_id in self._snapshots() if file_id not in {own.id for own in ignored}]
+            snapshots = [
+                file_id for file_id in self.concerned.snapshots() if file_id not in {own.id for own in ignored}
+            ]
             for snapshot in map(self.feed_table.warehouse.ledger.get, snapshots):
-                is_older = ~is_newer(winners, snapshot), file_of(winners) != snapshot.id
+                is_older = ~is_newer(winners, snapshot), file_of(winners) != snapshot.id, self._may_lose(winners)
                 is_kept = sa.exists().where(self.same_key(undo, winners), file_of(undo) == snapshot.id)
-                database.execute(winners.delete().where(*is_older, ~is_kept.where(UndoKind.KEPT.on(undo))))
+                self._lose(winners, *is_older, ~is_kept.where(UndoKind.KEPT.on(undo)))
                 if not database.count(winners, *is_older):
                     break
+            self._finish(winners, contenders, ~is_among(file_of(undo), ignored))
             yield winners
+
+    def _facts_of_winners(self) -> list[sa.Column[Any]]:
+        return []
+
+    def _may_lose(self, winners: sa.Table) -> Condition:
+        return sa.true()
+
+    def _lose(self, winners: sa.Table, *conditions: Condition) -> None:
+        """Takes it that files have deleted the keys of some winners."""
+        self.database.execute(winners.delete().where(*conditions))
+
+    def _finish(self, winners: sa.Table, contenders: sa.Table, remains: Condition) -> None:
+        """Makes a placeholder the winner of a key that has none, as no file deletes one that no file has filled in.
+
+        `remains` selects the undo table's rows that count.
+        """
+
+        def fills(rows: sa.FromClause) -> sa.Exists:
+            return sa.exists().where(
+                self.same_key(rows, contenders), is_saved_row(rows), file_of(rows) > contenders.c._line
+            )
+
+        is_empty = is_placeholder(contenders), ~fills(self.undo).where(remains), ~fills(contenders.alias())
+        has_won = sa.exists().where(self.same_key(winners, contenders)).correlate(contenders)
+        insert_from(self.database, winners, columns_of(contenders, self.stored), sa.select().where(*is_empty, ~has_won))
 
     # Applying the changes
 
@@ -284,15 +270,15 @@ class Deletions:
             has_won = sa.exists().where(self.same_key(winners, contenders), file_of(winners) == file_of(contenders))
             insert_from(database, undo, columns_of(contenders, [*self.stored, UNDO_KIND]), sa.select().where(~has_won))
             database.loader.refresh_statistics(undo)
-            was_hidden = self.same_key(undo, keys), keys.c[_IS_HIDDEN].is_not(None), UndoKind.HIDDEN.on(undo)
+            was_hidden = self.same_key(undo, keys), keys.c[IS_HIDDEN].is_not(None), UndoKind.HIDDEN.on(undo)
             database.execute(database.dialect.delete_joined(undo, keys, *was_hidden))
 
             # From here on, `keys` are those that are to have no row.
-            held = database.count(winners, self.same_key(keys, winners), keys.c[_HOLDER].is_not(None))
+            held = database.count(winners, self.same_key(keys, winners), keys.c[HOLDER].is_not(None))
             database.execute(database.dialect.delete_joined(keys, winners, self.same_key(keys, winners)))
-            is_known = sa.select().where(sa.exists().where(self.same_key(contenders, keys)))
-            hidden = columns_of(keys, self.key) | {"_file_id": number(_NO_FILE), UNDO_KIND: UndoKind.HIDDEN.sql}
-            insert_from(database, undo, hidden, is_known)
+            self._mark(UndoKind.HIDDEN, keys, sa.exists().where(self.same_key(contenders, keys)))
+            has_versions = sa.exists().where(self.same_key(undo, winners), is_saved_row(undo)).correlate(winners)
+            self._mark(UndoKind.HIDDEN, winners, is_placeholder(winners), has_versions)
             counts = Counts(deleted=self._delete(keys, leaving), updated=self._update(winners))
 
             # And `winners` are those that have none yet.
@@ -301,6 +287,13 @@ class Deletions:
             return counts + Counts(
                 inserted=keyed.insert_whole(self.feed_table, winners, [*self.key, *self.writers.names])
             )
+
+    def _mark(
+        self, kind: UndoKind, keys: sa.Table, *conditions: Condition, more: dict[str, Value] | None = None
+    ) -> None:
+        """Inserts a tombstone that belongs to no file, for each key that meets the conditions."""
+        values = columns_of(keys, self.key) | {"_file_id": number(NO_FILE), UNDO_KIND: kind.sql} | (more or {})
+        insert_from(self.database, self.undo, values, sa.select().where(*conditions))
 
     def _delete(self, keys: sa.Table, leaving: Sequence[Delivery]) -> int:
         """Deletes the table's rows for the keys, and returns their number.
@@ -322,29 +315,18 @@ class Deletions:
     def _update(self, winners: sa.Table) -> int:
         """Overwrites the table's rows with the winners that are new to it, and returns their number."""
         table, wrote = self.table, self.writers.wrote
-        is_arriving = file_of(winners) == (self.incoming.delivery.id if self.incoming else _NO_FILE)
-        values: dict[str, Any] = columns_of(winners, LINEAGE)
+        values: dict[str, Any] = columns_of(winners, [*LINEAGE, *self.feed_table.spelled(self.feed_table.spec.flags)])
         for name in (name for name in self.values if name in self.writers.names):
             values[name] = self.versions.value_of(winners, name)
             if name not in self.writers.of_all:
-                is_written = is_arriving | wrote(winners, name) | wrote(table, name)
+                is_written = self._is_arriving(winners) | wrote(winners, name) | wrote(table, name)
                 values[name] = sa.case((is_written, values[name]), else_=table.c[name])
-        changes = self.same_key(table, winners), is_arriving | (file_of(winners) != file_of(table))
-        return self.database.write(or_abort(table.update()).where(*changes).values(values))
+        update = or_abort(table.update()).where(self.same_key(table, winners), self._differs(winners))
+        return self.database.write(update.values(values))
 
+    def _is_arriving(self, rows: sa.Table) -> Condition:
+        return file_of(rows) == (self.incoming.delivery.id if self.incoming else NO_FILE)
 
-def _lacks_files_row(keys: sa.Table) -> Condition:
-    """Returns the condition that the table has no row for a key, or only a starting row."""
-    return sa.func.coalesce(keys.c[_HOLDER], number(0)) == number(0)
-
-
-def _is_of(rows: sa.Table, files: Sequence[Delivery]) -> Condition:
-    return _is_among(rows.c._file_id, files)
-
-
-def _is_among(file_id: Value, files: Sequence[Delivery]) -> Condition:
-    """Returns the condition that a file id belongs to one of the files.
-
-    The ids are literals, as a rebuild has more of them than a statement may have parameters.
-    """
-    return file_id.in_([number(delivery.id) for delivery in files]) if files else sa.false()
+    def _differs(self, winners: sa.Table) -> Condition:
+        """The condition that a winner is to overwrite its key's row."""
+        return self._is_arriving(winners) | (file_of(winners) != file_of(self.table))

@@ -5,44 +5,61 @@ that say nothing new are left out of it: see `compaction.snapshots`.
 """
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from file_etl.config.columns import ColumnType
+from file_etl.config.columns import ColumnType, actual_name
+from file_etl.config.values import nearest
 from file_etl.db.statements import Change, Condition, or_abort
 from file_etl.errors import Refused
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
+from file_etl.ledger.plan import Plan
+from file_etl.ledger.states import State
 from file_etl.warehouse import changes
 from file_etl.warehouse.compaction.snapshots import SnapshotCompactor
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.flags import flag_types
 from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.in_place import InPlaceMode
-from file_etl.warehouse.modes.timeline import Timeline, is_valid_at, period_of, time_of
-from file_etl.warehouse.queries import columns_of, file_of, insert_from
-from file_etl.warehouse.undo_table import is_saved_row, is_version_or_deletion
+from file_etl.warehouse.modes.timeline import Timeline
+from file_etl.warehouse.period import Period, as_datetime
+from file_etl.warehouse.queries import columns_of, file_of, insert_from, same_value
+from file_etl.warehouse.undo_table import is_placeholder, is_saved_row, is_version_or_deletion
 
 
 class History(InPlaceMode):
     compactor_type = SnapshotCompactor
 
     def time_step(self, tables: Sequence[FeedTable]) -> timedelta:
-        starts = [table.target.columns.get(period_of(table)[0]) for table in tables]
+        starts = [table.target.columns.get(Period(table).start) for table in tables]
         steps = [held.type.time_step for held in starts if held and held.type.kind.startswith("timestamp")]
         return max(steps, default=super().time_step(tables))
 
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
-        _check_table(table)
-        with_period = columns | dict.fromkeys(period_of(table), ColumnType("timestamp"))
-        return changes.for_table(table.target, with_period, table.key, _undo_table(table))
+        period = Period(table)
+        period.check()
+        _check_tracked(table, [*columns, *table.target.columns])
+        own = dict.fromkeys((period.start, period.end), ColumnType("timestamp")) | flag_types(table)
+        return changes.for_table(table.target, columns | own, table.key, _undo_table(table))
+
+    def only_adds_from(self, table: FeedTable, plan: Plan) -> datetime | None:
+        """A file that is later than all others only ends the open versions, and starts new ones."""
+        period, newest = Period(table), table.warehouse.ledger.newest(table.feed, [State.LOADED])
+        if plan.take_out or not (newest and plan.put_in and table.has_columns([period.start])):
+            return None
+        first = period.time_of(plan.put_in[0])
+        return as_datetime(first) if period.time_of(newest) < first else None
 
     def put(self, table: FeedTable, incoming: Incoming) -> Counts:
         delivery = incoming.delivery
         timeline = Timeline(table, delivery, keyed.Writers(table, incoming))
+        timeline.period.refuse_after_open_end(delivery)
+        timeline.period.follow_config()
         with keyed.arriving(table, incoming) as rows:
             sources = _concerned_keys(timeline, incoming, rows)
             if delivery.in_effect:
@@ -59,51 +76,58 @@ class History(InPlaceMode):
 
     def count_putting(self, table: FeedTable, incoming: Selected, forecast: Forecast) -> Counts:
         """Predicts a load's counts. A version that starts counts as inserted, and one that ends as updated."""
-        database, target, (start, _) = table.database, table.target, period_of(table)
+        database, target, period = table.database, table.target, Period(table)
         count, rows = database.count, keyed.arriving_read_only(table, incoming)
         if not table.has_columns(table.key):
             return Counts(inserted=count(rows, is_saved_row(rows)))
         held = target.table
         is_valid: Condition = sa.true()
-        if table.has_columns(period_of(table)):
-            now = database.dialect.expressions.moment(time_of(incoming.delivery, target.columns[start].type))
-            is_valid = is_valid_at(table, held, now)
-            if target.has_lineage and database.rows(sa.select(held.c._line).where(held.c[start] >= now).limit(1)):
+        if table.has_columns([period.start, period.end]):
+            now = period.moment_of(incoming.delivery)
+            is_valid = period.is_valid_at(held, now)
+            later = sa.select(held.c[period.start]).where(held.c[period.start] >= now)
+            if target.has_lineage and database.rows(later.limit(1)):
                 forecast.caveats.append(f"{table.name} has versions of its time or later, so the counts may be off.")
         uncompared = {*table.key, *table.spelled(list(table.spec.stamp))}
-        same = [
-            database.dialect.exact(rows.c[name]).is_not_distinct_from(database.dialect.exact(held.c[name]))
+        same = {
+            name: database.dialect.exact(rows.c[name]).is_not_distinct_from(database.dialect.exact(held.c[name]))
             if name in target.columns
             else rows.c[name].is_(None)
             for name in incoming.names
             if name not in uncompared
-        ]
-        pairs = rows.join(held, table.same_key(held, rows) & is_valid)
-        unchanged = count(pairs, is_saved_row(rows), *same)
-        ended = count(pairs, is_version_or_deletion(rows)) - unchanged
+        }
+        tracked = [actual_name(name, same) for name in table.spec.track] or same
+        pairs, is_real = rows.join(held, table.same_key(held, rows) & is_valid), ~is_placeholder(held)
+        goes_on = sa.and_(sa.true(), *(same[name] for name in tracked if name in same)) | ~is_real
+        continued = count(pairs, is_saved_row(rows), goes_on)
+        updated = count(pairs, is_saved_row(rows) | (is_version_or_deletion(rows) & is_real))
+        updated -= count(pairs, is_saved_row(rows), is_real, *same.values())
         if table.spec.full:
-            ended += count(held, is_valid) - count(pairs)
-        return Counts(inserted=count(rows, is_saved_row(rows)) - unchanged, updated=ended)
+            updated += count(held, is_valid, is_real) - count(pairs, is_real)
+        return Counts(inserted=count(rows, is_saved_row(rows)) - continued, updated=updated)
 
     def try_rows(self, table: FeedTable, some: Selected) -> None:
         database, rows = table.database, table.target.table
         timeline = Timeline(table, some.delivery, keyed.Writers(table, some))
-        start, end, now, matches = timeline.start, timeline.end, timeline.now, table.same_key(rows, some.rows)
+        period, start, now, matches = timeline.period, timeline.start, timeline.now, table.same_key(rows, some.rows)
         values = {name: value for name, value in some.values.items() if name not in table.key}
         starts_now = matches & (rows.c[start] == now)
         database.execute(or_abort(rows.update()).where(starts_now, some.is_good).values(values))
-        is_closed = matches, some.is_good, timeline.starts_before(rows), is_valid_at(table, rows, now)
-        database.execute(rows.update().where(*is_closed).values({end: now}))
+        is_closed = matches, some.is_good, timeline.starts_before(rows), period.is_valid_at(rows, now)
+        database.execute(rows.update().where(*is_closed).values(period.closing(now)))
         later = sa.select(sa.func.min(rows.c[start])).where(matches, rows.c[start] > now).correlate(some.rows)
         new = sa.select().where(some.is_good, ~sa.exists().where(starts_now).correlate(some.rows))
-        insert_from(database, rows, some.values | {start: now, end: later.scalar_subquery()}, new)
+        insert_from(database, rows, some.values | {start: now} | period.ending(later.scalar_subquery()), new)
 
     def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
         """Removes the deliveries, and rebuilds the versions of their keys.
 
         The newest goes first, so that no version is moved only to be removed next.
         """
+        if not table.has_columns(list(flags := flag_types(table))):
+            table.warehouse.prepared(table.name, lambda target: changes.for_table(target, flags, table.key))
         table.warehouse.prepared(table.name, lambda target: changes.for_undo_table(target, *_undo_table(table)))
+        Period(table).follow_config()
         counts, writers = Counts(), keyed.Writers(table)
         for delivery in reversed(deliveries):
             timeline = Timeline(table, delivery, writers)
@@ -129,7 +153,7 @@ class History(InPlaceMode):
             for delivery in deliveries:
                 timeline = Timeline(table, delivery, keyed.Writers(table), whole=needed)
                 with (
-                    keyed.distinct(table, table.key, timeline.keys_of_file(), [timeline.horizon_column()]) as keys,
+                    keyed.distinct(table, table.key, timeline.keys_of_file(), timeline.key_facts()) as keys,
                     table.target.temporary_table("remaining", list(table.undo.c), table.key) as remaining,
                 ):
                     _fill_remaining(compactor, remaining, keys, deliveries, needed)
@@ -137,8 +161,8 @@ class History(InPlaceMode):
         return counts
 
     def is_starting_row(self, table: FeedTable) -> Condition:
-        rows, undo, (start, _) = table.target.table, table.undo, period_of(table)
-        return sa.exists().where(table.same_key(undo, rows), keyed.is_starting(undo), undo.c[start] == rows.c[start])
+        rows, undo, start = table.target.table, table.undo, Period(table).start
+        return sa.exists().where(table.same_key(undo, rows), keyed.is_starting(undo), same_value(undo, rows, start))
 
     def clear_inherited_nulls(self, table: FeedTable, column: str, files: Condition) -> None:
         """Also rebuilds the files' versions, as a cleared NULL may have been the only change that made a version."""
@@ -168,7 +192,9 @@ class History(InPlaceMode):
         rows, undo, other = table.target.table, table.undo, table.undo.alias()
         timeline = Timeline(table, delivery, keyed.Writers(table))
         start = timeline.start
-        versions = sa.select(sa.func.count()).where(table.same_key(rows, undo), is_valid_at(table, rows, undo.c[start]))
+        versions = sa.select(sa.func.count()).where(
+            table.same_key(rows, undo), timeline.period.is_valid_at(rows, undo.c[start])
+        )
         is_rival = sa.exists().where(other.c[start] == undo.c[start], is_newer(other, delivery))
         return table.database.count(
             undo,
@@ -178,6 +204,14 @@ class History(InPlaceMode):
             ~is_rival.where(table.same_key(other, undo)),
             ~is_rival.where(keyed.is_snapshot(table, other)),
         )
+
+    def wrong_flags(self, table: FeedTable) -> int:
+        period, rows = Period(table), table.target.table
+        if not (
+            period.flag and table.target.has_lineage and table.has_columns([period.flag]) and period.follows_config
+        ):
+            return 0
+        return table.database.count(rows, rows.c._file_id.is_not(None), period.has_wrong_flag(rows))
 
 
 def _concerned_keys(timeline: Timeline, incoming: Incoming, rows: sa.Table) -> list[keyed.Query]:
@@ -215,24 +249,12 @@ def _fill_remaining(
 
 
 def _undo_table(table: FeedTable) -> changes.UndoTable:
-    return changes.UndoTable([*table.key, period_of(table)[0]], has_tombstones=True)
+    return changes.UndoTable([*table.key, Period(table).start], has_tombstones=True)
 
 
-def _check_table(table: FeedTable) -> None:
-    """Raises Refused if the table's period columns or unique constraints do not allow a history."""
-    target, (start, end) = table.target, period_of(table)
-    for name in start, end:
-        held = target.columns.get(name)
-        if (
-            held
-            and target.database.dialect.enforces_types
-            and held.type.kind not in ("date", "timestamp", "timestamptz")
-        ):
-            raise Refused(f"{table.name} has {name} as {held.type}, and history needs a date or a timestamp there.")
-    if end in target.columns and not target.columns[end].nullable:
-        raise Refused(f"{table.name} has {end} as NOT NULL, but history leaves it NULL for the current version.")
-    if target.exists and target.is_unique(table.key):
-        raise Refused(
-            f"{table.name} allows one row for each {', '.join(table.key)}, and history needs one for each version. "
-            f"Add {start} to that constraint."
-        )
+def _check_tracked(table: FeedTable, known: list[str]) -> None:
+    for name in table.spec.track:
+        if actual_name(name, known) not in known:
+            raise Refused(
+                f"{table.feed}: track names {name}, which neither the file nor {table.name} has.{nearest(name, known)}"
+            )

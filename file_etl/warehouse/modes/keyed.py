@@ -14,6 +14,7 @@ from file_etl.ledger.delivery import Delivery, digest
 from file_etl.ledger.states import State
 from file_etl.ledger.where import newer_than
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.identities import Identities
 from file_etl.warehouse.incoming import Incoming, Selected
 from file_etl.warehouse.queries import columns_of, described, file_of, grouping, insert_from, like, untyped
 from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_version_or_deletion, saved_rows, undo_kind_column
@@ -71,7 +72,7 @@ def _refuse_repeats(table: FeedTable, rows: sa.Table, names: Sequence[str]) -> N
     for first_line, last_line, *key in table.database.rows(query.order_by(first).limit(1)):
         raise BadFile(
             f"line {first_line} and line {last_line} have the same key, {described(names, key)}. "
-            "If the last one is meant, set repeated_keys to last."
+            "If the last one is meant, set repeated_keys to last. If a column says which, name it in order_by."
         )
 
 
@@ -145,19 +146,8 @@ def insert_whole(table: FeedTable, rows: sa.Table, supplied: Sequence[str]) -> i
     Each row keeps its identity, unless it has none yet or another row has it. `supplied` are the columns that files
     write, whose values the database must not choose.
     """
-    database, target = table.database, table.target
-    names = [column.name for column in target.stored]
-    identities = [c for c in target.stored if database.catalog.is_identity(c) and c.name not in supplied]
-    for column in identities:
-        if column.primary_key:  # SQLite hands the highest one out again
-            database.execute(rows.update().where(rows.c[column.name] == column).values({column.name: None}))
-    is_known = sa.and_(sa.true(), *(rows.c[column.name].is_not(None) for column in identities))
-    if identities:
-        database.loader.insert_whole_rows(target.table, sa.select(*(rows.c[name] for name in names)).where(is_known))
-    others = [name for name in names if name not in (column.name for column in identities)]
-    new = sa.select().where(~is_known if identities else sa.true()).order_by(rows.c._line)
-    insert_from(database, target.table, columns_of(rows, others), new)
-    return database.count(rows)
+    whole = columns_of(rows, [column.name for column in table.target.stored])
+    return Identities(table, supplied).insert(whole, sa.select(), [rows.c._line])
 
 
 class Writers:

@@ -5,34 +5,37 @@ Rows are updated in place, which keeps their identities, the references to them 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import sqlalchemy as sa
 
 from file_etl.config.columns import ColumnType
+from file_etl.db.expressions import Value
 from file_etl.db.statements import Change, Condition, or_abort
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
 from file_etl.warehouse import changes
 from file_etl.warehouse.compaction.versions import VersionCompactor
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.flags import flag, flag_types
 from file_etl.warehouse.forecast import Forecast
 from file_etl.warehouse.incoming import Incoming, Selected
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.deletions import Deletions
 from file_etl.warehouse.modes.in_place import InPlaceMode
+from file_etl.warehouse.modes.soft_deletions import SoftDeletions
 from file_etl.warehouse.modes.upserts import Upserts
 from file_etl.warehouse.modes.versions import Versions
-from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row
+from file_etl.warehouse.queries import insert_from
+from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_placeholder, is_saved_row
 
 
 class Merge(InPlaceMode):
     compactor_type = VersionCompactor
 
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
-        target, deletes = table.target, bool(table.spec.delete_when or table.spec.full)
-        return changes.for_table(target, columns, table.key, changes.UndoTable(table.key, deletes))
+        target, deletes = table.target, bool(table.spec.delete_when or table.spec.full or table.spec.soft_delete)
+        return changes.for_table(target, columns | flag_types(table), table.key, changes.UndoTable(table.key, deletes))
 
     def put(self, table: FeedTable, incoming: Incoming) -> Counts:
         return _algorithm(table, incoming).put()
@@ -44,22 +47,27 @@ class Merge(InPlaceMode):
         held, is_late = table.target.table, keyed.is_late(table, delivery)
         pairs = rows.join(held, table.same_key(held, rows))
         is_older = ~is_newer(held, delivery) if is_late else sa.true()
-        is_open = (
-            ~_algorithm(table).is_overruled(rows, delivery) if is_late and table.target.undo is not None else sa.true()
-        )
+        may_be_deleted = is_late and table.target.undo is not None and not table.spec.soft_delete
+        is_open = ~_algorithm(table).is_overruled(rows, delivery) if may_be_deleted else sa.true()
         inserted = count(rows, is_saved_row(rows), is_open) - count(pairs, is_saved_row(rows), is_open)
-        deleted = count(pairs, UndoKind.DELETION.on(rows), is_older)
+        may_go = [is_older, ~is_placeholder(held)]
+        may_go += [held.c[name].is_distinct_from(value) for name, value in _flagged(table, True).items()]
+        deleted = count(pairs, UndoKind.DELETION.on(rows), *may_go)
         if table.spec.full:
-            deleted += count(held, is_older) - count(pairs, is_older)
-        return Counts(inserted, count(pairs, is_saved_row(rows), is_older), deleted)
+            deleted += count(held, *may_go) - count(pairs, *may_go)
+        updated = count(pairs, is_saved_row(rows), is_older)
+        return Counts(inserted, updated + deleted) if table.spec.soft_delete else Counts(inserted, updated, deleted)
 
     def try_rows(self, table: FeedTable, some: Selected) -> None:
         database, rows = table.database, table.target.table
         matches, is_older = table.same_key(rows, some.rows), ~is_newer(rows, some.delivery)
-        database.execute(database.dialect.delete_joined(rows, some.rows, matches, is_older, some.deletes))
-        values = {name: value for name, value in some.values.items() if name not in table.key}
-        database.execute(or_abort(rows.update()).where(matches, is_older, some.is_good).values(values))
-        replace(some, is_good=some.is_good & ~sa.exists().where(matches)).write(rows)
+        if not table.spec.soft_delete:
+            database.execute(database.dialect.delete_joined(rows, some.rows, matches, is_older, some.deletes))
+        values = some.values | _flagged(table, False)
+        changed = {name: value for name, value in values.items() if name not in table.key}
+        database.execute(or_abort(rows.update()).where(matches, is_older, some.is_good).values(changed))
+        new = sa.select().where(some.is_good, ~sa.exists().where(matches).correlate(some.rows))
+        insert_from(database, rows, values, new)
 
     def take_out(self, table: FeedTable, deliveries: Sequence[Delivery]) -> Counts:
         _prepare_undo_table(table)
@@ -107,6 +115,12 @@ class Merge(InPlaceMode):
         return table.database.count(undo, *is_waiting, ~is_covered, ~_algorithm(table).is_hidden(undo))
 
 
+def _flagged(table: FeedTable, is_true: bool) -> dict[str, Value]:
+    """Returns the value of the `soft_delete` flag by its column's name, if the table has that column."""
+    names = table.spelled(table.spec.flags)
+    return {name: flag(table, name, is_true) for name in names if name in table.target.columns}
+
+
 def _prepare_undo_table(table: FeedTable) -> None:
     table.warehouse.prepared(table.name, lambda target: changes.for_undo_table(target, table.key))
 
@@ -116,4 +130,6 @@ def _algorithm(table: FeedTable, incoming: Incoming | None = None) -> Upserts | 
 
     It can hold them once any file has been loaded with `delete_when` or `full`.
     """
-    return (Deletions if UNDO_KIND in table.undo.c else Upserts)(Versions(table), incoming)
+    if UNDO_KIND not in table.undo.c:
+        return Upserts(Versions(table), incoming)
+    return (SoftDeletions if table.spec.soft_delete else Deletions)(Versions(table), incoming)

@@ -12,11 +12,12 @@ from file_etl.db.statements import or_abort
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.joins import is_newer
 from file_etl.ledger.where import Condition
+from file_etl.warehouse.identities import Identities
 from file_etl.warehouse.incoming import Incoming
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.base import Counts
 from file_etl.warehouse.modes.versions import Versions
-from file_etl.warehouse.queries import file_of
+from file_etl.warehouse.queries import columns_of, file_of
 from file_etl.warehouse.undo_table import UNDO_KIND
 
 
@@ -124,11 +125,14 @@ class _Arrival:
         return self.database.write(or_abort(table.update()).where(self.matches, is_older).values(values))
 
     def insert_new_keys(self, names: Sequence[str]) -> int:
-        new = sa.select(*(self.incoming.c[name] for name in names)).where(~sa.exists().where(self.matches))
-        in_order = new.order_by(self.incoming.c._line)
+        new, in_order = (
+            sa.select().where(~sa.exists().where(self.matches).correlate(self.incoming)),
+            [self.incoming.c._line],
+        )
+        identities = Identities(self.versions.feed_table, names)
         with self._noticing_duplicate_errors():
             inserted = self._put_back_deleted_rows() if self.delivery.in_effect else 0
-            inserted += self.database.loader.insert_from(self.table, names, in_order)
+            inserted += identities.insert(columns_of(self.incoming, names), new, in_order)
         self._check_no_concurrent_write(inserted)
         return inserted
 

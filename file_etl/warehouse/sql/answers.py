@@ -1,31 +1,55 @@
 """A lookup's answers, at most one for each value, so that joining them to a file's rows can double none."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from file_etl.db.expressions import Value
+from file_etl.config.columns import ColumnType
+from file_etl.db.expressions import Value, number
 from file_etl.db.statements import Condition
 from file_etl.errors import BadFile
-from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.period import as_datetime, is_within
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
+from file_etl.warehouse.sql.layers import ROW
 from file_etl.warehouse.sql.lookups import LookupSource
+from file_etl.warehouse.sql.placeholders import Placeholders
+
+_ANSWER, _LINE = "_file_etl_answer", "_file_etl_line"
+_FIRST, _LAST = "_file_etl_first", "_file_etl_last"  # of the times for which a value is asked
+_START, _END = "_file_etl_start", "_file_etl_end"
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What a file's rows ask of a lookup."""
+
+    name: str  # of the column that gets the answers
+    place: int  # among the table's lookups
+    rows: sa.FromClause
+    passes: Condition  # selects the rows that ask
+    ours: Sequence[str]  # the columns of `rows` that are matched
+    models: Sequence[sa.Column[Any]]  # for each, a column that can hold its values
 
 
 class Answers:
     """A lookup's results, joined straight from a table whose unique constraint allows one row for each value."""
 
-    def __init__(self, looked_up: LookupSource, ours: Sequence[str]) -> None:
+    placeholders: Placeholders | None = None
+    latest_as_of: datetime | None = None
+
+    def __init__(self, looked_up: LookupSource, questions: Questions) -> None:
         self.looked_up = looked_up
-        self.asked = {f"_file_etl_asked_{n}": own for n, own in enumerate(ours)}
+        self.questions = questions
+        self.asked = {f"_file_etl_asked_{n}": own for n, own in enumerate(questions.ours)}
         matched = (theirs.label(label) for theirs, label in zip(looked_up.match, self.asked, strict=True))
-        self.rows: sa.FromClause = sa.select(*matched, looked_up.value.label("_file_etl_answer")).subquery()
+        self.rows: sa.FromClause = sa.select(*matched, looked_up.value.label(_ANSWER)).subquery()
 
     @property
     def answer(self) -> Value:
-        return self.rows.c._file_etl_answer
+        return self.rows.c[_ANSWER]
 
     @property
     def is_found(self) -> Condition:
@@ -37,8 +61,11 @@ class Answers:
         matches = self.looked_up.matches
         return sa.and_(*(matches(theirs, rows.c[own], self.rows.c[label]) for theirs, (label, own) in pairs))
 
-    def fill(self, has_rows: bool) -> None:
-        """Collects the answers in temporary tables, if any are needed. `has_rows` is False in the trial on no rows."""
+    def fill(self, has_rows: bool, may_write: bool) -> None:
+        """Collects the answers in temporary tables, if any are needed. `has_rows` is False in the trial on no rows.
+
+        Unless it `may_write` to the reference, a placeholder is only imagined.
+        """
         pass
 
     def drop(self) -> None:
@@ -49,69 +76,152 @@ class Answers:
 class CollectedAnswers(Answers):
     """A lookup's results, collected in a temporary table once for each distinct value that the file has.
 
-    It is used where no unique constraint guarantees one answer.
+    It is used where no unique constraint guarantees one answer, and for `infer`.
     """
 
-    def __init__(
-        self,
-        table: FeedTable,
-        name: str,
-        looked_up: LookupSource,
-        rows: sa.FromClause,
-        ours: Sequence[str],
-        models: Sequence[sa.Column[Any]],
-        passes: Condition,
-        place: int,
-    ) -> None:
-        super().__init__(looked_up, ours)
-        self.database = database = table.database
-        self.name = name
-        columns = [like(model, label) for label, model in zip(self.asked, models, strict=True)]
-        columns.append(sa.Column("_file_etl_line", sa.BigInteger))
-        answer = like(looked_up.value, "_file_etl_answer")
-        self.rows = self.table = database.loader.temporary(f"answers_{place}", [*columns, answer], list(self.asked))
-        values = {label: rows.c[own] for label, own in self.asked.items()}
-        groups = sa.select().where(passes).group_by(*grouping(database, list(values.values())))
-        self._sought: list[str] = []  # the columns of `questions` that are compared with the lookup's
-        for theirs, label, model in zip(looked_up.match, self.asked, models, strict=True):
+    def __init__(self, looked_up: LookupSource, questions: Questions) -> None:
+        super().__init__(looked_up, questions)
+        self.database = database = looked_up.database
+        columns = [like(model, label) for label, model in zip(self.asked, questions.models, strict=True)]
+        columns.append(sa.Column(_LINE, sa.BigInteger))
+        answered = [like(looked_up.value, _ANSWER), *map(self._time_column, self._period())]
+        self.rows = self.table = database.loader.temporary(
+            f"answers_{questions.place}", [*columns, *answered], list(self.asked)
+        )
+        self._values: dict[str, Value] = {label: questions.rows.c[own] for label, own in self.asked.items()}
+        self._groups = grouping(database, list(self._values.values()))
+        self._sought: list[str] = []  # the columns of `distinct` that are compared with the lookup's
+        for theirs, label, model in zip(looked_up.match, self.asked, questions.models, strict=True):
             if (kind := looked_up.comparable_type(theirs, model)) is not None:
                 columns.append(sa.Column(f"{label}_collated", kind))
-                values[f"{label}_collated"] = values[label]
+                self._values[f"{label}_collated"] = self._values[label]
             self._sought.append(label if kind is None else f"{label}_collated")
-        self.questions = database.loader.temporary(f"questions_{place}", columns, self._sought)
-        self._ask = partial(
-            insert_from, database, self.questions, values | {"_file_etl_line": sa.func.min(rows.c._line)}, groups
-        )
-        matched = zip(looked_up.match, self._sought, strict=True)
-        self._matches = [looked_up.matches(theirs, self.questions.c[label]) for theirs, label in matched]
+        columns += map(self._time_column, self._span())
+        self.distinct = database.loader.temporary(f"questions_{questions.place}", columns, self._sought)
+        if looked_up.column.infers:
+            self.placeholders = Placeholders(looked_up, questions.place)
+
+    def _time_column(self, name: str) -> sa.Column[Any]:
+        dialect = self.database.dialect
+        return sa.Column(name, dialect.sql_type(ColumnType("timestamp")))
+
+    def _period(self) -> dict[str, Value]:
+        """Returns the times that are collected with each answer."""
+        return {}
+
+    def _span(self) -> dict[str, Value]:
+        """Returns the aggregates of the times for which a value is asked."""
+        return {}
+
+    def _is_asking(self) -> Condition:
+        return self.questions.passes
+
+    def _is_wanted(self) -> Condition:
+        """The condition that a row of the reference can answer a question that it matches."""
+        return self.looked_up.is_current
+
+    def _matches(self, keys: sa.FromClause | None = None) -> list[Condition]:
+        """Returns the conditions that join the questions to the reference, or to a table of its keys."""
+        return [
+            self.looked_up.matches(theirs, self.distinct.c[label], None if keys is None else keys.c[str(theirs.name)])
+            for theirs, label in zip(self.looked_up.match, self._sought, strict=True)
+        ]
 
     def is_for(self, rows: sa.FromClause) -> Condition:
         same = self.database.dialect.same_key
         return sa.and_(*(same(self.table.c[label], rows.c[own]) for label, own in self.asked.items()))
 
-    def fill(self, has_rows: bool) -> None:
-        database, looked_up = self.database, self.looked_up
-        self._ask()
+    def fill(self, has_rows: bool, may_write: bool) -> None:
+        database, distinct = self.database, self.distinct
+        summary = self._values | self._span() | {_LINE: sa.func.min(self.questions.rows.c._line)}
+        insert_from(database, distinct, summary, sa.select().where(self._is_asking()).group_by(*self._groups))
+        asked = columns_of(distinct, [*self.asked, _LINE])
         if has_rows:
-            database.loader.index_temporary(self.questions, self._sought)
-        values = columns_of(self.questions, [*self.asked, "_file_etl_line"]) | {"_file_etl_answer": looked_up.value}
-        found = sa.select().where(*self._matches, looked_up.is_current)
-        insert_from(database, self.table, values, found.group_by(*grouping(database, list(values.values()))))
+            database.loader.index_temporary(distinct, self._sought)
+        if has_rows and (placeholders := self.placeholders):
+            placeholders.find([distinct.c[label] for label in self.asked], distinct.c[_LINE])
+            if may_write:
+                placeholders.insert()
+            else:
+                keys, answer = placeholders.stand_ins()
+                insert_from(database, self.table, asked | {_ANSWER: answer}, sa.select().where(*self._matches(keys)))
+        values = asked | {_ANSWER: self.looked_up.value} | self._period()
+        found = sa.select(*(value.label(name) for name, value in values.items()))
+        each = found.where(*self._matches(), self._is_wanted()).subquery()
+        once = sa.select().group_by(*grouping(database, list(each.c)))
+        insert_from(database, self.table, columns_of(each, list(values)), once)
         if has_rows:
             database.loader.index_temporary(self.table, list(self.asked))
             self._refuse_several()
 
     def drop(self) -> None:
-        self.database.loader.drop_temporary(self.questions)
+        self.database.loader.drop_temporary(self.distinct)
         self.database.loader.drop_temporary(self.table)
+        if self.placeholders:
+            self.placeholders.drop()
 
     def _refuse_several(self) -> None:
-        asked, line = [self.table.c[label] for label in self.asked], self.table.c._file_etl_line
+        asked, line = [self.table.c[label] for label in self.asked], self.table.c[_LINE]
         several = sa.select(line, *untyped(asked)).group_by(line, *grouping(self.database, asked))
-        for first, *values in self.database.rows(several.having(sa.func.count() > 1).order_by(line).limit(1)):
+        self._refuse(several.having(sa.func.count() > 1).order_by(line), "they give different answers")
+
+    def _refuse(self, several: sa.Select[Any], why: str) -> None:
+        """Raises BadFile for the first row of a query for a line and the values that it asks for."""
+        for first, *values in self.database.rows(several.limit(1)):
             which = described((str(column.name) for column in self.looked_up.match), values)
             raise BadFile(
-                f"line {first}, {self.name}: {self.looked_up.name} has several rows with {which}, "
-                "and they give different answers.",
+                f"line {first}, {self.questions.name}: {self.looked_up.name} has several rows with {which}, and {why}.",
                 lacks_reference=True,
             )
+
+
+class DatedAnswers(CollectedAnswers):
+    """The results of a lookup with `as_of`: the versions of the file's keys within their spans of time."""
+
+    def __init__(self, looked_up: LookupSource, questions: Questions, as_of: str, kind: ColumnType) -> None:
+        expressions = looked_up.database.dialect.expressions
+        self._moment = lambda rows: expressions.comparable_time(rows.c[as_of], kind)
+        super().__init__(looked_up, questions)
+
+    def _period(self) -> dict[str, Value]:
+        assert self.looked_up.period
+        return dict(zip((_START, _END), self.looked_up.period, strict=True))
+
+    def _span(self) -> dict[str, Value]:
+        moment = self._moment(self.questions.rows)
+        return {_FIRST: sa.func.min(moment), _LAST: sa.func.max(moment)}
+
+    def _is_asking(self) -> Condition:
+        return super()._is_asking() & self._moment(self.questions.rows).is_not(None)
+
+    def _is_wanted(self) -> Condition:
+        start, end = self._period().values()
+        return (start.is_(None) | (start <= self.distinct.c[_LAST])) & (end.is_(None) | (end > self.distinct.c[_FIRST]))
+
+    def is_for(self, rows: sa.FromClause) -> Condition:
+        moment = self._moment(rows)
+        return super().is_for(rows) & moment.is_not(None) & is_within(moment, self.table.c[_START], self.table.c[_END])
+
+    def fill(self, has_rows: bool, may_write: bool) -> None:
+        super().fill(has_rows, may_write)
+        latest = self.database.value(sa.select(*untyped([sa.func.max(self.distinct.c[_LAST])])))
+        self.latest_as_of = latest and as_datetime(latest)
+
+    def _refuse_several(self) -> None:
+        """Looks at the file's rows only if some periods overlap, as that costs as much as the lookup."""
+        database, table, rows = self.database, self.table, self.questions.rows
+        start, end = table.c[_START], table.c[_END]
+        in_time = sa.case((start.is_(None), number(0)), else_=number(1)), start, sa.func.coalesce(end, start)
+        window: dict[str, Any] = {
+            "partition_by": [database.dialect.exact(table.c[n]) for n in self.asked],
+            "order_by": in_time,
+        }
+        has_next, next_start = (sa.func.lead(value).over(**window) for value in (table.c[_LINE], start))
+        pairs = sa.select(end, has_next.label("has_next"), next_start.label("next_start")).subquery()
+        overlaps = pairs.c[_END].is_(None) | pairs.c.next_start.is_(None) | (pairs.c.next_start < pairs.c[_END])
+        if not database.count(pairs, pairs.c.has_next.is_not(None), overlaps):
+            return
+        asked = [rows.c[own] for own in self.asked.values()]
+        several = sa.select(sa.func.min(rows.c._line), *untyped(asked)).select_from(rows.join(table, self.is_for(rows)))
+        each_row = several.where(self.questions.passes).group_by(rows.c[ROW], *asked).having(sa.func.count() > 1)
+        self._refuse(each_row.order_by(rows.c[ROW]), "their periods overlap at that line's time")

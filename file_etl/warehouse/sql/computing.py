@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from file_etl.config import sql_text
-from file_etl.config.columns import ColumnType, actual_name
-from file_etl.config.table_keys import Column
-from file_etl.db.expressions import Value, Verbatim, number
+from file_etl.config.column_keys import Column
+from file_etl.config.columns import MOMENTS, ColumnType, actual_name
+from file_etl.db.expressions import Value, number
 from file_etl.db.statements import Condition
-from file_etl.errors import Refused, quoted
+from file_etl.errors import Refused
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.sql.answers import Answers, CollectedAnswers
+from file_etl.warehouse.sql.answers import Answers, CollectedAnswers, DatedAnswers, Questions
 from file_etl.warehouse.sql.expressions import UserExpressions
 from file_etl.warehouse.sql.layers import Layers
+from file_etl.warehouse.sql.literals import literal
 from file_etl.warehouse.sql.lookups import LookupSource
 
 _YES, _NO = number(1), number(0)
@@ -209,31 +209,32 @@ class Computation:
     def _look_up(self, name: str, looked_up: LookupSource, passes: Condition) -> None:
         layers, computed = self._layers, self.computed[name]
         known = [*self.inputs, *(other for other in self.computed if other not in self._to_come)]
-        ours = [actual_name(own, known) for own in looked_up.match.values()]
-        if lacking := [own for own in ours if own not in known]:
-            raise Refused(f"{looked_up.place} matches {lacking[0]}, which is neither in the file nor computed above.")
-        models = list(map(self.model, ours))
-        answers = Answers(looked_up, ours)
-        if not looked_up.has_one_answer(models):
-            answers = CollectedAnswers(
-                self.table, name, looked_up, layers.rows, ours, models, passes, len(self.answers)
-            )
+        asked = [actual_name(own, known) for own in computed.column.asked]
+        if lacking := [own for own in asked if own not in known]:
+            raise Refused(f"{looked_up.place} needs {lacking[0]}, which is neither in the file nor computed above.")
+        ours = asked[: len(looked_up.match)]
+        questions = Questions(name, len(self.answers), layers.rows, passes, ours, list(map(self.model, ours)))
+        answers = self._answers(looked_up, questions, *asked[len(ours) :])
         self.answers.append(answers)
         layers.join(answers.rows, answers.is_for(layers.rows))
         is_found, answer = layers.add(sa.case((answers.is_found, _YES), else_=_NO)), answers.answer
         if computed.column.else_ is None:
             flag = f"{is_found}_missing"
             layers.then(flag, lambda rows: _YES - rows.c[is_found])
-            labels = [self._stored_as.get(own, own) if own == name else own for own in ours]
-            wanted = MissingRow(
-                looked_up.name, {str(c.name): own for c, own in zip(looked_up.match, labels, strict=True)}
-            )
+            theirs = [*(str(column.name) for column in looked_up.match), "as of"]
+            labels = [self._stored_as.get(own, own) if own == name else own for own in asked]
+            wanted = MissingRow(looked_up.name, dict(zip(theirs, labels, strict=False)))
             self._faults.append((flag, Fault(name, f"{looked_up.name} has no row with", wanted)))
 
         def otherwise(rows: sa.FromClause, value: Value) -> Value:
             if computed.column.else_ is None:
                 return value
-            return sa.case((rows.c[is_found] == _YES, value), else_=self._else(name))
+            return sa.case(
+                (rows.c[is_found] == _YES, value),
+                else_=literal(
+                    self.expressions, computed.column.else_, computed.type, f"{self.table.feed}: the else of {name}"
+                ),
+            )
 
         if (
             computed.type.native or self.database.dialect.column_type(answer.type) == computed.type
@@ -243,31 +244,20 @@ class Computation:
         else:
             self._fit(name, layers.add(self.expressions.converted(answer, computed.type)), otherwise)
 
-    def _else(self, name: str) -> Value:
-        """Returns a lookup's `else` value in the column's type. Raises Refused if it does not fit."""
-        text, kind = self.computed[name].column.else_ or "", self.computed[name].type
-        if text.lower() == "null":
-            return sa.null()
-        if kind.kind == "boolean" and text.lower() in ("true", "false"):
-            text = "1" if text.lower() == "true" else "0"
-        if not _fits(text, kind):
-            raise Refused(f"{self.table.feed}: the else of {name}, {quoted(text)}, does not fit {kind}.")
-        value = self.expressions.converted(sa.literal(text, Verbatim()), kind)
-        return self.expressions.finished(value, kind)
+    def _answers(self, looked_up: LookupSource, questions: Questions, as_of: str | None = None) -> Answers:
+        if as_of is None:
+            is_direct = not looked_up.column.infers and looked_up.has_one_answer(questions.models)
+            return (Answers if is_direct else CollectedAnswers)(looked_up, questions)
+        is_computed = as_of in self.computed and as_of not in self._to_come
+        kind = self.computed[as_of].type if is_computed else self.inputs[as_of]
+        if kind.kind not in MOMENTS:
+            raise Refused(f"{looked_up.place} is as of {as_of}, which is {kind}. Declare it as a date or a timestamp.")
+        return DatedAnswers(looked_up, questions, as_of, kind)
 
-
-def _fits(text: str, kind: ColumnType) -> bool:
-    """Whether a text is valid for a type. Types other than numbers, booleans and text are left to the database."""
-    if kind.kind == "text":
-        return len(text) <= (kind.size or len(text))
-    if kind.kind not in ("integer", "decimal", "float", "boolean"):
-        return True
-    try:
-        value = Decimal(text)
-    except InvalidOperation:
-        return False
-    is_unlimited = kind.kind == "float" or (kind.kind == "decimal" and kind.size is None)
-    return value.is_finite() and (is_unlimited or value.scaleb(kind.scale or 0) % 1 == 0)
+    def matched_by(self, answers: Answers) -> list[str]:
+        """Returns the columns of `rows` that have the values that a lookup matched."""
+        name = answers.questions.name
+        return [self._stored_as.get(own, own) if own == name else own for own in answers.questions.ours]
 
 
 def _sentence(reason: str) -> str:

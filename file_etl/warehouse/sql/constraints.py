@@ -15,7 +15,8 @@ from file_etl.warehouse.incoming import Selected
 from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.sql import user_sql
 from file_etl.warehouse.sql.computing import Fault, MissingRow
-from file_etl.warehouse.sql.screening import ROW, Screen, refused_among
+from file_etl.warehouse.sql.layers import ROW
+from file_etl.warehouse.sql.screening import Screen, refused_among
 
 
 def reject_orphans(screen: Screen, not_yet_loaded: Collection[TableName]) -> None:
@@ -91,9 +92,10 @@ def _fault_of(screen: Screen, row: int, why: str, own_keys: list[tuple[Fault, Co
 
 def _foreign_keys(screen: Screen) -> Iterator[tuple[TableName, Fault, Condition]]:
     """Yields, for each foreign key that the file fills: the parent table, the fault, and the test for an orphan."""
+    imagined = [own.questions.name for own in screen.answers if own.placeholders and not screen.may_write]
     for parent, columns in parents_of(screen.table):
         columns = {theirs: actual_name(own, screen.types) for theirs, own in columns.items()}
-        if not all(own in screen.types for own in columns.values()):
+        if not all(own in screen.types and own not in imagined for own in columns.values()):
             continue
         rows = sa.table(parent.name, *map(sa.column, columns), schema=parent.schema or None)
         has_parent = sa.exists().where(*(rows.c[theirs] == screen.rows.c[own] for theirs, own in columns.items()))

@@ -13,6 +13,8 @@ from file_etl.db.expressions import Value
 from file_etl.db.statements import Condition
 from file_etl.warehouse.feed_table import FeedTable
 
+ROW = "_file_etl_row"  # a row's number in its file, from 0
+
 
 class Layers:
     """Builds a chain of CTEs that each add columns. `rows` is the last one, and `flush` adds the pending columns."""

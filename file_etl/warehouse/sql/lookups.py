@@ -1,25 +1,28 @@
 """The table, view or query in which a lookup finds its values."""
 
 import copy
+import functools
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
 from file_etl.config import order
-from file_etl.config.columns import ColumnType, actual_name
-from file_etl.config.keys import Feed
-from file_etl.config.table_keys import Column
+from file_etl.config.column_keys import Column
+from file_etl.config.columns import MOMENTS, ColumnType, actual_name
 from file_etl.config.values import nearest
 from file_etl.config.variables import expanded
 from file_etl.db.expressions import Value
 from file_etl.db.statements import Condition, unique_keys
 from file_etl.errors import Refused
+from file_etl.ledger.delivery import now
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse.feed_table import FeedTable
+from file_etl.warehouse.period import Period, is_within
 from file_etl.warehouse.sql import user_sql
 from file_etl.warehouse.target import schema_of
 
@@ -27,20 +30,25 @@ from file_etl.warehouse.target import schema_of
 class LookupSource:
     """A lookup's table, view or query. Create it within `user_sql.as_written`."""
 
-    def __init__(self, table: FeedTable, name: str, column: Column, feeds: Iterable[Feed]) -> None:
+    def __init__(self, table: FeedTable, name: str, column: Column) -> None:
         assert column.lookup
         self.warehouse = table.warehouse
         self.database = table.database
         self.place = f"{table.feed}: the lookup of {name}"
         self.table = column.lookup.table
         self.name = self.table or "its query"
-        self.feeds = order.looked_up(feeds, column.lookup)
+        self.column = column
+        self._collation_of = functools.cache(self.database.catalog.collation_of)
+        self.feeds = order.looked_up(table.feeds, column.lookup)
+        self.reference = table.reference_of(column)
+        self.feed = self.reference.feed_config if self.reference else None
         sql = expanded(column.lookup.query or "").rstrip("; \n") or self._whole_table(self.warehouse.name(self.name))
         with user_sql.as_sql_error(self.database, self.place):
             types = user_sql.columns_of_query(self.warehouse, sql)
         self.rows = user_sql.query(sql, *(sa.column(own, kind) for own, kind in types.items()))
         self.value = self._column(column.lookup.column)
         self.match = {self._column(theirs): ours for theirs, ours in column.match.items()}
+        self.period = self._period()
 
     @property
     def type(self) -> ColumnType:
@@ -51,14 +59,43 @@ class LookupSource:
             self.database.dialect.column_type(self.value.type), native=self.database.dialect.sql(self.value.type)
         )
 
+    def _period(self) -> tuple[Value, Value] | None:
+        """Returns the start and the end of the reference's periods, ready to compare, or None if it has none."""
+        if not (names := self.period_names):
+            if self.column.as_of:
+                raise Refused(
+                    f"{self.place} has as_of, but no history feed fills {self.name}. Name its period in valid."
+                )
+            return None
+        dialect, ends = self.database.dialect, []
+        for own in map(self._column, names):
+            kind = dialect.column_type(own.type)
+            if kind.kind not in MOMENTS and (dialect.enforces_types or kind.kind not in ("text", "other")):
+                raise Refused(f"{self.place} needs a date or a timestamp in {own.name}, and {self.name} has {kind}.")
+            ends.append(dialect.expressions.comparable_time(own, kind))
+        return ends[0], ends[1]
+
     @property
     def is_current(self) -> Condition:
-        """The condition that limits a lookup in a history table to the current versions. Otherwise it is true."""
-        for feed in self.feeds if self.table else ():
-            for spec in feed.tables.values():
-                if spec.valid and self.warehouse.name(spec.table) == self.warehouse.name(self.name):
-                    return self._column(spec.valid[1]).is_(None)
-        return sa.true()
+        """The condition that limits the lookup to the versions of now, unless a column says when. Otherwise it is true.
+
+        A date in a file's name is local, and the time of a file with no date is never in the future. A file that was
+        loaded before format 3 has no `as_of`, and looked up the open versions.
+        """
+        if self.period is None or self.column.date_column:
+            return sa.true()
+        is_dated = self.column.valid or (self.column.as_of and self.feed and self.feed.pattern.date_format)
+        if not is_dated:
+            assert self.reference
+            return Period(self.reference).is_open(self.rows) if self.reference.target.exists else sa.true()
+        expressions, start = self.database.dialect.expressions, self._column(self.period_names[0])
+        is_zoned = self.column.valid and self.database.dialect.column_type(start.type).kind == "timestamptz"
+        moment = expressions.moment(now() if is_zoned else datetime.now())
+        return is_within(expressions.comparable_time(moment, ColumnType("timestamp")), *self.period)
+
+    @property
+    def period_names(self) -> list[str]:
+        return self.column.valid or (self.reference.spec.valid if self.reference else None) or []
 
     def matches(self, theirs: Value, ours: Value, renamed: Value | None = None) -> Condition:
         """Returns the condition that the lookup's column (`theirs`) equals the file's value (`ours`).
@@ -71,7 +108,7 @@ class LookupSource:
             return compared == ours
         if not isinstance(theirs.type, sa.String | sa.types.NullType) or isinstance(theirs.type, sa.Enum):
             return expressions.converted(compared, ColumnType("text")) == ours
-        collation = self.database.catalog.collation_of(theirs)
+        collation = self._collation_of(theirs)
         return compared == (ours if ours.type.collation == collation else expressions.collated(ours, collation))
 
     def comparable_type(self, theirs: Value, ours: Value) -> TypeEngine[Any] | None:
@@ -81,7 +118,7 @@ class LookupSource:
         """
         if not (isinstance(ours.type, sa.String) and isinstance(theirs.type, sa.String)):
             return None
-        collation, dialect = self.database.catalog.collation_of(theirs), self.database.dialect
+        collation, dialect = self._collation_of(theirs), self.database.dialect
         kind = copy.copy(dialect.new_type(dialect.column_type(ours.type)))
         if collation in (None, ours.type.collation) or not isinstance(kind, sa.String):
             return None
@@ -99,8 +136,7 @@ class LookupSource:
                 return False
         table = self.warehouse.reference(self.warehouse.name(self.table)) if self.table else None
         matched = {str(column.name) for column in self.match}
-        is_of_history = any(spec.valid for feed in self.feeds for spec in feed.tables.values())
-        return table is not None and not is_of_history and any(set(key) <= matched for key in unique_keys(table))
+        return table is not None and self.period is None and any(set(key) <= matched for key in unique_keys(table))
 
     def _whole_table(self, name: TableName) -> str:
         """Returns a SELECT of a whole table or view. An empty temporary table stands in for one in `to_be_made`."""
@@ -122,5 +158,18 @@ class LookupSource:
     def _column(self, name: str) -> Value:
         names = self.rows.c.keys()
         if actual_name(name, names) not in names:
-            raise Refused(f"{self.place} needs a column {name}, which {self.name} lacks.{nearest(name, names)}")
+            is_to_come = self.feed and name in self.period_names and not self.column.valid
+            hint = f" The feed waits until {self.feeds[0].name} has added it." if is_to_come else nearest(name, names)
+            raise Refused(f"{self.place} needs a column {name}, which {self.name} lacks.{hint}")
         return self.rows.c[actual_name(name, names)]
+
+
+def refuse_undated_lookups(table: FeedTable) -> None:
+    """Raises Refused if a lookup in a history table does not say which version it wants."""
+    for name, column in table.spec.columns.items():
+        reference = table.reference_of(column)
+        if reference and reference.spec.valid and not column.as_of:
+            raise Refused(
+                f"{table.feed}: the lookup of {name} needs as_of, as {reference.name} has a version for each period. "
+                "Name the column with each row's date, or write as_of: now for the current version."
+            )
