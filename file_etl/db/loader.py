@@ -80,5 +80,9 @@ class Loader(ABC):
         )
         self.database.run(f"ANALYZE {self.dialect.name_of(table)}")
 
+    def ready_for_join(self, table: sa.Table, key: Sequence[str]) -> None:
+        """Readies a filled temporary table for plain joins on a key. A database that can hash them needs no index."""
+        self.index_temporary(table, key)
+
     def drop_temporary(self, table: sa.Table) -> None:
         self.database.run(f"DROP TABLE {self.dialect.name_of(table)}")

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from file_etl.errors import Refused
+from file_etl.warehouse.sql import asked_values
 from file_etl_tests.conftest import new_database
 from file_etl_tests.support.crash import killed_at
 from file_etl_tests.support.logins import limited_login
@@ -45,6 +46,15 @@ def test_the_sessions_time_zone_moves_no_fact_to_another_version(each):
     star.sales("s1", ("a", 19), ("a", 20))
     assert star.of_sales() == [1, 3]
     assert each.differences("sales") == []
+
+
+@pytest.mark.parametrize("most", [1, 100])
+def test_a_file_gets_the_same_versions_whoever_gathers_its_keys(each, monkeypatch, most):
+    monkeypatch.setattr(asked_values, "_BUFFERED", 1)
+    monkeypatch.setattr(asked_values, "_MOST", most)
+    star = priced(each, infer=True)
+    star.sales("s1", ("a", 25), ("b", 1), ("a", 5))
+    assert star.of_sales("id") == [2, 3, 1]
 
 
 def test_now_takes_no_version_of_the_future(each):

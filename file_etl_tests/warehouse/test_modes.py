@@ -343,3 +343,13 @@ def test_an_empty_file_that_cannot_name_its_slices_fails_under_a_loaded_file_s_n
     project.feed(mode="replace", per="store", min_rows=0)
     project.reload("a.csv~3")
     assert project.states() == ["loaded"] * 3
+
+
+@pytest.mark.parametrize("kind", ["postgres"])
+def test_keys_differ_in_case_under_a_collation_that_ignores_it(each):
+    each.sql("create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    each.sql("create table t (k text collate blind, v text)")
+    each.feed(mode="merge", key="k")
+    each.load("1.csv", "k,v\na,1\n")
+    each.load("2.csv", "k,v\nA,2\n")
+    assert each.rows("k, v") == [("A", "2"), ("a", "1")]

@@ -10,6 +10,9 @@ from sqlalchemy.types import TypeEngine
 from file_etl.config.columns import ColumnType
 from file_etl.db.dialect import Dialect
 from file_etl.db.expressions import Expressions, Value, number
+from file_etl.db.statements import Condition
+
+_PLAIN_TEXT = (sa.Text, sa.TEXT, sa.String, sa.VARCHAR)
 
 
 class _Expressions(Expressions):
@@ -43,6 +46,13 @@ class PostgresDialect(Dialect):
     def index_options(self, columns: Sequence[sa.Column[Any]], in_load_order: bool) -> dict[str, Any]:
         """Chooses BRIN for a column in load order. A file's rows lie together, so BRIN is far cheaper than a B-tree."""
         return {"postgresql_using": "brin", "postgresql_with": {"autosummarize": "on"}} if in_load_order else {}
+
+    def same_key(self, left: sa.ColumnElement[Any], right: sa.ColumnElement[Any]) -> Condition:
+        """Compares plain text only once, as under a database's own collation only the same bytes are equal."""
+        is_plain = all(
+            type(own.type) in _PLAIN_TEXT and not getattr(own.type, "collation", None) for own in (left, right)
+        )
+        return left == right if is_plain else super().same_key(left, right)
 
     def exact(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         is_text = self.column_type(column.type).kind in ("text", "other") or isinstance(column.type, postgresql.MONEY)

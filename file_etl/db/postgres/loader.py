@@ -69,6 +69,9 @@ class PostgresLoader(Loader):
     def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
         columns = ", ".join(map(self.dialect.quote, key))
         self.database.run(f"CREATE INDEX IF NOT EXISTS {table.name}_key ON {self.dialect.name_of(table)} ({columns})")
+        self.ready_for_join(table, key)
+
+    def ready_for_join(self, table: sa.Table, key: Sequence[str]) -> None:
         self.database.run(f"ANALYZE {self.dialect.name_of(table)}")
 
     def drop_temporary(self, table: sa.Table) -> None:

@@ -13,12 +13,12 @@ from file_etl.db.statements import Condition
 from file_etl.errors import BadFile
 from file_etl.warehouse.period import as_datetime, is_within
 from file_etl.warehouse.queries import columns_of, described, grouping, insert_from, like, untyped
+from file_etl.warehouse.sql.asked_values import FIRST, LAST, LINE, AskedValues
 from file_etl.warehouse.sql.layers import ROW
 from file_etl.warehouse.sql.lookups import LookupSource
 from file_etl.warehouse.sql.placeholders import Placeholders
 
-_ANSWER, _LINE = "_file_etl_answer", "_file_etl_line"
-_FIRST, _LAST = "_file_etl_first", "_file_etl_last"  # of the times for which a value is asked
+_ANSWER = "_file_etl_answer"
 _START, _END = "_file_etl_start", "_file_etl_end"
 
 
@@ -32,6 +32,8 @@ class Questions:
     passes: Condition  # selects the rows that ask
     ours: Sequence[str]  # the columns of `rows` that are matched
     models: Sequence[sa.Column[Any]]  # for each, a column that can hold its values
+    as_of: str | None
+    are_as_read: bool  # every row asks, and with the file's own values
 
 
 class Answers:
@@ -39,6 +41,7 @@ class Answers:
 
     placeholders: Placeholders | None = None
     latest_as_of: datetime | None = None
+    asked_values: AskedValues | None = None  # if it is given each batch that is staged
 
     def __init__(self, looked_up: LookupSource, questions: Questions) -> None:
         self.looked_up = looked_up
@@ -83,7 +86,7 @@ class CollectedAnswers(Answers):
         super().__init__(looked_up, questions)
         self.database = database = looked_up.database
         columns = [like(model, label) for label, model in zip(self.asked, questions.models, strict=True)]
-        columns.append(sa.Column(_LINE, sa.BigInteger))
+        columns.append(sa.Column(LINE, sa.BigInteger))
         answered = [like(looked_up.value, _ANSWER), *map(self._time_column, self._period())]
         self.rows = self.table = database.loader.temporary(
             f"answers_{questions.place}", [*columns, *answered], list(self.asked)
@@ -98,6 +101,9 @@ class CollectedAnswers(Answers):
             self._sought.append(label if kind is None else f"{label}_collated")
         columns += map(self._time_column, self._span())
         self.distinct = database.loader.temporary(f"questions_{questions.place}", columns, self._sought)
+        if questions.are_as_read:
+            sought = dict(zip(self._sought, questions.ours, strict=True))
+            self.asked_values = AskedValues(self.asked | sought, questions.as_of)
         if looked_up.column.infers:
             self.placeholders = Placeholders(looked_up, questions.place)
 
@@ -133,13 +139,16 @@ class CollectedAnswers(Answers):
 
     def fill(self, has_rows: bool, may_write: bool) -> None:
         database, distinct = self.database, self.distinct
-        summary = self._values | self._span() | {_LINE: sa.func.min(self.questions.rows.c._line)}
-        insert_from(database, distinct, summary, sa.select().where(self._is_asking()).group_by(*self._groups))
-        asked = columns_of(distinct, [*self.asked, _LINE])
+        if has_rows and self.asked_values and self.asked_values.is_complete:
+            database.loader.insert(distinct, self.asked_values.batches(), {})
+        else:
+            summary = self._values | self._span() | {LINE: sa.func.min(self.questions.rows.c._line)}
+            insert_from(database, distinct, summary, sa.select().where(self._is_asking()).group_by(*self._groups))
+        asked = columns_of(distinct, [*self.asked, LINE])
         if has_rows:
-            database.loader.index_temporary(distinct, self._sought)
+            database.loader.ready_for_join(distinct, self._sought)
         if has_rows and (placeholders := self.placeholders):
-            placeholders.find([distinct.c[label] for label in self.asked], distinct.c[_LINE])
+            placeholders.find([distinct.c[label] for label in self.asked], distinct.c[LINE])
             if may_write:
                 placeholders.insert()
             else:
@@ -148,8 +157,8 @@ class CollectedAnswers(Answers):
         values = asked | {_ANSWER: self.looked_up.value} | self._period()
         found = sa.select(*(value.label(name) for name, value in values.items()))
         each = found.where(*self._matches(), self._is_wanted()).subquery()
-        once = sa.select().group_by(*grouping(database, list(each.c)))
-        insert_from(database, self.table, columns_of(each, list(values)), once)
+        once = sa.select().group_by(*grouping(database, [column for column in each.c if column.name != LINE]))
+        insert_from(database, self.table, columns_of(each, list(values)) | {LINE: sa.func.min(each.c[LINE])}, once)
         if has_rows:
             database.loader.index_temporary(self.table, list(self.asked))
             self._refuse_several()
@@ -161,7 +170,7 @@ class CollectedAnswers(Answers):
             self.placeholders.drop()
 
     def _refuse_several(self) -> None:
-        asked, line = [self.table.c[label] for label in self.asked], self.table.c[_LINE]
+        asked, line = [self.table.c[label] for label in self.asked], self.table.c[LINE]
         several = sa.select(line, *untyped(asked)).group_by(line, *grouping(self.database, asked))
         self._refuse(several.having(sa.func.count() > 1).order_by(line), "they give different answers")
 
@@ -178,9 +187,9 @@ class CollectedAnswers(Answers):
 class DatedAnswers(CollectedAnswers):
     """The results of a lookup with `as_of`: the versions of the file's keys within their spans of time."""
 
-    def __init__(self, looked_up: LookupSource, questions: Questions, as_of: str, kind: ColumnType) -> None:
+    def __init__(self, looked_up: LookupSource, questions: Questions, kind: ColumnType) -> None:
         expressions = looked_up.database.dialect.expressions
-        self._moment = lambda rows: expressions.comparable_time(rows.c[as_of], kind)
+        self._moment = lambda rows: expressions.comparable_time(rows.c[questions.as_of], kind)
         super().__init__(looked_up, questions)
 
     def _period(self) -> dict[str, Value]:
@@ -189,14 +198,15 @@ class DatedAnswers(CollectedAnswers):
 
     def _span(self) -> dict[str, Value]:
         moment = self._moment(self.questions.rows)
-        return {_FIRST: sa.func.min(moment), _LAST: sa.func.max(moment)}
+        return {FIRST: sa.func.min(moment), LAST: sa.func.max(moment)}
 
     def _is_asking(self) -> Condition:
         return super()._is_asking() & self._moment(self.questions.rows).is_not(None)
 
     def _is_wanted(self) -> Condition:
-        start, end = self._period().values()
-        return (start.is_(None) | (start <= self.distinct.c[_LAST])) & (end.is_(None) | (end > self.distinct.c[_FIRST]))
+        (start, end), comparable = self._period().values(), self.database.dialect.expressions.comparable_time
+        first, last = (comparable(self.distinct.c[name], ColumnType("timestamp")) for name in (FIRST, LAST))
+        return (start.is_(None) | (start <= last)) & (end.is_(None) | (end > first))
 
     def is_for(self, rows: sa.FromClause) -> Condition:
         moment = self._moment(rows)
@@ -204,7 +214,7 @@ class DatedAnswers(CollectedAnswers):
 
     def fill(self, has_rows: bool, may_write: bool) -> None:
         super().fill(has_rows, may_write)
-        latest = self.database.value(sa.select(*untyped([sa.func.max(self.distinct.c[_LAST])])))
+        latest = self.database.value(sa.select(*untyped([sa.func.max(self.distinct.c[LAST])])))
         self.latest_as_of = latest and as_datetime(latest)
 
     def _refuse_several(self) -> None:
@@ -216,7 +226,7 @@ class DatedAnswers(CollectedAnswers):
             "partition_by": [database.dialect.exact(table.c[n]) for n in self.asked],
             "order_by": in_time,
         }
-        has_next, next_start = (sa.func.lead(value).over(**window) for value in (table.c[_LINE], start))
+        has_next, next_start = (sa.func.lead(value).over(**window) for value in (table.c[LINE], start))
         pairs = sa.select(end, has_next.label("has_next"), next_start.label("next_start")).subquery()
         overlaps = pairs.c[_END].is_(None) | pairs.c.next_start.is_(None) | (pairs.c.next_start < pairs.c[_END])
         if not database.count(pairs, pairs.c.has_next.is_not(None), overlaps):

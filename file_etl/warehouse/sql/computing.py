@@ -181,7 +181,7 @@ class Computation:
         guards = self._guards(rejections=name not in self.table.key)  # under `full`, a bad row's key counts
         passes = self._passes(guards)
         if computed.looked_up:
-            self._look_up(name, computed.looked_up, passes)
+            self._look_up(name, computed.looked_up, passes, bool(guards))
         else:
             value = self.user_sql.value(computed.column.sql or "")
             converted = self.expressions.converted(sa.case((passes, value)) if guards else value, computed.type)
@@ -206,15 +206,18 @@ class Computation:
             self._layers.then(flag, lambda rows: sa.case((misfit(rows), _YES), else_=_NO))  # type: ignore[arg-type]
             self._faults.append((flag, Fault(name, f"the computed value does not fit {kind}.")))
 
-    def _look_up(self, name: str, looked_up: LookupSource, passes: Condition) -> None:
+    def _look_up(self, name: str, looked_up: LookupSource, passes: Condition, is_guarded: bool) -> None:
         layers, computed = self._layers, self.computed[name]
         known = [*self.inputs, *(other for other in self.computed if other not in self._to_come)]
         asked = [actual_name(own, known) for own in computed.column.asked]
         if lacking := [own for own in asked if own not in known]:
             raise Refused(f"{looked_up.place} needs {lacking[0]}, which is neither in the file nor computed above.")
-        ours = asked[: len(looked_up.match)]
-        questions = Questions(name, len(self.answers), layers.rows, passes, ours, list(map(self.model, ours)))
-        answers = self._answers(looked_up, questions, *asked[len(ours) :])
+        ours, as_of = asked[: len(looked_up.match)], asked[-1] if computed.column.date_column else None
+        are_as_read = not is_guarded and all(own in self.inputs and own not in self.computed for own in asked)
+        questions = Questions(
+            name, len(self.answers), layers.rows, passes, ours, list(map(self.model, ours)), as_of, are_as_read
+        )
+        answers = self._answers(looked_up, questions)
         self.answers.append(answers)
         layers.join(answers.rows, answers.is_for(layers.rows))
         is_found, answer = layers.add(sa.case((answers.is_found, _YES), else_=_NO)), answers.answer
@@ -244,15 +247,15 @@ class Computation:
         else:
             self._fit(name, layers.add(self.expressions.converted(answer, computed.type)), otherwise)
 
-    def _answers(self, looked_up: LookupSource, questions: Questions, as_of: str | None = None) -> Answers:
-        if as_of is None:
+    def _answers(self, looked_up: LookupSource, questions: Questions) -> Answers:
+        if (as_of := questions.as_of) is None:
             is_direct = not looked_up.column.infers and looked_up.has_one_answer(questions.models)
             return (Answers if is_direct else CollectedAnswers)(looked_up, questions)
         is_computed = as_of in self.computed and as_of not in self._to_come
         kind = self.computed[as_of].type if is_computed else self.inputs[as_of]
         if kind.kind not in MOMENTS:
             raise Refused(f"{looked_up.place} is as of {as_of}, which is {kind}. Declare it as a date or a timestamp.")
-        return DatedAnswers(looked_up, questions, as_of, kind)
+        return DatedAnswers(looked_up, questions, kind)
 
     def matched_by(self, answers: Answers) -> list[str]:
         """Returns the columns of `rows` that have the values that a lookup matched."""

@@ -110,13 +110,13 @@ class Screen(JudgedRows):
                 # With no rows, an error is known for the SQL's own, and before the file is read.
                 self._judge(computation, has_rows=False)
                 self._sql.check(with_tables=True)
+            self.answers = computation.answers
             refused = self._stage(staged, batches, room)
             try:
                 with self._as_sql_error(), database.as_file_error("its rows make the feed's SQL fail"):
                     self._judge(computation, has_rows=True, first=first)
             except RowsRefused as error:
                 raise BadFile(str(error)) from None
-            self.answers = computation.answers
             self._add_later_verdicts(refused)
             yield
             for answers in self.answers if self.may_write and not first else ():  # with `first`, all rows are good
@@ -156,8 +156,10 @@ class Screen(JudgedRows):
         A bad uuid is one such reason.
         """
         if room is None:
-            self.database.loader.insert(staged, batches, {})
+            self.database.loader.insert(staged, map(self._noting_questions, batches), {})
             return []
+        for answers in self.answers:  # as some rows may not be staged
+            answers.asked_values = None
         refused = []
         for batch in batches:
 
@@ -169,6 +171,12 @@ class Screen(JudgedRows):
                 if len(refused) > room():
                     raise BadFile(f"line {refused[0][1]}: {refused[0][2]}")
         return refused
+
+    def _noting_questions(self, batch: Any) -> Any:
+        for answers in self.answers:
+            if answers.asked_values:
+                answers.asked_values.add(batch)
+        return batch
 
     def _prepare(self, computation: Computation) -> None:
         """Makes the table of judged rows, and the query that fills it."""
@@ -191,7 +199,7 @@ class Screen(JudgedRows):
         for answers in computation.answers:
             answers.fill(has_rows, self.may_write)
         self._span = 0, first or _ALL
-        insert_from(self.database, self.rows, columns_of(self._query, self.rows.c.keys()), sa.select())
+        insert_from(self.database, self.rows, columns_of(self._query, self.rows.c.keys()), sa.select().limit(first))
         self._span = first or 0, _ALL
 
     def _stored(self, computation: Computation, name: str) -> Value:
