@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from file_etl.config.column_keys import Column
-from file_etl.config.columns import MOMENTS, ColumnType, actual_name
+from file_etl.config.columns import MOMENTS, TEXT, actual_name
 from file_etl.db.expressions import Value, number
 from file_etl.db.statements import Condition
 from file_etl.ledger import where
@@ -92,20 +92,15 @@ class Dependent:
     @cached_property
     def files(self) -> Condition:
         """The ledger's condition for the loaded files that made this lookup."""
-        in_use, table_id = (
-            self.facts.warehouse.ledger.settings_in_use(self.facts.feed, [State.LOADED]),
-            self.facts.target.id,
-        )
-        specs = {key: own.spec for key, settings in in_use.items() if (own := settings.of_table(table_id))}
+        in_use = self.facts.warehouse.ledger.settings_in_use(self.facts.feed, [State.LOADED])
+        specs = {key: own.spec for key, settings in in_use.items() if (own := settings.of_table(self.facts.target.id))}
         keys = [key for key, spec in specs.items() if (column := spec.columns.get(self.written_name)) and column.lookup]
         return where.of_feed(self.facts.feed) & where.in_state(State.LOADED) & where.with_settings(*keys)
 
     def is_stored(self, name: str) -> bool:
         """Whether the facts' table has the values that the lookup got, or gave, under a name."""
-        own = next(
-            (c for written, c in self.facts.spec.columns.items() if self.facts.spelled([written]) == [name]), None
-        )
-        return name in self.facts.target.columns and (own is None or own.load)
+        unloaded = [written for written, column in self.facts.spec.columns.items() if not column.load]
+        return name in self.facts.target.columns and name not in self.facts.spelled(unloaded)
 
     @property
     def _stored_match(self) -> dict[str, str]:
@@ -128,16 +123,13 @@ class Dependent:
 
     def _equals(self, theirs: Value, ours: Value) -> Condition:
         """Compares as the lookup does: text by the reference's collation, and anything else with text as text."""
-        database, text = self.facts.database, ColumnType("text")
-        expressions, are_text = database.dialect.expressions, [isinstance(v.type, sa.String) for v in (theirs, ours)]
-        if not all(are_text):
-            converts = any(are_text) and database.dialect.enforces_types
-            return (
-                expressions.converted(theirs, text) == expressions.converted(ours, text) if converts else theirs == ours
-            )
-        if getattr(theirs.type, "collation", None) == getattr(ours.type, "collation", None):
-            return theirs == ours
-        return theirs == expressions.collated(ours, database.catalog.collation_of(theirs))
+        dialect, collation_of = self.facts.database.dialect, self.facts.database.catalog.collation_of
+        are_text = [isinstance(value.type, sa.String) for value in (theirs, ours)]
+        if all(are_text) and (collation := collation_of(theirs)) != collation_of(ours):
+            return theirs == dialect.expressions.collated(ours, collation)
+        if any(are_text) and not all(are_text) and dialect.enforces_types:
+            return dialect.expressions.converted(theirs, TEXT) == dialect.expressions.converted(ours, TEXT)
+        return theirs == ours
 
     def _is_unanswered(self, rows: sa.FromClause) -> Condition:
         """The condition that a fact holds what the lookup gives where it finds nothing."""
@@ -151,12 +143,8 @@ class Dependent:
         """Returns the ids of the files that hold any of some rows of the reference, which a temporary table has."""
         found: set[int] = set()
         for facts in self.places() if self._links else ():
-            holds = (
-                *self._same(rows, facts, self._links),
-                ~self._is_unanswered(facts),
-                self.facts.is_from(facts, self.files),
-            )
-            found |= {own for (own,) in self.facts.database.rows(sa.select(facts.c._file_id).where(*holds).distinct())}
+            holds = *self._same(rows, facts, self._links), ~self._is_unanswered(facts)
+            found |= self._files_in(facts, *holds, self.facts.is_from(facts, self.files))
         return found
 
     @contextlib.contextmanager
@@ -177,7 +165,7 @@ class Dependent:
         database = self.facts.database
         database.execute(database.dialect.delete_joined(held, self.reference.target.table, *conditions))
 
-    def _files_in(self, held: sa.Table, *conditions: Condition) -> set[int]:
+    def _files_in(self, held: sa.FromClause, *conditions: Condition) -> set[int]:
         return {own for (own,) in self.facts.database.rows(sa.select(held.c._file_id).where(*conditions).distinct())}
 
     def holding_missing_rows(self, ids: Collection[int]) -> set[int]:

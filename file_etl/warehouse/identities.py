@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from file_etl.warehouse.feed_table import FeedTable
 
 _NUMBER, _IDENTITY = "_file_etl_number", "_file_etl_identity"
-START = "_file_etl_start"
+_START = "_file_etl_start"
 _PAGE = 50_000
 
 
@@ -57,6 +57,7 @@ class Identities:
         own = [c for c in target.stored if self.database.catalog.is_identity(c) and c.name not in supplied]
         own = [c for c in own if c.name not in table.key]
         self.column: sa.Column[Any] | None = own[0] if own else None
+        self._further = [column.name for column in own[1:]]  # identities, which are not remembered
 
     # Remembering
 
@@ -75,21 +76,18 @@ class Identities:
         self, rows: sa.Table, start: Value | None, label: Value, conditions: Sequence[Condition]
     ) -> Iterator[sa.Table | None]:
         """Yields a temporary table with each row's hash and start, and `label` as `_IDENTITY`; or None if no row."""
-        database, key, temporary_table = (
-            self.database,
-            sorted(self.feed_table.key, key=folded),
-            self.target.temporary_table,
-        )
-        values = columns_of(rows, key) | {_IDENTITY: label} | ({} if start is None else {START: start})
+        database, temporary_table = self.database, self.target.temporary_table
+        key = sorted(self.feed_table.key, key=folded)
+        values = columns_of(rows, key) | {_IDENTITY: label} | ({} if start is None else {_START: start})
         numbers = [sa.Column(name, sa.BigInteger) for name in (_IDENTITY, _NUMBER)]
-        starts = [like(self.target.table.c[self.start], START)] if self.start and start is not None else []
+        starts = [like(self.target.table.c[self.start], _START)] if self.start and start is not None else []
         with temporary_table("unhashed", [*key, *starts, *numbers], [_NUMBER]) as plain:
             values[_NUMBER] = sa.func.row_number().over(order_by=label)
             if not (count := insert_from(database, plain, values, sa.select().where(*conditions))):
                 yield None
                 return
             database.loader.index_temporary(plain, [_NUMBER])
-            start = plain.c[START] if starts else sa.null()
+            start = plain.c[_START] if starts else sa.null()
             query = sa.select(plain.c[_IDENTITY], *untyped([start, *(plain.c[name] for name in key)]))
             with temporary_table("hashed", [*HASHED, sa.Column(_IDENTITY, sa.BigInteger)], ["key_hash"]) as hashed:
                 for first in range(1, count + 1, _PAGE):
@@ -114,17 +112,17 @@ class Identities:
         return self.column is not None and bool(self.feed_table.key) and self.remembered.highest() is not None
 
     @contextlib.contextmanager
-    def staged(self, values: dict[str, Any], query: sa.Select[Any], order: Sequence[Value]) -> Iterator[sa.Table]:
+    def _staged(self, values: dict[str, Any], query: sa.Select[Any], order: Sequence[Value]) -> Iterator[sa.Table]:
         """Yields a temporary table of a query's values, numbered in order. It has the identity column in any case."""
         assert self.column is not None
         names = dict.fromkeys([*values, self.column.name])
-        columns = [like(self.target.table.c[self.start or ""], START) if n == START else n for n in names]
+        columns = [like(self.target.table.c[self.start or ""], _START) if n == _START else n for n in names]
         with self.target.temporary_table("entering", [*columns, sa.Column(_NUMBER, sa.BigInteger)], [_NUMBER]) as rows:
             insert_from(self.database, rows, values | {_NUMBER: sa.func.row_number().over(order_by=order)}, query)
             self.database.loader.index_temporary(rows, [_NUMBER])
             yield rows
 
-    def recall(self, rows: sa.Table, start: Value | None, takes_first: bool = False) -> None:
+    def _recall(self, rows: sa.Table, start: Value | None, takes_first: bool = False) -> None:
         """Gives each staged row that has no identity the one that is remembered for it, unless that is in use.
 
         With no `start`, a row takes its key's last identity or, with `takes_first`, its first.
@@ -163,28 +161,32 @@ class Identities:
         if self.column is None or not (self.column.name in values or self.are_remembered):
             return insert_from(database, table, values, query.order_by(*order))
         name = self.column.name
-        with self.staged(values, query, order) as rows:
+        with self._staged(values, query, order) as rows:
             database.execute(rows.update().where(rows.c[name] == self.column).values({name: None}))
             inserted = self._insert_known(rows)
             if self.are_remembered:
-                highest = self.remembered.highest() or 0
-                self.recall(rows, rows.c[self.start] if self.start and not takes_first else None, takes_first)
-                inserted += self._insert_known(rows)
-                if database.loader.reuses_identities and highest > (
-                    database.value(sa.select(sa.func.max(self.column))) or 0
-                ):
-                    database.execute(rows.update().values({name: rows.c[_NUMBER] + highest}))
-                    inserted += self._insert_known(rows)
-            others = columns_of(rows, [other for other in values if other != name])
+                self._recall(rows, rows.c[self.start] if self.start and not takes_first else None, takes_first)
+                inserted += self._insert_known(rows, self._further)
+                self._number_above_remembered(rows)
+                inserted += self._insert_known(rows, self._further)
+            others = columns_of(rows, [other for other in values if other not in (name, *self._further)])
             return inserted + insert_from(database, table, others, sa.select().order_by(rows.c[_NUMBER]))
 
-    def _insert_known(self, rows: sa.Table) -> int:
+    def _number_above_remembered(self, rows: sa.Table) -> None:
+        """Numbers the staged rows, where the database might give them the identities of rows that are out."""
+        assert self.column is not None
+        if self.database.loader.reuses_identities:
+            highest = self.remembered.highest() or 0
+            if highest > (self.database.value(sa.select(sa.func.max(self.column))) or 0):
+                self.database.execute(rows.update().values({self.column.name: rows.c[_NUMBER] + highest}))
+
+    def _insert_known(self, rows: sa.Table, left_out: Sequence[str] = ()) -> int:
         """Moves the staged rows that have an identity into the table, and returns their number."""
         assert self.column is not None
         is_known = rows.c[self.column.name].is_not(None)
         if not self.database.count(rows, is_known):
             return 0
-        columns = [column for column in rows.c if column.name not in (_NUMBER, START)]
+        columns = [column for column in rows.c if column.name not in (_NUMBER, _START, *left_out)]
         self.database.loader.insert_whole_rows(self.target.table, sa.select(*columns).where(is_known))
         return self.database.write(rows.delete().where(is_known))
 
@@ -200,14 +202,12 @@ class Identities:
             self.remember(*is_moving)
             return
         whole = columns_of(table, [column.name for column in self.target.stored if column is not self.column])
-        with self.staged(whole | {START: new_start}, sa.select().where(*is_moving), [self.column]) as rows:
-            self.recall(rows, rows.c[START])
+        with self._staged(whole | {_START: new_start}, sa.select().where(*is_moving), [self.column]) as rows:
+            self._recall(rows, rows.c[_START])
             database.execute(rows.delete().where(rows.c[name].is_(None)))
             assert self.start
-            is_same = (
-                self.feed_table.same_key(table, rows),
-                table.c[self.start].is_not_distinct_from(rows.c[self.start]),
-            )
+            same_start = table.c[self.start].is_not_distinct_from(rows.c[self.start])
+            is_same = self.feed_table.same_key(table, rows), same_start
             for other, refers in self._relying() if database.count(rows) else ():
                 database.execute(database.dialect.delete_joined(rows, other, *is_same, refers))
             self.remember(*is_moving)

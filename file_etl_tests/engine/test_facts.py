@@ -304,6 +304,26 @@ def test_a_dimension_that_is_renumbered_each_night_makes_its_facts_stale(each):
     assert star.stale() == {"s1": "orphaned"}
 
 
+@pytest.mark.parametrize("kind", ["mariadb"])
+def test_facts_are_judged_by_the_dimensions_collation(each):
+    each.sql("create table sales (sku varchar(9), sold_on date, product_id integer) collate utf8mb4_unicode_ci")
+    star = priced(each)
+    star.sales("s1", ("A", 5))
+    star.sales("s2", ("A", 15))
+    star.products(10, "a,apple,2")
+    assert star.stale() == {"s2": "outdated"}
+
+
+def test_orphans_are_no_longer_stale_once_a_placeholder_has_their_identity(each):
+    star = Star(each)
+    star.configure(MERGE, infer=True)
+    star.products(1, "a,apple,1")
+    star.sales("s1", ("a", 5))
+    star.back_out(1, force=True)
+    star.sales("s2", ("a", 6))
+    assert star.stale() == {}
+
+
 def test_verify_finds_a_period_that_was_changed_by_hand(each):
     star = priced(each)
     star.sales("s1", ("a", 15))

@@ -216,3 +216,13 @@ def test_a_soft_delete_keeps_the_rows_that_a_foreign_key_needs_and_is_undone(eac
     star.back_out(1)
     star.back_out(2)
     assert each.rows("id, sku, name, gone", "products") == before
+
+
+@pytest.mark.parametrize("kind", ["postgres"])
+def test_a_second_identity_column_is_left_to_the_database(each):
+    star = Star(each, ", number serial")
+    star.configure(MERGE | {"full": True})
+    star.products(1, "a,apple,1")
+    star.back_out(1)
+    star.products(2, "b,bread,1", "a,apple,1")
+    assert each.rows("id, sku", "products") == [(1, "a"), (2, "b")]

@@ -50,18 +50,19 @@ def mark(context: FeedContext, dependent: Dependent, ids: Iterable[int], state: 
 
 
 def suspects_among(context: FeedContext, dependent: Dependent, ids: set[int], orphaned: set[int]) -> set[int]:
-    """Judges some files, the marked ones and the `orphaned` by their stored rows, and records what that proves.
+    """Judges some files and all orphaned ones by their stored rows, and records what that proves.
 
-    Returns the files that must be read again to tell.
+    `orphaned` are files that are known to hold a missing row. Returns the files that must be read again to tell.
     """
     states = states_of(context, dependent)
     was_orphaned = {file_id for file_id, state in states.items() if state is Staleness.ORPHANED}
     for chunk in chunks(was_orphaned - orphaned, _FILES_AT_ONCE):
         orphaned = orphaned | dependent.holding_missing_rows(chunk)
-    others = sorted((ids | states.keys()) - orphaned) if dependent.period else []
-    suspects = {own for chunk in chunks(others, _FILES_AT_ONCE) for own in dependent.maybe_outdated(chunk)}
+    others = (ids | was_orphaned) - orphaned
+    dated = sorted(others) if dependent.period else []
+    suspects = {own for chunk in chunks(dated, _FILES_AT_ONCE) for own in dependent.maybe_outdated(chunk)}
     mark(context, dependent, orphaned - was_orphaned, Staleness.ORPHANED)
-    mark(context, dependent, states.keys() - orphaned - suspects, None)
+    mark(context, dependent, (others & states.keys()) - suspects, None)
     return suspects
 
 
@@ -77,16 +78,14 @@ class ReferenceWatch:
         if self.undoes:
             self.dependents += [own for table in tables for own in recorded_lookups_into(context, table)]
         self._own = lookups_of(context)
-        # A placeholder answers a lookup that has had to take its `else`.
         inferred = {own.reference.name: own.reference for own in self._own if own.column.infers}
-        others = [own for table in inferred.values() for own in lookups_into(table) if not own.column.infers]
-        self._of_placeholders = [own for own in others if own.column.else_ is not None and own.column.date_column]
+        self._of_placeholders = [own for table in inferred.values() for own in lookups_into(table)]
         self._suspects: list[tuple[Dependent, set[int]]] = []
 
     @contextlib.contextmanager
     def around_transaction(self) -> Iterator[None]:
         with taking_turns(self.context, [*self.dependents, *self._own, *self._of_placeholders]):
-            if self.dependents:  # whose tables may have been made or altered since they were last looked at
+            if self.dependents or len(self._of_placeholders) > 1:  # their tables may have changed meanwhile
                 self.context.ledger.tables.forget()
                 self.context.warehouse.forget()
             yield
@@ -104,26 +103,56 @@ class ReferenceWatch:
     def within_transaction(self) -> Iterator[None]:
         """Raises NeedsForce if the block is a back-out or a reload, and takes away a row that facts hold."""
         self._suspects = []
-        watched = [own for own in (*self.dependents, *self._of_placeholders) if self._is_in_use(own)]
-        changes = [ReferenceChange(own, place) if self._is_at_risk(own) else None for place, own in enumerate(watched)]
-        for before in filter(None, changes):
-            before.keep()
+        watched = [(own, self._is_at_risk(own)) for own in self.dependents if self._is_in_use(own)]
+        with contextlib.ExitStack() as stack:
+            for place, (dependent, is_at_risk) in enumerate(watched):
+                stack.enter_context(self._watching(dependent, place, is_at_risk))
+            for place, dependent in enumerate(filter(self._is_in_use, self._of_placeholders), len(watched)):
+                stack.enter_context(self._watching_placeholders(dependent, place))
+            yield
+
+    @contextlib.contextmanager
+    def _watching(self, dependent: Dependent, place: int, is_at_risk: bool) -> Iterator[None]:
+        change = ReferenceChange(dependent, place) if is_at_risk else None
+        if change:
+            change.keep()
         yield
-        for dependent, change in zip(watched, changes, strict=True):
-            if dependent.is_sound and (change or states_of(self.context, dependent)):
-                ids, orphaned = self._affected(dependent, change) if change else (set(), set())
-                suspects = suspects_among(self.context, dependent, ids, orphaned)
-                mark(self.context, dependent, suspects, Staleness.UNCHECKED)
+        if dependent.is_sound:
+            self._judge(dependent, change)
+        if change:
+            change.drop()
+
+    @contextlib.contextmanager
+    def _watching_placeholders(self, dependent: Dependent, place: int) -> Iterator[None]:
+        """A placeholder answers a lookup that has taken its `else`, and may have the identity that orphans hold."""
+        column, reference = dependent.column, dependent.reference
+        is_at_risk = column.else_ is not None and bool(dependent.period) and not column.infers
+        if not (is_at_risk or states_of(self.context, dependent)):
+            yield
+            return
+        change, count = ReferenceChange(dependent, place), self.context.database.count(reference.target.table)
+        change.keep([sa.true() if is_at_risk else sa.false()])
+        yield
+        if self.context.database.count(reference.target.table) != count:
+            self._judge(dependent, change if is_at_risk else None)
+        change.drop()
+
+    def _judge(self, dependent: Dependent, change: ReferenceChange | None) -> None:
+        """Marks the files that may be stale now. With no `change`, no answer differs, but a row may have returned."""
+        states = states_of(self.context, dependent)
+        if change or states:
+            ids, orphaned = self._affected(dependent, change) if change else (set(), set())
+            suspects = suspects_among(self.context, dependent, ids | states.keys() if change else set(), orphaned)
+            mark(self.context, dependent, suspects, Staleness.UNCHECKED)
+            if suspects or orphaned:
                 self._suspects.append((dependent, suspects))
-            if change:
-                change.drop()
 
     def _is_in_use(self, dependent: Dependent) -> bool:
         return dependent.is_sound and self.context.ledger.any(dependent.files)
 
     def _is_at_risk(self, dependent: Dependent) -> bool:
         """Whether the plan may take away a row that the lookup gave, or change one of its answers."""
-        if self.plan is None or self.undoes or dependent in self._of_placeholders:
+        if self.plan is None or self.undoes:
             return True
         since = self.context.mode.only_adds_from(dependent.reference, self.plan)
         if since is None or not dependent.period:
