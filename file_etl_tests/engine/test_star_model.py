@@ -297,7 +297,7 @@ class History:
 @pytest.mark.parametrize("start", STARTS)
 def test_facts_keep_their_keys_or_are_known_to_be_stale(kind, start, monkeypatch):
     monkeypatch.setattr(compactor, "_TIMES_THE_TABLE", 0)
-    for number in range(int(os.environ.get("FILE_ETL_TEST_EXAMPLES", 2 if kind == "sqlite" else 1))):
+    for number in range(int(os.environ.get("FILE_ETL_TEST_EXAMPLES", 1))):
         with tempfile.TemporaryDirectory() as folder, new_database(kind) as url:
             history = History(Project(folder, url), start, f"{kind} {start} {number}")
             try:

@@ -169,9 +169,10 @@ class ReferenceWatch:
         return ids, self._holders_of_gone_rows(change)
 
     def _holders_of_gone_rows(self, change: ReferenceChange) -> set[int]:
-        """A new file may delete a key. Only if it gives a key another identity does it orphan that key's facts."""
+        """A new file may delete a key without orphaning its facts, but not under history, where the rows would stay."""
         dependent = change.dependent
-        holders = dependent.holders_of(change.rows) if change.keep_only_gone(not self.undoes) else set()
+        may_delete_keys = not (self.undoes or dependent.reference.spec.valid)
+        holders = dependent.holders_of(change.rows) if change.keep_only_gone(may_delete_keys) else set()
         if holders and self.undoes and self.safety.spares_looked_up_rows:
             keys = list(self.context.ledger.keys(where.id_in(holders)).values())
             raise NeedsForce(
