@@ -51,9 +51,10 @@ class SchemaChanges:
             types = Screen(table, columns).types
         _, _, all_types = self._tables.setdefault(table.name, (context.mode, table, {}))
         all_types |= types | all_types
-        if not table.target.exists:
-            period = dict.fromkeys(table.spec.valid or (), ColumnType("timestamp"))
-            self.warehouse.to_be_made[table.name] = all_types | period | flag_types(table)
+        period = dict.fromkeys(table.spelled(table.spec.valid or ()), ColumnType("timestamp"))
+        if not (table.target.exists and table.has_columns(list(period))):
+            held = {name: column.type for name, column in table.target.columns.items()}
+            self.warehouse.to_be_made[table.name] = all_types | period | flag_types(table) | held
 
     def names_to_come(self, table: FeedTable) -> list[str]:
         """Returns the table's name if it is yet to be created, or else the names of the columns to be added."""

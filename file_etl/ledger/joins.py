@@ -41,9 +41,9 @@ def is_newer(rows: sa.FromClause, delivery: Delivery) -> Condition:
     return comes_from(rows, newer_than(delivery))
 
 
-def outranks(rows: sa.FromClause, others: sa.FromClause) -> Condition:
-    """The condition that a row's file is newer than another row's. Any file is newer than a starting row."""
+def outranks(rows: sa.FromClause, file_id: sa.ColumnElement[Any]) -> Condition:
+    """The condition that a row's file is newer than another file. Any file is newer than none."""
     own, other = deliveries.alias(), deliveries.alias()
     is_later = (other.c.rank_at > own.c.rank_at) | ((other.c.rank_at == own.c.rank_at) & (other.c.id >= own.c.id))
-    is_outranked = sa.exists().where(other.c.id == others.c._file_id, is_later).correlate_except(other)
+    is_outranked = sa.exists().where(other.c.id == file_id, is_later).correlate_except(other)
     return sa.exists().where(own.c.id == rows.c._file_id, ~is_outranked).correlate_except(own)

@@ -12,14 +12,15 @@ from file_etl.config.column_keys import Column
 from file_etl.config.columns import MOMENTS, TEXT, actual_name
 from file_etl.db.expressions import Value, number
 from file_etl.db.statements import Condition
+from file_etl.errors import Refused
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.states import State
 from file_etl.warehouse.feed_table import FeedTable
-from file_etl.warehouse.period import is_within
+from file_etl.warehouse.period import Period, is_within
 from file_etl.warehouse.queries import grouping, insert_from
 from file_etl.warehouse.sql.literals import literal
-from file_etl.warehouse.undo_table import saved_rows
+from file_etl.warehouse.undo_table import PLACEHOLDER, saved_rows
 
 _FOUND = "_file_etl_found"
 _HAS_KEY, _HAS_VERSION = number(1), number(2)
@@ -74,10 +75,16 @@ class Dependent:
     def is_identity(self) -> bool:
         return self.reference.database.catalog.is_identity(self.reference.target.table.c[self.value])
 
+    @cached_property
+    def is_key(self) -> bool:
+        """Whether the value tells the reference's rows apart, as against describing them."""
+        unique = self.reference.database.catalog.unique_columns
+        return self.is_identity or (self.value,) in unique(self.reference.target.table)
+
     @property
     def is_surrogate_key(self) -> bool:
-        """Whether the value alone tells the reference's rows apart, and stays with its row."""
-        return bool(self.reference.spec.key) and (self.is_identity or self.reference.target.is_unique([self.value]))
+        """Whether the value is a key of a table whose rows are updated in place, so that no other row takes it over."""
+        return bool(self.reference.spec.key) and self.is_key
 
     @property
     def identifying(self) -> list[str]:
@@ -111,7 +118,13 @@ class Dependent:
         """The reference's columns by which a fact's row is found, each with the column of the facts."""
         stored = self._stored_match | ({self.value: self.name} if self.is_stored(self.name) else {})
         is_whole = all(name in stored for name in self.identifying)
-        return {name: stored[name] for name in self.identifying} if is_whole else stored
+        lasting = [*self.identifying, *self.reference.key]
+        return {name: own for name, own in stored.items() if name in lasting or not is_whole}
+
+    @property
+    def rows_prove_links(self) -> bool:
+        """Whether a fact's stored values say which row it holds. A reloaded table may give its value to another key."""
+        return self.is_surrogate_key or len(self._stored_match) == len(self.match)
 
     def places(self) -> list[sa.FromClause]:
         """Returns where the facts' rows are: in their table, or saved in its undo table."""
@@ -138,6 +151,20 @@ class Dependent:
         kind, expressions = self.facts.target.columns[self.name].type, self.facts.database.dialect.expressions
         otherwise = literal(expressions, self.column.else_, kind, f"{self.facts.feed}: the else of {self.name}")
         return rows.c[self.name].is_not_distinct_from(otherwise)
+
+    def spare_unknown_member(self) -> None:
+        """Makes a placeholder of the starting row to which `else` refers, so that no full file deletes it."""
+        rows, reference = self.reference.target.table, self.reference
+        if self.column.else_ is None or not (reference.has_columns([self.value]) and self.is_key):
+            return
+        kind, expressions = reference.target.columns[self.value].type, reference.database.dialect.expressions
+        with contextlib.suppress(Refused):  # a value of another type refers to no row
+            is_member = rows.c[self.value] == literal(expressions, self.column.else_, kind, "else")
+            is_untouched: list[Condition] = [rows.c._file_id.is_(None), rows.c._file_name.is_(None)]
+            if reference.spec.valid:
+                is_untouched.append(~sa.exists().where(reference.same_key(reference.undo, rows)))
+                is_untouched.append(Period(reference).is_open(rows))
+            reference.database.execute(rows.update().where(is_member, *is_untouched).values(_file_name=PLACEHOLDER))
 
     def holders_of(self, rows: sa.Table) -> set[int]:
         """Returns the ids of the files that hold any of some rows of the reference, which a temporary table has."""
@@ -182,7 +209,7 @@ class Dependent:
         """Returns some files, less those whose stored rows prove that `as_of` would give each the same answer again."""
         [as_of], match = self.facts.spelled([self.column.date_column or ""]), self._stored_match
         has_match = len(match) == len(self.match)
-        if not (ids and self.is_stored(self.name) and self.is_stored(as_of) and (has_match or self.is_surrogate_key)):
+        if not (ids and self.is_stored(self.name) and self.is_stored(as_of) and self.rows_prove_links):
             return set(ids)
         database, rows = self.facts.database, self.reference.target.table
         if database.dialect.enforces_types and self.facts.target.columns[as_of].type.kind not in MOMENTS:

@@ -116,7 +116,7 @@ class Period:
         """Returns the values to store for an open version."""
         open_end = self.table.spec.open_end
         values = {self.end: self._sentinel(open_end) if open_end else sa.null()}
-        return values | ({self.flag: self._flag(True)} if self.flag else {})
+        return values | ({self.flag: self._flag(True)} if self.flag in self.table.target.columns else {})
 
     def has_wrong_flag(self, rows: sa.FromClause) -> Condition:
         """The condition that a version's flag contradicts its end."""

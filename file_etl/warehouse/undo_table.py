@@ -9,7 +9,8 @@ from file_etl.db.expressions import Value, number
 from file_etl.db.statements import Condition
 
 UNDO_KIND = "_file_etl_mark"
-# The `_file_name` of a starting row that `infer` made. Its `_line` is the highest file id that its key then had, or 0.
+# The `_file_name` of a starting row that `infer` made, or of a dimension's unknown member. Under merge, its `_line` is
+# the id of the newest file that had deleted its key by then, if any. Only a newer file's row fills it in for good.
 PLACEHOLDER = "(placeholder)"
 
 

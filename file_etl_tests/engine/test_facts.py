@@ -91,6 +91,7 @@ def test_another_tables_periods_may_overlap_only_where_no_row_asks(each):
         ({"as_of": "day"}, "needs day, which is neither in the file nor computed"),
         ({"valid": ["valid_from", "price"]}, "needs a date or a timestamp in price"),
         ({"valid": ["valid_from", "ends"]}, "needs a column ends"),
+        ({"valid": ["valid_to", "valid_from"]}, "needs no valid"),
         ({"infer": {"nam": "x"}}, "has no column in products. Did you mean name"),
         ({"infer": {"price": "low"}}, "does not fit integer"),
         ({"infer": {"id": "1"}}, "is not for the config to give"),
@@ -119,6 +120,36 @@ def test_a_placeholder_outlives_snapshots_until_it_is_filled_and_a_back_out_empt
     star.back_out(5)
     assert star.of_sales("name") == ["unknown"] * 2
     assert each.differences() + each.differences("sales") == []
+
+
+@pytest.mark.parametrize("deletes", [{"full": True}, {"delete_when": "price = 0"}], ids=str)
+def test_a_late_row_of_a_key_that_was_deleted_since_leaves_its_placeholder(each, deletes):
+    star = Star(each)
+    star.configure(MERGE | deletes, infer=UNKNOWN)
+    star.products(3, "a,apple,1", *["b,bread,0"] * ("full" not in deletes))
+    star.sales("s1", ("b", 5))
+    star.products(2, "a,apple,1", "b,bread,1")
+    assert star.of_sales("name") == ["unknown"]
+    assert each.differences() == []
+
+
+@pytest.mark.parametrize("sku", ["null", "'?'"])
+@pytest.mark.parametrize("mode", [HISTORY, MERGE], ids=["history", "merge"])
+def test_no_snapshot_deletes_the_unknown_member(each, mode, sku):
+    star = Star(each)
+    each.sql(f"insert into products (sku, name) values ({sku}, 'unknown')")
+    star.configure(mode | {"full": True}, as_of="now" if mode is HISTORY else None, **{"else": 1})
+    star.products(1, "a,apple,1")
+    star.products(2, "a,apple,1")
+    assert each.sql("select name, valid_to from products where id = 1") == [("unknown", None)]
+    assert each.differences() == []
+
+
+def test_check_and_ddl_foresee_the_period_that_the_dimensions_first_load_adds(each):
+    star = Star(each)
+    star.configure(HISTORY | {"valid": ["starts", "ends"], "current": "is_current"}, as_of="sold_on", infer=UNKNOWN)
+    each.call("check")
+    assert "product_id" in each.call("ddl")
 
 
 def test_only_rows_that_load_get_placeholders(each):
@@ -192,6 +223,19 @@ def test_the_guard_holds_for_a_reload_and_for_a_fact_feed_with_a_mistake(each):
     for act in lambda: star.reload(1), each.reload_all:
         with pytest.raises(Refused, match="has looked up"):
             act()
+
+
+def test_a_refusal_names_the_files_of_every_feed(project):
+    star = Star(project)
+    lookup = {"columns": {"product_id": {"lookup": "products.id", "match": {"sku": "sku"}}}}
+    feeds = {name: {"files": f"drop/{name}.csv", **lookup} for name in ("sales", "claims")}
+    project.configure(feeds={"products": {"files": "drop/p*.csv", **MERGE}, **feeds})
+    star.products(1, "a,apple,1")
+    for name in feeds:
+        project.drop(f"{name}.csv", f"sku,v\na,{name}\n")
+    assert project.run_all() == []
+    with pytest.raises(Refused, match=r"claims.csv~3.*sales.csv~2"):
+        star.back_out(1)
 
 
 def test_a_forced_back_out_makes_facts_stale_until_the_file_is_back(each):
@@ -322,6 +366,33 @@ def test_orphans_are_no_longer_stale_once_a_placeholder_has_their_identity(each)
     star.back_out(1, force=True)
     star.sales("s2", ("a", 6))
     assert star.stale() == {}
+
+
+@pytest.mark.parametrize("loads_sku", [True, False])
+@pytest.mark.parametrize(
+    ("mode", "rows"), [({"mode": "replace"}, "2,a\n1,b"), (MERGE, "7,a")], ids=["replace", "merge"]
+)
+def test_a_file_that_gives_a_key_another_id_makes_its_facts_stale(each, mode, rows, loads_sku):
+    star = Star(each)
+    each.sql("drop table products")
+    each.sql("create table products (id bigint not null unique, sku varchar(9))")
+    star.configure(mode, columns={"sku": {"load": loads_sku}})
+    each.load(star.file(1), "id,sku\n1,a\n2,b\n")
+    star.sales("s1", ("a", 5))
+    each.load(star.file(2), f"id,sku\n{rows}\n")
+    assert "s1.csv~2 is stale" in each.differences("sales")[0]
+    star.back_out(2, force=True)
+    assert star.stale() == {}
+
+
+def test_another_keys_row_with_the_same_identity_mends_no_orphan(project):
+    star = Star(project)
+    star.configure(MERGE)
+    star.products(1, "a,apple,1")
+    star.sales("s1", ("a", 5))
+    star.back_out(1, force=True)
+    project.sql("insert into products (id, sku) values (1, 'by hand')")
+    assert "s1.csv~2 is stale" in project.differences("sales")[0]
 
 
 def test_verify_finds_a_period_that_was_changed_by_hand(each):

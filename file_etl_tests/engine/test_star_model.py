@@ -47,6 +47,10 @@ class Snapshot:
     rows: dict  # by sku: name and price, or None for a deletion
     stands: bool = True
 
+    @property
+    def rank(self):
+        return self.day, self.number
+
 
 class Dimension:
     """What the table should hold, worked out from all standing files. The product a is there from the start."""
@@ -54,7 +58,7 @@ class Dimension:
     def __init__(self, keys):
         self.keys = dict(keys)
         self.files = []
-        self.placeholders = {}  # by sku: the number of the last file that then had it
+        self.placeholders = {}  # by sku: the rank of the newest file that had deleted it by then
 
     @property
     def is_history(self):
@@ -62,7 +66,7 @@ class Dimension:
 
     def said_of(self, sku):
         """Each standing file that speaks of a sku, with its row or None."""
-        standing = sorted((file for file in self.files if file.stands), key=lambda file: (file.day, file.number))
+        standing = sorted((file for file in self.files if file.stands), key=lambda file: file.rank)
         return [(file, file.rows.get(sku)) for file in standing if sku in file.rows or self.keys.get("full")]
 
     def table(self):
@@ -97,12 +101,12 @@ class Dimension:
             return [(*PLACEHOLDER, 0, None, None)] if sku in self.placeholders else []
         if rows and not is_deleted:
             return [(*rows[-1], None, None, None)]
-        is_empty = sku in self.placeholders and not any(row and f.number > self.placeholders[sku] for f, row in said)
+        is_empty = sku in self.placeholders and not any(row and f.rank > self.placeholders[sku] for f, row in said)
         return [(*PLACEHOLDER, None, None, None)] if is_empty else []
 
     def infer(self, sku):
         if sku != "a" and not any(row[0] == sku for row in self.table()):
-            self.placeholders[sku] = max((file.number for file, row in self.said_of(sku) if row), default=0)
+            self.placeholders[sku] = max((file.rank for file, row in self.said_of(sku) if not row), default=(0, 0))
 
 
 class History:

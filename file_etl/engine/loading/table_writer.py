@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from file_etl.config.columns import ColumnType
 from file_etl.db.errors import RowsRefused
 from file_etl.engine.loading.table_validator import LoadResult, TableValidator
+from file_etl.engine.stale.dependents import lookups_into
 from file_etl.ledger.joins import is_newer
 from file_etl.reading.bad_keys import keys_of_bad_rows
 from file_etl.warehouse.feed_table import FeedTable
@@ -36,6 +37,8 @@ class TableWriter(TableValidator):
 
     def _prepare_table(self, types: dict[str, ColumnType]) -> None:
         _prepare(self.context.mode, self.table, types)
+        for dependent in lookups_into(self.table) if self.table.spec.full else ():
+            dependent.spare_unknown_member()
 
     def _put_directly(self, types: dict[str, ColumnType]) -> Counts:
         table, slices = self.table, self.rows.stamped_slices

@@ -59,8 +59,10 @@ def suspects_among(context: FeedContext, dependent: Dependent, ids: set[int], or
     for chunk in chunks(was_orphaned - orphaned, _FILES_AT_ONCE):
         orphaned = orphaned | dependent.holding_missing_rows(chunk)
     others = (ids | was_orphaned) - orphaned
-    dated = sorted(others) if dependent.period else []
-    suspects = {own for chunk in chunks(dated, _FILES_AT_ONCE) for own in dependent.maybe_outdated(chunk)}
+    if dependent.period:
+        suspects = {own for chunk in chunks(sorted(others), _FILES_AT_ONCE) for own in dependent.maybe_outdated(chunk)}
+    else:
+        suspects = set() if dependent.rows_prove_links else others & states.keys()
     mark(context, dependent, orphaned - was_orphaned, Staleness.ORPHANED)
     mark(context, dependent, (others & states.keys()) - suspects, None)
     return suspects
@@ -81,6 +83,7 @@ class ReferenceWatch:
         inferred = {own.reference.name: own.reference for own in self._own if own.column.infers}
         self._of_placeholders = [own for table in inferred.values() for own in lookups_into(table)]
         self._suspects: list[tuple[Dependent, set[int]]] = []
+        self._losses: list[str] = []
 
     @contextlib.contextmanager
     def around_transaction(self) -> Iterator[None]:
@@ -102,7 +105,7 @@ class ReferenceWatch:
     @contextlib.contextmanager
     def within_transaction(self) -> Iterator[None]:
         """Raises NeedsForce if the block is a back-out or a reload, and takes away a row that facts hold."""
-        self._suspects = []
+        self._suspects, self._losses = [], []
         watched = [(own, self._is_at_risk(own)) for own in self.dependents if self._is_in_use(own)]
         with contextlib.ExitStack() as stack:
             for place, (dependent, is_at_risk) in enumerate(watched):
@@ -110,6 +113,7 @@ class ReferenceWatch:
             for place, dependent in enumerate(filter(self._is_in_use, self._of_placeholders), len(watched)):
                 stack.enter_context(self._watching_placeholders(dependent, place))
             yield
+        self._refuse_losses()
 
     @contextlib.contextmanager
     def _watching(self, dependent: Dependent, place: int, is_at_risk: bool) -> Iterator[None]:
@@ -155,8 +159,10 @@ class ReferenceWatch:
         if self.plan is None or self.undoes:
             return True
         since = self.context.mode.only_adds_from(dependent.reference, self.plan)
+        if dependent.is_key and not dependent.is_identity and dependent.value not in dependent.match:
+            return True  # the files say which value each key has
         if since is None or not dependent.period:
-            return bool(dependent.period) or (since is None and dependent.is_identity)
+            return bool(dependent.period) or (since is None and dependent.is_key)
         since = since if dependent.is_surrogate_key else datetime.min  # `track` may change another value of any time
         return self.context.ledger.any(dependent.files, _asked_since(since))
 
@@ -164,7 +170,7 @@ class ReferenceWatch:
         """Returns the files whose `as_of` may give other answers now, and those that hold a row that has gone."""
         since = change.earliest() if dependent.period else None
         ids = set(self.context.ledger.keys(dependent.files, _asked_since(since))) if since else set()
-        if not (self.undoes or dependent.is_identity):
+        if not (self.undoes or dependent.is_key):
             return ids, set()
         return ids, self._holders_of_gone_rows(change)
 
@@ -175,11 +181,15 @@ class ReferenceWatch:
         holders = dependent.holders_of(change.rows) if change.keep_only_gone(may_delete_keys) else set()
         if holders and self.undoes and self.safety.spares_looked_up_rows:
             keys = list(self.context.ledger.keys(where.id_in(holders)).values())
-            raise NeedsForce(
+            self._losses.append(
                 f"{dependent.reference.name} would lose rows that {dependent.facts.feed} has looked up for "
                 f"{dependent.name}, in {counted(len(keys), 'file')}: {listed(keys)}."
             )
         return holders
+
+    def _refuse_losses(self) -> None:
+        if self._losses:
+            raise NeedsForce(" ".join(sorted(self._losses)))
 
     @contextlib.contextmanager
     def foreseeing(self, tables: Sequence[FeedTable]) -> Iterator[list[FeedTable]]:
@@ -209,6 +219,7 @@ class ReferenceWatch:
         yield [collecting(table) for table in tables]
         for change in changes:
             self._holders_of_gone_rows(change)
+        self._refuse_losses()
 
 
 def _asked_since(moment: datetime) -> Condition:

@@ -253,9 +253,8 @@ class Deletions:
         """
 
         def fills(rows: sa.FromClause) -> sa.Exists:
-            return sa.exists().where(
-                self.same_key(rows, contenders), is_saved_row(rows), file_of(rows) > contenders.c._line
-            )
+            is_since = joins.outranks(rows, contenders.c._line)
+            return sa.exists().where(self.same_key(rows, contenders), is_saved_row(rows), is_since)
 
         is_empty = is_placeholder(contenders), ~fills(self.undo).where(remains), ~fills(contenders.alias())
         has_won = sa.exists().where(self.same_key(winners, contenders)).correlate(contenders)

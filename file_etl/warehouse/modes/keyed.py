@@ -17,7 +17,14 @@ from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.identities import Identities
 from file_etl.warehouse.incoming import Incoming, Selected
 from file_etl.warehouse.queries import columns_of, described, file_of, grouping, insert_from, like, untyped
-from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_version_or_deletion, saved_rows, undo_kind_column
+from file_etl.warehouse.undo_table import (
+    UNDO_KIND,
+    UndoKind,
+    is_placeholder,
+    is_version_or_deletion,
+    saved_rows,
+    undo_kind_column,
+)
 
 Query = sa.Select[Any]
 
@@ -123,7 +130,7 @@ def record_snapshot(table: FeedTable, undo: sa.Table, file_id: int, values: dict
     """Inserts the tombstone that says a file is full. Raises Refused if the table has a row with a NULL in its key."""
     rows = table.target.table
     is_empty = sa.or_(*(rows.c[name].is_(None) for name in table.key))
-    if table.database.rows(sa.select(number(1)).where(is_empty).limit(1)):
+    if table.database.rows(sa.select(number(1)).where(is_empty, ~is_placeholder(rows)).limit(1)):
         raise Refused(f"{table.name} has rows with an empty key, which full could not bring back. Give them keys.")
     insert_from(
         table.database, undo, {"_file_id": number(file_id), UNDO_KIND: UndoKind.SNAPSHOT.sql, **values}, sa.select()

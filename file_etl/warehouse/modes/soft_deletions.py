@@ -37,8 +37,10 @@ class SoftDeletions(Deletions):
         """Sets the winners' flags. A starting row that no file deletes has the flag that it had before any did."""
         database, undo, name = self.database, self.undo, self.flag
         for rows, counts in (undo, remains), (contenders, sa.true()):
-            deletes = self.same_key(rows, winners), UndoKind.DELETION.on(rows), joins.outranks(rows, winners), counts
-            self._lose(winners, self._may_lose(winners), sa.exists().where(*deletes))
+            deletes = self.same_key(rows, winners), UndoKind.DELETION.on(rows), counts
+            self._lose(
+                winners, self._may_lose(winners), sa.exists().where(*deletes, joins.outranks(rows, winners.c._file_id))
+            )
         for rows in contenders, winners:
             was_flagged = is_starting(rows), self.same_key(undo, rows), UndoKind.FLAGGED.on(undo)
             database.execute(rows.update().where(*was_flagged).values({name: undo.c[name]}))

@@ -13,7 +13,7 @@ from sqlalchemy.types import TypeEngine
 
 from file_etl.config import order
 from file_etl.config.column_keys import Column
-from file_etl.config.columns import MOMENTS, ColumnType, actual_name
+from file_etl.config.columns import MOMENTS, ColumnType, actual_name, folded
 from file_etl.config.values import nearest
 from file_etl.config.variables import expanded
 from file_etl.db.expressions import Value
@@ -45,6 +45,8 @@ class LookupSource:
         sql = expanded(column.lookup.query or "").rstrip("; \n") or self._whole_table(self.warehouse.name(self.name))
         with user_sql.as_sql_error(self.database, self.place):
             types = user_sql.columns_of_query(self.warehouse, sql)
+        if self.table and (planned := self.warehouse.to_be_made.get(self.warehouse.name(self.table))):
+            types = types | {own: self.database.dialect.sql_type(k) for own, k in planned.items() if k.kind in MOMENTS}
         self.rows = user_sql.query(sql, *(sa.column(own, kind) for own, kind in types.items()))
         self.value = self._column(column.lookup.column)
         self.match = {self._column(theirs): ours for theirs, ours in column.match.items()}
@@ -73,6 +75,9 @@ class LookupSource:
             if kind.kind not in MOMENTS and (dialect.enforces_types or kind.kind not in ("text", "other")):
                 raise Refused(f"{self.place} needs a date or a timestamp in {own.name}, and {self.name} has {kind}.")
             ends.append(dialect.expressions.comparable_time(own, kind))
+        own_period = self.reference.spec.valid if self.reference else None
+        if own_period and list(map(folded, names)) != list(map(folded, own_period)):
+            raise Refused(f"{self.place} needs no valid, as the period of {self.name} is {' to '.join(own_period)}.")
         return ends[0], ends[1]
 
     @property
@@ -87,7 +92,8 @@ class LookupSource:
         is_dated = self.column.valid or (self.column.as_of and self.feed and self.feed.pattern.date_format)
         if not is_dated:
             assert self.reference
-            return Period(self.reference).is_open(self.rows) if self.reference.target.exists else sa.true()
+            period = Period(self.reference)
+            return period.is_open(self.rows) if self.reference.has_columns([period.end]) else sa.true()
         expressions, start = self.database.dialect.expressions, self._column(self.period_names[0])
         is_zoned = self.column.valid and self.database.dialect.column_type(start.type).kind == "timestamptz"
         moment = expressions.moment(now() if is_zoned else datetime.now())

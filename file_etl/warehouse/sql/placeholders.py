@@ -16,15 +16,18 @@ from file_etl.config.values import nearest
 from file_etl.db.expressions import Value, number
 from file_etl.db.statements import Condition
 from file_etl.errors import Refused, listed
+from file_etl.ledger import joins
 from file_etl.ledger.delivery import now
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.flags import flag
 from file_etl.warehouse.identities import Identities
+from file_etl.warehouse.modes.merged_keys import MergedKeys
+from file_etl.warehouse.modes.versions import Versions
 from file_etl.warehouse.period import Period, truncated
 from file_etl.warehouse.queries import columns_of, insert_from
 from file_etl.warehouse.sql.literals import literal
 from file_etl.warehouse.sql.lookups import LookupSource
-from file_etl.warehouse.undo_table import PLACEHOLDER, is_placeholder, is_saved_row
+from file_etl.warehouse.undo_table import PLACEHOLDER, UNDO_KIND, UndoKind, is_placeholder, is_saved_row
 
 _LINE = "_file_etl_line"
 _EARLIEST, _LATEST = datetime(1900, 1, 1), datetime(9999, 12, 31)  # for a period that takes no NULL
@@ -68,12 +71,13 @@ class Placeholders:
         values: dict[str, Value] = {
             name: flag(table, name, False) for name in table.spelled(table.spec.flags) if name in columns
         }
-        if looked_up.period_names:
+        has_period = looked_up.period_names and table.has_columns(table.spelled(looked_up.period_names))
+        if has_period:
             for name, bound in zip(table.spelled(looked_up.period_names), (_EARLIEST, _LATEST), strict=True):
                 held = columns[name]
                 values[name] = sa.null() if held.nullable else self.expressions.moment(truncated(bound, held.type))
-        if table.spec.valid:
-            values |= {name: value for name, value in Period(table).opening().items() if name in columns}
+        if has_period and table.spec.valid:
+            values |= Period(table).opening()
         for written, text in looked_up.column.infer.items() if isinstance(looked_up.column.infer, dict) else ():
             name, what = actual_name(written, columns), f"{looked_up.place}: the value of {written} under infer"
             if name not in columns:
@@ -133,13 +137,18 @@ class Placeholders:
     def _lineage(self, keys: sa.FromClause) -> dict[str, Any]:
         if not self.looked_up.feed:
             return {}
+        moment = self.expressions.moment(now().replace(microsecond=0))
+        return {"_file_name": sa.literal(PLACEHOLDER), "_loaded_at": moment, "_line": self._last_deleted_by(keys)}
+
+    def _last_deleted_by(self, keys: sa.FromClause) -> Value:
+        """Returns the id of the newest file that deletes a key, by a row or by being full; or else 0."""
         undo = self.table.undo
-        last_file = sa.select(sa.func.max(undo.c._file_id)).where(self.table.same_key(undo, keys), is_saved_row(undo))
-        return {
-            "_file_name": sa.literal(PLACEHOLDER),
-            "_line": sa.func.coalesce(last_file.scalar_subquery(), number(0)),
-            "_loaded_at": self.expressions.moment(now().replace(microsecond=0)),
-        }
+        if self.table.spec.valid or UNDO_KIND not in undo.c:
+            return number(0)
+        last_full = next(iter(MergedKeys(Versions(self.table)).snapshots()), 0)
+        deletes = self.table.same_key(undo, keys), UndoKind.DELETION.on(undo), joins.outranks(undo, number(last_full))
+        newest = joins.file_ids(joins.is_file_of(undo), *deletes).order_by(*joins.NEWEST_FIRST).limit(1)
+        return sa.func.coalesce(newest.correlate(keys).scalar_subquery(), number(last_full))
 
     def stand_ins(self) -> tuple[sa.Subquery, Value]:
         """For a dry run: returns the keys that would get placeholders, and an answer that each might get."""
