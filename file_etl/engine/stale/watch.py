@@ -49,20 +49,21 @@ def mark(context: FeedContext, dependent: Dependent, ids: Iterable[int], state: 
         context.ledger.stale.set(ids, table_id, dependent.name, str(dependent.reference.name), state)
 
 
-def suspects_among(context: FeedContext, dependent: Dependent, ids: set[int], orphaned: set[int]) -> set[int]:
+def suspects_among(context: FeedContext, dependent: Dependent, ids: set[int], holders: set[int]) -> set[int]:
     """Judges some files and all orphaned ones by their stored rows, and records what that proves.
 
-    `orphaned` are files that are known to hold a missing row. Returns the files that must be read again to tell.
+    `holders` are the files that hold a row that has just gone. Returns the files that must be read again to tell.
     """
     states = states_of(context, dependent)
     was_orphaned = {file_id for file_id, state in states.items() if state is Staleness.ORPHANED}
-    for chunk in chunks(was_orphaned - orphaned, _FILES_AT_ONCE):
+    orphaned = holders if dependent.rows_prove_links else set()
+    for chunk in chunks((was_orphaned | holders) - orphaned, _FILES_AT_ONCE):
         orphaned = orphaned | dependent.holding_missing_rows(chunk)
-    others = (ids | was_orphaned) - orphaned
+    others = (ids | was_orphaned | holders) - orphaned
     if dependent.period:
         suspects = {own for chunk in chunks(sorted(others), _FILES_AT_ONCE) for own in dependent.maybe_outdated(chunk)}
     else:
-        suspects = set() if dependent.rows_prove_links else others & states.keys()
+        suspects = set() if dependent.rows_prove_links else others & (states.keys() | holders)
     mark(context, dependent, orphaned - was_orphaned, Staleness.ORPHANED)
     mark(context, dependent, (others & states.keys()) - suspects, None)
     return suspects
@@ -145,10 +146,10 @@ class ReferenceWatch:
         """Marks the files that may be stale now. With no `change`, no answer differs, but a row may have returned."""
         states = states_of(self.context, dependent)
         if change or states:
-            ids, orphaned = self._affected(dependent, change) if change else (set(), set())
-            suspects = suspects_among(self.context, dependent, ids | states.keys() if change else set(), orphaned)
+            ids, holders = self._affected(dependent, change) if change else (set(), set())
+            suspects = suspects_among(self.context, dependent, ids | states.keys() if change else set(), holders)
             mark(self.context, dependent, suspects, Staleness.UNCHECKED)
-            if suspects or orphaned:
+            if suspects or holders:
                 self._suspects.append((dependent, suspects))
 
     def _is_in_use(self, dependent: Dependent) -> bool:
