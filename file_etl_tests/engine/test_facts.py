@@ -161,6 +161,16 @@ def test_only_rows_that_load_get_placeholders(each):
     assert star.of_sales("sku") == ["good"]
 
 
+def test_a_placeholder_that_a_bad_row_made_stays_if_another_lookup_or_the_file_needs_it(each):
+    each.sql(f"create table t (id {each.identity_column}, name varchar(9), boss_id integer, mentor_id integer)")
+    lookups = {f"{role}_id": {"lookup": "t.id", "match": {"name": role}, "infer": True} for role in ("boss", "mentor")}
+    columns = {"boss": {"load": False}, "mentor": {"load": False}, **lookups}
+    each.feed(mode="merge", key="name", columns=columns, reject_when="name = 'bad' and mentor_id > 0", max_rejects=1)
+    each.load("a.csv", "name,boss,mentor\nbad,cy,al\nal,bo,cy\n")
+    assert each.values("name") == ["al", "bo", "cy"]
+    assert each.sql("select m.name from t join t m on m.id = t.mentor_id") == [("cy",)]
+
+
 def test_a_file_that_fails_leaves_no_placeholder(each):
     star = Star(each)
     star.configure(MERGE, {"min_rows": 2}, infer=True)

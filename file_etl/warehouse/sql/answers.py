@@ -105,7 +105,7 @@ class CollectedAnswers(Answers):
             sought = dict(zip(self._sought, questions.ours, strict=True))
             self.asked_values = AskedValues(self.asked | sought, questions.as_of)
         if looked_up.column.infers:
-            self.placeholders = Placeholders(looked_up, questions.place)
+            self.placeholders = Placeholders(looked_up, questions.place, questions.models)
 
     def _time_column(self, name: str) -> sa.Column[Any]:
         dialect = self.database.dialect

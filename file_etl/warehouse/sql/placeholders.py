@@ -34,7 +34,7 @@ _EARLIEST, _LATEST = datetime(1900, 1, 1), datetime(9999, 12, 31)  # for a perio
 
 
 class Placeholders:
-    def __init__(self, looked_up: LookupSource, place: int) -> None:
+    def __init__(self, looked_up: LookupSource, place: int, asked: Sequence[Value]) -> None:
         """Raises Refused if the reference cannot take placeholders. `place` tells a table's lookups apart."""
         self.looked_up = looked_up
         self.database = looked_up.database
@@ -43,6 +43,7 @@ class Placeholders:
         self.table = looked_up.reference or FeedTable(looked_up.warehouse, "", Table(table=looked_up.name))
         self.count = 0
         self._refuse_unfit_reference()
+        self._refuse_text_for_numbers(asked)
         self._given = self._given_values() if self.table.target.exists else {}
         self._refuse_empty_columns()
         models = [sa.Column(str(own.name), own.type) for own in looked_up.match]
@@ -64,6 +65,13 @@ class Placeholders:
             )
         if not feed and not self.table.target.exists:
             raise Refused(f"{looked_up.place} has infer, which needs a table, and {name} is a view.")
+
+    def _refuse_text_for_numbers(self, asked: Sequence[Value]) -> None:
+        """The text 007 would make the placeholder 7, and then not find it."""
+        for theirs, own in zip(self.looked_up.match, asked, strict=True):
+            kind = self.database.dialect.column_type(theirs.type)
+            if kind.kind in ("integer", "decimal") and isinstance(own.type, sa.String):
+                raise Refused(f"{self.looked_up.place} has infer, so declare the column for {theirs.name} as {kind}.")
 
     def _given_values(self) -> dict[str, Value]:
         """Returns the values that the config, the period and the flags give every placeholder."""
@@ -102,20 +110,17 @@ class Placeholders:
         """The condition that a row has one of the keys, as the reference compares them."""
         return sa.and_(*(rows.c[name] == self._keys.c[name] for name in self.key))
 
-    def find(self, asked: Sequence[Value], line: Value, *conditions: Condition) -> None:
+    def find(self, asked: Sequence[Value], line: Value) -> None:
         """Finds the keys that need a placeholder, among the values of a file. One that fits no key is left out."""
         database, expressions, keys = self.database, self.expressions, self._keys
         values, fits = {}, []
         for theirs, own in zip(self.looked_up.match, asked, strict=True):
             kind = database.dialect.column_type(theirs.type)
-            is_number = kind.kind in ("integer", "decimal")
-            if is_number and isinstance(own.type, sa.String):
-                raise Refused(f"{self.looked_up.place} has infer, so declare the column for {theirs.name} as {kind}.")
             value = expressions.converted(own, kind)
             misfit = expressions.misfit(value, kind)
             fits += [own.is_not(None), *([] if misfit is None else [~misfit])]
             values[str(theirs.name)] = expressions.finished(value, kind)
-        insert_from(database, keys, values | {_LINE: line}, sa.select().where(*conditions, *fits))
+        insert_from(database, keys, values | {_LINE: line}, sa.select().where(*fits))
         database.loader.index_temporary(keys, self.key)
         database.execute(database.dialect.delete_joined(keys, self.looked_up.rows, self._same_key(self.looked_up.rows)))
         undo = self.table.target.undo if self.looked_up.feed else None
@@ -166,14 +171,24 @@ class Placeholders:
         ).subquery()
         return numbered, numbered.c._file_etl_place + number(highest)
 
-    def delete_unused(self, rows: sa.FromClause, names: Sequence[str], is_loaded: Condition) -> None:
-        """Deletes the new placeholders that no loaded row needs. `names` are the matched columns of `rows`."""
-        database, keys, reference = self.database, self._keys, self.table.target.table
-        pairs = zip(self.looked_up.match, names, strict=True)
-        matches = [self.looked_up.matches(theirs, rows.c[own], keys.c[str(theirs.name)]) for theirs, own in pairs]
-        database.execute(database.dialect.delete_joined(keys, rows, *matches, is_loaded))
-        if database.count(keys):
-            self.count -= database.write(database.dialect.delete_joined(reference, keys, self._same_key(reference)))
+    def may_answer(self, lookup: LookupSource) -> bool:
+        """Whether a lookup, this one or another, asks the same table for the same key."""
+        name = self.looked_up.warehouse.name
+        is_same_table = lookup.table is not None and name(lookup.table) == self.table.name
+        return is_same_table and {str(column.name) for column in lookup.match} == set(self.key)
+
+    def keep(self, lookup: LookupSource, asked: Sequence[Value], rows: sa.FromClause, is_loaded: Condition) -> None:
+        """Spares from `delete_unused` the placeholders that the loaded rows have asked a lookup for."""
+        pairs = zip(lookup.match, asked, strict=True)
+        matches = [lookup.matches(theirs, own, self._keys.c[str(theirs.name)]) for theirs, own in pairs]
+        self.database.execute(self.database.dialect.delete_joined(self._keys, rows, *matches, is_loaded))
+
+    def delete_unused(self) -> None:
+        """Deletes the other new placeholders, unless the file itself has filled them in."""
+        database, reference = self.database, self.table.target.table
+        if database.count(self._keys):
+            is_unused = self._same_key(reference), is_placeholder(reference) if self.looked_up.feed else sa.true()
+            self.count -= database.write(database.dialect.delete_joined(reference, self._keys, *is_unused))
 
     def drop(self) -> None:
         self.database.loader.drop_temporary(self._keys)

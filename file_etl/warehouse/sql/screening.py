@@ -119,13 +119,19 @@ class Screen(JudgedRows):
                 raise BadFile(str(error)) from None
             self._add_later_verdicts(refused)
             yield
-            for answers in self.answers if self.may_write and not first else ():  # with `first`, all rows are good
-                if answers.placeholders and answers.placeholders.count:
-                    answers.placeholders.delete_unused(self.rows, computation.matched_by(answers), self.is_good)
+            if self.may_write and not first:  # with `first`, all rows are good
+                self._delete_unused_placeholders(computation)
         for answers in computation.answers:
             answers.drop()
         database.loader.drop_temporary(staged)
         database.loader.drop_temporary(self.rows)
+
+    def _delete_unused_placeholders(self, computation: Computation) -> None:
+        for placeholders in (own.placeholders for own in self.answers if own.placeholders and own.placeholders.count):
+            for answers in (own for own in self.answers if placeholders.may_answer(own.looked_up)):
+                asked = [self.rows.c[name] for name in computation.matched_by(answers)]
+                placeholders.keep(answers.looked_up, asked, self.rows, self.is_good)
+            placeholders.delete_unused()
 
     def _add_later_verdicts(self, refused: list[tuple[int, int, str]]) -> None:
         """Adds the rows that staging refused as bad rows, and applies `repeated_keys: last`."""
@@ -183,9 +189,8 @@ class Screen(JudgedRows):
         values = {name: self._stored(computation, name) for name in self.types}
         verdict = self._verdict(computation)
         shown = [own for fault in self._faults if fault.wanted for own in fault.wanted.columns.values()]
-        matched = [
-            own for answers in computation.answers if answers.placeholders for own in computation.matched_by(answers)
-        ]
+        infers = any(answers.placeholders for answers in computation.answers)
+        matched = [own for answers in computation.answers if infers for own in computation.matched_by(answers)]
         for own in *shown, *matched, *filter(None, [self._order_by]):  # which need not be stored
             values.setdefault(own, computation.rows.c[own])
         values |= {name: computation.rows.c[name] for name in ("_line", ROW)}
