@@ -97,12 +97,26 @@ class Dependent:
     # What the facts hold
 
     @cached_property
-    def files(self) -> Condition:
-        """The ledger's condition for the loaded files that made this lookup."""
+    def _as_recorded(self) -> dict[str, Column]:
+        """The lookup as the loaded files made it, by the key of their settings."""
         in_use = self.facts.warehouse.ledger.settings_in_use(self.facts.feed, [State.LOADED])
         specs = {key: own.spec for key, settings in in_use.items() if (own := settings.of_table(self.facts.target.id))}
-        keys = [key for key, spec in specs.items() if (column := spec.columns.get(self.written_name)) and column.lookup]
-        return where.of_feed(self.facts.feed) & where.in_state(State.LOADED) & where.with_settings(*keys)
+        columns = {key: spec.columns.get(self.written_name) for key, spec in specs.items()}
+        return {key: column for key, column in columns.items() if column and column.lookup}
+
+    @property
+    def files(self) -> Condition:
+        """The ledger's condition for the loaded files that made this lookup."""
+        return where.of_feed(self.facts.feed) & where.in_state(State.LOADED) & where.with_settings(*self._as_recorded)
+
+    @property
+    def has_always_inferred(self) -> bool:
+        return self.column.infers and all(column.infers for column in self._as_recorded.values())
+
+    @property
+    def infers_before_else(self) -> bool:
+        """Whether a fact that took `else` would now get a placeholder, if the reference lacks its key."""
+        return self.column.infers and self.column.else_ is not None and bool(self.period)
 
     def is_stored(self, name: str) -> bool:
         """Whether the facts' table has the values that the lookup got, or gave, under a name."""
@@ -225,16 +239,26 @@ class Dependent:
             for found, also in (_HAS_KEY, sa.true()), (_HAS_VERSION, is_valid):
                 database.execute(held.update().where(*same_key, also).values({_FOUND: found}))
             is_wrong = (held.c[_FOUND] == _HAS_VERSION) | ((held.c[_FOUND] == _HAS_KEY) & ~self._is_unanswered(held))
+            if self.infers_before_else:
+                has_key = (held.c[own].is_not(None) for own in match.values())
+                is_wrong |= sa.and_(held.c[_FOUND].is_(None), self._is_unanswered(held), *has_key)
             return self._files_in(held, moment.is_not(None), is_wrong)
 
     def differs_from(self, fresh: sa.Table, delivery: Delivery, names: Sequence[str]) -> bool:
         """Whether a file's stored rows differ in some columns from its rows as they were looked up again.
 
-        A row counts only if the reference still has its key, as a key that a file deletes makes nothing stale.
+        A row counts only if the reference still has its key, as a key that a file deletes makes nothing stale. But one
+        that took `else` counts if it would get a placeholder.
         """
         database, rows, exact = self.facts.database, self.reference.target.table, self.facts.database.dialect.exact
         match = {theirs: actual_name(own, fresh.c.keys()) for theirs, own in self.match.items()}
         with self._held([delivery.id], ["_line", *names], ["_line"]) as held:
+            if self.infers_before_else and self.name in names:
+                needed = [*match.values(), actual_name(self.column.date_column or "", fresh.c.keys())]
+                asked = held.c._line == fresh.c._line, *(fresh.c[own].is_not(None) for own in needed)
+                lacks_key = ~sa.exists().where(*self._same(rows, fresh, match))
+                if self._files_in(held, *asked, self._is_unanswered(held), lacks_key):
+                    return True
             same = [exact(held.c[name]).is_not_distinct_from(exact(fresh.c[name])) for name in names]
             database.execute(database.dialect.delete_joined(held, fresh, held.c._line == fresh.c._line, *same))
             has_key = self._same(rows, fresh, match) if self.name not in match.values() else []

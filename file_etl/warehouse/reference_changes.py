@@ -61,6 +61,8 @@ class ReferenceChange:
             return sa.select(*described, start.label(_START), end.label(_END), number(sign).label(_SIDE))
 
         both = sa.union_all(side(self.rows, -1), side(self._now(), 1)).subquery()
+        if self.dependent.infers_before_else and self._has_lost_a_key(both):
+            return datetime.min
         version, total = [both.c[name] for name in (*self._described, _START)], sa.func.sum(both.c[_SIDE])
         changed = sa.select(*version, both.c[_END], total.label(_SIDE)).group_by(*version, both.c[_END])
         each = changed.having(total != 0).subquery()
@@ -75,6 +77,11 @@ class ReferenceChange:
         if not count:
             return None
         return datetime.min if with_start < count else as_datetime(first)
+
+    def _has_lost_a_key(self, versions: sa.FromClause) -> bool:
+        newest = sa.func.max(versions.c[_SIDE])
+        keys = sa.select(newest).group_by(*(versions.c[name] for name in self.dependent.match))
+        return bool(self.database.rows(keys.having(newest < 0).limit(1)))
 
     def keep_only_gone(self, of_keys_that_stay: bool) -> int:
         """Leaves in `rows` only those that the reference no longer has, and returns their number."""

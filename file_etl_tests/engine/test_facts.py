@@ -319,6 +319,29 @@ def test_a_late_key_makes_a_file_that_took_else_stale(each):
     assert star.stale() == {"s1": "outdated"}
 
 
+@pytest.mark.parametrize("loads_sku", [True, False])
+def test_a_file_that_took_else_is_stale_while_it_would_get_a_placeholder(each, loads_sku):
+    star = priced(each, columns={"sku": {"load": loads_sku}}, infer=UNKNOWN, **{"else": -1})
+    star.products(21, "b,bean,5")
+    star.sales("s1", ("b", 5))
+    star.sales("s2", ("", 5), ("a", None), ("a", 5))
+    star.back_out(21)
+    assert star.stale() == {"s1": "outdated"}
+    star.products(22, "b,bean,5")
+    assert star.stale() == {}
+    star.back_out(22)
+    star.mend()
+    assert (star.stale(), star.of_sales("name")[0]) == ({}, "unknown")
+
+
+def test_a_placeholder_outdates_a_file_that_took_else_before_the_lookup_inferred(each):
+    star = priced(each, **{"else": -1})
+    star.sales("s1", ("b", 5))
+    star.configure(as_of="sold_on", infer=UNKNOWN, **{"else": -1})
+    star.sales("s2", ("b", 6))
+    assert star.stale() == {"s1": "outdated"}
+
+
 def test_a_value_that_is_computed_from_an_unloaded_lookup_goes_stale(each):
     columns = {"twice": {"type": "integer", "sql": "2 * product_id"}}
     star = priced(each, lookup="products.price", load=False, columns=columns)

@@ -178,7 +178,7 @@ class History:
         stale, skus = set(self.orphaned), {row[0] for row in rows}
         for name, held in self.held().items() if self.model.is_history else ():
             pairs = zip(self.sales[name], held, self.answers(name, rows), strict=True)
-            if any(sku in skus and old != new for (sku, _), old, new in pairs):
+            if any(old != new if sku in skus else self.infers and old == -1 for (sku, _), old, new in pairs):
                 stale.add(name)
         assert set(self.star.stale()) == stale
         assert "unchecked" not in self.star.stale().values()

@@ -131,7 +131,7 @@ class ReferenceWatch:
     def _watching_placeholders(self, dependent: Dependent, place: int) -> Iterator[None]:
         """A placeholder answers a lookup that has taken its `else`, and may have the identity that orphans hold."""
         column, reference = dependent.column, dependent.reference
-        is_at_risk = column.else_ is not None and bool(dependent.period) and not column.infers
+        is_at_risk = column.else_ is not None and bool(dependent.period) and not dependent.has_always_inferred
         if not (is_at_risk or states_of(self.context, dependent)):
             yield
             return
@@ -159,6 +159,8 @@ class ReferenceWatch:
         """Whether the plan may take away a row that the lookup gave, or change one of its answers."""
         if self.plan is None or self.undoes:
             return True
+        if dependent.infers_before_else and states_of(self.context, dependent):
+            return True  # a new key's first version may start too late for a fact that would have had a placeholder
         since = self.context.mode.only_adds_from(dependent.reference, self.plan)
         if dependent.is_key and not dependent.is_identity and dependent.value not in dependent.match:
             return True  # the files say which value each key has
