@@ -11,28 +11,16 @@ import sys
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from file_etl.cli import output
+from file_etl.cli import output, undo
+from file_etl.cli.common import ConfigOption, DryRun, FeedName, Json, Port, job, load
 from file_etl.cli.results import finish, summarize
 from file_etl.errors import ConfigError, FileEtlError, explained
 
-if TYPE_CHECKING:
-    from file_etl.config.keys import Config
-    from file_etl.outcome import Result
-
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-ConfigOption = Annotated[
-    Path | None, typer.Option("--config", "-c", help="The config. Default: $FILE_ETL_CONFIG, or file_etl.yaml here.")
-]
-Port = Annotated[int, typer.Option(min=1, max=65535, help="The UI's port.")]
-FeedName = Annotated[str, typer.Argument(help="A feed's name.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")]
-Force = Annotated[bool, typer.Option("--force", help="Go on although something would be lost, as a refusal said.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the file's history.", show_default=False)]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def _print_version(is_asked: bool) -> None:
@@ -53,28 +41,8 @@ def options(
         os.environ["FILE_ETL_CONFIG"] = str(config)
 
 
-def _load(path: Path | None, *feeds: str | None) -> "Config":
-    """Loads the config, and checks its database URL and that the named feeds exist."""
-    from file_etl.config.file import load_config
-    from file_etl.db import database_url
-
-    config = load_config(path)
-    database_url(config)
-    for name in filter(None, feeds):
-        config.feed(name)
-    return config
-
-
-def _job(config: "Config", name: str, **options: Any) -> "Result":
-    """Runs the named Dagster job in this process, while showing its progress."""
-    with output.showing_progress():
-        from file_etl.defs.launch import run_job
-
-        return run_job(config, name, **options)
-
-
 def _serve(config: Path | None, port: int, shows_token: bool) -> None:
-    loaded = _load(config)
+    loaded = load(config)
     output.say("Starting Dagster...")
     from file_etl.defs.server import serve
 
@@ -128,7 +96,7 @@ def check(
     """Say whether the config, its SQL, the folders, the tables and the rights are in order."""
     from file_etl.cli.read_only import print_check
 
-    raise typer.Exit(print_check(_load(config), offline))
+    raise typer.Exit(print_check(load(config), offline))
 
 
 @app.command("try")
@@ -138,7 +106,7 @@ def try_(
     """Read a file by a feed's settings, and show what its load would do."""
     from file_etl.cli.read_only import print_trial
 
-    raise typer.Exit(print_trial(_load(config, feed), feed, file))
+    raise typer.Exit(print_trial(load(config, feed), feed, file))
 
 
 @app.command()
@@ -148,7 +116,7 @@ def ddl(
     """Print the statements that make the database ready, for an owner to run."""
     from file_etl.cli.read_only import print_ddl
 
-    raise typer.Exit(print_ddl(_load(config, feed), feed))
+    raise typer.Exit(print_ddl(load(config, feed), feed))
 
 
 @app.command()
@@ -166,7 +134,7 @@ def run(
     config: ConfigOption = None,
 ) -> None:
     """Make one pass: archive, stage and load the files that are complete."""
-    started, loaded = time.monotonic(), _load(config, *feeds or ())
+    started, loaded = time.monotonic(), load(config, *feeds or ())
     if new_database:
         from file_etl.engine.context import open_for_writing
 
@@ -192,7 +160,7 @@ def status(
     """Show deliveries, why files are waiting, and late feeds."""
     from file_etl.cli.status import show_status
 
-    raise typer.Exit(show_status(_load(config, feed), feed, file, as_json))
+    raise typer.Exit(show_status(load(config, feed), feed, file, as_json))
 
 
 @app.command()
@@ -202,53 +170,11 @@ def rejects(
     """Print a file's bad rows as CSV, whole, with line and reason."""
     from file_etl.cli.rejects import print_rejects
 
-    raise typer.Exit(print_rejects(_load(config, feed), feed, file))
+    raise typer.Exit(print_rejects(load(config, feed), feed, file))
 
 
-@app.command()
-def backout(
-    feed: FeedName,
-    file: Annotated[str, typer.Argument(help="A name or partition key.")],
-    dry_run: DryRun = False,
-    force: Force = False,
-    reason: Reason = "",
-    config: ConfigOption = None,
-) -> None:
-    """Take a file's rows out, and bring back what they replaced."""
-    texts = {"file": output.printable(file), "reason": output.printable(reason)}
-    finish([_job(_load(config, feed), "backout", feed=feed, dry_run=dry_run, force=force, **texts)])
-
-
-@app.command()
-def reload(
-    feed: FeedName,
-    file: Annotated[str, typer.Argument(help="A name or partition key.", show_default=False)] = "",
-    failed: Annotated[bool, typer.Option("--failed", help="Every failed file.")] = False,
-    stale: Annotated[bool, typer.Option("--stale", help="Every file whose lookups would now give other keys.")] = False,
-    every: Annotated[
-        bool, typer.Option("--all", help="All but what was backed out. Applies a changed table, mode, key or type.")
-    ] = False,
-    dry_run: DryRun = False,
-    force: Force = False,
-    reason: Reason = "",
-    config: ConfigOption = None,
-) -> None:
-    """Read files from the archive again, with today's config."""
-    if bool(file) + failed + stale + every != 1:
-        raise ConfigError("Give one of FILE, --failed, --stale and --all.")
-    started, loaded = time.monotonic(), _load(config, feed)
-    if dry_run:
-        from file_etl import outcome
-        from file_etl.commands import reload
-        from file_etl.engine import context
-
-        asked, result = (output.printable(file), failed, stale, every, force), outcome.Result()
-        context.dry_run_on(loaded, feed, result, lambda locked: reload.reload(locked, *asked))
-        finish([result])
-    texts = {"file": output.printable(file), "reason": output.printable(reason)}
-    results = [_job(loaded, "reload", feed=feed, failed=failed, stale=stale, all=every, force=force, **texts)]
-    summarize(results, started)
-    finish(results)
+app.command()(undo.backout)
+app.command()(undo.reload)
 
 
 @app.command()
@@ -258,7 +184,7 @@ def rename(
     config: ConfigOption = None,
 ) -> None:
     """Give a feed the history that it had under its former name."""
-    finish([_job(_load(config, new), "rename", old=output.printable(old), new=new)])
+    finish([job(load(config, new), "rename", old=output.printable(old), new=new)])
 
 
 @app.command()
@@ -273,8 +199,8 @@ def sweep(
     """Delete old files, by the rules in the sweep's table and by archive_days."""
     if as_of and not dry_run:
         raise ConfigError("--as-of needs --dry-run.")
-    loaded = _load(config)
-    result = _job(loaded, "sweep", dry_run=dry_run, as_of=f"{as_of:%Y-%m-%d}" if as_of else "")
+    loaded = load(config)
+    result = job(loaded, "sweep", dry_run=dry_run, as_of=f"{as_of:%Y-%m-%d}" if as_of else "")
     if as_json:
         print(json.dumps([{"path": v.path, "action": v.action, "reason": v.reason} for v in result.plan]))
     else:
@@ -294,7 +220,7 @@ def verify(
     config: ConfigOption = None,
 ) -> None:
     """Check the archive against its checksums, and the tables against the archive."""
-    finish([_job(_load(config, feed), "verify", feed=feed)])
+    finish([job(load(config, feed), "verify", feed=feed)])
 
 
 @app.command()

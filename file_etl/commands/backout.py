@@ -1,9 +1,11 @@
-"""Withdraws a delivery and its repeats."""
+"""Withdraws a delivery and its repeats, or all of a feed's deliveries of some days."""
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from file_etl.commands import find_file
+from file_etl.commands.days import Days
 from file_etl.engine import missing_copies
 from file_etl.engine.admission import admit
 from file_etl.engine.context import FeedContext
@@ -25,12 +27,37 @@ _MEANT = [IN_EFFECT, (State.SUPERSEDED, State.FAILED, State.ARCHIVED), (State.BA
 
 def back_out(context: FeedContext, file: str, force: bool = False) -> None:
     """Takes a file's rows out of its tables. `file` is the file's name or partition key."""
-    dry_run = context.is_dry_run
     recover(context)
     context = settings.as_last_loaded(context)
     withdrawn = _withdrawn(context, _chosen(context, file))
+    _back_out(context, withdrawn, ", ".join(delivery.key for delivery in withdrawn), force)
+
+
+def back_out_days(context: FeedContext, days: Days, force: bool = False) -> list[Delivery]:
+    """Backs out all of a feed's files of some days in one transaction, and returns them.
+
+    The superseded files go too, or else they would come back into effect. The failed ones are dismissed.
+    """
+    notes, name = context.outcome.notes, context.feed.name
+    for found in days.deliveries(context, State.FOUND):
+        notes.append(f"{name}: {found.key} is not archived yet, so it is left. Back it out after the next pass.")
+    if not (withdrawn := days.deliveries(context, *STANDING, State.ARCHIVED, State.FAILED)):
+        notes.append(f"{name} has no file of {days} to back out.")
+        return []
+    recover(context)
+    what = f"{counted(len(withdrawn), 'file')} of {name}, of {days}"
+    _back_out(settings.as_last_loaded(context), withdrawn, what, force, is_range=True)
+    return withdrawn
+
+
+def _back_out(context: FeedContext, withdrawn: list[Delivery], what: str, force: bool, is_range: bool = False) -> None:
+    """Backs deliveries out in one transaction. `what` names them all."""
+    dry_run = context.is_dry_run
     facts = missing_copies.found_again(context)
-    facts += [Fact(Event.BACKED_OUT, d, f"To bring it back: {d.command('reload')}") for d in withdrawn]
+    for delivery in withdrawn:
+        details = delivery.details.changed(left_with_range=is_range and delivery.state is not State.FAILED)
+        advice = f"To bring it back: {delivery.command('reload')}"
+        facts.append(Fact(Event.BACKED_OUT, replace(delivery, details_json=details.to_json()), advice))
     safety = context.mode.checks_for_back_out().unless(force)
 
     def refuse_losses(plan: Plan) -> None:
@@ -47,10 +74,10 @@ def back_out(context: FeedContext, file: str, force: bool = False) -> None:
     except NeedsForce as error:
         raise Refused(f"{error} Nothing was changed. To back out all the same, use --force.") from None
     except BadFile as error:
-        raise Refused(
-            f"{withdrawn[-1].key} cannot be backed out: {str(error).rstrip('.')}. Nothing was changed."
-        ) from None
-    context.outcome.notes += [*_described(withdrawn, done, dry_run), *obstacles]
+        raise Refused(f"{what} cannot be backed out: {str(error).rstrip('.')}. Nothing was changed.") from None
+    first, *others = _described(what, done, dry_run)
+    each = [f"  {delivery.key}: {_size(delivery)}" for delivery in withdrawn if is_range]
+    context.outcome.notes += ["\n".join([first, *each]), *others, *obstacles]
     if not dry_run:
         for freed in _freed(context, withdrawn):
             context.outcome.notes.append(f"{freed.key} can now be loaded: {freed.command('reload')}")
@@ -86,14 +113,19 @@ def _obstacles(context: FeedContext, withdrawn: list[Delivery]) -> list[str]:
     if not in_effect:
         return []
     obstacles = [settings.table_is_gone(table) for table in settings.lost_tables(context)]
-    if fault := context.copies.fault(in_effect[-1]):
-        obstacles.append(f"{fault} So this back-out could not be undone.")
+    for delivery in {(own.identity, own.sha256): own for own in in_effect}.values():  # the last of any repeats
+        if fault := context.copies.fault(delivery):
+            obstacles.append(f"{fault} So this back-out could not be undone.")
     return obstacles
 
 
-def _described(withdrawn: list[Delivery], done: Reconciled, dry_run: bool) -> list[str]:
+def _size(delivery: Delivery) -> str:
+    is_counted = delivery.state is State.LOADED and delivery.row_count is not None
+    return counted(delivery.row_count or 0, "row") if is_counted else delivery.state.words
+
+
+def _described(keys: str, done: Reconciled, dry_run: bool) -> list[str]:
     """Returns the lines that tell the user what the back-out did, or would do."""
-    keys = ", ".join(delivery.key for delivery in withdrawn)
     out = counted(done.counts.deleted + done.counts.updated, "row")
     back = counted(done.counts.inserted + done.counts.updated, "row")
     if dry_run:

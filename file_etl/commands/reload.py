@@ -4,15 +4,17 @@ On a read-only feed, each of these is a dry run.
 """
 
 from file_etl.commands import find_file, run
+from file_etl.commands.days import Days
 from file_etl.engine import dry_run
 from file_etl.engine.admission import admit, reading_again
 from file_etl.engine.context import FeedContext, LockedFeed
-from file_etl.engine.failures import FileFailed, failure_reason, refusal
+from file_etl.engine.dependencies import DependencyGate
+from file_etl.engine.failures import FileFailed, as_failure_of, failure_reason, refusal
 from file_etl.engine.guards import manual_edits, settings
 from file_etl.engine.loading.parts import members_of
 from file_etl.engine.reconcile import rebuild_feed, reconcile
 from file_etl.engine.recovery import recover
-from file_etl.errors import BadFile, ConfigError, NeedsForce, Refused
+from file_etl.errors import BadFile, ConfigError, NeedsForce, Refused, listed
 from file_etl.files import stage
 from file_etl.files.copies import ArchiveGone
 from file_etl.ledger.delivery import Delivery
@@ -27,7 +29,7 @@ from file_etl.warehouse.feed_table import SafetyChecks
 def reload(context: FeedContext, file: str, failed: bool, stale: bool, every: bool, force: bool) -> None:
     """Reloads one file, the failed files, the stale ones, or with `every` all files. Exactly one must be given."""
     if bool(file) + failed + stale + every != 1:
-        raise ConfigError("Give one of these: a file, failed, stale or all.")
+        raise ConfigError("Give one of these: a file, a range of days, failed, stale or all.")
     if every:
         reload_all(context, force)
     elif failed:
@@ -73,6 +75,53 @@ def _backed_out_with(context: FeedContext, delivery: Delivery) -> list[Delivery]
     kept = [other for other in out if not other.swept_at]
     dropped_since = [other for other in group if other.state is State.DUPLICATE and not other.swept_at]
     return kept or dropped_since[-1:] or out
+
+
+def reload_days(context: FeedContext, days: Days, force: bool = False) -> list[Delivery]:
+    """Brings back, in one transaction, the files of some days that left with a range. Returns them."""
+    name, notes = context.feed.name, context.outcome.notes
+    out = days.deliveries(context, State.BACKED_OUT)
+    returning = [delivery for delivery in out if delivery.details.left_with_range and not delivery.swept_at]
+    for other in (delivery for delivery in out if delivery not in returning):
+        why = (
+            "it was swept from the archive"
+            if other.swept_at
+            else f"only this brings it back: {other.command('reload')}"
+        )
+        notes.append(f"{name}: {other.key} stays out, as {why}")
+    if not returning:
+        notes.append(f"{name} has no file of {days} that left with a range.")
+        return []
+    recover(context)
+    settings.check_settings(context)
+    try:
+        _bring_back(context, returning, force)
+    except NeedsForce as error:
+        raise Refused(f"{error} Nothing was changed. To reload all the same, use --force.") from None
+    except FileFailed as error:
+        raise Refused(f"{name}: {failure_reason(error.delivery, error, 'changed')}") from None
+    except (BadFile, ArchiveGone) as error:
+        raise Refused(f"{name}: {error} Nothing was changed.") from None
+    return returning
+
+
+def _bring_back(context: FeedContext, deliveries: list[Delivery], force: bool) -> None:
+    facts = []
+    for delivery in deliveries:
+        if fault := context.copies.fault(delivery, or_twin=True):
+            raise ArchiveGone(fault)
+        with as_failure_of(context.database, delivery, "staged"):
+            facts += admit(context, [delivery], brought_back=True)
+    first = {delivery.feed for delivery in context.warehouse.changed_first}
+    if first and (needed := [feed.name for feed in DependencyGate(context).needs if feed.name in first]):
+        context.outcome.notes.append(
+            f"Would load {listed([delivery.key for delivery in deliveries])}. "
+            f"The rows were not tried, as they may need those that {needed[0]} would get back."
+        )
+        return
+    done = reconcile(context, facts, safety=SafetyChecks().unless(force))
+    context.outcome.notes += dry_run.state_changes(done.plan) if context.is_dry_run else []
+    keep_latest(context)
 
 
 def reload_failed(context: FeedContext) -> None:

@@ -11,7 +11,8 @@ import dagster as dg
 from pydantic import Field
 
 from file_etl.commands import reload
-from file_etl.commands.backout import back_out
+from file_etl.commands.backout import back_out, back_out_days
+from file_etl.commands.days import days_asked, dry_run_in_turn, needed_first
 from file_etl.commands.rename import rename
 from file_etl.commands.verify import verify
 from file_etl.commands.worker import Worker
@@ -21,8 +22,9 @@ from file_etl.defs import metadata, pruning, workarounds
 from file_etl.defs.results import Listener, conclude, on_feed
 from file_etl.engine.context import FeedContext, LockedFeed, dry_run_on
 from file_etl.engine.recovery import recover
-from file_etl.errors import ConfigError, counted, printable
+from file_etl.errors import ConfigError, counted, listed, printable
 from file_etl.ledger.audit import Cause
+from file_etl.ledger.delivery import Delivery
 from file_etl.outcome import Result, Verdict
 from file_etl.retention.compaction import compact
 from file_etl.retention.keep_latest import keep_latest
@@ -39,9 +41,15 @@ class FinishOptions(dg.Config):
     feed: str = Field(description=_FEED)
 
 
-class BackoutOptions(dg.Config):
+class RangeOptions(dg.Config):
     feed: str = Field(description=_FEED)
-    file: str = Field(description="The file's name, or its partition key, such as FRUITS.txt~17.")
+    from_date: str = Field("", description="In place of file: the first day of a range, written 2030-01-31.")
+    to_date: str = Field("", description="The range's last day.")
+    all_feeds: bool = Field(False, description="With a range: every feed. Leave feed empty.")
+
+
+class BackoutOptions(RangeOptions):
+    file: str = Field("", description="The file's name, or its partition key, such as FRUITS.txt~17.")
     dry_run: bool = Field(
         True, description="Only say how many rows would go and come back. Set it to false to back out."
     )
@@ -49,8 +57,7 @@ class BackoutOptions(dg.Config):
     reason: str = Field("", description=_REASON)
 
 
-class ReloadOptions(dg.Config):
-    feed: str = Field(description=_FEED)
+class ReloadOptions(RangeOptions):
     file: str = Field("", description="A file's name or partition key. This also brings a backed-out file back.")
     failed: bool = Field(False, description="In place of file: every failed file.")
     stale: bool = Field(False, description="In place of file: every file whose lookups would now give other keys.")
@@ -147,13 +154,43 @@ def _finish(run: _Run, options: FinishOptions) -> None:
 
 def _back_out(run: _Run, options: BackoutOptions) -> None:
     """Takes a file's rows out, and brings back what they replaced."""
-    run.on_feed_or_dry(options.feed, lambda locked: back_out(locked, options.file, options.force), options.dry_run)
+    if days := days_asked(options.feed, options.from_date, options.to_date, options.all_feeds, options.file):
+        act = partial(back_out_days, days=days, force=options.force)
+        _on_days(run, options, act, options.dry_run, lambda: needed_first(run.config)[::-1])
+    else:
+        run.on_feed_or_dry(options.feed, lambda locked: back_out(locked, options.file, options.force), options.dry_run)
 
 
 def _reload(run: _Run, options: ReloadOptions) -> None:
     """Reads files from the archive again, with today's config."""
-    asked = options.file, options.failed, options.stale, options.all, options.force
-    run.on_feed_or_dry(options.feed, lambda locked: reload.reload(locked, *asked), options.dry_run)
+    asked = options.file, options.failed, options.stale, options.all
+    if days := days_asked(options.feed, options.from_date, options.to_date, options.all_feeds, *asked):
+        act = partial(reload.reload_days, days=days, force=options.force)
+        _on_days(run, options, act, options.dry_run, lambda: needed_first(run.config))
+    else:
+        run.on_feed_or_dry(options.feed, lambda locked: reload.reload(locked, *asked, options.force), options.dry_run)
+
+
+def _on_days(
+    run: _Run,
+    options: RangeOptions,
+    act: Callable[[FeedContext], list[Delivery]],
+    dry_run: bool,
+    in_order: Callable[[], list[str]],
+) -> None:
+    """Acts on one feed, or on all in order. Then none is changed unless a dry run of all finds no refusal."""
+    if not options.all_feeds:
+        run.on_feed_or_dry(options.feed, act, dry_run)
+        return
+    foreseen = dry_run_in_turn(run.config, names := in_order(), act)
+    run.result.problems += foreseen.problems
+    run.result.exit_status = foreseen.exit_status
+    run.result.notes += foreseen.notes if dry_run else []
+    for at, name in enumerate([] if dry_run or foreseen.problems else names):
+        run.on_feed(name, act)
+        if run.result.problems and (left := names[at + 1 :]):
+            run.result.problems.append(f"So these feeds were left as they are: {listed(left)}")
+            return
 
 
 def _rename(run: _Run, options: RenameOptions) -> None:

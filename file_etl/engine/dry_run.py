@@ -48,6 +48,8 @@ def _refuse_losses(context: FeedContext, leaving: Sequence[Delivery], safety: Sa
     if safety.spares_versions:
         restore.refuse_lost_versions(context, leaving)
     ids, own_tables = [delivery.id for delivery in leaving], [table.name for table in context.tables()]
+    others = {report.table_id for other in context.warehouse.changed_first for report in other.details.tables}
+    own_tables += [context.ledger.tables.get(table_id).name for table_id in others]
     for table in context.tables() if safety.spares_other_tables else ():
         for delivery in leaving if table.target.has_lineage else ():
             table.refuse_cascades([context.mode.deleted_with(table, delivery, ids)], emptied_first=own_tables)

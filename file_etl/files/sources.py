@@ -7,11 +7,11 @@ at any moment is not lost.
 import contextlib
 from datetime import timedelta
 
-from file_etl.config.locations import is_url, parent
+from file_etl.config.locations import base_name, is_url, parent
 from file_etl.files import watch
 from file_etl.files.archive import reporting
-from file_etl.files.context import FeedFiles
-from file_etl.files.folders import hidden_name
+from file_etl.files.context import FeedFiles, OpenFeed
+from file_etl.files.folders import hidden_name, is_marker, watches
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.ledger import AS_FOUND
@@ -107,7 +107,9 @@ def _remove_markers(files: FeedFiles, deliveries: list[Delivery]) -> None:
     """Removes the deliveries' markers, except any that another file needs or whose content is not in the archive."""
     if not deliveries:
         return
-    needed = {arrival.marker.location for arrival in watch.listing(files, watch.FolderScan()) if arrival.marker}
+    needed = _awaited_markers(
+        files, {files.config.locate(d.details.marker.source) for d in deliveries if d.details.marker}
+    )
     for delivery in deliveries:
         marker = delivery.details.marker
         assert marker
@@ -118,3 +120,16 @@ def _remove_markers(files: FeedFiles, deliveries: list[Delivery]) -> None:
                 continue
             if marker.copy_name or not entry.size:
                 files.stores.at(location).remove(location)
+
+
+def _awaited_markers(files: FeedFiles, locations: set[str]) -> set[str]:
+    """Returns the markers that some feed's file still needs, among those of the feeds that share any of `locations`."""
+    config, awaited = files.config, set()
+    for feed in config.feeds.values():
+        if not any(is_marker(feed, base_name(own)) and watches(config, feed, parent(own)) for own in locations):
+            continue
+        taken = files.ledger.signatures(feed.name, where.ARCHIVED) if feed.take == "copy" else set()
+        for arrival in watch.listing(OpenFeed(config, feed, files.ledger, files.stores), watch.FolderScan()):
+            if arrival.marker and (arrival.identity, arrival.entry.signature) not in taken:
+                awaited.add(arrival.marker.location)
+    return awaited

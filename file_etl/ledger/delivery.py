@@ -109,6 +109,11 @@ class Delivery:
         return self.file_date or self.effective_at or self.found_at
 
     @property
+    def day(self) -> date:
+        """The date in the file's name, or else the local day on which it was found."""
+        return (self.file_date or local_time(self.found_at)).date()
+
+    @property
     def in_effect(self) -> bool:
         return self.state in IN_EFFECT
 

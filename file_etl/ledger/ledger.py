@@ -158,9 +158,10 @@ class Ledger:
     def ranked_within(self, feed: str, start: datetime, end: datetime) -> list[Delivery]:
         return self.in_states(feed, list(State), D.rank_at.between(start, end))
 
-    def signatures(self, feed: str) -> set[tuple[str, str]]:
+    def signatures(self, feed: str, *conditions: Condition) -> set[tuple[str, str]]:
         """Returns the identity and signature of each delivery whose source may still be in the drop folder."""
-        rows = self.database.rows(sa.select(D.identity, D.signature).where(D.feed == feed, D.in_drop == sa.true()))
+        in_drop = D.feed == feed, D.in_drop == sa.true(), *conditions
+        rows = self.database.rows(sa.select(D.identity, D.signature).where(*in_drop))
         return {(identity, signature) for identity, signature in rows}
 
     def count_by_state(self, feed: str) -> dict[State, int]:

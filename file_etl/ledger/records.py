@@ -61,6 +61,7 @@ class Details(Record):
     tables: list[TableReport] = []
     failure: Failure | None = None
     effect: Effect = "none"
+    left_with_range: bool = False  # its last back-out was of a range of days, whose reload brings it back
     was_exact: bool = False  # when its archive copy was swept, nobody had changed any of its rows
 
     @property

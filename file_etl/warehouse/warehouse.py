@@ -9,6 +9,7 @@ from sqlalchemy.types import TypeEngine
 from file_etl.config.columns import ColumnType
 from file_etl.db.connection import Database
 from file_etl.db.statements import Change
+from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.identities import RememberedIdentities
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.tables import KnownTable, TableName, moves
@@ -23,6 +24,7 @@ class Warehouse:
         # For read-only commands: the columns of the tables that a load would create, and the columns it would retype.
         self.to_be_made: dict[TableName, dict[str, ColumnType]] = {}
         self.to_be_retyped: dict[TableName, dict[str, ColumnType]] = {}
+        self.changed_first: list[Delivery] = []  # other feeds' files that the same command would back out or bring back
         self._targets: dict[TableName, Target] = {}
         self._references: dict[TableName, sa.Table | None] = {}
         self.queries: dict[str, dict[str, TypeEngine[Any]]] = {}  # the columns of the queries that lookups use

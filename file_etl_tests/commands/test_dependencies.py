@@ -148,3 +148,23 @@ def test_a_control_file_counts_each_record_of_a_zip_once(project):
     tables = {"t": {"member": "a.csv", "where": "v = '1'"}, "u": {"member": "a.csv"}, "w": {"member": "b.csv"}}
     project.feed("drop/*.zip", done_file="{name}.ctl", control=r"(?P<rows>\d+)", tables=tables)
     assert controlled(project, "a.zip", zipped({"a.csv": "v\n1\n2\n", "b.csv": "v\n3\n"}), "3") == ""
+
+
+@pytest.mark.parametrize(
+    "control", ["a.csv rows=1", "file=a.csv\nrows=1", "a.csv rows=1\nc.csv rows=1", "b.csv\na.csv rows=1"]
+)
+def test_a_file_does_not_pass_on_another_files_line(project, control):
+    project.feed("drop/*.csv", done_file="ready.txt", control=r"rows=(?P<rows>\d+)")
+    for name, content in ("a.csv", "v\na\n"), ("b.csv", "v\nb\n"), ("ready.txt", control):
+        project.drop(name, content)
+    [reason] = project.run().failures.values()
+    assert 'b.csv: its control file is about "a.csv"' in reason
+    assert project.values("v") == ["a"]
+
+
+@pytest.mark.parametrize("control", ["rows=1 total=1.50", "orders.csv rows=1", "export.dat rows=1 by a@example.com"])
+def test_a_control_file_need_not_name_its_own_file(project, control):
+    project.feed("drop/*.zip", done_file="{stem}.ctl", control=r"rows=(?P<rows>\d+)")
+    project.drop("orders.zip", zipped({"orders.csv": "v\na\n"}))
+    project.load("orders.ctl", control)
+    assert project.values("v") == ["a"]

@@ -180,3 +180,17 @@ def test_a_file_below_the_drop_folder_can_be_named_with_either_slash(project):
     project.load("sub/a.csv", "v\n1\n")
     project.back_out("sub\\a.csv")
     assert project.states() == ["backed_out"]
+
+
+@pytest.mark.parametrize("take", ["move", "copy"])
+def test_a_marker_stays_until_every_feed_that_shares_it_has_taken_its_file(project, take):
+    feeds = {name: {"files": f"drop/{name}*.csv", "done_file": "ready.txt"} for name in "ab"}
+    project.configure(feeds=feeds | {"b": feeds["b"] | {"take": take}})
+    for name in "a1.csv", "b1.csv", "ready.txt":
+        project.drop(name, f"v\n{name}\n")
+    assert project.run_all() == []
+    assert project.values("v", "b") == ["b1.csv"]
+    for name in "a2.csv", "ready.txt":
+        project.drop(name, f"v\n{name}\n")
+    project.run("a")
+    assert project.names("drop") == ["b1.csv"] * (take == "copy")

@@ -6,8 +6,10 @@ import re
 from file_etl.config.keys import CHECKSUMS
 from file_etl.config.locations import parent
 from file_etl.config.table_keys import Table
+from file_etl.config.templates import Template, split_name
 from file_etl.engine.context import FeedContext
 from file_etl.errors import BadFile, private, quoted
+from file_etl.files.folders import is_marker
 from file_etl.ledger.delivery import Delivery
 from file_etl.reading import text
 from file_etl.reading.expressions import Expression, Match
@@ -15,6 +17,7 @@ from file_etl.reading.trailers import Totals
 
 _PLACE = "its control file"
 _LONGEST_BYTES = 1 << 20
+_FILE_NAME = re.compile(r"(?<![\w.-])[\w.-]{1,255}\.[A-Za-z]\w{0,7}(?![\w.-])")
 
 
 class Control:
@@ -50,18 +53,36 @@ class Control:
 def _stated(context: FeedContext, delivery: Delivery) -> dict[str, str]:
     """Returns the values that the control file states, by the group names of `control`.
 
-    If the control file lists several files, the line with this delivery's name is used.
+    If the control file lists several files, the line with this delivery's name is used. Another file's line never is.
     """
     content = _content(context, delivery)
     matches = Expression("control", context.feed.control or "", re.MULTILINE).find_all(content)
     if not matches:
         raise BadFile(f"{_PLACE} does not match control. It starts {quoted(private(content))}.")
+    named = re.compile(rf"(?<![\w.-]){re.escape(delivery.name)}(?![\w.-])", re.IGNORECASE)
+    own = [match for match in matches if named.search(_lines_of(match))]
     if len({tuple(match.groupdict().items()) for match in matches}) > 1:
-        named = re.compile(rf"(?<![\w.-]){re.escape(delivery.name)}(?![\w.-])", re.IGNORECASE)
-        matches = [match for match in matches if named.search(_lines_of(match))]
-        if len(matches) != 1:
+        if len(own) != 1:
             raise BadFile(f"{_PLACE} matches control in several places, and not just one of them names this file.")
-    return {group: value or "" for group, value in matches[0].groupdict().items()}
+    elif not own:
+        about = _lines_of(matches[0]) if named.search(content) else content
+        for other in (name for name in _FILE_NAME.findall(about) if _is_another_file(context, delivery, name)):
+            raise BadFile(f"{_PLACE} is about {quoted(other)}, and has no line for this file. Have both sent again.")
+    return {group: value or "" for group, value in (own or matches)[0].groupdict().items()}
+
+
+def _is_another_file(context: FeedContext, delivery: Delivery, name: str) -> bool:
+    """Whether a name in a control file is that of another data file, and not of this one unpacked or decrypted."""
+    feed, (stem, extension), (own_stem, own_extension) = (
+        context.feed,
+        split_name(name.lower()),
+        split_name(delivery.name.lower()),
+    )
+    if stem == own_stem or delivery.name.lower().startswith(f"{name.lower()}.") or is_marker(feed, name):
+        return False
+    is_shared = not Template(feed.done_file or "").fields & {"name", "stem"}
+    sharing = [own for own in context.config.feeds.values() if is_shared and own.folder == feed.folder]
+    return (is_shared and extension == own_extension) or any(own.pattern.match(name) for own in (feed, *sharing))
 
 
 def _lines_of(match: Match) -> str:

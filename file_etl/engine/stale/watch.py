@@ -182,6 +182,7 @@ class ReferenceWatch:
         dependent = change.dependent
         may_delete_keys = not (self.undoes or dependent.reference.spec.valid)
         holders = dependent.holders_of(change.rows) if change.keep_only_gone(may_delete_keys) else set()
+        holders -= {delivery.id for delivery in self.context.warehouse.changed_first}
         if holders and self.undoes and self.safety.spares_looked_up_rows:
             keys = list(self.context.ledger.keys(where.id_in(holders)).values())
             self._losses.append(

@@ -148,16 +148,20 @@ class History(InPlaceMode):
     ) -> Counts:
         counts = Counts()
         for table in (table for table in tables if table.target.undo is not None):
-            compactor = SnapshotCompactor(table)
+            compactor, database = SnapshotCompactor(table), table.database
             needed = list(dict.fromkeys(other for other, _ in compactor.needed_to_take_out(deliveries)))
-            for delivery in deliveries:
-                timeline = Timeline(table, delivery, keyed.Writers(table), whole=needed)
-                with (
-                    keyed.distinct(table, table.key, timeline.keys_of_file(), timeline.key_facts()) as keys,
-                    table.target.temporary_table("remaining", list(table.undo.c), table.key) as remaining,
-                ):
-                    _fill_remaining(compactor, remaining, keys, deliveries, needed)
-                    counts += timeline.count_without(remaining, keys)
+            # Each key is counted once, as the span of its earliest leaving file covers its later ones.
+            with table.target.temporary_table("counted", table.key, table.key) as counted:
+                for delivery in deliveries:
+                    timeline = Timeline(table, delivery, keyed.Writers(table), whole=needed)
+                    with (
+                        keyed.distinct(table, table.key, timeline.keys_of_file(), timeline.key_facts()) as keys,
+                        table.target.temporary_table("remaining", list(table.undo.c), table.key) as remaining,
+                    ):
+                        database.execute(database.dialect.delete_joined(keys, counted, table.same_key(keys, counted)))
+                        insert_from(database, counted, columns_of(keys, table.key), sa.select())
+                        _fill_remaining(compactor, remaining, keys, deliveries, needed)
+                        counts += timeline.count_without(remaining, keys)
         return counts
 
     def is_starting_row(self, table: FeedTable) -> Condition:
