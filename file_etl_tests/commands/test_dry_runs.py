@@ -49,6 +49,15 @@ def test_try_finds_the_rows_that_a_load_sets_aside_and_uses_no_identity(each):
     assert "insert 3 rows" in said
 
 
+def test_a_back_outs_dry_run_counts_the_rows_that_a_returning_file_sets_aside(each):
+    each.feed(mode="replace")
+    each.load("a.csv", "k\na\n")
+    each.load("b.csv", "k\nb\nc\n")
+    each.sql("insert into t (k) values ('by hand')")
+    foretold, done = (" ".join(each.back_out("b.csv", dry_run=dry).notes) for dry in (True, False))
+    assert re.findall(r"(\d+) rows?", foretold) == re.findall(r"(\d+) rows?", done) == ["3", "1"]
+
+
 def test_try_shows_the_good_rows_of_a_file_that_would_fail(project):
     project.feed(columns={"n": "integer"})
     said = tried(project, "n\n41\nx\ny\n", exits=1)

@@ -88,4 +88,8 @@ class Replace(Mode):
     ) -> Counts:
         sides = [(table.database, table.target.undo) for table in tables if not refilled]
         starting = sum(database.count(undo) for database, undo in sides if undo is not None)
-        return super().count_taking_out_of_all(tables, deliveries, refilled) + Counts(inserted=starting)
+        counts = super().count_taking_out_of_all(tables, deliveries, refilled) + Counts(inserted=starting)
+        for table in tables if refilled else ():  # a returning file sets aside the rows that were inserted by hand
+            rows = table.target.table
+            counts += Counts(deleted=table.database.count(rows, rows.c._file_id.is_(None)))
+        return counts
