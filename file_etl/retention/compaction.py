@@ -41,6 +41,8 @@ def compact(locked: LockedFeed) -> None:
     if not locked.mode.compactor_type:
         return
     recover(locked)
+    if not locked.ledger.newest(locked.feed.name, [State.LOADED]):  # so its undo tables may still be an earlier mode's
+        return
     locked = settings.as_last_loaded(locked)
     for compactor in compactors(locked):
         table = compactor.table

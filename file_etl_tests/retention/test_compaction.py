@@ -42,6 +42,20 @@ def test_snapshots_leave_a_small_side_table_and_each_backs_out_exactly(each):
     assert each.differences() == []
 
 
+@pytest.mark.parametrize("keys", [{"mode": "history", "key": "k"}, {"mode": "merge", "key": "k"}, {"per": "k"}])
+def test_the_sweep_leaves_an_undo_table_that_only_an_earlier_mode_has_used(project, monkeypatch, keys):
+    monkeypatch.setattr(compactor, "_TIMES_THE_TABLE", -1)
+    project.sql("create table t (k varchar(9))")
+    project.sql("insert into t values ('start')")
+    project.feed(mode="replace")
+    project.load("a.csv", "k\na\n")
+    project.back_out("a.csv")
+    project.feed(**{"mode": "replace"} | keys)
+    assert project.do(compact).messages == []
+    project.load("b.csv", "k\nb\n")
+    assert sorted(project.values("k")) == ["b", "start"]
+
+
 def test_a_version_that_was_changed_by_hand_stays(project):
     snapshots(project, [1, 2, 3])
     project.sql("update t set v = 'mine' where k = 'b'")
