@@ -3,6 +3,9 @@
 On a read-only feed, each of these is a dry run.
 """
 
+import contextlib
+from collections.abc import Iterator
+
 from file_etl.commands import find_file, run
 from file_etl.commands.days import Days
 from file_etl.engine import dry_run
@@ -54,11 +57,23 @@ def reload_file(context: FeedContext, file: str, force: bool = False) -> None:
         run.process_files(context)
         return
     backed_out = _backed_out_with(context, delivery)
-    try:
+    with _refusing(context):
         _reload(context, backed_out or [delivery], force, overwrites=True, brought_back=bool(backed_out))
+    keep_latest(context)
+
+
+@contextlib.contextmanager
+def _refusing(context: FeedContext) -> Iterator[None]:
+    """Turns a fault of any one file into the refusal of the whole reload."""
+    name = context.feed.name
+    try:
+        yield
     except NeedsForce as error:
         raise Refused(f"{error} Nothing was changed. To reload all the same, use --force.") from None
-    keep_latest(context)
+    except FileFailed as error:
+        raise Refused(f"{name}: {error.delivery.key}: {str(error).rstrip('.')}. Nothing was changed.") from None
+    except (BadFile, ArchiveGone) as error:
+        raise Refused(f"{name}: {error} Nothing was changed.") from None
 
 
 def _backed_out_with(context: FeedContext, delivery: Delivery) -> list[Delivery]:
@@ -94,14 +109,8 @@ def reload_days(context: FeedContext, days: Days, force: bool = False) -> list[D
         return []
     recover(context)
     settings.check_settings(context)
-    try:
+    with _refusing(context):
         _bring_back(context, returning, force)
-    except NeedsForce as error:
-        raise Refused(f"{error} Nothing was changed. To reload all the same, use --force.") from None
-    except FileFailed as error:
-        raise Refused(f"{name}: {failure_reason(error.delivery, error, 'changed')}") from None
-    except (BadFile, ArchiveGone) as error:
-        raise Refused(f"{name}: {error} Nothing was changed.") from None
     return returning
 
 
@@ -163,17 +172,11 @@ def reload_all(context: FeedContext, force: bool = False) -> None:
     recover(context)
     settings.check_settings(context, rebuilding=True)
     old_feed = settings.as_last_loaded(context)
-    try:
+    with _refusing(context):
         if context.feed.tables or old_feed is not context:
             rebuild_feed(old_feed, context, force)
         else:  # there is only staging to do again, which is no transaction
             reprocess(context, context.ledger.in_states(context.feed.name, STANDING))
-    except NeedsForce as error:
-        raise Refused(f"{error} Nothing was changed. To reload all the same, use --force.") from None
-    except FileFailed as error:
-        raise Refused(f"{error.delivery.key}: {error} Nothing was changed.") from None
-    except (BadFile, ArchiveGone) as error:
-        raise Refused(f"{error} Nothing was changed.") from None
     if not context.ledger.count_by_state(context.feed.name):
         context.outcome.notes.append(f"{context.feed.name} has no files yet.")
     reprocess(context, context.ledger.in_states(context.feed.name, [State.FAILED]))

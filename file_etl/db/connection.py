@@ -59,6 +59,7 @@ class Database(ABC):
         self.read_only = read_only
         self.in_transaction = False
         self.after_rollback: list[Callable[[], object]] = []  # for those who remember what they have read
+        self.transaction_cache: dict[object, Any] = {}  # is emptied when a transaction ends
         self._savepoints = itertools.count()
 
     @abstractmethod
@@ -238,6 +239,7 @@ class Database(ABC):
                 raise
             finally:
                 self.in_transaction = False
+                self.transaction_cache.clear()
 
     def _roll_back(self) -> None:
         for forget in self.after_rollback:

@@ -26,12 +26,16 @@ class RememberedIdentities:
     def has(self, identity: Value) -> Condition:
         return sa.exists().where(self._is_own, identities.c.identity_value == identity).correlate_except(identities)
 
-    def store(self, hashed: sa.Table, identity: Value) -> None:
-        """Remembers an identity for each row of a temporary table, in place of any that its key and start had."""
+    def store(self, hashed: sa.Table, identity: Value, replaces: Condition) -> None:
+        """Remembers an identity for each row of a temporary table.
+
+        If one is already remembered for a row's key and start, it gives way only to a row that meets `replaces`.
+        """
         database, key = self._database, (hashed.c.key_hash, hashed.c.valid_from)
         is_same = self._is_own, identities.c.key_hash == key[0], identities.c.valid_from == key[1]
-        database.execute(database.dialect.delete_joined(identities, hashed, *is_same))
-        rows = sa.select(self._table_id, *key, sa.func.max(identity)).group_by(*key)
+        database.execute(database.dialect.delete_joined(identities, hashed, *is_same, replaces))
+        is_new = ~sa.exists().where(*is_same).correlate(hashed)
+        rows = sa.select(self._table_id, *key, sa.func.max(identity)).where(is_new).group_by(*key)
         database.execute(identities.insert().from_select(identities.c.keys(), rows))
 
     def of_keys(self, hashed: sa.Table) -> sa.Select[Any]:

@@ -58,6 +58,7 @@ class Identities:
         own = [c for c in own if c.name not in table.key]
         self.column: sa.Column[Any] | None = own[0] if own else None
         self._further = [column.name for column in own[1:]]  # identities, which are not remembered
+        self._highest_key = "highest identity", target.id
 
     # Remembering
 
@@ -69,7 +70,19 @@ class Identities:
         start = rows.c[self.start] if self.start else None
         with self._hashed(rows, start, self.column, conditions) as hashed:
             if hashed is not None:
-                self.remembered.store(hashed, hashed.c[_IDENTITY])
+                identity, highest = hashed.c[_IDENTITY], self.database.transaction_cache.get(self._highest_key)
+                # A row that came and went within this transaction must not displace one that others have seen.
+                was_committed = sa.true() if highest is None else identity <= highest
+                self.remembered.store(hashed, identity, replaces=was_committed)
+
+    def _note_highest_committed(self) -> None:
+        """Notes the highest identity that was given before this transaction. Call it before inserting rows."""
+        cache = self.database.transaction_cache
+        if self._highest_key not in cache:
+            cache[self._highest_key] = max(self._highest_in_table(), self.remembered.highest() or 0)
+
+    def _highest_in_table(self) -> int:
+        return self.database.value(sa.select(sa.func.max(self.column))) or 0
 
     @contextlib.contextmanager
     def _hashed(
@@ -165,6 +178,7 @@ class Identities:
             database.execute(rows.update().where(rows.c[name] == self.column).values({name: None}))
             inserted = self._insert_known(rows)
             if self.are_remembered:
+                self._note_highest_committed()
                 self._recall(rows, rows.c[self.start] if self.start and not takes_first else None, takes_first)
                 inserted += self._insert_known(rows, self._further)
                 self._number_above_remembered(rows)
@@ -177,7 +191,7 @@ class Identities:
         assert self.column is not None
         if self.database.loader.reuses_identities:
             highest = self.remembered.highest() or 0
-            if highest > (self.database.value(sa.select(sa.func.max(self.column))) or 0):
+            if highest > self._highest_in_table():
                 self.database.execute(rows.update().values({self.column.name: rows.c[_NUMBER] + highest}))
 
     def _insert_known(self, rows: sa.Table, left_out: Sequence[str] = ()) -> int:

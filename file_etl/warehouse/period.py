@@ -1,7 +1,6 @@
 """The columns of a history table that say when a version is valid, and how they mark the open version."""
 
 from datetime import UTC, date, datetime
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,6 +12,7 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.records import OpenVersions
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.flags import flag
+from file_etl.warehouse.queries import Assignments
 
 
 def truncated(moment: datetime, column: ColumnType) -> date:
@@ -93,13 +93,13 @@ class Period:
         """Returns the end of a stored version, which is NULL if the version is open."""
         return sa.case((~self.is_open(rows), rows.c[self.end])) if self.table.spec.open_end else rows.c[self.end]
 
-    def ending(self, end: Value) -> dict[str, Any]:
+    def ending(self, end: Value) -> Assignments:
         """Returns the values to store for a version that ends at `end`, or is open if that is NULL."""
         open_end = self.table.spec.open_end
         values = {self.end: sa.func.coalesce(end, self._sentinel(open_end)) if open_end else end}
         return values | self._flagging(end.is_(None))
 
-    def _flagging(self, is_open: Condition) -> dict[str, Any]:
+    def _flagging(self, is_open: Condition) -> Assignments:
         if not self.flag:
             return {}
         return {self.flag: sa.case((is_open, self._flag(True)), else_=self._flag(False))}
@@ -108,11 +108,11 @@ class Period:
         assert self.flag
         return flag(self.table, self.flag, is_true)
 
-    def closing(self, end: Value) -> dict[str, Any]:
+    def closing(self, end: Value) -> Assignments:
         """Returns the values to store for a version that surely ends."""
         return {self.end: end} | ({self.flag: self._flag(False)} if self.flag else {})
 
-    def opening(self) -> dict[str, Any]:
+    def opening(self) -> Assignments:
         """Returns the values to store for an open version."""
         open_end = self.table.spec.open_end
         values = {self.end: self._sentinel(open_end) if open_end else sa.null()}

@@ -10,8 +10,10 @@ from file_etl.db.expressions import Value, number
 from file_etl.db.statements import Condition, left_empty, table_of
 from file_etl.errors import private, quoted
 
+Assignments = dict[str, Any]  # for each column, a plain value or an SQL expression
 
-def insert_from(database: Database, table: sa.Table, values: dict[str, Any], rows: sa.Select[Any]) -> int:
+
+def insert_from(database: Database, table: sa.Table, values: Assignments, rows: sa.Select[Any]) -> int:
     """Inserts these values, by the names of their columns, for each row of a query that selects nothing yet."""
     values = values | dict.fromkeys(left_empty(table, values), sa.null())
     query = rows.add_columns(*(value.label(f"value_{n}") for n, value in enumerate(values.values())))
@@ -26,7 +28,7 @@ def file_of(rows: sa.FromClause) -> sa.ColumnElement[int]:
     return sa.func.coalesce(rows.c._file_id, number(0))
 
 
-def columns_of(rows: sa.FromClause, names: Sequence[str]) -> dict[str, Any]:
+def columns_of(rows: sa.FromClause, names: Sequence[str]) -> Assignments:
     return {name: rows.c[name] for name in names}
 
 

@@ -64,7 +64,7 @@ def test_one_file_that_cannot_come_back_keeps_all_out(each):
     week(each, resent="append")
     each.do(back_out_days, DAYS)
     each.feed("drop/{date:%Y%m%d}.csv", columns={"k": "text", "v": "integer"}, resent="append", reject_when="v = 4")
-    with pytest.raises(Refused, match=r"20240104\.csv line 2"):
+    with pytest.raises(Refused, match=r"20240104\.csv~3: line 2"):
         each.do(reload_days, DAYS)
     assert each.values("v") == [2, 2]
 

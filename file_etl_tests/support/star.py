@@ -5,6 +5,7 @@ from file_etl.engine.context import open_for_writing
 
 HISTORY = {"mode": "history", "key": "sku"}
 MERGE = {"mode": "merge", "key": "sku"}
+UNKNOWN = {"name": "unknown"}
 
 
 class Star:
@@ -69,6 +70,19 @@ class Star:
     def stale(self):
         with open_for_writing(self.project.config) as warehouse:
             return {own.key.partition(".")[0]: own.state for own in warehouse.ledger.stale.of_feed("sales")}
+
+
+def priced(project, period="date", **keys):
+    """Apples cost 1 from the 1st, and 3 from the 20th."""
+    star = Star(project, period=period)
+    star.configure(**{"as_of": "sold_on"} | keys)
+    star.products(1, "a,apple,1")
+    star.products(20, "a,apple,3")
+    return star
+
+
+def sweep_sales(project):
+    project.sql("update file_etl_deliveries set swept_at = found_at where feed = 'sales'")
 
 
 def day_of(moment):

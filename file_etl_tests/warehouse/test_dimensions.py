@@ -25,6 +25,17 @@ def test_rows_come_back_with_their_identities_in_any_order(each, mode, order):
     assert star.versions("id") == before
 
 
+def test_a_version_that_lived_only_within_a_transaction_leaves_no_identity_behind(each):
+    star = Star(each)
+    star.configure(as_of="now")
+    star.products(7, "a,apple,1")
+    star.products(7, "a,apple,2", suffix="b")
+    star.products(6, "a,apple,2")  # so the version of the 7th moves to the 6th
+    each.call("backout", "products", "--from", "2024-01-06", "--to", "2024-01-07")
+    star.reload(7)
+    assert star.versions("id") == [("a", 1, 7, None)]
+
+
 def test_a_new_key_never_gets_the_identity_of_a_row_that_is_out(each):
     star = Star(each)
     star.configure(MERGE)

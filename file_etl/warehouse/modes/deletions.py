@@ -31,7 +31,7 @@ from file_etl.warehouse.modes.merged_keys import (
     is_of,
     lacks_files_row,
 )
-from file_etl.warehouse.modes.versions import Versions
+from file_etl.warehouse.modes.versions import MergedTable, Versions
 from file_etl.warehouse.queries import columns_of, file_of, insert_from
 from file_etl.warehouse.undo_table import (
     UNDO_KIND,
@@ -43,17 +43,12 @@ from file_etl.warehouse.undo_table import (
 )
 
 
-class Deletions:
+class Deletions(MergedTable):
     """Loads and removes files in a merge whose files may delete keys."""
 
     def __init__(self, versions: Versions, incoming: Incoming | None = None) -> None:
+        super().__init__(versions.feed_table)
         self.versions = versions
-        self.feed_table = versions.feed_table
-        self.database = versions.database
-        self.table = versions.table
-        self.undo = versions.undo
-        self.key = versions.key
-        self.same_key = versions.same_key
         self.incoming = incoming
         self.concerned = MergedKeys(versions)
         self.writers = keyed.Writers(self.feed_table, incoming)

@@ -14,7 +14,7 @@ from file_etl.ledger.where import newer_than
 from file_etl.warehouse import flags
 from file_etl.warehouse.modes import keyed
 from file_etl.warehouse.modes.keyed import Query
-from file_etl.warehouse.modes.versions import Versions
+from file_etl.warehouse.modes.versions import MergedTable, Versions
 from file_etl.warehouse.queries import file_of
 from file_etl.warehouse.undo_table import (
     UndoKind,
@@ -26,15 +26,10 @@ IS_HIDDEN = "_file_etl_hidden"
 NO_FILE = -1
 
 
-class MergedKeys:
+class MergedKeys(MergedTable):
     def __init__(self, versions: Versions) -> None:
+        super().__init__(versions.feed_table)
         self.versions = versions
-        self.feed_table = versions.feed_table
-        self.database = versions.database
-        self.table = versions.table
-        self.undo = versions.undo
-        self.key = versions.key
-        self.same_key = versions.same_key
 
     def of_files(self, leaving: Sequence[Delivery]) -> list[Query]:
         """Returns queries for the keys that the files have, and the keys that a full one may hide by lacking them."""

@@ -20,8 +20,8 @@ from file_etl.warehouse.queries import file_of
 from file_etl.warehouse.undo_table import is_saved_row
 
 
-class Versions:
-    """Finds and restores the versions of a merge's keys, in the table and its undo table."""
+class MergedTable:
+    """A table under merge, with its undo table. The base of the classes that query both."""
 
     def __init__(self, feed_table: FeedTable) -> None:
         assert feed_table.target.undo is not None
@@ -34,6 +34,10 @@ class Versions:
 
     def same_key(self, left: sa.FromClause, right: sa.FromClause) -> Condition:
         return self.feed_table.same_key(left, right)
+
+
+class Versions(MergedTable):
+    """Finds and restores the versions of a merge's keys, in the table and its undo table."""
 
     def ready_indexes(self) -> None:
         self.database.loader.ready_indexes(self.table, self.undo, joins.DELIVERIES)
