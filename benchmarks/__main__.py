@@ -8,7 +8,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from benchmarks import data, facts, hard_cases, modes, service, snapshots, sql
+from benchmarks import data, exports, facts, hard_cases, modes, service, snapshots, sql
 from benchmarks.measure import (
     dlt,
     duckdb,
@@ -167,6 +167,8 @@ CASES = {
     "sql": lambda: with_sql(2 * M),
     "sql_20m": lambda: with_sql(20 * M),
     "facts": lambda: facts.measure(sample(2 * M), 2 * M, options.repeats),
+    "export": lambda: exports.measure(sample(2 * M), 2 * M, options.repeats),
+    "export_20m": lambda: exports.measure(sample(20 * M), 20 * M, options.repeats),
     "mariadb": lambda: against_own_loader("mariadb", 2 * M),
     **{case.__name__: case for case in (small_files, one_load, idle, sweep)},
     "duckdb": lambda: against_duckdb(2 * M),

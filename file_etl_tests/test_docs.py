@@ -120,6 +120,21 @@ def test_a_later_recipe_loads_and_backs_out(each, name):
     assert each.sql(query) == [(results[0],)]
 
 
+def test_the_recipes_for_a_batch_an_acknowledgement_and_an_extract_work_together(project):
+    batch, answer, extract = (
+        yaml.safe_load(block.replace("decimal(12,2)", "'decimal(12,2)'")) for block in blocks("yaml", "recipes.md")[-3:]
+    )
+    project.configure(feeds=batch["feeds"] | answer["feeds"], **extract)
+    project.drop("orders_1.csv", "id\n1\n")
+    project.drop("lines_1.csv", "id\n1\n2\n")
+    project.drop("batch_20240101.lst", "orders_1.csv,1\nlines_1.csv,2\n")
+    project.drop("claims_1.csv", "claim,amount\n7,1.5\n")
+    assert project.run_all() + project.export("payments").problems == []
+    assert project.values("id", "order_lines") == ["1", "2"]
+    receipt, marker, rows = (text for _, text in project.take_away("outbox"))
+    assert (json.loads(receipt)["state"], marker, rows) == ("loaded", "", "claim|amount\r\n7|1.50\r\n")
+
+
 def follow(page, project):
     """Runs a page's commands, and checks the output that it shows for each."""
     _, *steps = re.split(r"(?m)^\$ ", "".join(blocks("console", page)))

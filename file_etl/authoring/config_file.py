@@ -1,7 +1,8 @@
-"""Adds a feed to the text of the config file, and saves the file."""
+"""Adds a feed or an export to the text of the config file, and saves the file."""
 
 import os
 from pathlib import Path
+from typing import Literal
 
 import yaml
 
@@ -9,6 +10,7 @@ from file_etl.authoring.yaml_lines import scalar
 from file_etl.config.file import read_config_text
 from file_etl.errors import Refused
 
+Section = Literal["feeds", "exports"]
 _NEW_CONFIG = "database: sqlite:///warehouse.db\n\nfeeds:\n"
 
 
@@ -17,23 +19,23 @@ def text_of(path: Path) -> str:
     return read_config_text(path) if path.exists() else _NEW_CONFIG
 
 
-def with_feed(text: str, name: str, lines: list[str], as_comment: bool = False) -> str:
-    """Returns the config text with a feed added. Other lines are not rewritten, so comments and layout stay."""
+def with_entry(text: str, section: Section, name: str, lines: list[str], as_comment: bool = False) -> str:
+    """Returns the config text with a feed or an export added. No other line is rewritten, so comments stay."""
     text = text if text.endswith("\n") or not text else text + "\n"
     root = yaml.compose(text)
     pairs = root.value if root else []
-    at = next((n for n, (key, _) in enumerate(pairs) if key.value == "feeds"), None)
+    at = next((n for n, (key, _) in enumerate(pairs) if key.value == section), None)
     existing, indent = text.splitlines(keepends=True), 2
     if isinstance(root, yaml.MappingNode) and root.flow_style:
         raise Refused("The config is written on one line, in {braces}. Write it in indented form, and add again.")
     if at is None:
-        existing.append("feeds:\n")
+        existing.append(f"{section}:\n")
         end = len(existing)
     else:
         key, feeds = pairs[at]
         if isinstance(feeds, yaml.MappingNode) and feeds.value:
             if feeds.flow_style:
-                raise Refused("The config's feeds are written in {braces}. Write them in indented form, and add again.")
+                raise Refused(f"The config's {section} are in {{braces}}. Write them in indented form, and add again.")
             indent = feeds.value[0][0].start_mark.column
         elif feeds.start_mark.index < feeds.end_mark.index:  # {} or null
             existing = (text[: feeds.start_mark.index] + text[feeds.end_mark.index :]).splitlines(keepends=True)
@@ -42,7 +44,7 @@ def with_feed(text: str, name: str, lines: list[str], as_comment: bool = False) 
             not existing[end - 1].strip() or existing[end - 1].startswith(("#", "..."))
         ):
             end -= 1
-    gap = "" if existing[end - 1].lstrip().startswith("feeds") else "\n"
+    gap = "" if existing[end - 1].lstrip().startswith(section) else "\n"
     own = [f"{scalar(name)}:", *(f"  {line}" for line in lines)]
     block = gap + "".join(f"{' ' * indent}{'# ' * as_comment}{line}\n" for line in own)
     return "".join([*existing[:end], block, *existing[end:]])

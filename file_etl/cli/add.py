@@ -48,7 +48,7 @@ def add_feed(sample: Path, name: str | None, given_config: Path | None, copybook
         with open(sample, "rb") as file, unpacked(file, sample.name, Secrets()) as members:
             keys, kinds = adding.feed_keys(config, name, sample, members, describe, _ask)
             lines = list(lines_of(keys))
-            text = config_file.with_feed(text, name, lines)
+            text = config_file.with_entry(text, "feeds", name, lines)
             feed = parse_config(text, path).feeds.get(name)
             if feed is None or feed.mistake:
                 raise ConfigError(feed.mistake if feed and feed.mistake else _BAD_NAME)

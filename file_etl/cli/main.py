@@ -133,7 +133,7 @@ def run(
     ] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Make one pass: archive, stage and load the files that are complete."""
+    """Make one pass: archive, stage and load the files that are complete, and write the exports that are then due."""
     started, loaded = time.monotonic(), load(config, *feeds or ())
     if new_database:
         from file_etl.engine.context import open_for_writing
@@ -141,9 +141,10 @@ def run(
         with open_for_writing(loaded, is_new=True):
             pass
     with output.showing_progress():
-        from file_etl.cli.run import run_feeds
+        from file_etl.cli.run import due_exports, run_feeds
 
         results = run_feeds(loaded, list(dict.fromkeys(feeds or loaded.feeds)))
+        results += due_exports(loaded, feeds)
     summarize(results, started)
     if not any(result.deliveries or result.notes or result.problems for result in results):
         output.say("No new files.")
@@ -151,8 +152,18 @@ def run(
 
 
 @app.command()
+def export(name: Annotated[str, typer.Argument(help="An export's name.")], config: ConfigOption = None) -> None:
+    """Write an export now."""
+    from file_etl.commands.export import export_named
+
+    with output.showing_progress():
+        result = export_named(load(config), name, "asked")
+    finish([result])
+
+
+@app.command()
 def status(
-    feed: Annotated[str | None, typer.Argument(help="Default: every feed.")] = None,
+    feed: Annotated[str | None, typer.Argument(help="A feed or an export. Default: all of them.")] = None,
     file: Annotated[str | None, typer.Argument(help="A name or partition key, for its history and bad rows.")] = None,
     as_json: Json = False,
     config: ConfigOption = None,
@@ -160,7 +171,7 @@ def status(
     """Show deliveries, why files are waiting, and late feeds."""
     from file_etl.cli.status import show_status
 
-    raise typer.Exit(show_status(load(config, feed), feed, file, as_json))
+    raise typer.Exit(show_status(load(config), feed, file, as_json))
 
 
 @app.command()

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from file_etl.commands.export import export_named
 from file_etl.commands.start_pass import head_start
 from file_etl.commands.worker import Worker
 from file_etl.config.file import load_config
@@ -20,6 +21,12 @@ def run_feeds(config: Config, names: list[str]) -> list[Result]:
     from file_etl.defs.parallel import in_processes
 
     return in_processes(partial(_one_pass, config.path), names, needs_in(config))
+
+
+def due_exports(config: Config, feeds: list[str] | None) -> list[Result]:
+    """Writes the exports that are due: all of them, or those that come after some feeds."""
+    chosen = [export for export in config.exports.values() if not feeds or not set(feeds).isdisjoint(export.after)]
+    return [export_named(config, export.name, "due") for export in chosen]
 
 
 def _one_pass(path: Path, name: str, worker: Worker | None = None) -> list[Result]:

@@ -1,25 +1,26 @@
 """`file-etl status`. It writes nothing and waits for no lock, so it answers during a load."""
 
-import contextlib
 import json
 from typing import TypedDict
 
 from file_etl.cli import output
 from file_etl.commands import find_file
+from file_etl.commands.health import findings_of
 from file_etl.config.keys import Config, Feed
-from file_etl.engine.context import FeedContext, held_lock, open_feed, open_read_only
-from file_etl.errors import ConfigError, Outage, Refused, counted, printable
+from file_etl.engine.context import open_read_only
+from file_etl.errors import ConfigError, Refused, counted, printable
+from file_etl.exporting import due
+from file_etl.exporting.context import OpenExport
 from file_etl.files import watch
-from file_etl.files.context import OpenFeed
 from file_etl.ledger import summaries
 from file_etl.ledger.audit import HEADINGS
 from file_etl.ledger.delivery import Delivery, local_time
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.states import State
-from file_etl.monitoring import attention
-from file_etl.monitoring.attention import Findings
-from file_etl.storage.stores import Stores
-from file_etl.warehouse.warehouse import Warehouse
+from file_etl.monitoring import attention, checks
+from file_etl.monitoring.checks import Findings
+from file_etl.monitoring.exports import findings as export_findings
+from file_etl.monitoring.report import Report, findings_in, headline
 
 _CHANGES = ("inserted", "updated", "deleted")
 _RECENT = 50
@@ -41,14 +42,17 @@ class StatusRow(TypedDict):
 
 
 def show_status(config: Config, name: str | None, file: str | None, as_json: bool) -> int:
-    """Prints the status of all feeds, one feed or one file, and returns the exit status."""
-    feeds = [config.feed(name)] if name else list(config.feeds.values())
+    """Prints the status of everything, or of one feed, export or file, and returns the exit status."""
+    exports = [export for export in config.exports.values() if name in (None, export.name) and not (file or as_json)]
+    feeds = [feed for feed in config.feeds.values() if name in (None, feed.name)]
+    if name and not exports:
+        config.feed(name)
     with open_read_only(config) as warehouse:
         ledger = warehouse.ledger
-        scans = {feed.name: _scan(config, feed, ledger) for feed in feeds}
+        scans = {feed.name: watch.scan_with_own_stores(config, feed, ledger) for feed in feeds}
         # The forms for programs say only why files wait, so they need not look at the other feeds' tables.
         asked = [feed for feed in feeds if scans[feed.name].ready or not as_json]
-        found = {feed.name: _findings(config, feed, warehouse, scans[feed.name]) for feed in asked}
+        found = {feed.name: findings_of(config, feed, warehouse, scans[feed.name]) for feed in asked}
         waiting = {feed.name: _waiting(feed, scans[feed.name], found.get(feed.name, {})) for feed in feeds}
         if name and file:
             _show_named(ledger, name, file, [entry for entry in waiting[name] if entry["name"] == file], as_json)
@@ -62,45 +66,38 @@ def show_status(config: Config, name: str | None, file: str | None, as_json: boo
                 )
             )
         else:
-            _show_attention(found)
+            opened = [OpenExport(config, export, ledger) for export in exports]
+            _show_attention(config, found | {checks.name_of(own.export): export_findings(own) for own in opened})
             for feed in feeds:
                 strays = attention.strays(config, feed, scans[feed.name], None if name else _RECENT_OF_ALL)
                 _show_feed(ledger, feed, waiting[feed.name], strays, _RECENT if name else _RECENT_OF_ALL)
-    mistakes = [feed.mistake for feed in feeds if feed.mistake]
+            for own in opened:
+                _show_export(own, _RECENT if name else _RECENT_OF_ALL)
+    mistakes = [*filter(None, [*(feed.mistake for feed in feeds), *(export.mistake for export in exports)])]
     if as_json or file:  # or else they have been shown
         for problem in (*mistakes, *(problem for scan in scans.values() for problem in scan.problems)):
             output.warn(problem)
     return ConfigError.exit_status if mistakes else 0
 
 
-def _scan(config: Config, feed: Feed, ledger: Ledger) -> watch.FolderScan:
-    if feed.mistake:
-        return watch.FolderScan()
-    with contextlib.closing(Stores(config, [feed])) as stores:
-        try:
-            return watch.scan(OpenFeed(config, feed, ledger, stores))
-        except Outage as error:
-            return watch.FolderScan(problems=[str(error)])
+def _show_attention(config: Config, found: Report) -> None:
+    output.say(headline(config, found))
+    for finding in findings_in(found):
+        output.say(f"  {finding}")
+    output.say()
 
 
-def _findings(config: Config, feed: Feed, warehouse: Warehouse, scan: watch.FolderScan) -> Findings:
-    """Runs a feed's checks. A busy feed's tables are skipped, as reading them could mean waiting for its load."""
-    is_busy = held_lock(warehouse.database, feed) is not None
-    with open_feed(FeedContext, config, feed, warehouse) as context:
-        obstacle = feed.mistake if is_busy else attention.obstacle_to(context, scan)
-        found = attention.findings(config, feed, warehouse.ledger, scan, obstacle)
-        if is_busy and (stuck := attention.stuck_behind_holder(context, scan)):
-            found[attention.STUCK] = stuck
-    return found
-
-
-def _show_attention(found: dict[str, Findings]) -> None:
-    """Prints how many feeds need attention, and why each does."""
-    needy = {name: summary for name, own in found.items() if (summary := attention.summary(own))}
-    output.say(attention.headline(len(needy), len(found)))
-    for name, summary in needy.items():
-        for line in summary.splitlines():
-            output.say(f"  {name}, {line}")
+def _show_export(opened: OpenExport, recent: int) -> None:
+    export, files = opened.export, opened.ledger.exports.latest(opened.export.name, limit=recent)
+    output.say(f"{checks.name_of(export)}{'' if export.enabled else ' (paused)'}:{'' if files else ' no files yet'}")
+    if due.new_load_since(opened):
+        output.say(due.why_waiting(opened) or "The next pass writes it.")
+    rows = [
+        (file.path, file.state, f"{local_time(file.started_at):%Y-%m-%d %H:%M}", file.row_count, file.reason)
+        for file in reversed(files)
+    ]
+    if rows:
+        output.table(["file", "state", "started", "rows", "why"], rows)
     output.say()
 
 
@@ -108,7 +105,7 @@ def _why_held(feed: Feed, found: Findings) -> str | None:
     """Returns why a feed loads nothing, if it is paused or held up."""
     if not feed.enabled:
         return "the feed is paused"
-    if problems := found.get(attention.HELD_UP):
+    if problems := found.get(checks.HELD_UP):
         return f"the feed is held up: {' '.join(problems[0].split())}"
     return None
 
@@ -195,6 +192,7 @@ def _facts(delivery: Delivery) -> list[tuple[str, str]]:
         ("sha256", delivery.sha256),
         ("size", counted(delivery.size, "byte")),
     ]
+    facts += [("lists", file.listed_as) for file in delivery.sources[1:]]
     facts += [("staged", path) for path in details.staged]
     facts += [("skipped", member) for member in details.skipped_members]
     if delivery.in_effect:

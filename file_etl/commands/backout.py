@@ -13,6 +13,7 @@ from file_etl.engine.guards import manual_edits, settings
 from file_etl.engine.reconcile import Reconciled, reconcile
 from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, NeedsForce, Refused, counted
+from file_etl.exporting.outdated import about_outdated
 from file_etl.files.copies import ArchiveGone
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import in_order
@@ -78,6 +79,7 @@ def _back_out(context: FeedContext, withdrawn: list[Delivery], what: str, force:
     first, *others = _described(what, done, dry_run)
     each = [f"  {delivery.key}: {_size(delivery)}" for delivery in withdrawn if is_range]
     context.outcome.notes += ["\n".join([first, *each]), *others, *obstacles]
+    context.outcome.notes += about_outdated(context.config, context.ledger, context.feed.name, withdrawn)
     if not dry_run:
         for freed in _freed(context, withdrawn):
             context.outcome.notes.append(f"{freed.key} can now be loaded: {freed.command('reload')}")

@@ -1,6 +1,7 @@
 """Finds what a load would trip over: in the config, its SQL, the folders, the tables and the rights."""
 
 import contextlib
+import io
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -12,10 +13,11 @@ import sqlalchemy as sa
 from file_etl.commands import ddl
 from file_etl.config import sql_text
 from file_etl.config.columns import TEXT
+from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import is_url, parent
 from file_etl.config.variables import expanded
-from file_etl.db import unopened
+from file_etl.db import connect, unopened
 from file_etl.db.connection import Database
 from file_etl.db.statements import Change
 from file_etl.engine.context import FeedContext, open_feed, open_read_only
@@ -23,14 +25,18 @@ from file_etl.engine.guards import former_feeds, known_database, settings
 from file_etl.engine.loading.transforms import Transforms
 from file_etl.engine.statements import FeedStatements, read_statements
 from file_etl.errors import ConfigError, FileEtlError, Outage, Refused, counted, explained
+from file_etl.exporting import query
 from file_etl.files import watch
 from file_etl.ledger import schema
 from file_etl.ledger.migrations import has_table, ledger_changes, stored_id
-from file_etl.monitoring import notices
+from file_etl.monitoring import checks, notice_sender
 from file_etl.retention.rules import read_rules, rules_changes
+from file_etl.storage.stores import Stores
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.flags import about_unnamed_flag
 from file_etl.warehouse.sql.screening import FileColumns, Screen
+from file_etl.warehouse.warehouse import Warehouse
+from file_etl.writing.pgp import encrypting
 
 _SAMPLE_VALUES = {"file_id": 0, "file_name": "", "file_date": date(2000, 1, 1), "rows": 0, "feed": ""}
 
@@ -56,8 +62,13 @@ class CheckReport:
 
 
 def check(config: Config, offline: bool) -> tuple[CheckReport, dict[str, CheckReport]]:
-    """Returns a report on what all feeds share, and one per feed. With `offline`, checks only the project's files."""
-    shared, reports = CheckReport(), {name: CheckReport() for name in config.feeds}
+    """Returns a report on what all feeds share, and one on each feed and export. `offline` checks only files."""
+    shared, reports = CheckReport(), {checks.name_of(subject): CheckReport() for subject in config.feeds_and_exports}
+    for export in config.exports.values():
+        report = reports[checks.name_of(export)]
+        with report.catching():
+            if _check_keys(export, report):
+                query.sql_of(config, export, unopened(config))
     for feed in config.feeds.values():
         _check_own_files(config, feed, reports[feed.name])
     if offline:
@@ -72,6 +83,12 @@ def check(config: Config, offline: bool) -> tuple[CheckReport, dict[str, CheckRe
                 with reports[feed.name].catching(), open_feed(FeedContext, config, feed, warehouse) as context:
                     _check_feed(context, needs, reports[feed.name])
             reports[feed.name].is_cut_short = False
+        for export in config.exports.values():
+            report = reports[checks.name_of(export)]
+            if not export.mistake:
+                with report.catching():
+                    _check_export(config, export, warehouse, report)
+            report.is_cut_short = False
     return shared, reports
 
 
@@ -79,10 +96,7 @@ def check(config: Config, offline: bool) -> tuple[CheckReport, dict[str, CheckRe
 
 
 def _check_own_files(config: Config, feed: Feed, report: CheckReport) -> None:
-    if not feed.enabled:
-        report.notes.append("It is paused.")
-    if feed.mistake:
-        report.problems.append(ConfigError(feed.mistake))
+    if not _check_keys(feed, report):
         return
     for spec in feed.tables.values():
         with report.catching():
@@ -90,8 +104,17 @@ def _check_own_files(config: Config, feed: Feed, report: CheckReport) -> None:
     if feed.statements:
         with report.catching():
             read_statements(config, feed, unopened(config))
-    if wrong := notices.unusable(feed):
-        report.problems.append(ConfigError(f"{feed.name}: URL {wrong[0]} of notify is none that Apprise knows."))
+
+
+def _check_keys(subject: Feed | Export, report: CheckReport) -> bool:
+    """Checks what feeds and exports have in common, and returns whether the config has no mistake."""
+    if not subject.enabled:
+        report.notes.append("It is paused.")
+    if subject.mistake:
+        report.problems.append(ConfigError(subject.mistake))
+    elif wrong := notice_sender.unusable(subject.notify):
+        report.problems.append(ConfigError(f"{subject.name}: URL {wrong[0]} of notify is none that Apprise knows."))
+    return not subject.mistake
 
 
 # The database
@@ -232,6 +255,22 @@ def _as_problem(database: Database, place: str) -> Iterator[None]:
         raise Refused(f"{place}: {database.failure(error)}") from None
 
 
+def _check_export(config: Config, export: Export, warehouse: Warehouse, report: CheckReport) -> None:
+    with contextlib.closing(Stores(config, [export])) as stores:
+        report.problems += map(Outage, _unwritable(config, stores, export.name, export.output_folders))
+    if export.encrypt_to:
+        with report.catching(), encrypting(io.BytesIO(), export.encrypt_to, f"{config.path} check {os.getpid()}"):
+            pass
+    with connect(config, read_only=True) as database:
+        sql = query.sql_of(config, export, database)
+        tables = [spec.table for feed in config.feeds.values() for spec in feed.tables.values()]
+        for table in (warehouse.name(table) for table in tables):
+            if sql_text.mentioned(sql, [table.name]) and not warehouse.target(table).exists:
+                raise ddl.Unknown(f"Its query reads {table}, which the first file makes.")
+        with database.extractor.snapshot(), query.as_query_error(database):
+            database.extractor.check(sql)
+
+
 # Folders
 
 
@@ -239,10 +278,8 @@ def _check_folders(context: FeedContext, report: CheckReport) -> watch.FolderSca
     feed, scan = context.feed, watch.FolderScan()
     with report.catching():
         scan = watch.scan(context)
-    problems = list(scan.problems)
-    for folder in feed.output_folders + ([feed.folder] if feed.take == "move" and not problems else []):
-        if why := _why_unwritable(context, folder):
-            problems.append(f"{feed.name}: {context.config.relative(folder)} cannot be written to. {why}")
+    folders = feed.output_folders + ([feed.folder] if feed.take == "move" and not scan.problems else [])
+    problems = [*scan.problems, *_unwritable(context.config, context.stores, feed.name, folders)]
     if feed.pgp_key and not os.access(feed.pgp_key, os.R_OK):
         problems.append(f"{feed.name}: its pgp_key, {feed.pgp_key}, cannot be read.")
     if feed.pgp_key and not shutil.which("gpg"):
@@ -251,14 +288,20 @@ def _check_folders(context: FeedContext, report: CheckReport) -> watch.FolderSca
     return scan
 
 
-def _why_unwritable(context: FeedContext, folder: str) -> str | None:
+def _unwritable(config: Config, stores: Stores, name: str, folders: list[str]) -> Iterator[str]:
+    for folder in folders:
+        if why := _why_unwritable(stores, folder):
+            yield f"{name}: {config.relative(folder)} cannot be written to. {why}"
+
+
+def _why_unwritable(stores: Stores, folder: str) -> str | None:
     """Returns why the folder cannot be written to, or None. For a remote folder, only tests that it can be reached.
 
     A missing folder is no problem, as the first load creates it.
     """
     if is_url(folder):
         try:
-            context.stores.at(folder).entry(f"{folder}/{context.feed.name}")
+            stores.at(folder).entry(f"{folder}/file_etl")
         except OSError as error:
             return explained(error)
         return None

@@ -18,6 +18,7 @@ from file_etl.engine.loading.parts import members_of
 from file_etl.engine.reconcile import rebuild_feed, reconcile
 from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, ConfigError, NeedsForce, Refused, listed
+from file_etl.exporting.outdated import about_outdated
 from file_etl.files import stage
 from file_etl.files.copies import ArchiveGone
 from file_etl.ledger.delivery import Delivery
@@ -175,6 +176,8 @@ def reload_all(context: FeedContext, force: bool = False) -> None:
     with _refusing(context):
         if context.feed.tables or old_feed is not context:
             rebuild_feed(old_feed, context, force)
+            standing = context.ledger.in_states(context.feed.name, STANDING) if context.config.exports else []
+            context.outcome.notes += about_outdated(context.config, context.ledger, context.feed.name, standing)
         else:  # there is only staging to do again, which is no transaction
             reprocess(context, context.ledger.in_states(context.feed.name, STANDING))
     if not context.ledger.count_by_state(context.feed.name):
@@ -237,6 +240,7 @@ def _reload(
     try:
         facts = [reading_again(context, last)] if stands else admit(context, group, brought_back)
         done = reconcile(context, facts, safety=safety, guard=guard_manual_edits)
+        notes += about_outdated(context.config, context.ledger, context.feed.name, group)
         context.outcome.notes += [*notes, *(dry_run.state_changes(done.plan) if context.is_dry_run else ())]
     except ArchiveGone as error:
         context.outcome.failures[last.id] = f"{error} Nothing was changed."

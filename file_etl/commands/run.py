@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
+from file_etl.commands.receipts import has_unsent, send_receipts
 from file_etl.config.keys import Feed
 from file_etl.config.locations import is_url
 from file_etl.engine import missing_copies
@@ -86,6 +87,7 @@ def process_files(locked: LockedFeed, before: Before = lambda delivery: None) ->
         _record_problems(locked, [*problems[earlier:], f"The database failed: {failure}"])
         raise
     _record_problems(locked, problems[earlier:])
+    send_receipts(locked)
 
 
 def _record_problems(locked: LockedFeed, problems: list[str]) -> None:
@@ -98,6 +100,8 @@ def _record_problems(locked: LockedFeed, problems: list[str]) -> None:
 def has_work(locked: LockedFeed) -> bool:
     """Whether `process_files` is worth calling."""
     name, ledger = locked.feed.name, locked.ledger
+    if has_unsent(locked):
+        return True
     pending = ledger.in_states(name, PENDING)
     if pending:
         gate = DependencyGate(locked)

@@ -9,8 +9,9 @@ from file_etl.engine.context import FeedContext
 from file_etl.engine.guards import settings
 from file_etl.engine.loading.load import Reading
 from file_etl.engine.recovery import recover
-from file_etl.errors import BadFile, ConfigError, printable
+from file_etl.errors import BadFile, ConfigError, Refused, listed, printable
 from file_etl.files import watch
+from file_etl.files.batches import BatchFinder, pack
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.plan import Event, Plan
 from file_etl.ledger.planning import plan_for
@@ -62,14 +63,19 @@ def as_delivery(context: FeedContext, entry: Entry) -> Delivery:
     pattern, store = context.feed.pattern, context.stores.at(entry.location)
     match = pattern.match(entry.name)
     undated = now().replace(microsecond=0) if pattern.date_format else None
-    delivery = watch.as_if_entered(context, entry, match.date if match else undated)
+    batch = BatchFinder(context).find(entry) if context.feed.manifest else None
+    if batch and batch.missing:
+        raise Refused(printable(f"{entry.name} would wait for {listed(batch.missing)}."))
+    delivery = watch.as_if_entered(context, entry, match.date if match else undated, batch)
     details = delivery.details.changed(words=dict.fromkeys(pattern.words, ""))
     name = watch.marker_name(context.feed, entry) if context.feed.done_file else None
     if name and (marker := store.entry(f"{parent(entry.location)}/{name}")):
         details = details.changed(marker=Marker(source=marker.location, signature=marker.signature, copy_name=name))
     context.copies.place(delivery, entry.location)
-    sha256, archive = store.checksum(entry.location), printable(entry.location)
-    return replace(delivery, sha256=sha256, archive=archive, details_json=details.to_json())
+    delivery = replace(delivery, archive=printable(entry.location), details_json=details.to_json())
+    if batch:
+        return pack(context, delivery, context.copies.temporary_copy(delivery))
+    return replace(delivery, sha256=store.checksum(entry.location))
 
 
 def _plan(context: FeedContext, trial: Trial) -> Plan:

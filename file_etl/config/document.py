@@ -39,7 +39,7 @@ class Document:
     def __init__(self, text: str, path: Path) -> None:
         self.path = path
         self.lines: dict[Place, int] = {}
-        self.mistakes: dict[str, list[str]] = {}  # by feed. A key that has a mistake is left out of `keys`
+        self.mistakes: dict[Place, list[str]] = {}  # by feed or export. A key that has a mistake is left out of `keys`
         try:
             node = yaml.compose(text, yaml.SafeLoader)
             size = _size(node, {}) if node else 0
@@ -89,30 +89,31 @@ class Document:
         return Expanded.of(node.value, lambda found: self._variable(found, place))
 
     def _pairs(self, node: yaml.MappingNode, place: Place) -> Mapping:
-        """Converts a YAML mapping to a dict. An error within a feed is recorded in `mistakes`, not raised."""
+        """Converts a YAML mapping to a dict. An error within a feed or export goes to `mistakes`."""
         inherited: Mapping = {}
         pairs: Mapping = {}
         for key_node, value_node in node.value:
             try:
                 self._add_pair(key_node, value_node, place, pairs, inherited)
             except ConfigError as error:
-                feed = self._feed_of(place, key_node)
-                if feed is None:
+                owner = self._owner_of(place, key_node)
+                if owner is None:
                     raise
-                self.mistakes.setdefault(feed, []).append(str(error))
-                if place == ("feeds",):
-                    pairs.setdefault(feed, {})
-        if place[-1:] in (("columns",), ("tables",), ("feeds",)):  # where a bare name means something
+                self.mistakes.setdefault(owner, []).append(str(error))
+                if len(place) == 1:
+                    pairs.setdefault(owner[1], {})
+        if place[-1:] in (("columns",), ("tables",), ("feeds",), ("exports",)):  # where a bare name means something
             pairs = {name: value or {} for name, value in pairs.items()}
         return inherited | {key: value for key, value in pairs.items() if value is not None}
 
     @staticmethod
-    def _feed_of(place: Place, key_node: yaml.Node) -> str | None:
-        if place[:1] != ("feeds",):
+    def _owner_of(place: Place, key_node: yaml.Node) -> Place | None:
+        """Returns the place of the feed or export that a key belongs to."""
+        if place[:1] not in (("feeds",), ("exports",)):
             return None
         if len(place) > 1:
-            return place[1]
-        return key_node.value if isinstance(key_node.value, str) else None
+            return place[:2]
+        return (*place, key_node.value) if isinstance(key_node.value, str) else None
 
     def _add_pair(
         self, key_node: yaml.Node, value_node: yaml.Node, place: Place, pairs: Mapping, inherited: Mapping

@@ -11,11 +11,11 @@ from pydantic_core import ErrorDetails
 
 from file_etl.config.columns import KINDS
 from file_etl.config.document import Document, Mapping, Place
-from file_etl.config.keys import Feed, is_feed_name
+from file_etl.config.keys import Feed
 from file_etl.config.locations import base_name, is_url, resolve, server_of
 from file_etl.config.patterns import OWN_PREFIX
 from file_etl.config.table_keys import Read, Table
-from file_etl.config.values import PERIOD, advice_on, nearest
+from file_etl.config.values import PERIOD, advice_on, is_feed_name, nearest
 from file_etl.config.variables import as_written
 from file_etl.errors import ConfigError, hide, quoted
 
@@ -25,6 +25,10 @@ _CLAIMS = [
     ("files",), ("subfolders",), ("take",), ("done_file",), ("archive",), ("stage",),
     ("notify",), ("enabled",), ("preview",), ("table",), ("tables",), ("keep_latest",), ("mode", "key"),
 ]  # fmt: skip
+_NAMES_IN_A_FOLDER = dict.fromkeys(("archive", "stage"), "{name}") | {
+    "receipt": "{name}.json",
+    "rejects_to": "{name}.rejects.csv",
+}
 _SECRET = re.compile("pass|secret|token|credential|^key$", re.IGNORECASE)
 _TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off")
 _OF_USERS_WORDS = ("columns", "stamp", "reject_when", "tables")  # mappings whose keys may be any words
@@ -41,7 +45,7 @@ class FeedReader:
         self.refuse_unknown(own, [*Feed.key_names(), *Table.key_names()], ("defaults",))
         self.defaults = _merged(inherited, own)
         self.written: Mapping = {}
-        self.mistakes = {name: list(own) for name, own in document.mistakes.items()}
+        self.mistakes = {name: list(own) for (part, name), own in document.mistakes.items() if part == "feeds"}
         for name, keys in document.mapping(document.keys.get("feeds"), ("feeds",)).items():
             if self.written and self._is_stray_key(name, keys):
                 above = next(reversed(self.written))
@@ -85,11 +89,7 @@ class FeedReader:
 
     def held_up(self, name: str, keys: Mapping, taken: Iterable[str], mistake: str) -> Feed:
         """Builds a held-up feed that carries `mistake`, under a valid name that is not in `taken`."""
-        if not is_feed_name(name) or name.lower() in map(str.lower, taken):
-            name = re.sub(r"\W", "_", name if re.match("[A-Za-z]", name) else f"feed_{name}", flags=re.ASCII)[:40]
-        while name.lower() in map(str.lower, taken):
-            name += "_"
-        return self._claims(name, keys).with_mistake(mistake)
+        return self._claims(free_name(name, taken), keys).with_mistake(mistake)
 
     def _claims(self, name: str, keys: Mapping) -> Feed:
         """Builds a feed from only the groups of keys in `_CLAIMS` that are valid."""
@@ -109,9 +109,7 @@ class FeedReader:
     def _feed(self, name: str, given: Mapping) -> Feed:
         """Builds and validates a Feed: gives each table its keys, and turns paths into locations."""
         document, place, keys = self.document, ("feeds", name), dict(given)
-        notify = keys.get("notify", [])
-        for secret in (keys.get("password"), *(notify if isinstance(notify, list) else [notify])):
-            hide(secret if isinstance(secret, str) else None)
+        hide_secrets(keys)
         self.refuse_unknown(keys, [*Feed.key_names(), *Table.key_names()], place)
         shared = {key: keys.pop(key) for key in Table.key_names() if key in keys}
         if keys.get("mode") == "history":
@@ -134,7 +132,7 @@ class FeedReader:
         keys.setdefault("mode", "append" if keys["keep_latest"] is None else "replace")
         keys.setdefault("archive", DEFAULT_ARCHIVE)
         self._locate(name, keys, place)
-        keys["storage"] = self._options(document.mapping(keys.get("storage"), (*place, "storage")))
+        keys["storage"] = self.storage_options(document.mapping(keys.get("storage"), (*place, "storage")))
         try:
             return Feed.model_validate({**keys, "name": name})
         except pydantic.ValidationError as error:
@@ -152,14 +150,17 @@ class FeedReader:
             if files.endswith(("/", "\\")):
                 files = files.rstrip("/\\") + "/*"
             keys["files"] = resolve(files, self.root)
-        for key in paths.keys() & {"archive", "stage"}:
-            text = paths[key]
-            is_plain_folder = "{" not in text and "." not in base_name(text.replace("\\", "/"))
-            if is_plain_folder or text.endswith(("/", "\\")):
-                text = text.rstrip("/\\") + "/{name}"
-            keys[key] = resolve(self._without_login(text), self.root.replace("{", "{{").replace("}", "}}"))
+        for key in paths.keys() & _NAMES_IN_A_FOLDER:
+            keys[key] = self.template_location(paths[key], _NAMES_IN_A_FOLDER[key])
         if pgp_key := paths.get("pgp_key"):
             keys["pgp_key"] = resolve(self._without_login(pgp_key), self.root)
+
+    def template_location(self, text: str, name: str) -> str:
+        """Turns a template's path into a location. A plain folder stands for the template `name` in that folder."""
+        is_plain_folder = "{" not in text and "." not in base_name(text.replace("\\", "/"))
+        if is_plain_folder or text.endswith(("/", "\\")):
+            text = text.rstrip("/\\") + f"/{name}"
+        return resolve(self._without_login(text), self.root.replace("{", "{{").replace("}", "}}"))
 
     def _without_login(self, text: str) -> str:
         """Returns a URL without its password, and saves the password in `logins`. Other text is unchanged."""
@@ -170,12 +171,12 @@ class FeedReader:
         self.logins[server_of(found[1] + found[3])] = unquote(found[2])
         return found[1] + found[3]
 
-    def _options(self, options: Mapping) -> Mapping:
+    def storage_options(self, options: Mapping) -> Mapping:
         """Converts `storage` options from text. fsspec has no model, so each name and value suggests the type."""
         typed: Mapping = {}
         for key, value in options.items():
             if isinstance(value, dict):
-                value = self._options(value)
+                value = self.storage_options(value)
             elif isinstance(value, str) and _SECRET.search(key):
                 hide(value)
             elif isinstance(value, str) and key in ("known_hosts", "key_filename"):
@@ -206,11 +207,28 @@ class FeedReader:
             message = "keys and values are needed here"
         elif place[-1:] == ("type",):
             message += "." + nearest(str(given), set(KINDS) - {str(given)})
-        if place[2:3] == ("tables",) and place[1] in self.implied:
+        if place[:1] == ("feeds",) and place[2:3] == ("tables",) and place[1] in self.implied:
             place = place[:2] + place[4:]
         if isinstance(given, str) and not {"password", "database", "notify", "storage"} & set(place):
             message = f"{quoted(as_written(given))}: {message}"
         return str(self.document.error(place, message if message.endswith((".", "?")) else message + "."))
+
+
+def free_name(name: str, taken: Iterable[str]) -> str:
+    """Returns a valid name that is like `name`, and is not in `taken`."""
+    taken = set(map(str.lower, taken))
+    if not is_feed_name(name) or name.lower() in taken:
+        name = re.sub(r"\W", "_", name if re.match("[A-Za-z]", name) else f"feed_{name}", flags=re.ASCII)[:40]
+    while name.lower() in taken:
+        name += "_"
+    return name
+
+
+def hide_secrets(keys: Mapping) -> None:
+    """Registers a feed's or an export's password and `notify` URLs as secrets, so that messages mask them."""
+    notify = keys.get("notify", [])
+    for secret in (keys.get("password"), *(notify if isinstance(notify, list) else [notify])):
+        hide(secret if isinstance(secret, str) else None)
 
 
 def _merged(base: Mapping, own: Mapping) -> Mapping:

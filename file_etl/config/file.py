@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pydantic
 
 from file_etl.config.document import Document
+from file_etl.config.export_reader import read_exports
 from file_etl.config.feed_reader import FeedReader, hide_url
 from file_etl.config.keys import Config, Feed, ownership_conflicts
 from file_etl.config.locations import resolve
@@ -86,23 +87,30 @@ def _config(text: str, path: Path, included: tuple[_Included, ...]) -> Config:
     main = FeedReader(document, path.parent.as_posix().rstrip("/"), {}, {})
     main.refuse_unknown(document.keys, [*Config.key_names(), *Config.more_keys], ())
     hide_url(document.keys.get("database"))
-    feeds = _feeds(main, included)
+    readers, unreadable = _readers(main, included)
+    feeds = _feeds(readers, unreadable)
     keys = {key: value for key, value in document.keys.items() if key not in Config.more_keys}
     derived = {"path": path, "included": [file.path for file in included], "feeds": feeds, "logins": main.logins}
     try:
-        return Config.model_validate(keys | derived)
+        return Config.model_validate(keys | derived | {"exports": read_exports(readers, feeds)})
     except pydantic.ValidationError as error:
         raise main.explained(error, ()) from None
 
 
-def _feeds(main: FeedReader, included: tuple[_Included, ...]) -> dict[str, Feed]:
-    """Builds the feeds of the main and included files, and marks each feed that has a table conflict or bad `needs`."""
+def _readers(main: FeedReader, included: tuple[_Included, ...]) -> tuple[list[FeedReader], dict[Path, str]]:
+    """Returns a reader for the main file and for each included one, and why any others cannot be read."""
     readers, unreadable = [main], {}
     for file in included:
         try:
             readers.append(_reader_of(file, main))
         except ConfigError as error:
             unreadable[file.path] = str(error)
+    return readers, unreadable
+
+
+def _feeds(readers: list[FeedReader], unreadable: dict[Path, str]) -> dict[str, Feed]:
+    """Builds the feeds of the main and included files, and marks each feed that has a table conflict or bad `needs`."""
+    main = readers[0]
     feeds: dict[str, Feed] = {}
     documents: dict[str, Document] = {}
     for reader in readers:
@@ -124,5 +132,6 @@ def _reader_of(file: _Included, main: FeedReader) -> FeedReader:
     if file.problem:
         raise ConfigError(file.problem)
     reader = FeedReader(Document(file.text, file.path), main.root, main.logins, main.defaults)
-    reader.refuse_unknown(reader.document.keys, ["feeds", "defaults"], ())
+    reader.refuse_unknown(reader.document.keys, ["feeds", "exports", "defaults"], ())
+    reader.document.mapping(reader.document.keys.get("exports"), ("exports",))
     return reader

@@ -26,6 +26,7 @@ def json_schema() -> Schema:
     feed["properties"] |= table["properties"]
     feed["properties"]["keep_latest"]["anyOf"] += [{"type": "boolean"}, _VARIABLE]
     feed["properties"]["tables"]["additionalProperties"] = _or_bare("Table")
+    models["Export"]["required"] = ["query", "to"]
     models["Column"]["patternProperties"] = {_SCALE: {"type": "null"}}
     schema["properties"]["feeds"]["additionalProperties"] = _or_bare("Feed")
     schema["properties"] |= {"defaults": {"$ref": "#/$defs/Feed"}, "include": feed["properties"]["needs"]}

@@ -6,11 +6,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
 from file_etl.config import state_folder
+from file_etl.config.export_keys import Export
 from file_etl.config.locations import base_name, is_below, is_url, parent, resolve, without_file_scheme
 from file_etl.config.patterns import Pattern
 from file_etl.config.table_keys import Table
@@ -21,10 +22,12 @@ from file_etl.config.values import (
     Keys,
     Seconds,
     Statements,
+    StorageOptions,
     TemplateText,
     Texts,
     Zone,
     checked_by,
+    is_feed_name,
     nearest,
 )
 from file_etl.config.variables import expanded_where_set
@@ -35,10 +38,6 @@ ModeName = Literal["append", "replace", "merge", "history"]
 CHECKSUMS = ("sha256", "md5")
 _KEYS_OF_ONE_MODE = dict.fromkeys(["valid", "track", "current", "open_end"], "history") | {"soft_delete": "merge"}
 Resent = Literal["refuse", "append", "replace"]
-
-
-def is_feed_name(name: str) -> bool:
-    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,49}", name))
 
 
 class KeepLatest(Keys):
@@ -52,7 +51,7 @@ class Expect(Keys):
 
 
 class Feed(Keys):
-    """Its `files`, `archive` and `stage` are locations: absolute, and without passwords."""
+    """Its `files`, `archive`, `stage`, `receipt` and `rejects_to` are locations: absolute, and without passwords."""
 
     more_keys = tuple(Table.key_names())
     derived = ("name", "mistake")
@@ -83,9 +82,12 @@ class Feed(Keys):
     needs: Texts = Field(default=[])
     on_failure: Literal["continue", "hold"] = "continue"
     control: Expression | None = None
+    manifest: Expression | None = None
+    receipt: TemplateText | None = None
+    rejects_to: TemplateText | None = None
     tables: dict[str, Table] = Field(default={})
     member: Annotated[str, checked_by(Pattern)] | None = None  # of a feed that has no table
-    storage: dict[str, Any] = Field({}, repr=False)
+    storage: StorageOptions = Field({}, repr=False)
     mistake: str | None = None  # in its config. Then it is held up, and has only the keys that claim files and tables
 
     def with_mistake(self, mistake: str) -> "Feed":
@@ -111,9 +113,15 @@ class Feed(Keys):
     def stage_folder(self) -> str | None:
         return Template(self.stage).folder(self.name).rstrip("/") if self.stage else None
 
+    @property
+    def outgoing(self) -> list[str]:
+        """The templates of the files that are written for the sender."""
+        return [template for template in (self.receipt, self.rejects_to) if template]
+
     @cached_property
     def output_folders(self) -> list[str]:
-        return [folder for folder in (self.archive_folder, self.stage_folder) if folder is not None]
+        templates = filter(None, (self.archive, self.stage, *self.outgoing))
+        return list(dict.fromkeys(Template(template).folder(self.name).rstrip("/") for template in templates))
 
     @model_validator(mode="after")
     def _names_are_usable(self) -> Self:
@@ -121,7 +129,7 @@ class Feed(Keys):
             raise ValueError("a feed's name starts with a letter and has up to 50 letters, digits and underscores")
         if not self.pattern.text:
             raise ValueError("files needs a pattern after the folder, such as drop/*.csv")
-        templates = [Template(text) for text in (self.archive, self.stage, self.done_file) if text]
+        templates = [Template(text) for text in (self.archive, self.stage, self.done_file, *self.outgoing) if text]
         stamps = [stamp for table in self.tables.values() for stamp in table.stamp.values()]
         if not self.pattern.date_format and ("date" in stamps or any("date" in t.fields for t in templates)):
             raise ValueError("the file's date is used, but the pattern in files has no {date:FORMAT}")
@@ -189,17 +197,19 @@ class Feed(Keys):
         return self
 
     @model_validator(mode="after")
-    def _control_can_be_checked(self) -> Self:
-        if not self.control:
-            return self
-        groups = re.compile(self.control).groupindex
-        if not self.done_file or not groups:
+    def _stated_totals_can_be_checked(self) -> Self:
+        groups = set(re.compile(self.control or self.manifest or "").groupindex)
+        if self.control and self.manifest:
+            raise ValueError("a manifest's own groups take the place of control")
+        if self.control and not (self.done_file and groups):
             raise ValueError(r"control needs a done_file, and a named group such as (?P<rows>\d+)")
-        for group in groups.keys() - CHECKSUMS:
+        if self.manifest and "name" not in groups:
+            raise ValueError(r"manifest needs a group for each file's name, such as (?P<name>\S+)")
+        for group in groups - {*CHECKSUMS, *(["name"] if self.manifest else [])}:
             if not any(group == "rows" or spec.can_sum(group) for spec in self.tables.values()):
                 raise ValueError(
-                    f"the control's group {group} must be sha256, md5, a table's rows, "
-                    "or a declared integer or decimal column"
+                    f"the {'control' if self.control else 'manifest'}'s group {group} must be sha256, md5, "
+                    "a table's rows, or a declared integer or decimal column"
                 )
         return self
 
@@ -220,13 +230,23 @@ class Config(Keys):
     database: str = Field("sqlite:///warehouse.db", repr=False)
     ledger_schema: Annotated[str | None, AfterValidator(lambda name: name or None)] = None
     feeds: dict[str, Feed] = Field(default={})
+    exports: dict[str, Export] = Field(default={})
     sweep: Sweep = Sweep()
     logins: dict[str, str] = Field({}, repr=False)  # the password that was written in each server's URL
     unreadable: str | None = None  # why the file cannot be read, if this is the last good config
 
     @property
     def mistakes(self) -> list[str]:
-        return [mistake for mistake in (self.unreadable, *(feed.mistake for feed in self.feeds.values())) if mistake]
+        own = [part.mistake for part in self.feeds_and_exports]
+        return [mistake for mistake in (self.unreadable, *own) if mistake]
+
+    @property
+    def feeds_and_exports(self) -> list[Feed | Export]:
+        return [*self.feeds.values(), *self.exports.values()]
+
+    @cached_property
+    def output_folders(self) -> set[str]:
+        return {folder for part in self.feeds_and_exports for folder in part.output_folders}
 
     @property
     def files(self) -> list[Path]:
@@ -249,6 +269,12 @@ class Config(Keys):
             hint = nearest(name, self.feeds) or f" The feeds are: {', '.join(self.feeds) or 'none'}."
             raise ConfigError(f"{self.path.name} has no feed {name}.{hint}")
         return self.feeds[name]
+
+    def export(self, name: str) -> Export:
+        if name not in self.exports:
+            hint = nearest(name, self.exports) or f" The exports are: {', '.join(self.exports) or 'none'}."
+            raise ConfigError(f"{self.path.name} has no export {name}.{hint}")
+        return self.exports[name]
 
     def locate(self, text: str) -> str:
         """Turns a path from `relative` back into a location. No character, such as `~`, has a special meaning."""

@@ -1,6 +1,6 @@
 """The order in which feeds load, from the dependencies between them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from file_etl.config import sql_text
 from file_etl.config.column_keys import Lookup
@@ -30,6 +30,12 @@ def reads(lookup: Lookup, table: str) -> bool:
 def looked_up(feeds: Iterable[Feed], lookup: Lookup) -> list[Feed]:
     """Returns the feeds that fill a table that the lookup may read."""
     return [feed for feed in feeds if any(reads(lookup, spec.table) for spec in feed.tables.values())]
+
+
+def read_by(feeds: Collection[Feed], sql: str) -> list[Feed]:
+    """Returns the feeds that fill a table that some SQL may name."""
+    named = sql_text.mentioned(sql, {spec.table.rpartition(".")[2] for feed in feeds for spec in feed.tables.values()})
+    return [feed for feed in feeds if any(spec.table.rpartition(".")[2] in named for spec in feed.tables.values())]
 
 
 def needs_of(feeds: Mapping[str, Feed], parents: Iterable[tuple[str, str]] = ()) -> Needs:

@@ -4,7 +4,11 @@ import contextlib
 import os
 import stat
 from pathlib import Path
+from typing import TypeVar
 
+from file_etl.config.layout import Record
+
+R = TypeVar("R", bound=Record)
 NAME = ".file_etl"
 
 
@@ -29,3 +33,17 @@ def save(path: Path, text: str, mode: int) -> None:
     new.touch(mode)
     new.write_text(text, encoding="utf-8")
     os.replace(new, path)
+
+
+def recall(path: Path, kind: type[R]) -> R:
+    """Returns the record that a file holds, or one with default values if there is none."""
+    with contextlib.suppress(OSError, ValueError):
+        return kind.from_json(path.read_text(encoding="utf-8"))
+    return kind()
+
+
+def keep(config_path: Path, path: Path, record: Record) -> None:
+    """Saves a record in a file below the state folder. Raises OSError."""
+    make(config_path)
+    path.parent.mkdir(exist_ok=True)
+    save(path, record.to_json(), 0o666)

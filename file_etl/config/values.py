@@ -33,6 +33,11 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
+def is_feed_name(name: str) -> bool:
+    """Returns whether a feed or an export may have this name."""
+    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,49}", name))
+
+
 def advice_on(key: str, known: Sequence[str]) -> str:
     """Returns a hint for an unknown key: the nearest known key, or else a list of all known keys."""
     return nearest(key, known) or f" The keys here are {', '.join(sorted(set(known)))}."
@@ -180,6 +185,7 @@ def written_as(forms: object, convert: Callable[[Any], object]) -> BeforeValidat
     return BeforeValidator(convert, json_schema_input_type=forms)
 
 
+StorageOptions = dict[str, Any]  # for paramiko or fsspec, which have no model of them
 Texts = Annotated[list[str], written_as(str | list[str], _listed)]
 ColumnName = Annotated[str, AfterValidator(_column_name)]
 Moment = Annotated[str, AfterValidator(_moment)]

@@ -8,13 +8,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
 from file_etl.db.catalog import Catalog
 from file_etl.db.dialect import Dialect
 from file_etl.db.errors import BrokenTransaction, Busy, ConcurrentWrite, InUse, RowsRefused, driver_error
+from file_etl.db.extractor import Extractor
 from file_etl.db.loader import Loader
 from file_etl.db.statements import Change
 from file_etl.errors import BadFile, Refused, explained, printable, private, unexpanded
@@ -36,23 +37,23 @@ class _SchemaChange(Exception):
 class Database(ABC):
     """One connection, which both holds the locks and writes, so a process that loses a lock can no longer write.
 
-    All else that differs between databases is in its `catalog`, `dialect` and `loader`.
+    All else that differs between databases is in its `catalog`, `dialect`, `loader` and `extractor`.
     """
 
     transactional_ddl = True
     schemas_are_databases = False  # so the others on the server have nothing to do with this one
     current_user: sa.ColumnElement[Any] = sa.func.session_user()
     connection: sa.Connection
-    parts: tuple[type[Catalog], type[Dialect], type[Loader]]
+    parts: tuple[type[Catalog], type[Dialect], type[Loader], type[Extractor]]
     forbids_commit = False  # users' statements run in its transactions, and must not commit them
 
     def __init__(
         self, url: sa.URL, wait: bool = True, ledger_schema: str | None = None, read_only: bool = False
     ) -> None:
         """A connection that is `read_only` rolls every transaction back, and locks no rows."""
-        catalog, dialect, loader = self.parts
+        catalog, dialect, loader, extractor = self.parts
         self.dialect = dialect(self)
-        self.catalog, self.loader = catalog(self), loader(self)
+        self.catalog, self.loader, self.extractor = catalog(self), loader(self), extractor(self)
         self.url = url
         self.wait = wait
         self.ledger_schema = ledger_schema
@@ -258,6 +259,11 @@ class Database(ABC):
 
         A file fails only if the error then happens a second time.
         """
+
+    def has_lost_connection(self, error: BaseException) -> bool:
+        """Whether the connection has ended, as after this error of a statement that was sent by the driver itself."""
+        own: Any = self.connection.invalidated or self.connection.connection.dbapi_connection
+        return own is True or self.connection.dialect.is_disconnect(cast(Any, error), own, None)
 
     def reason(self, error: BaseException) -> str:
         """Returns a driver's error in the server's words, without the row's position in the data that was sent."""

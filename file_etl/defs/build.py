@@ -8,6 +8,8 @@ from dagster import Definitions
 from file_etl.config.file import config_path
 from file_etl.config.last_good import running_config
 from file_etl.defs import assets, burst, checks, jobs, sensors, specs
+from file_etl.defs.export_starts import export_schedule, export_sensor
+from file_etl.defs.exports import export_asset
 from file_etl.engine.dependencies import needs_in
 
 
@@ -22,12 +24,26 @@ def build(path: str | os.PathLike[str]) -> Definitions:
     scheduled = ["sweep"]
     if any(feed.keep_latest for feed in feeds):
         scheduled.append("keep_latest")
+    exports = config.exports.values()
     return Definitions(
-        assets=[assets.attention_asset(), *(assets.feed_assets(config, feed, needs[feed.name]) for feed in feeds)],
-        asset_checks=[checks.attention_check(config), *(checks.feed_checks(config, feed) for feed in feeds)],
-        sensors=list(sensors.sensors(config, [commands["load"], commands["burst"]])),
+        assets=[
+            assets.attention_asset(),
+            *(assets.feed_assets(config, feed, needs[feed.name]) for feed in feeds),
+            *(export_asset(config, export) for export in exports),
+        ],
+        asset_checks=[
+            checks.attention_check(config),
+            *(checks.subject_checks(config, subject) for subject in config.feeds_and_exports),
+        ],
+        sensors=[
+            *sensors.sensors(config, [commands["load"], commands["burst"]]),
+            *([export_sensor(config, commands["export"])] if exports else []),
+        ],
         jobs=[*map(specs.load_job, feeds), *commands.values()],
-        schedules=[sensors.schedule(commands[name], config.sweep.schedule) for name in scheduled],
+        schedules=[
+            *(sensors.schedule(commands[name], config.sweep.schedule) for name in scheduled),
+            *(export_schedule(export, commands["export"]) for export in exports if export.cron and export.enabled),
+        ],
     )
 
 

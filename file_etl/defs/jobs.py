@@ -1,4 +1,4 @@
-"""Finishing a pass, back-out, reload, rename, verify, sweep and keep-latest: each is one op, in a job of its own."""
+"""The commands that change something, such as a back-out or a sweep. Each is one op, in a job of its own."""
 
 import contextlib
 from collections.abc import Callable
@@ -13,16 +13,19 @@ from pydantic import Field
 from file_etl.commands import reload
 from file_etl.commands.backout import back_out, back_out_days
 from file_etl.commands.days import days_asked, dry_run_in_turn, needed_first
+from file_etl.commands.export import Occasion, export
 from file_etl.commands.rename import rename
 from file_etl.commands.verify import verify
 from file_etl.commands.worker import Worker
 from file_etl.config.keys import Config
 from file_etl.config.last_good import running_config
-from file_etl.defs import metadata, pruning, workarounds
+from file_etl.defs import metadata, pruning, specs, workarounds
+from file_etl.defs.exports import show_export
 from file_etl.defs.results import Listener, conclude, on_feed
 from file_etl.engine.context import FeedContext, LockedFeed, dry_run_on
 from file_etl.engine.recovery import recover
 from file_etl.errors import ConfigError, counted, listed, printable
+from file_etl.exporting.context import lock_export
 from file_etl.ledger.audit import Cause
 from file_etl.ledger.delivery import Delivery
 from file_etl.outcome import Result, Verdict
@@ -73,6 +76,11 @@ class ReloadOptions(RangeOptions):
 class RenameOptions(dg.Config):
     old: str = Field(description="The name that the feed had, which the config no longer has.")
     new: str = Field(description="The name that it has in the config now.")
+
+
+class ExportOptions(dg.Config):
+    export: str = Field(description="The export's name.")
+    occasion: Occasion = Field("asked", description="Leave it as it is. Schedules and the sensor set it.")
 
 
 class VerifyOptions(dg.Config):
@@ -129,8 +137,8 @@ def job_of(
 
     # The form in the UI starts with every option, so that none has to be looked up.
     required = {key: "" for key, option in options.model_fields.items() if option.is_required()}
-    if "feed" in required:
-        required["feed"] = next(iter(config.feeds), "")
+    for key, names in {"feed": list(config.feeds), "export": list(config.exports)}.items():
+        required |= {key: next(iter(names), "")} if key in required else {}
     form = {"ops": {name: {"config": options(**required).model_dump()}}}
 
     @dg.job(name=f"file_etl_{name}", description=body.__doc__, config=form, executor_def=dg.in_process_executor)
@@ -196,6 +204,18 @@ def _on_days(
 def _rename(run: _Run, options: RenameOptions) -> None:
     """Gives a feed the history that it had under its former name."""
     run.on_feed(options.new, lambda locked: rename(locked, options.old))
+
+
+def _export(run: _Run, options: ExportOptions) -> None:
+    """Writes the rows of an export's query to a new file."""
+    context, subject = run.context, run.config.export(options.export)
+    context.instance.add_run_tags(context.run_id, {specs.EXPORT_TAG: subject.name})
+    with lock_export(run.config, subject.name, replace(run.cause, run_id=context.run_id)) as locked:
+        with run.result.catching():
+            export(locked, options.occasion)
+        run.result.add(locked.outcome, locked.ledger)
+        show_export(locked, context.instance)
+        workarounds.heartbeat(context.instance, context.run_id)
 
 
 def _verify(run: _Run, options: VerifyOptions) -> None:
@@ -272,6 +292,7 @@ JOBS: dict[str, tuple[Callable[[_Run, Any], None], type[dg.Config]]] = {
     "backout": (_back_out, BackoutOptions),
     "reload": (_reload, ReloadOptions),
     "rename": (_rename, RenameOptions),
+    "export": (_export, ExportOptions),
     "verify": (_verify, VerifyOptions),
     "keep_latest": (_keep_latest, KeepLatestOptions),
     "sweep": (_sweep, SweepOptions),

@@ -13,7 +13,7 @@ from file_etl.config.columns import actual_name
 from file_etl.config.keys import Feed
 from file_etl.defs.specs import asset_keys, column_schema, last_asset, qualified, text
 from file_etl.engine.context import LockedFeed
-from file_etl.errors import FileEtlError, counted, printable
+from file_etl.errors import FileEtlError, counted, listed, printable
 from file_etl.ledger.audit import HEADINGS
 from file_etl.ledger.delivery import Delivery, local_time
 from file_etl.ledger.records import Step, TableReport, TableSettings
@@ -44,6 +44,7 @@ def of_file(locked: LockedFeed, delivery: Delivery, step: Step) -> Metadata:
     if step == "archived":
         facts["checksum"] = f"sha256:{delivery.sha256}"
         facts["found"] = f"{local_time(delivery.found_at):%Y-%m-%d %H:%M:%S %Z}"
+        facts["listed files"] = listed([file.listed_as or "" for file in delivery.sources[1:]], _LISTED_COPIES)
         facts["marker"] = None if delivery.swept_at else delivery.marker_copy
     if step == "staged":
         facts["staged copies"] = _staged_copies(delivery)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import dagster as dg
 
+from file_etl.commands.receipts import send_receipts
 from file_etl.config.keys import Config
 from file_etl.defs import workarounds
 from file_etl.defs.partitions import InRun
@@ -45,6 +46,7 @@ def on_feed(
                 workarounds.heartbeat(instance, run_id, name)
                 with result.catching():
                     act(locked)
+                send_receipts(locked)
                 result.add(locked.outcome, locked.ledger)
                 found = show(locked, instance, InRun(run_id, context.log_event, planned), thorough=thorough)
                 result.notes += attention.reminders(found)

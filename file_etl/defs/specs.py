@@ -5,13 +5,14 @@ from typing import Any
 
 import dagster as dg
 
+from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config, Feed
 from file_etl.config.table_keys import Table
 from file_etl.db import database_url
 from file_etl.ledger.records import Step
-from file_etl.monitoring.attention import Check
+from file_etl.monitoring.checks import Check
 
-FEED_TAG = "file_etl/feed"
+FEED_TAG, EXPORT_TAG = "file_etl/feed", "file_etl/export"
 BURST_JOB, BURST_TAG = "file_etl_burst", "file_etl/burst"
 ATTENTION = dg.AssetKey("file_etl_attention")
 _KINDS = {"postgresql": "postgres", "mssql": "sqlserver"}
@@ -24,21 +25,24 @@ def asset_keys(feed: Feed) -> dict[Step, dg.AssetKey]:
     return {step: dg.AssetKey(f"{feed.name}_{step}") for step in steps}
 
 
-def last_asset(feed: Feed) -> dg.AssetKey:
-    return list(asset_keys(feed).values())[-1]
+def last_asset(subject: Feed | Export) -> dg.AssetKey:
+    """Returns the asset that has a feed's or an export's checks."""
+    if isinstance(subject, Export):
+        return dg.AssetKey(f"{subject.name}_exported")
+    return list(asset_keys(subject).values())[-1]
 
 
-def check_key(feed: Feed, check: Check) -> dg.AssetCheckKey:
-    return dg.AssetCheckKey(last_asset(feed), check.name)
+def check_key(subject: Feed | Export, check: Check) -> dg.AssetCheckKey:
+    return dg.AssetCheckKey(last_asset(subject), check.name)
 
 
-def partitions_name(feed: Feed) -> str:
-    """Returns the name of the feed's partitions definition, which is also that of the one step for its assets."""
-    return f"{feed.name}_files"
+def partitions_name(subject: Feed | Export) -> str:
+    """Returns the name of the partitions definition, which is also that of the one step for the subject's assets."""
+    return f"{subject.name}_{'exports' if isinstance(subject, Export) else 'files'}"
 
 
-def partitions_of(feed: Feed) -> dg.DynamicPartitionsDefinition:
-    return dg.DynamicPartitionsDefinition(name=partitions_name(feed))
+def partitions_of(subject: Feed | Export) -> dg.DynamicPartitionsDefinition:
+    return dg.DynamicPartitionsDefinition(name=partitions_name(subject))
 
 
 def load_job(feed: Feed) -> Any:

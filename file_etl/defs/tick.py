@@ -18,7 +18,7 @@ from file_etl.files.sources import awaits_recheck
 from file_etl.ledger import where
 from file_etl.ledger.delivery import now
 from file_etl.ledger.states import PENDING
-from file_etl.monitoring import attention
+from file_etl.monitoring import attention, checks
 from file_etl.monitoring.lateness import seconds_to_next_due
 from file_etl.outcome import Result
 
@@ -75,17 +75,17 @@ def _tick(locked: LockedFeed, instance: dg.DagsterInstance, from_cli: bool, tick
 
 
 def _next_tick_seconds(
-    locked: LockedFeed, ticked: Tick, scan: watch.FolderScan | None, found: attention.Findings
+    locked: LockedFeed, ticked: Tick, scan: watch.FolderScan | None, found: checks.Findings
 ) -> float:
     """Returns the seconds until the feed needs another tick, even if nothing is seen to change."""
     feed, ledger = locked.feed, locked.ledger
     waiting = scan.waiting if scan else []
     is_lively = ledger.newest(feed.name, PENDING, where.found_since(now() - timedelta(seconds=_LIVELY_SECONDS)))
     is_settling = any(feed.settle - SLOW_SECONDS < file.seconds < feed.settle + _LIVELY_SECONDS for file in waiting)
-    if found[attention.HELD_UP]:
+    if found[checks.HELD_UP]:
         return SLOW_SECONDS
     if ticked.needs_run or ticked.has_live_run or is_lively or is_settling or has_backlog(locked):
         return 0
-    if waiting or ticked.newest_pending or found.get(attention.UNSENT) or awaits_recheck(locked):
+    if waiting or ticked.newest_pending or found.get(checks.UNSENT) or awaits_recheck(locked):
         return SLOW_SECONDS
     return seconds_to_next_due(feed)

@@ -189,15 +189,22 @@ def live_runs(instance: dg.DagsterInstance, feed: Feed) -> list[dg.DagsterRun]:
 
     A burst counts as the feed's until it has started the feed's own run.
     """
-    live, own = [], {specs.FEED_TAG: feed.name}
-    for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)):
-        if feed.name not in feeds_of(run):
-            continue
+    own = [run for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)) if feed.name in feeds_of(run)]
+    return [
+        run
+        for run in without_dead(instance, own)
+        if run.job_name != specs.BURST_JOB
+        or not instance.get_runs_count(dg.RunsFilter(tags={specs.BURST_TAG: run.run_id, specs.FEED_TAG: feed.name}))
+    ]
+
+
+def without_dead(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun]) -> list[dg.DagsterRun]:
+    """Marks killed runs as failed, and returns the others. Call it with the lock that a live one would hold."""
+    live = []
+    for run in runs:
         if time.time() - _last_heartbeat(instance, run) > GRACE_SECONDS.get(run.status, float("inf")):
             instance.report_run_failed(run, "Its process died. The next pass finishes its work.")
-        elif run.job_name != specs.BURST_JOB or not instance.get_runs_count(
-            dg.RunsFilter(tags={specs.BURST_TAG: run.run_id, **own})
-        ):
+        else:
             live.append(run)
     return live
 

@@ -55,8 +55,8 @@ def _with_contents(context: FeedContext, facts: list[Fact]) -> list[Fact]:
 
     Only a file that will be read anyway is unpacked. Any other takes the checksum of a delivery with the same bytes.
     """
-    feed, ledger = context.feed, context.ledger
-    if not feed.tables or not is_packed(facts[0].delivery.exact_name, feed.pgp_key):
+    feed, ledger, first = context.feed, context.ledger, facts[0].delivery
+    if not feed.tables or not (first.details.batch or is_packed(first.exact_name, feed.pgp_key)):
         return facts
     plan = plan_for(ledger, context.mode, facts)
     read = plan.put_in if feed.keep_latest else plan.concerned_by(Event.READ)

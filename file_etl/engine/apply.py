@@ -10,6 +10,7 @@ from file_etl.engine.context import LockedFeed
 from file_etl.engine.failures import as_failure_of
 from file_etl.engine.loading import load
 from file_etl.engine.loading.parts import members_of
+from file_etl.engine.receipts import queue_receipts
 from file_etl.engine.recorder import Recorder
 from file_etl.engine.restore import Restorer
 from file_etl.engine.stale.watch import ReferenceWatch
@@ -68,6 +69,7 @@ class Applier:
         def work() -> None:
             guard(plan)
             self._apply_steps(plan)
+            queue_receipts(self.locked, plan)
 
         newer = {superseded.id: by for superseded, by in plan.supersede}
         with contextlib.ExitStack() as stack:

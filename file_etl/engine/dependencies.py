@@ -7,15 +7,13 @@ from file_etl.config import order
 from file_etl.config.keys import Config, Feed
 from file_etl.db import connect
 from file_etl.engine.context import FeedContext
-from file_etl.errors import FileEtlError, Outage, printable
+from file_etl.errors import FileEtlError, printable
 from file_etl.files import watch
-from file_etl.files.context import OpenFeed
 from file_etl.ledger import summaries, where
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.records import NeedsSeen
 from file_etl.ledger.states import PENDING, STANDING, State
 from file_etl.ledger.where import newer_than, older_than
-from file_etl.storage.stores import Stores
 from file_etl.warehouse.parents import parent_tables
 
 _SAME_DROP = timedelta(minutes=1)  # files that come within it are taken to belong together
@@ -51,12 +49,10 @@ class DependencyGate:
         """
         if other.mistake:
             return "its files, once its config is mended"
-        config = self.context.config
-        with contextlib.closing(Stores(config, [other])) as stores, contextlib.suppress(Outage):
-            scan = watch.scan(OpenFeed(config, other, self.ledger, stores))
-            settling = [file.entry for file in scan.waiting if for_seconds <= file.seconds < other.settle]
-            for entry in (*(arrival.entry for arrival in scan.ready), *settling):
-                return printable(entry.name)
+        scan = watch.scan_with_own_stores(self.context.config, other, self.ledger)
+        settling = [file.entry for file in scan.waiting if for_seconds <= file.seconds < other.settle]
+        for entry in (*(arrival.entry for arrival in scan.ready), *settling):
+            return printable(entry.name)
         return None
 
     def why_blocked(self, delivery: Delivery) -> str | None:

@@ -45,13 +45,13 @@ def read_statements(config: Config, feed: Feed, database: Database) -> dict[Key,
     for key in KEYS:
         place = f"{feed.name}: {key}"
         for item in getattr(feed, key):
-            found[key] += statements_in(database, place, _script(config, place, item))
+            found[key] += statements_in(database, place, read_script(config, place, item))
         for statement in found[key]:
             statement.refuse_commit()
     return found
 
 
-def _script(config: Config, place: str, item: str) -> str:
+def read_script(config: Config, place: str, item: str) -> str:
     """Returns the SQL of one config item: the text of the file that it names, or the item with variables expanded."""
     if (path := config.sql_file(item)) is None:
         return expanded(item)

@@ -7,7 +7,9 @@ Each stage is committed before the next starts, and each can be repeated, so a k
 """
 
 import contextlib
+import functools
 import itertools
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,8 +17,9 @@ from file_etl.config.locations import base_name, is_url, parent
 from file_etl.config.templates import Template, fitted
 from file_etl.db.statements import chunks
 from file_etl.errors import explained, printable
+from file_etl.files import batches
 from file_etl.files.context import FeedFiles
-from file_etl.files.folders import hidden_name
+from file_etl.files.folders import hidden_name, names_like
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.ledger import AS_FOUND
@@ -61,63 +64,73 @@ class _Archiver:
 
     def copy(self, found: list[Delivery]) -> list[Delivery]:
         """Copies each file to a hidden name, and commits its checksum and archive name. Returns those copied."""
-        checksums = {}
+        copies = {}
         for delivery in found:
             with reporting(self.files.outcome, delivery, _STAYS):
-                checksums[delivery] = self._copy(delivery)
+                copies[delivery] = self._copy(delivery)
         named = []
         with self.ledger.database.transaction():
-            for delivery, sha256 in checksums.items():
-                if sha256 is None:
+            for delivery, copied in copies.items():
+                if copied is None:
                     self._withdraw(delivery)
-                elif sha256 == delivery.sha256:
+                elif copied.sha256 == delivery.sha256:
                     named.append(delivery)
                 else:
-                    named.append(self._name(delivery, sha256))
+                    named.append(self._name(copied))
         return named
 
-    def _copy(self, delivery: Delivery) -> str | None:
-        """Copies one file to its hidden name, and returns its checksum.
+    def _copy(self, delivery: Delivery) -> Delivery | None:
+        """Copies one file to its hidden name, and returns the delivery with the copy's checksum.
 
         Returns None if the file is no delivery: it has changed since it was found, or only its times are new.
         """
         target = self._wanted(delivery)
         store, part = self.stores.at(target), hidden_name(delivery, parent(target), "part")
         if delivery.sha256 and delivery.sha256 in (store.checksum(part), store.checksum(target)):
-            return delivery.sha256
+            return delivery
         progress.info("%s: archiving %s", delivery.feed, delivery.name)
         try:
-            sha256 = self._write(delivery, part)
+            copied = self._write(delivery, part)
         except OSError:
             self.files.copies.drop_cached(delivery)
             with contextlib.suppress(OSError):
                 store.remove(part)
             raise
-        if sha256 is None or self._only_touched(delivery, sha256):
+        if copied is None or self._only_touched(copied):
             store.remove(part)
             return None
         self.files.copies.intact.add(delivery.id)
-        return sha256
+        return copied
 
-    def _write(self, delivery: Delivery, part: str) -> str | None:
-        source = self.config.locate(delivery.exact_source)
-        if not self.files.folders.in_drop(source) or not self._is_unchanged(delivery, source):
+    def _write(self, delivery: Delivery, part: str) -> Delivery | None:
+        if not self._is_unchanged(delivery):
             return None
-        store = self.stores.at(part)
-        with self.stores.at(source).read(source) as file:
-            at_hand = self.files.copies.cache_locally(delivery, file) if is_url(part) else file
-            with store.write(part, self.stores.readers_of(source, part)) as written:
-                sha256, size = copy(at_hand, written)
-        if not self._is_unchanged(delivery, source):
+        store, sources = self.stores.at(part), [self.config.locate(file.source) for file in delivery.sources]
+        readers = functools.reduce(operator.and_, (self.stores.readers_of(source, part) for source in sources))
+        if delivery.details.batch:
+            with store.write(part, readers) as written:
+                copied = batches.pack(self.files, delivery, written)
+        else:
+            with self.stores.at(sources[0]).read(sources[0]) as file:
+                at_hand = self.files.copies.cache_locally(delivery, file) if is_url(part) else file
+                with store.write(part, readers) as written:
+                    sha256, size = copy(at_hand, written)
+            copied = replace(delivery, sha256=sha256, size=size)
+        if not self._is_unchanged(delivery):
             return None
-        stored = store.entry(part)
-        if size != delivery.size or not stored or stored.size != size:
-            raise OSError(f"Not all of its {delivery.size:,} bytes arrived.")
-        return sha256
+        stored, sizes = store.entry(part), [file.size for file in delivery.sources]
+        if sizes != [file.size for file in copied.sources] or not stored or stored.size != copied.size:
+            raise OSError(f"Not all of its {sum(sizes):,} bytes arrived.")
+        return copied
 
-    def _is_unchanged(self, delivery: Delivery, source: str) -> bool:
-        entry = self.stores.at(source).entry(source)
-        return entry is not None and entry.signature == delivery.signature
+    def _is_unchanged(self, delivery: Delivery) -> bool:
+        """Returns whether all of the delivery's sources are in today's drop folder, as they were found."""
+        for file in delivery.sources:
+            source = self.config.locate(file.source)
+            entry = self.stores.at(source).entry(source) if self.files.folders.in_drop(source) else None
+            if entry is None or entry.signature != file.signature:
+                return False
+        return True
 
     def _earlier_takes(self, delivery: Delivery) -> list[Delivery]:
         """Returns the earlier deliveries from the same source path under `take: copy`; none under `take: move`."""
@@ -127,12 +140,13 @@ class _Archiver:
         earlier = [other for other in same_name if other.id < delivery.id]
         return [other for other in earlier if other.source == delivery.source and other.state is not State.FOUND]
 
-    def _only_touched(self, delivery: Delivery, sha256: str) -> bool:
+    def _only_touched(self, delivery: Delivery) -> bool:
         """Returns whether the source was taken before with the same bytes, and so is no new delivery.
 
         If so, stores the source's new signature on the earlier deliveries.
         """
-        same = [d for d in self._earlier_takes(delivery) if d.sha256 == sha256 and d.state is not State.FAILED]
+        earlier = self._earlier_takes(delivery)
+        same = [other for other in earlier if other.sha256 == delivery.sha256 and other.state is not State.FAILED]
         self.ledger.update_all([other.id for other in same], signature=delivery.signature)
         return bool(same)
 
@@ -143,14 +157,16 @@ class _Archiver:
         """Returns the delivery's archive location: the recorded one, or else the one that the template gives."""
         if delivery.archive:
             return self.config.locate(delivery.archive)
-        return Template(self.files.feed.archive).render(delivery.template_fields(self.files.feed.pattern))
+        wanted = Template(self.files.feed.archive).render(delivery.template_fields(self.files.feed.pattern))
+        return f"{parent(wanted)}/{fitted(base_name(wanted) + '.zip')}" if delivery.details.batch else wanted
 
-    def _name(self, delivery: Delivery, sha256: str | None) -> Delivery:
-        """Reserves a free archive name, and records it in the ledger with the checksum."""
-        names = _names_like(self._wanted(delivery), delivery)
+    def _name(self, delivery: Delivery) -> Delivery:
+        """Reserves a free archive name, and records it in the ledger with what is known of the copy."""
+        names = names_like(self._wanted(delivery), delivery.id)
         free = next(name for name in names if name not in self.reserved and not self.stores.at(name).taken(name))
         self.reserved.add(free)
-        return self.ledger.update(delivery, sha256=sha256, archive=self.config.relative(free))
+        of_copy = {"sha256": delivery.sha256, "size": delivery.size, "archive": self.config.relative(free)}
+        return self.ledger.update(delivery, delivery.details, **of_copy)
 
     # Stage 2
 
@@ -181,7 +197,7 @@ class _Archiver:
                 if is_from_before_a_kill and store.checksum(target) == delivery.sha256:
                     store.remove(part)
                     return delivery
-                delivery = self._name(delivery, delivery.sha256)
+                delivery = self._name(delivery)
 
     def _with_marker_copy(self, delivery: Delivery) -> Delivery:
         """Archives a marker that has content. Its name has the delivery's id, as several files may share a marker."""
@@ -197,14 +213,8 @@ class _Archiver:
         readers = self.stores.readers_of(source, part)
         with self.stores.at(source).read(source) as file, store.write(part, readers) as written:
             sha256, _ = copy(file, written)
-        names = itertools.islice(_names_like(f"{folder}/{printable(entry.name)}", delivery), 1, None)
+        names = itertools.islice(names_like(f"{folder}/{printable(entry.name)}", delivery.id), 1, None)
         target = next(name for name in names if not store.taken(name) or store.checksum(name) == sha256)
         store.rename(part, target, overwrite=True)
         archived = marker.changed(signature=entry.signature, copy_name=base_name(target))
         return replace(delivery, details_json=delivery.details.changed(marker=archived).to_json())
-
-
-def _names_like(wanted: str, delivery: Delivery) -> Iterator[str]:
-    """Yields `wanted`, and then endless alternative names that contain the delivery's id."""
-    suffixes = itertools.chain(["", f"~{delivery.id}"], (f"~{delivery.id}-{n}" for n in itertools.count(2)))
-    return (f"{parent(wanted)}/{fitted(base_name(wanted), suffix)}" for suffix in suffixes)

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from file_etl.config.locations import base_name, is_url
 from file_etl.config.patterns import OWN_PREFIX
-from file_etl.errors import Refused
+from file_etl.errors import BadFile, Refused
 from file_etl.files.folders import Folders, claims
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
-from file_etl.reading.containers import Member, unpacked
+from file_etl.reading.containers import Member, unpacked, unpacked_batch
 from file_etl.reading.pgp import Secrets
 from file_etl.storage.store import File, copy
 from file_etl.storage.stores import Stores
@@ -63,7 +63,7 @@ class ArchiveCopies:
             if delivery.id not in self._members:
                 stack = self._kept_open[delivery.id]
                 file = stack.enter_context(self.open_any(delivery))
-                self._members[delivery.id] = stack.enter_context(unpacked(file, delivery.exact_name, secrets))
+                self._members[delivery.id] = stack.enter_context(_unpacked(delivery, file, secrets))
             yield self._members[delivery.id]
 
     def cache_locally(self, delivery: Delivery, source: File) -> File:
@@ -73,10 +73,15 @@ class ArchiveCopies:
         """
         if len(self._downloads) >= _KEPT_DOWNLOADS:
             return source
-        twin = self._downloads[delivery.id] = tempfile.TemporaryFile()  # noqa: SIM115  until `close`
-        copy(source, twin)
+        copy(source, twin := self.temporary_copy(delivery))
         twin.seek(0)
         return twin
+
+    def temporary_copy(self, delivery: Delivery) -> File:
+        """Returns an empty temporary file, which from now on is read in place of the delivery's archive copy."""
+        self.drop_cached(delivery)
+        self._downloads[delivery.id] = tempfile.TemporaryFile()  # noqa: SIM115  until `close`
+        return self._downloads[delivery.id]
 
     def drop_cached(self, delivery: Delivery) -> None:
         """Discards the temporary file that `cache_locally` made."""
@@ -189,6 +194,14 @@ class ArchiveCopies:
                     if not any(claims(self._config, feed, entry.location) for feed in feeds):
                         found.setdefault(entry.size, {}).setdefault(entry.name, []).append(entry.location)
         return found
+
+
+def _unpacked(delivery: Delivery, file: File, secrets: Secrets) -> contextlib.AbstractContextManager[list[Member]]:
+    if not (batch := delivery.details.batch):
+        return unpacked(file, delivery.exact_name, secrets)
+    if batch.fault:
+        raise BadFile(f"{batch.fault} The files that it lists were left alone, so have the manifest sent again.")
+    return unpacked_batch(file, {listed.listed_as or "" for listed in batch.files[1:]}, secrets)
 
 
 def _common_end(one: str, other: str) -> int:

@@ -4,13 +4,14 @@ Only what lies below these is ever moved or deleted, whatever the ledger says: i
 """
 
 import functools
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import base_name, is_below, parent, real_folder
 from file_etl.config.patterns import OWN_PREFIX, Pattern
-from file_etl.config.templates import Template
+from file_etl.config.templates import Template, fitted
 from file_etl.db import database_url
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
@@ -59,13 +60,38 @@ def hidden_name(delivery: Delivery, folder: str, purpose: str) -> str:
     return f"{folder}/{OWN_PREFIX}{delivery.id}-{delivery.details.tag}.{purpose}"
 
 
+def names_like(wanted: str, number: int) -> Iterator[str]:
+    """Yields the location `wanted`, and then endless others whose names have `~` and the number."""
+    suffixes = itertools.chain(["", f"~{number}"], (f"~{number}-{n}" for n in itertools.count(2)))
+    return (f"{parent(wanted)}/{fitted(base_name(wanted), suffix)}" for suffix in suffixes)
+
+
 @functools.cache
-def _marker_pattern(done_file: str) -> Pattern:
-    return Pattern(re.sub(r"\{[^}]*\}", "*", re.sub(r"\{ext\}$", ".*", done_file)))
+def _names_of(template: str) -> Pattern:
+    """Returns a pattern for all the names that a template can give."""
+    return Pattern(re.sub(r"\{[^}]*\}", "*", re.sub(r"\{ext\}$", ".*", template)))
 
 
 def is_marker(feed: Feed, name: str) -> bool:
-    return bool(feed.done_file and _marker_pattern(feed.done_file).match(name, leftovers=True))
+    return bool(feed.done_file and _names_of(feed.done_file).match(name, leftovers=True))
+
+
+def is_outgoing(config: Config, location: str) -> bool:
+    """Returns whether a location may be that of a receipt, a file of bad rows, an export or an export's marker."""
+    return any(
+        is_below(parent(location), Template(template).folder(owner.name))
+        and _names_of(template.rpartition("/")[2]).match(base_name(location))
+        for owner in config.feeds_and_exports
+        for template in owner.outgoing
+    )
+
+
+def may_be_listed(feed: Feed, location: str) -> bool:
+    """Returns whether a file lies where the feed's manifests can list it, and has a name that a table would take."""
+    if not (feed.manifest and is_below(location, feed.folder)):
+        return False
+    patterns = [base_name(member or "*") for member in [spec.member for spec in feed.tables.values()] or [feed.member]]
+    return any(_names_of(pattern + packed).match(base_name(location)) for pattern in patterns for packed in ("", ".*"))
 
 
 def watches(config: Config, feed: Feed, folder: str) -> bool:
@@ -75,7 +101,7 @@ def watches(config: Config, feed: Feed, folder: str) -> bool:
     if not feed.subfolders or not is_below(folder, feed.folder) or "/." in folder[len(feed.folder) :]:
         return False
     # An archive below the drop folder is no drop folder. Another feed's stage may well be one.
-    copies = [*feed.output_folders, *(other.archive_folder for other in config.feeds.values())]
+    copies = [*feed.output_folders, *(other.archive_folder for other in config.feeds_and_exports)]
     return not any(is_below(folder, own) and not is_below(feed.folder, own) for own in copies)
 
 
@@ -97,4 +123,6 @@ def own_files(config: Config) -> list[str]:
             files.append(feed.pgp_key)
         files += [config.transform_file(spec.transform) for spec in feed.tables.values() if spec.transform]
         files += filter(None, map(config.sql_file, feed.statements))
+    for export in config.exports.values():
+        files += filter(None, [export.encrypt_to, config.sql_file(export.query)])
     return files

@@ -15,6 +15,7 @@ from file_etl.files.folders import hidden_name, is_marker, watches
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.ledger import AS_FOUND
+from file_etl.ledger.records import SourceFile
 from file_etl.ledger.states import State
 from file_etl.storage.store import Store
 
@@ -44,10 +45,15 @@ def recheck_sources(files: FeedFiles) -> None:
         with reporting(files.outcome, delivery, "could not be read once more, to see that it has not changed."):
             if not files.folders.in_drop(source):
                 files.ledger.update(delivery, recheck=False)
-            elif files.stores.at(source).checksum(source) not in (delivery.sha256, None):
+            elif any(_has_changed(files, file) for file in delivery.sources):
                 files.ledger.update(delivery, recheck=False, in_drop=False)
             elif is_final:
                 files.ledger.update(delivery, recheck=False)
+
+
+def _has_changed(files: FeedFiles, file: SourceFile) -> bool:
+    source = files.config.locate(file.source)
+    return files.stores.at(source).checksum(source) not in (file.sha256, None)
 
 
 def remove_sources(files: FeedFiles) -> None:
@@ -62,21 +68,21 @@ def remove_sources(files: FeedFiles) -> None:
             elsewhere.append(delivery)
             continue
         with reporting(files.outcome, delivery, _STILL_THERE):
-            if _remove(files, delivery):
+            if all(_remove(files, delivery, file, n) for n, file in reversed(list(enumerate(delivery.sources)))):
                 removed.append(delivery)
-    for folder in {parent(files.config.locate(delivery.exact_source)) for delivery in removed}:
+    for folder in {parent(files.config.locate(file.source)) for delivery in removed for file in delivery.sources}:
         with contextlib.suppress(FileNotFoundError):
             files.stores.at(folder).sync(folder)
     _remove_markers(files, [delivery for delivery in removed if delivery.details.marker])
     files.ledger.update_all([delivery.id for delivery in (*removed, *elsewhere)], in_drop=False)
 
 
-def _remove(files: FeedFiles, delivery: Delivery) -> bool:
-    """Removes an archived file from the drop folder, unless its copy is unusable. Returns whether it is gone."""
-    source = files.config.locate(delivery.exact_source)
-    store, claim = files.stores.at(source), hidden_name(delivery, parent(source), "claim")
+def _remove(files: FeedFiles, delivery: Delivery, file: SourceFile, place: int) -> bool:
+    """Removes one of a delivery's sources, unless its archive copy is unusable. Returns whether it is gone."""
+    source = files.config.locate(file.source)
+    store, claim = files.stores.at(source), hidden_name(delivery, parent(source), f"claim{place or ''}")
     entry = store.entry(source)
-    is_ours = entry is not None and entry.signature == delivery.signature
+    is_ours = entry is not None and entry.signature == file.signature
     is_there = is_ours or store.entry(claim) is not None
     if is_there and delivery.id not in files.copies.intact and files.copies.fault(delivery):
         return False  # then this is the only copy
@@ -84,16 +90,16 @@ def _remove(files: FeedFiles, delivery: Delivery) -> bool:
         store.remove_unchanged(entry)
     elif is_ours and not store.entry(claim):
         store.rename(source, claim, overwrite=True)
-    _remove_claim(store, delivery, claim, source)
+    _remove_claim(store, file, claim, source)
     return True
 
 
-def _remove_claim(store: Store, delivery: Delivery, claim: str, source: str) -> None:
+def _remove_claim(store: Store, file: SourceFile, claim: str, source: str) -> None:
     """Deletes a source that was renamed to `claim`. Renames it back if it is a new file, or cannot be deleted."""
     if not (claimed := store.entry(claim)):
         return
-    is_same_version = claimed.signature.partition("@")[0] == delivery.signature.partition("@")[0]
-    if not is_same_version and store.checksum(claim) != delivery.sha256:  # a new file took the name just before
+    is_same_version = claimed.signature.partition("@")[0] == file.signature.partition("@")[0]
+    if not is_same_version and store.checksum(claim) != file.sha256:  # a new file took the name just before
         store.rename(claim, source)
         return
     try:

@@ -46,4 +46,5 @@ def close_intents(ledger: Ledger, deleted: dict[int, Intent], abandoned: Sequenc
         ledger.update_all(swept, swept_at=now(), reported=False)
         for file_id, reason in swept.items():
             ledger.add_events([file_id], "swept", reason)
+        ledger.exports.mark_swept([intent.path for intent in deleted.values() if not intent.file_id])
         privacy.forget_first_rows(ledger, swept)

@@ -10,7 +10,7 @@ from file_etl.config.keys import Resent
 from file_etl.config.locations import base_name, parent
 from file_etl.config.patterns import Pattern, plain
 from file_etl.config.templates import Fields
-from file_etl.ledger.records import Details, TableReport
+from file_etl.ledger.records import Details, SourceFile, TableReport
 from file_etl.ledger.states import IN_EFFECT, State
 
 FAR_AHEAD = timedelta(days=31)
@@ -149,6 +149,13 @@ class Delivery:
     def exact_source(self) -> str:
         """The file's source path, exact even if its name is not valid text. `source` is the form for people."""
         return self.details.exact_source or self.source
+
+    @property
+    def sources(self) -> list[SourceFile]:
+        """The file that was found in the drop folder and, if that is a manifest, the files that it lists."""
+        if self.details.batch:
+            return self.details.batch.files
+        return [SourceFile(source=self.exact_source, signature=self.signature, size=self.size, sha256=self.sha256)]
 
     @property
     def marker_copy(self) -> str | None:

@@ -15,8 +15,10 @@ from file_etl.db.statements import chunks
 from file_etl.ledger import feed_records, schema
 from file_etl.ledger.audit import Cause, HistoryEvent
 from file_etl.ledger.delivery import Delivery, digest, now, partition_key
+from file_etl.ledger.exports import ExportedFiles
 from file_etl.ledger.joins import NEWEST_FIRST, OLDEST_FIRST
 from file_etl.ledger.migrations import make_current
+from file_etl.ledger.outbox import Outbox
 from file_etl.ledger.records import DatabaseId, Details, FeedRecord, Settings
 from file_etl.ledger.rejects import StoredRejects
 from file_etl.ledger.schema import D
@@ -56,6 +58,8 @@ class Ledger:
         self.run_id = cause.run_id
         self.tables = KnownTables(database)
         self.rejects = StoredRejects(database)
+        self.outbox = Outbox(database)
+        self.exports = ExportedFiles(database)
         self.stale = StaleLookups(database)
         self._settings: dict[str, Settings] = {}
         self._unique: dict[str, int] = {}  # by checksum

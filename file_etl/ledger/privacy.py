@@ -10,7 +10,8 @@ from file_etl.errors import WITHHELD
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
-from file_etl.ledger.records import Details, PassProblems, Withheld
+from file_etl.ledger.outbox import Kind
+from file_etl.ledger.records import Details, PassProblems, Receipt, Withheld
 from file_etl.ledger.schema import D
 from file_etl.ledger.states import State
 
@@ -55,3 +56,6 @@ def _withhold(ledger: Ledger, feed: str) -> None:
     reason_of_row = "line " + sa.cast(rejects.c.line, sa.String(20)) + f": {WITHHELD}"
     database.execute(rejects.update().where(in_archive).values(text="", record=None, reason=reason_of_row))
     ledger.write_record(PassProblems(), feed)
+    for outgoing in ledger.outbox.of(feed, (Kind.RECEIPT,)):
+        if (receipt := Receipt.from_json(outgoing.content or "")).state == State.FAILED:
+            ledger.outbox.update(outgoing, content=receipt.changed(reason=f"{receipt.name}: {WITHHELD}").to_json())

@@ -22,6 +22,23 @@ class Marker(Record):
     copy_name: str | None = None  # beside the delivery's archive copy. An empty marker gets no copy
 
 
+class SourceFile(Record):
+    """A file in the drop folder, as it was found."""
+
+    source: str
+    signature: str
+    size: int
+    sha256: str | None = None  # once it is archived
+    listed_as: str | None = None  # its path in its manifest, and in the batch's archive copy
+
+
+class Batch(Record):
+    """A manifest and the files that it lists. Their archive copy is one zip."""
+
+    files: list[SourceFile]  # the manifest first
+    fault: str | None = None  # of the manifest. Then the files that it lists were left alone
+
+
 class Failure(Record):
     step: Step  # the first that the file did not reach
     bad_rows: list[str] = []
@@ -56,6 +73,7 @@ class Details(Record):
     stamped_path: str | None = None  # so that moving the project changes no stamp
     words: dict[str, str] = {}  # the parts of its name that the pattern named, when it was last read
     marker: Marker | None = None
+    batch: Batch | None = None
     staged: dict[str, str] = {}  # each staged copy's path, and its checksum
     skipped_members: list[str] = []
     tables: list[TableReport] = []
@@ -68,6 +86,28 @@ class Details(Record):
     def warnings(self) -> list[str]:
         layouts = (layout for report in self.tables for layout in report.layouts or ())
         return list(dict.fromkeys(warning for layout in layouts for warning in layout.warnings))
+
+
+# What goes out
+
+
+class Receipt(Record):
+    """What a sender is told of a delivery. Its fields are those of the JSON file."""
+
+    name: str
+    state: str
+    rows: int | None
+    rejected: int | None
+    reason: str | None
+    sha256: str | None
+
+
+class ExportDetails(Record):
+    """The facts about an exported file that no query filters on."""
+
+    last_events: dict[str, int] = {}  # of each feed that it depends on, as its query's snapshot had them
+    columns: list[tuple[str, str]] = []  # the name and type of each
+    is_retried: bool = False  # it failed by no fault of its own, so the next pass tries again
 
 
 # The settings of a load, stored once however many deliveries share them
@@ -189,3 +229,11 @@ class ExpandedVariables(FeedRecord):
 
     kind = "expanded"
     feeds: list[str] = []
+
+
+class ExportSince(FeedRecord):
+    """When an export's schedule was first seen as it is. No earlier time can have been missed."""
+
+    kind = "export since"
+    schedule: str = ""
+    since: str = ""

@@ -6,6 +6,7 @@ from file_etl.db.statements import chunks
 from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery, identity_of
 from file_etl.ledger.ledger import Ledger
+from file_etl.ledger.outbox import OF_FEEDS
 from file_etl.ledger.records import (
     Compared,
     FormerNames,
@@ -24,6 +25,8 @@ def rename_feed(ledger: Ledger, old: str, new: str) -> int:
     """Moves a feed's deliveries and records to a new name, and returns the number of deliveries."""
     with ledger.database.transaction():
         _move_records(ledger, old, new)
+        for outgoing in ledger.outbox.of(old, OF_FEEDS):
+            ledger.outbox.update(outgoing, owner=new)
         return _move_deliveries(ledger, old, new)
 
 

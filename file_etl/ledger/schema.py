@@ -149,6 +149,39 @@ deletions = _table(
     sa.Column("run_id", _NAME),
     sa.Column("deleted_at", _TIME, index=True),  # NULL while the deletion is under way
 )
+exports = _table(
+    "exports",
+    _id(),
+    sa.Column("export", _NAME, nullable=False),
+    sa.Column("name", _TEXT, nullable=False),
+    sa.Column("state", sa.String(16), nullable=False),
+    sa.Column("row_count", sa.BigInteger),
+    sa.Column("reason", _TEXT),
+    sa.Column("path", _TEXT, nullable=False),
+    sa.Column("archive", _TEXT, nullable=False),
+    sa.Column("sha256", _DIGEST),
+    sa.Column("size", sa.BigInteger),
+    sa.Column("started_at", _TIME, nullable=False),
+    sa.Column("written_at", _TIME),
+    sa.Column("swept_at", _TIME),
+    sa.Column("run_id", _NAME, nullable=False),
+    sa.Column("os_user", _TEXT),
+    sa.Column("shown", sa.Boolean, key="reported", nullable=False),
+    sa.Column("details", _TEXT, key="details_json", nullable=False),
+    sa.Index("file_etl_exports_state", "export", "state", "id"),
+)
+outbox = _table(
+    "outbox",
+    _id(),
+    sa.Column("owner", _NAME, nullable=False),  # the feed or the export
+    sa.Column("kind", sa.String(16), nullable=False),
+    sa.Column("subject_id", sa.BigInteger, nullable=False),  # of the delivery, or of the exported file
+    sa.Column("content", _TEXT),  # of a receipt
+    sa.Column("tag", _NAME, nullable=False),  # part of its hidden name
+    sa.Column("path", _TEXT),  # is set once the file is whole under its hidden name
+    sa.Column("queued_at", _TIME, nullable=False),
+    sa.Column("problem", _TEXT),  # of the last try
+)
 settings = _table("settings", sa.Column("digest", _DIGEST, primary_key=True), sa.Column("json", _TEXT, nullable=False))
 feed_records = _table(
     "marks", sa.Column("digest", _DIGEST, primary_key=True), sa.Column("name", _TEXT), sa.Column("json", _TEXT)

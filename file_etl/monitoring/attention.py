@@ -1,10 +1,8 @@
 """Finds the problems of a feed that need a person. `status` and Dagster's checks both show exactly these."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from datetime import timedelta
 
+from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config, Feed
 from file_etl.engine.context import FeedContext, about_holder
 from file_etl.engine.guards import former_feeds, settings
@@ -13,57 +11,25 @@ from file_etl.files.watch import FolderScan, Waiting
 from file_etl.ledger import where
 from file_etl.ledger.delivery import local_time, now
 from file_etl.ledger.ledger import LAST_FOUND_FIRST, Ledger
+from file_etl.ledger.outbox import OF_FEEDS
 from file_etl.ledger.records import PassProblems
 from file_etl.ledger.states import PENDING, State
-from file_etl.monitoring import notices
+from file_etl.monitoring import checks, notices
+from file_etl.monitoring.checks import (
+    AHEAD,
+    BAD_ROWS,
+    FAILED,
+    HELD_UP,
+    LATE,
+    LISTED,
+    RECEIPTS,
+    STALE,
+    STUCK,
+    UNSENT,
+    Findings,
+    checks_of,
+)
 from file_etl.monitoring.lateness import dated_far_ahead, lateness
-
-TOO_LONG = timedelta(hours=1)
-_LISTED = 20
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    label: str  # what is wrong when it fails
-    description: str
-    only_warns: bool = False
-    applies: Callable[[Feed], object] = field(default=lambda feed: True, compare=False)
-
-
-HELD_UP = Check("not_held_up", "held up", "Fails if the config, a table, the database or a folder keeps files out.")
-FAILED = Check("no_failed_files", "failed", "Fails while a failed file is neither reloaded nor backed out.")
-LATE = Check("on_time", "late", "Fails if no good file came by the last due time.", applies=lambda feed: feed.expect)
-STUCK = Check("no_stuck_files", "waiting too long", "Fails if a file has waited for more than an hour.")
-UNSENT = Check("notices_sent", "notices not sent", "Fails if a notice is unsent.", applies=lambda feed: feed.notify)
-BAD_ROWS = Check(
-    "no_bad_rows",
-    "rows set aside",
-    "Warns if the latest load set rows aside.",
-    only_warns=True,
-    applies=lambda feed: feed.tables,
-)
-AHEAD = Check(
-    "dates_plausible",
-    "dated far ahead",
-    "Warns if a file is dated more than a month ahead.",
-    only_warns=True,
-    applies=lambda feed: feed.pattern.date_format,
-)
-STALE = Check(
-    "lookups_current",
-    "stale lookups",
-    "Fails while a loaded file holds a key that its reference would no longer give it.",
-    applies=lambda feed: any(
-        c.lookup and c.lookup.table for spec in feed.tables.values() for c in spec.columns.values()
-    ),
-)
-CHECKS = (HELD_UP, FAILED, LATE, STUCK, STALE, UNSENT, BAD_ROWS, AHEAD)
-Findings = dict[Check, list[str]]  # for each check that could be made, what is wrong
-
-
-def checks_of(feed: Feed) -> list[Check]:
-    return [check for check in CHECKS if check.applies(feed)]
 
 
 def findings(config: Config, feed: Feed, ledger: Ledger, scan: FolderScan, obstacle: str | None) -> Findings:
@@ -76,6 +42,7 @@ def findings(config: Config, feed: Feed, ledger: Ledger, scan: FolderScan, obsta
         LATE: [late.message] if late else [],
         STUCK: [] if held_up else _stuck(ledger, feed, scan),
         STALE: _first(stale_files(ledger, feed.name), f"file-etl verify {feed.name}") if STALE.applies(feed) else [],
+        RECEIPTS: _unsent_receipts(ledger, feed) if RECEIPTS.applies(feed) else [],
         UNSENT: notices.unsent(config, feed),
         BAD_ROWS: _bad_rows(ledger, feed),
         AHEAD: [ahead] if ahead else [],
@@ -85,10 +52,10 @@ def findings(config: Config, feed: Feed, ledger: Ledger, scan: FolderScan, obsta
     return {check: found[check] for check in checks_of(feed)}
 
 
-def without_ledger(config: Config, feed: Feed, problem: str) -> Findings:
-    """Returns the findings for a feed whose ledger cannot be read because of `problem`."""
-    found = {HELD_UP: [problem], UNSENT: notices.unsent(config, feed)}
-    return {check: problems for check, problems in found.items() if check.applies(feed)}
+def without_ledger(config: Config, subject: Feed | Export, problem: str) -> Findings:
+    """Returns the findings for a feed or an export whose ledger cannot be read because of `problem`."""
+    found = {HELD_UP: [problem], UNSENT: notices.unsent(config, subject)}
+    return {check: problems for check, problems in found.items() if check.applies(subject)}
 
 
 def obstacle_to(context: FeedContext, scan: FolderScan) -> str | None:
@@ -110,26 +77,6 @@ def reminders(found: Findings) -> list[str]:
     return [problem for check in (LATE, UNSENT, AHEAD) for problem in found.get(check, [])]
 
 
-def headline(needy: int, feeds: int) -> str:
-    if not needy:
-        return "No feed needs a person."
-    return f"{needy:,} of {counted(feeds, 'feed')} {'needs' if needy == 1 else 'need'} a person."
-
-
-def summary(found: Findings) -> str | None:
-    """Returns one line for each failing check, or None if all checks pass."""
-    lines = [
-        f"{check.label}: {' '.join(problems[0].split())}" + _more(problems)
-        for check, problems in found.items()
-        if problems
-    ]
-    return "\n".join(lines) or None
-
-
-def _more(problems: list[str]) -> str:
-    return " (and more)" if len(problems) > 1 else ""
-
-
 def strays(config: Config, feed: Feed, scan: FolderScan, limit: int | None = 10) -> str | None:
     """Returns a sentence that names the files in the drop folder that no feed takes, or None.
 
@@ -147,14 +94,14 @@ def strays(config: Config, feed: Feed, scan: FolderScan, limit: int | None = 10)
 
 def _rest(total: int, feed: Feed) -> list[str]:
     """Returns an "And N more" line if `total` is more than is listed."""
-    if total <= _LISTED:
+    if total <= LISTED:
         return []
-    return [f"And {total - _LISTED:,} more. For all: file-etl status {feed.name} --json"]
+    return [f"And {total - LISTED:,} more. For all: file-etl status {feed.name} --json"]
 
 
 def _first(lines: list[str], command: str) -> list[str]:
-    more = len(lines) - _LISTED
-    return [*lines[:_LISTED], f"And {more:,} more. For all: {command}"] if more > 0 else lines
+    more = len(lines) - LISTED
+    return [*lines[:LISTED], f"And {more:,} more. For all: {command}"] if more > 0 else lines
 
 
 def stale_files(ledger: Ledger, feed: str) -> list[str]:
@@ -162,21 +109,30 @@ def stale_files(ledger: Ledger, feed: str) -> list[str]:
 
 
 def _failed(ledger: Ledger, feed: Feed) -> list[str]:
-    failed = ledger.last_found(feed.name, State.FAILED, _LISTED)
+    failed = ledger.last_found(feed.name, State.FAILED, LISTED)
     lines = [f"{d.key}: {(d.reason or '').removeprefix(d.name).lstrip(': ')}" for d in failed]
-    if len(failed) < _LISTED:
+    if len(failed) < LISTED:
         return lines
     return lines + _rest(ledger.count_by_state(feed.name)[State.FAILED], feed)
 
 
+def _unsent_receipts(ledger: Ledger, feed: Feed) -> list[str]:
+    queued = ledger.outbox.of(feed.name, OF_FEEDS)
+    first = next((file for file in queued if file.problem or file.queued_at < now() - checks.TOO_LONG), None)
+    if not first:
+        return []
+    problem = first.problem or f"The {first.kind} of {ledger.get(first.subject_id).key} has not been sent."
+    return [problem + (f" {len(queued) - 1:,} more wait." if len(queued) > 1 else "")]
+
+
 def _stuck(ledger: Ledger, feed: Feed, scan: FolderScan) -> list[str]:
     """Returns a line for each file that has waited too long, in the drop folder or in the ledger."""
-    longest = TOO_LONG.total_seconds() + feed.settle
+    longest = checks.TOO_LONG.total_seconds() + feed.settle
     lines = [printable(f"{file.entry.name} waits: {file.why}.") for file in scan.waiting if file.seconds > longest]
-    for delivery in ledger.in_states(feed.name, PENDING, where.found_before(now() - TOO_LONG)):
+    for delivery in ledger.in_states(feed.name, PENDING, where.found_before(now() - checks.TOO_LONG)):
         found = f"{local_time(delivery.found_at):%Y-%m-%d at %H:%M}"
         lines.append(f"{delivery.key} was found on {found}, and is still not loaded.")
-    return lines[:_LISTED] + _rest(len(lines), feed)
+    return lines[:LISTED] + _rest(len(lines), feed)
 
 
 def stuck_behind_holder(context: FeedContext, scan: FolderScan) -> list[str]:
@@ -199,7 +155,7 @@ def _bad_rows(ledger: Ledger, feed: Feed) -> list[str]:
     with_rejects = ledger.select(*same_pass, where.HAS_BAD_ROWS, order=LAST_FOUND_FIRST)[::-1]
     lines = [
         f"{delivery.key}: {counted(delivery.reject_count or 0, 'bad row')}, the first on {reject.reason}"
-        for delivery in with_rejects[:_LISTED]
+        for delivery in with_rejects[:LISTED]
         for reject in ledger.rejects.first(delivery.id, 1)
     ]
     return lines + _rest(len(with_rejects), feed)

@@ -50,6 +50,10 @@ def overdue_since(expect: Expect, last_good: datetime | None, moment: datetime) 
     return missed if missed and missed <= moment else None
 
 
+def last_due_time(expect: Expect, moment: datetime) -> datetime | None:
+    return overdue_since(expect, None, moment)
+
+
 class Lateness(NamedTuple):
     due: str  # the latest due time that was missed
     message: str
@@ -66,7 +70,7 @@ def lateness(ledger: Ledger, feed: Feed) -> Lateness | None:
     last = "None has ever loaded."
     if last_good:
         last = f"The last good one came on {last_good.astimezone(since.tzinfo):%Y-%m-%d at %H:%M}."
-    latest = overdue_since(feed.expect, None, moment) or since
+    latest = last_due_time(feed.expect, moment) or since
     return Lateness(latest.isoformat(), f"{feed.name} is late: a file was due on {since:%Y-%m-%d at %H:%M %Z}. {last}")
 
 

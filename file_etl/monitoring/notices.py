@@ -1,150 +1,120 @@
-"""Tells once of each failed file, missed due time and lasting outage, and again when a late or held-up feed recovers.
+"""Decides which notices are due: one for each failed file, missed time or warning, and for each trouble and its end.
 
-After a notice that could not be sent, the next try waits: a minute at first, and up to an hour.
+Nothing is sent for a feed or an export while it is paused, so that neither pausing nor resuming makes a notice.
 """
 
-import contextlib
-import logging
 import time
-from pathlib import Path
-from typing import Any
 
-from file_etl.config import state_folder
+from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config, Feed
-from file_etl.config.layout import Record
 from file_etl.ledger import where
 from file_etl.ledger.delivery import digest
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.records import LateNotice
 from file_etl.ledger.states import State
+from file_etl.monitoring import checks, notice_sender
+from file_etl.monitoring.checks import Check, Findings
 from file_etl.monitoring.lateness import lateness
+from file_etl.monitoring.notice_sender import NoticeSender
 
 OUTAGE_SECONDS = 60
-FIRST_WAIT_SECONDS = 60
-_LONGEST_WAIT_SECONDS = 3600
-_ANSWER_SECONDS = 20
 _LISTED = 50
+_ALSO = "Other feeds that have the same cause send no notice of their own. For all of them: file-etl status"
+_TOLD_BY_THE_LEDGER = (checks.FAILED, checks.LATE)
 
 
-class _Notices(Record):
-    """The state of a feed's notices. It is kept in a file, as the outage may be the database's."""
-
-    held_up_since: float | None = None
-    held_up_notified: bool = False
-    unsent: str | None = None  # the title of the notice that could not be sent
-    unsent_to: str = ""  # a digest of the URLs. Other ones are tried at once
-    tries: int = 0
-    next_try: float = 0
-
-
-def _path(config: Config, feed: Feed) -> Path:
-    return config.state_folder / "notices" / f"{feed.name}.json"
-
-
-def _recall(config: Config, feed: Feed) -> _Notices:
-    with contextlib.suppress(OSError, ValueError):
-        return _Notices.from_json(_path(config, feed).read_text())
-    return _Notices()
-
-
-def unsent(config: Config, feed: Feed) -> list[str]:
+def unsent(config: Config, subject: Feed | Export) -> list[str]:
     """Returns a line about the notice that could not be sent, if there is one."""
-    if not feed.notify or not (title := _recall(config, feed).unsent):
+    return unsent_of(config, checks.name_of(subject)) if subject.notify else []
+
+
+def unsent_of(config: Config, name: str) -> list[str]:
+    if not (title := notice_sender.recall(config, name).unsent):
         return []
-    return [f'{feed.name}: the notice "{title}" could not be sent. It will be tried again. Check the URLs in notify.']
+    return [f'{name}: the notice "{title}" could not be sent. It will be tried again. Check the URLs in notify.']
 
 
-def notify(config: Config, feed: Feed, ledger: Ledger | None, held_up: list[str]) -> None:
-    """Sends the notices that are due. Without a ledger, only an outage can be reported."""
-    if not feed.notify:
-        return
-    sender = _Sender(feed, before := _recall(config, feed))
-    sender.tell_of_outage(held_up)
-    if ledger:
-        sender.tell_of_failures(ledger)
-        sender.tell_of_lateness(ledger)
-        if not sender.has_unsent:  # it has been sent, or its cause has gone
-            sender.notices = sender.notices.changed(unsent=None, tries=0, next_try=0)
-    if sender.notices != before:
-        with contextlib.suppress(OSError):
-            state_folder.make(config.path)
-            _path(config, feed).parent.mkdir(exist_ok=True)
-            _path(config, feed).write_text(sender.notices.to_json())
+def notify(config: Config, subject: Feed | Export, found: Findings, ledger: Ledger | None) -> Findings:
+    """Sends the notices that are due, and returns the findings as they are afterwards.
+
+    Without a ledger, `found` has only the checks that could be made.
+    """
+    if subject.notify and subject.enabled:
+        sender = NoticeSender(config, checks.name_of(subject), subject.notify)
+        tell_of(sender, {check: lines for check, lines in found.items() if check not in _TOLD_BY_THE_LEDGER})
+        if ledger and isinstance(subject, Feed):
+            _tell_of_failures(sender, ledger, subject)
+            _tell_of_lateness(sender, ledger, subject)
+        if ledger and not sender.has_unsent:  # it has been sent, or its cause has gone
+            sender.state = sender.state.changed(unsent=None, tries=0, next_try=0)
+        sender.save()
+    return found | {checks.UNSENT: unsent(config, subject)} if checks.UNSENT in found else found
 
 
-class _Sender:
-    def __init__(self, feed: Feed, notices: _Notices) -> None:
-        self.feed = feed
-        self.notices = notices
-        self.has_unsent = False
+def tell_of(sender: NoticeSender, found: Findings) -> None:
+    """Tells what has changed in each check. While the subject is held up, no other trouble is known to have ended."""
+    for check, problems in found.items():
+        if check == checks.UNSENT or (not problems and found.get(checks.HELD_UP)):
+            continue
+        if check.only_warns or check == checks.MISSED:
+            _tell_of_each(sender, check, problems)
+        elif problems:
+            _tell_of_trouble(sender, check, problems)
+        else:
+            _tell_of_end(sender, check)
 
-    def tell_of_outage(self, problems: list[str]) -> None:
-        notices, name = self.notices, self.feed.name
-        if not problems:
-            if not notices.held_up_notified or self._send(f"{name} is no longer held up", "It loads again.", good=True):
-                self.notices = self.notices.changed(held_up_since=None, held_up_notified=False)
+
+def _title(sender: NoticeSender, check: Check) -> str:
+    return f"{sender.subject} is held up" if check == checks.HELD_UP else f"{sender.subject}: {check.label}"
+
+
+def _remember(sender: NoticeSender, check: Check, told: list[str], since: float | None = None) -> None:
+    state = sender.state
+    sender.state = state.changed(
+        told={name: own for name, own in (state.told | {check.name: told}).items() if own},
+        failing_since={name: own for name, own in (state.failing_since | {check.name: since}).items() if own},
+    )
+
+
+def _tell_of_each(sender: NoticeSender, check: Check, problems: list[str]) -> None:
+    lines = {digest(line)[:12]: line for line in problems[: checks.LISTED]}
+    new = [line for key, line in lines.items() if key not in sender.state.told.get(check.name, ())]
+    if not new or sender.send(_title(sender, check), "\n".join(new), "warning" if check.only_warns else "failure"):
+        _remember(sender, check, list(lines))
+
+
+def _tell_of_trouble(sender: NoticeSender, check: Check, problems: list[str]) -> None:
+    since, told = sender.state.failing_since.get(check.name, time.time()), sender.state.told.get(check.name, [])
+    if not told and time.time() - since >= OUTAGE_SECONDS * check.may_pass_by_itself:
+        cause = checks.cause_in(problems[0], sender.subject) if check.may_pass_by_itself else sender.subject
+        body = [*problems[:_LISTED], *([_ALSO] if check == checks.HELD_UP and len(sender.config.feeds) > 1 else [])]
+        if sender.tell_of_trouble(check.name, cause, _title(sender, check), "\n".join(body)):
+            told = [digest(cause)[:12]]
+    _remember(sender, check, told, since)
+
+
+def _tell_of_end(sender: NoticeSender, check: Check) -> None:
+    title, body = f"{_title(sender, check)}: resolved", "It no longer needs a person."
+    if check == checks.HELD_UP:
+        title, body = f"{sender.subject} is no longer held up", "It works again, as does all that had the same cause."
+    if not sender.state.told.get(check.name) or sender.tell_of_end(check.name, title, body):
+        _remember(sender, check, [])
+
+
+def _tell_of_failures(sender: NoticeSender, ledger: Ledger, feed: Feed) -> None:
+    unnotified = where.of_feed(feed.name), where.in_state(State.FAILED), where.NOT_NOTIFIED
+    while failed := ledger.select(*unnotified, limit=_LISTED):
+        subject = failed[0].name if len(failed) == 1 else f"{len(failed)} files"
+        if not sender.send(f"{subject} failed in {feed.name}", "\n".join(own.reason or "" for own in failed)):
             return
-        since = notices.held_up_since or time.time()
-        self.notices = notices.changed(held_up_since=since)
-        is_due = not notices.held_up_notified and time.time() - since >= OUTAGE_SECONDS
-        if is_due and self._send(f"{name} is held up", "\n".join(problems[:_LISTED])):
-            self.notices = self.notices.changed(held_up_notified=True)
-
-    def tell_of_failures(self, ledger: Ledger) -> None:
-        unnotified = where.of_feed(self.feed.name), where.in_state(State.FAILED), where.NOT_NOTIFIED
-        while failed := ledger.select(*unnotified, limit=_LISTED):
-            subject = failed[0].name if len(failed) == 1 else f"{len(failed)} files"
-            reasons = "\n".join(delivery.reason or "" for delivery in failed)
-            if not self._send(f"{subject} failed in {self.feed.name}", reasons):
-                return
-            ledger.update_all([delivery.id for delivery in failed], notified=True)
-
-    def tell_of_lateness(self, ledger: Ledger) -> None:
-        name = self.feed.name
-        late, notified = lateness(ledger, self.feed), ledger.read_record(LateNotice, name).due
-        if late and late.due != notified and self._send(f"{name} is late", late.message):
-            ledger.write_record(LateNotice(due=late.due), name)
-        if not late and notified and self._send(f"{name} is no longer late", "No file is overdue.", good=True):
-            ledger.write_record(LateNotice(), name)
-
-    def _send(self, title: str, body: str, good: bool = False) -> bool:
-        """Sends a notice, unless the wait after a failed try is not over. Returns whether it was sent."""
-        notices, urls = self.notices, digest(" ".join(self.feed.notify))[:8]
-        if notices.unsent_to == urls and time.time() < notices.next_try:
-            self.has_unsent = True
-            return False
-        if _deliver(self.feed.notify, f"file_etl: {title}", body, good):
-            self.notices = notices.changed(unsent=None, tries=0, next_try=0)
-            return True
-        wait = min(FIRST_WAIT_SECONDS * 2 ** min(notices.tries, 10), _LONGEST_WAIT_SECONDS)
-        self.notices = notices.changed(
-            unsent=title, unsent_to=urls, tries=notices.tries + 1, next_try=time.time() + wait
-        )
-        self.has_unsent = True
-        return False
+        ledger.update_all([delivery.id for delivery in failed], notified=True)
 
 
-def unusable(feed: Feed) -> list[int]:
-    """Returns the positions, counted from 1, of the `notify` URLs that name no service. Nothing is sent."""
-    return [place for place, url in enumerate(feed.notify, 1) if not _apprise().Apprise(url)]
-
-
-def _apprise() -> Any:
-    import apprise  # here, as it takes half a second to import, and most passes send nothing
-
-    logging.getLogger("apprise").disabled = True  # it would log the URLs, which hold tokens
-    return apprise
-
-
-def _deliver(urls: list[str], title: str, body: str, good: bool) -> bool:
-    """Sends a notice to every URL, and returns whether at least one service accepted it."""
-    apprise = _apprise()
-    kind = apprise.NotifyType.SUCCESS if good else apprise.NotifyType.FAILURE
-    results = []
-    for service in apprise.Apprise(list(urls)):
-        # A service that answers after the time-out has still taken the notice, and would be sent it again.
-        service.socket_read_timeout = max(service.socket_read_timeout, _ANSWER_SECONDS)
-        with contextlib.suppress(Exception):
-            # Plain text, so that a file's name is never read as markup.
-            results.append(apprise.Apprise(service).notify(body, title, kind, apprise.NotifyFormat.TEXT))
-    return any(results)
+def _tell_of_lateness(sender: NoticeSender, ledger: Ledger, feed: Feed) -> None:
+    name = feed.name
+    late, notified = lateness(ledger, feed), ledger.read_record(LateNotice, name).due
+    if late and late.due != notified and sender.send(f"{name} is late", late.message):
+        ledger.write_record(LateNotice(due=late.due), name)
+    is_over = notified and not late and not feed.mistake
+    if is_over and sender.send(f"{name} is no longer late", "No file is overdue.", "success"):
+        ledger.write_record(LateNotice(), name)

@@ -7,14 +7,14 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import stream_unzip
 
 from file_etl.config.patterns import Pattern
 from file_etl.config.templates import split_name
-from file_etl.errors import BadFile, quoted
+from file_etl.errors import BadFile, quoted, shortened
 from file_etl.reading import pgp
 from file_etl.reading.pgp import Secrets
 from file_etl.storage.store import BLOCK, File
@@ -33,6 +33,7 @@ class Member:
     path: str | None  # within a zip
     open: Callable[[], contextlib.AbstractContextManager[File]]
     was_encrypted: bool = False
+    listed_as: str | None = None  # in a batch, the path of the file that it is, or that it was unpacked from
 
 
 @contextlib.contextmanager
@@ -61,6 +62,46 @@ def unpacked(file: File, name: str, secrets: Secrets) -> Iterator[list[Member]]:
             yield [Member(name, None, lambda: contextlib.nullcontext(_rewound(file)), is_pgp)]
 
 
+@contextlib.contextmanager
+def unpacked_batch(file: File, paths: Collection[str], secrets: Secrets) -> Iterator[list[Member]]:
+    """Yields the members of a batch's archive copy: the files at `paths` in that zip, each decrypted and unpacked."""
+    with contextlib.ExitStack() as stack:
+        members = []
+        for listed in (member for member in _zip_members(file, None) if member.path in paths):
+            try:
+                own = _within(listed, secrets, stack) if is_packed(listed.name, secrets.pgp_key) else [listed]
+            except BadFile as error:
+                raise error.within(f"in {shortened(listed.path or '', 200)}") from None
+            members += [replace(member, listed_as=listed.path) for member in own]
+        yield members
+
+
+def _within(packed: Member, secrets: Secrets, stack: contextlib.ExitStack) -> list[Member]:
+    """Returns the members of a batch's packed file.
+
+    A zip stays open in `stack`. Any other file is unpacked each time that it is read, as a process may have only so
+    many files open.
+    """
+
+    @contextlib.contextmanager
+    def opened() -> Iterator[list[Member]]:
+        with packed.open() as file, unpacked(file, packed.name, secrets) as members:
+            yield members
+
+    @contextlib.contextmanager
+    def opened_again() -> Iterator[File]:
+        with opened() as [member], member.open() as file:
+            yield file
+
+    with contextlib.ExitStack() as own:
+        members = own.enter_context(opened())
+        if len(members) == 1 and members[0].path is None:
+            path = (packed.path or "").removesuffix(packed.name) + members[0].name
+            return [replace(members[0], path=path, open=opened_again)]
+        stack.push(own.pop_all())
+    return [replace(member, path=f"{packed.path}/{member.path}") for member in members]
+
+
 def is_packed(name: str, pgp_key: str | None) -> bool:
     """Whether `unpacked` may give other bytes than the file's own."""
     return bool(pgp_key) or name.lower().endswith((".zip", ".gz", ".gzip"))
@@ -82,7 +123,7 @@ def matching(members: list[Member], pattern: str | None) -> list[Member]:
     ]
     if not found:
         listed = ", ".join(quoted(member.path or "") for member in members[:10]) or "nothing"
-        raise BadFile(f"no member matches {wanted.text}. The zip holds {listed}. See the key member.")
+        raise BadFile(f"no member matches {wanted.text}. It holds {listed}. See the key member.")
     return found
 
 

@@ -25,6 +25,9 @@ class Expression:
     def match(self, line: str) -> Match | None:
         return self._within_budget(self._pattern.match, line)
 
+    def fullmatch(self, line: str) -> Match | None:
+        return self._within_budget(self._pattern.fullmatch, line)
+
     def find_all(self, text: str) -> list[Match]:
         return self._within_budget(lambda *args, **options: list(self._pattern.finditer(*args, **options)), text)
 

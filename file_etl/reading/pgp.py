@@ -109,20 +109,24 @@ def _gpg(secrets: Secrets) -> Iterator[tuple[list[str], set[str]]]:
 
     The signers are the keys that have no secret part.
     """
-    program, key = shutil.which("gpg"), secrets.pgp_key or ""
-    if not program:
-        raise Outage("pgp_key needs GnuPG, and there is no gpg on the PATH.")
-    with _keyring(secrets.owner) as home:
-        gpg = [program, "--homedir", home, *_OPTIONS]
-        done = subprocess.run(
-            [*gpg, "--status-fd", "1", "--import", key], capture_output=True, stdin=subprocess.DEVNULL
-        )
-        imported = re.findall(r"IMPORT_OK (\d+) (\w+)", done.stdout.decode(errors="replace"))
+    with with_keys("pgp_key", secrets.pgp_key or "", secrets.owner) as (gpg, imported):
         own = {fingerprint for flags, fingerprint in imported if int(flags) & _SECRET}
         if not own:
-            raise Outage(f"pgp_key: {key} cannot be read, or holds no secret key.")
+            raise Outage(f"pgp_key: {secrets.pgp_key} cannot be read, or holds no secret key.")
         others = {fingerprint for _, fingerprint in imported} - own
         yield gpg, others if secrets.checks_signature else set()
+
+
+@contextlib.contextmanager
+def with_keys(config_key: str, key_file: str, owner: str) -> Iterator[tuple[list[str], list[tuple[str, str]]]]:
+    """Imports a file into a temporary keyring. Yields the gpg command, and each key's flags and fingerprint."""
+    if not (program := shutil.which("gpg")):
+        raise Outage(f"{config_key} needs GnuPG, and there is no gpg on the PATH.")
+    with _keyring(owner) as home:
+        gpg = [program, "--homedir", home, *_OPTIONS]
+        importing = [*gpg, "--status-fd", "1", "--import", key_file]
+        done = subprocess.run(importing, capture_output=True, stdin=subprocess.DEVNULL)
+        yield gpg, re.findall(r"IMPORT_OK (\d+) (\w+)", done.stdout.decode(errors="replace"))
 
 
 def _piped(process: subprocess.Popen[bytes], first: bytes, file: File) -> Iterator[bytes]:

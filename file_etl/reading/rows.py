@@ -25,7 +25,7 @@ from file_etl.reading.raw import Raw, Reject, Source
 from file_etl.reading.rejects import Rejects
 from file_etl.reading.source import open_source, rows_in
 from file_etl.reading.stamps import StampValues, parent_lines, typed_stamp
-from file_etl.reading.trailers import Totals
+from file_etl.reading.trailers import Totals, TotalsByFile
 from file_etl.reading.values.convert import ValueFormat, convert
 from file_etl.reading.values.dates import latest_short_year
 
@@ -45,7 +45,7 @@ class Rows:
         destination: Destination,
         stamps: StampValues,
         function: Callable[[Any], Any] | None = None,
-        totals: Totals | None = None,
+        totals: TotalsByFile | None = None,
         unlimited: bool = False,
         year_found: int | None = None,
     ) -> None:
@@ -63,7 +63,7 @@ class Rows:
         self.left_out = 0  # by read.only, or by the transform
         self.left_out_by_only = 0
         self.has_stated_count = False  # a trailer has confirmed its number of records
-        self.totals = totals or Totals(spec, ())
+        self._totals = totals or {}
         self.rejects = Rejects(spec, unlimited)
         self.counts_so_far: list[int] = []  # of good rows, at the end of each member
         self.notes: list[str] = []
@@ -196,14 +196,14 @@ class Rows:
                 if source.sparse and not headers:  # it has no records, and so lacks nothing
                     names = self.binding.expected()
                     source = replace(source, batches=_refuse_any_record(source.batches))
-                batches = self._typed(names, source, context)
+                batches = self._typed(names, source, context, self._totals.get(member.listed_as))
                 if self.function:
                     batches = self._transformed(batches)
                     first = next(batches)
                     names, batches = list(first.columns), itertools.chain([first], batches)
             yield names, batches
 
-    def _typed(self, names: list[str], source: Source, context: ReadContext) -> Iterator[Typed]:
+    def _typed(self, names: list[str], source: Source, context: ReadContext, stated: Totals | None) -> Iterator[Typed]:
         """Converts a member's batches to their columns' types, and then checks the trailer.
 
         Yields at least one batch, so that a transform can show its columns for a file with no rows.
@@ -229,7 +229,7 @@ class Rows:
                 for name, text in zip(names, raw.columns, strict=True)
                 if self.function or name in self.columns
             }
-            for totals in trailer, self.totals:
+            for totals in filter(None, (trailer, stated)):
                 totals.add("rows", raw.size)
                 for name in wanted:
                     if groups.get(name) in totals.sums:  # with the rows that are bad in some other column

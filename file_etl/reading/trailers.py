@@ -55,3 +55,7 @@ class Totals:
         if column and column.stored and point not in text:
             return number.scaleb(-(column.declared.scale or 0))
         return number
+
+
+# The totals for each file of a batch, by the path that its manifest lists. Any other delivery's are under None.
+TotalsByFile = dict[str | None, Totals]

@@ -5,16 +5,19 @@ import functools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import UTC
 from typing import NamedTuple
 
+from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import base_name, is_below, is_url, parent, real_folder, resolve
 from file_etl.errors import Outage, explained, printable, redacted
 from file_etl.files.copies import ArchiveCopies
 from file_etl.files.folders import ELSEWHERE, Folders, is_marker, own_files, watches
-from file_etl.files.watch import path_below
+from file_etl.files.watch import path_below, scan_with_own_stores
 from file_etl.ledger import summaries, where
 from file_etl.ledger.delivery import Delivery, identity_of
+from file_etl.ledger.exports import ExportedFile
 from file_etl.ledger.states import PENDING, State
 from file_etl.outcome import progress
 from file_etl.retention.policy import Candidate, Rule
@@ -50,6 +53,7 @@ class SweepableFiles:
         self.roots = [resolve(root, config.root).rstrip("/") for root in config.sweep.roots]
         for folders in self.folders.values():
             self.roots += [folders.feed.folder, *folders.archives, *folders.stages]
+        self.roots += config.output_folders
         homes = [config.state_folder.as_posix(), *filter(None, [os.environ.get("DAGSTER_HOME"), *dagster_folders])]
         self.own = [self._real(path) for path in (*own_files(config), *homes)]
         self.taken = {feed.name: ledger.signatures(feed.name) for feed in feeds if feed.take == "copy"}
@@ -58,6 +62,10 @@ class SweepableFiles:
         self._follow_moved_copies(needed.keys())
         self.copies = {self._key(copy.path): copy for copy in self._archive_copies()}
         self.spared = {os.path.normcase(path): _OWN for path in self.own}
+        self.spared |= {
+            self._key(path): "it is still to be sent" for _, file, path in self._exported() if not file.written_at
+        }
+        self.spared |= {self._key(location): why for location, why in self._listed_by_manifests()}
         for delivery in ledger.by_ids(needed):
             self.spared |= dict.fromkeys(map(self._key, self._locations_of(delivery)), needed[delivery.id])
 
@@ -89,7 +97,7 @@ class SweepableFiles:
         delivery = replace(delivery, archive=self.moved.get(delivery.id, delivery.archive))
         paths = [delivery.archive, delivery.marker_copy, *delivery.details.staged]
         if delivery.in_drop:
-            paths.append(delivery.exact_source)
+            paths += [file.source for file in delivery.sources]
         return [self.config.locate(path) for path in paths if path]
 
     def _archive_copies(self) -> Iterator[summaries.ArchiveCopy]:
@@ -110,7 +118,7 @@ class SweepableFiles:
                         self.moved[delivery.id] = location
 
     def under_archive_days(self) -> Iterator[Candidate]:
-        """Yields a candidate for each archive copy whose feed sets `archive_days`."""
+        """Yields a candidate for each archive copy whose feed or export sets `archive_days`."""
         for key, copy in self.copies.items():
             folders = self.folders.get(copy.feed)
             if folders is None or (days := folders.feed.archive_days) is None:
@@ -120,6 +128,18 @@ class SweepableFiles:
                 yield Candidate(copy.path, copy.archived_at, days, rule, spared, copy.file_id)
             else:
                 yield Candidate(copy.path, copy.archived_at, days, "", ELSEWHERE, copy.file_id)
+        for export, file, path in self._exported():
+            if export.archive_days is not None:
+                is_own = is_below(self._real(parent(path)), self._real(export.archive_folder))
+                since, spared = file.started_at.replace(tzinfo=UTC).timestamp(), self.spared.get(self._key(path))
+                rule = f"archive_days of {export.name}"
+                yield Candidate(path, since, export.archive_days, rule, spared if is_own else ELSEWHERE)
+
+    def _exported(self) -> Iterator[tuple[Export, ExportedFile, str]]:
+        """Yields each exported file that has an archive copy, with that copy's location."""
+        for export in self.config.exports.values():
+            for file in self.ledger.exports.with_archive_copies(export.name):
+                yield export, file, self.config.locate(file.archive)
 
     def under(self, rule: Rule) -> list[Candidate]:
         """Returns a candidate for each file that the rule matches."""
@@ -167,6 +187,12 @@ class SweepableFiles:
             # Where the system has no creation time, the time of the last change is never earlier than it.
             since = max(since, entry.created or entry.changed or 0)
         return Candidate(entry.location, since, days, rule, spared, None, entry.signature)
+
+    def _listed_by_manifests(self) -> Iterator[tuple[str, str]]:
+        """Yields the location of each file that a waiting manifest lists, with the reason to spare it."""
+        for feed in (feed for feed in self.config.feeds.values() if feed.manifest):
+            for location in scan_with_own_stores(self.config, feed, self.ledger).listed:
+                yield location, f"it is waiting for {feed.name}"
 
     def _waiting_for(self, entry: Entry, folder: _Folder) -> str | None:
         """Returns the reason to spare a file that a feed has yet to take, or None."""

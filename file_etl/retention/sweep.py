@@ -54,7 +54,7 @@ def _refuse_mistakes(config: Config) -> None:
 
 
 def _stores(config: Config) -> contextlib.closing[Stores]:
-    return contextlib.closing(Stores(config, config.feeds.values()))
+    return contextlib.closing(Stores(config, config.feeds_and_exports))
 
 
 def _once_restored(config: Config, warehouse: Warehouse, plan: list[Verdict], problems: list[str]) -> list[Verdict]:

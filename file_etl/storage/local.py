@@ -1,6 +1,7 @@
 """A local disk, or a mounted share."""
 
 import contextlib
+import ctypes
 import os
 import stat
 import sys
@@ -17,6 +18,8 @@ if sys.platform == "win32":
     import win32security  # of pywin32, which Dagster requires on Windows
 else:
     import pwd
+
+_AT_FDCWD, _NOREPLACE = -100, 1
 
 
 def _entry(location: str, status: os.stat_result) -> Entry:
@@ -44,6 +47,14 @@ def _is_link(status: os.stat_result) -> bool:
     return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == junction
 
 
+def _renamed_unless_taken(source: str, target: str) -> bool:
+    """Renames a file in one step that overwrites nothing, which Linux can do on most disks. Returns whether it did."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    return (
+        rename is not None and rename(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(target), _NOREPLACE) == 0
+    )
+
+
 class LocalStore(Store):
     def children(self, folder: str, wanted: Callable[[str], object]) -> tuple[list[Entry], list[str]]:
         files, folders = [], []
@@ -67,6 +78,12 @@ class LocalStore(Store):
         except (FileNotFoundError, NotADirectoryError):
             return None
         return _entry(location, status) if stat.S_ISREG(status.st_mode) else None
+
+    def is_link(self, location: str) -> bool:
+        try:
+            return _is_link(os.lstat(location))
+        except OSError:  # such as for a name that is too long
+            return False
 
     def taken(self, location: str) -> bool:
         return os.path.lexists(location)
@@ -99,6 +116,8 @@ class LocalStore(Store):
     def rename(self, source: str, target: str, overwrite: bool = False) -> None:
         if overwrite:
             os.replace(source, target)
+            return
+        if _renamed_unless_taken(source, target):
             return
         if sys.platform != "win32":  # there a rename never overwrites; here only a hard link is sure not to
             try:

@@ -150,13 +150,19 @@ class SftpStore(Store):
                     files.append(_entry(location, attributes))
         return files, folders
 
-    def entry(self, location: str) -> Entry | None:
+    def _attributes(self, location: str) -> paramiko.SFTPAttributes:
+        """Returns the attributes of a name, without following a link. They are empty if there is no such name."""
         with as_os_errors(location):
             try:
-                attributes = self._client.lstat(self._path(location))
+                return self._client.lstat(self._path(location))
             except FileNotFoundError:
-                return None
-        return _entry(location, attributes) if _is_file(attributes) else None
+                return paramiko.SFTPAttributes()
+
+    def entry(self, location: str) -> Entry | None:
+        return _entry(location, attributes) if _is_file(attributes := self._attributes(location)) else None
+
+    def is_link(self, location: str) -> bool:
+        return stat.S_ISLNK(self._attributes(location).st_mode or 0)
 
     @contextlib.contextmanager
     def read(self, location: str) -> Iterator[File]:

@@ -3,9 +3,10 @@
 import contextlib
 import errno
 import hashlib
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from file_etl.config.locations import base_name
 from file_etl.errors import NO_ROOM
@@ -51,6 +52,32 @@ def copy(source: File, target: File | None = None) -> tuple[str, int]:
         if target is not None:
             target.write(block)
     return digest.hexdigest(), size
+
+
+class Checksumming(io.RawIOBase, IO[bytes]):
+    """Passes writes on to another file, and keeps their SHA-256 and size. It cannot seek."""
+
+    def __init__(self, target: File) -> None:
+        self._target = target
+        self._digest = hashlib.sha256()
+        self.size = 0
+
+    @property
+    def sha256(self) -> str:
+        return self._digest.hexdigest()
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.size
+
+    def write(self, data: Any) -> int:
+        data = bytes(data)
+        self._digest.update(data)
+        self._target.write(data)
+        self.size += len(data)
+        return len(data)
 
 
 @contextlib.contextmanager
@@ -118,6 +145,9 @@ class Store(ABC):
 
     def close(self) -> None:
         """Ends the connection, if there is one."""
+
+    def is_link(self, location: str) -> bool:
+        return False
 
     def taken(self, location: str) -> bool:
         """Whether a location's name is already in use."""

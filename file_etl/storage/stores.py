@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Iterable
 from typing import Any
 
+from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import parent, server_of
 from file_etl.errors import Outage
@@ -23,9 +24,9 @@ _ANY_OTHER = ("file_etl.storage.remote:FsspecStore", None)
 class Stores:
     """One connection to each server, made when first needed."""
 
-    def __init__(self, config: Config, feeds: Iterable[Feed]) -> None:
+    def __init__(self, config: Config, users: Iterable[Feed | Export]) -> None:
         self._config = config
-        self._feeds = list(feeds)
+        self._users = list(users)
         self._open: dict[str, Store] = {"": LocalStore()}
 
     def at(self, location: str) -> Store:
@@ -56,9 +57,9 @@ class Stores:
             raise Outage(f"{server} needs a package that is not installed. {hint}") from None
 
     def _options(self, server: str) -> dict[str, Any]:
-        """Returns a server's connection options: the `storage` of the first feed that uses it, and its password."""
-        users = [feed for feed in self._feeds if server in map(server_of, (feed.folder, *feed.output_folders))]
-        storage = next((feed.storage for feed in users or self._feeds), {})
+        """Returns a server's connection options: the `storage` of the first that uses it, and its password."""
+        users = [user for user in self._users if server in map(server_of, (user.folder, *user.output_folders))]
+        storage = next((user.storage for user in users or self._users), {})
         options = {key: value for key, value in storage.items() if key not in PROTOCOLS}
         options |= storage.get(server.partition(":")[0], {})
         if server in self._config.logins:

@@ -561,3 +561,44 @@ def test_names_that_are_words_of_sql_fill_a_table_that_exists(each):
     imported(each, package(steps(loop(steps(flow.task()), retrieval=1)), [file, database()]))
     each.load("xyz.csv", "Id,Order,Unit Price,On\nab,2,1.50,1/31/2024\ncd,0,1,1/31/2024\n")
     assert each.sql(f"select id, {quote('year')}, {quote('left')} from t") == [(1, 2026, "axy")]
+
+
+# Exports
+
+
+def export_flow(file_columns, **source):
+    flow = Flow({"Id": "i4", "Name": TEXT, "Secret": TEXT}, "Extract", "OLEDBSource", "db", **source)
+    return flow.add("Count", "RowCount", VariableName="User::N").write_file(file_columns)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"AccessMode": 0, "OpenRowset": "[dbo].[people]"},
+        {"AccessMode": 2, "SqlCommand": "SELECT p.Id, [Name], '' AS Secret FROM dbo.people p ORDER BY p.Id;"},
+        {"AccessMode": 2, "SqlCommand": "SELECT DISTINCT * FROM people"},
+    ],
+)
+def test_a_flow_from_a_database_to_a_flat_file_is_an_export(each, source):
+    columns = {"Full Name": "Name", "Spare": None, "No": "Id"}
+    name = '"D:\\\\out\\\\people_" + (DT_WSTR,4)YEAR(GETDATE()) + ".txt"'
+    file = flat_file(columns, delimiter="|", CodePage=1252, expression=name)
+    assert imported(each, package(steps(export_flow(columns, **source).task()), [file, database()])) == []
+    each.sql("create table people (id integer, name varchar(9), secret varchar(9))")
+    each.sql("insert into people values (1, 'Zoë', 'x')")
+    each.call("export", "p")
+    written = each.root / f"drop/people_{date.today().year}.txt"
+    assert written.read_bytes() == "Full Name|Spare|No\r\nZoë||1\r\n".encode("cp1252")
+
+
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [
+        ({"SqlCommand": "EXEC report"}, "takes one SELECT"),
+        ({"SqlCommand": "SELECT * FROM people WHERE Id = ?", "ParameterMapping": "0,{x};"}, "has parameters"),
+        ({"SqlCommand": "SELECT Id, Name, Secret FROM people ORDER BY 1"}, "without changing its order"),
+    ],
+)
+def test_a_query_that_an_export_cannot_take_is_left(project, source, why):
+    flow = export_flow({"No": "Id"}, AccessMode=2, **source)
+    assert why in imported(project, package(steps(flow.task()), [flat_file(["No"]), database()]), exits=1)[0]

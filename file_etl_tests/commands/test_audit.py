@@ -5,7 +5,7 @@ import re
 import psutil
 import pytest
 
-from file_etl.monitoring.notices import _Sender
+from file_etl.monitoring.notice_sender import NoticeSender
 from file_etl_tests.support.project import zipped
 
 SECRET = "zebedee"
@@ -65,7 +65,7 @@ def in_dagster(project):
 
 def test_no_value_of_a_private_feed_reaches_the_ledger_dagster_or_a_notice(each, monkeypatch):
     sent = []
-    monkeypatch.setattr(_Sender, "_send", lambda self, *words, **_: sent.append(words) or True)
+    monkeypatch.setattr(NoticeSender, "send", lambda self, *words, **_: sent.append(words) or True)
     (each.root / "own.py").write_text("def step(frame):\n    raise ValueError(frame.iloc[0, 0])\n")
     each.sql("create table own (k varchar(9) unique)")
     each.sql(f"insert into own values ('{SECRET}')")

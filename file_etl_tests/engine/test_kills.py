@@ -253,3 +253,40 @@ def test_feeds_that_share_a_new_table_do_not_race_to_make_it(each):
     with ThreadPoolExecutor(4) as pool:
         assert [outcome.messages for outcome in pool.map(each.run, "abcd")] == [[]] * 4
     assert each.values("v") == list("abcd")
+
+
+def test_a_killed_batch_loses_no_file_and_is_answered_once(crashes):
+    def prepare(p):
+        answers = {"receipt": "out/{stem}.json", "rejects_to": "out/{stem}.csv"}
+        p.feed("drop/*.lst", manifest="(?P<name>.+)", columns={"v": "integer"}, max_rejects=1, **answers)
+        p.run()
+        p.drop("1.csv", "v\n1\nx\n")
+        p.drop("sub/2.csv", "v\n2\n")
+        p.drop("a.lst", "1.csv\nsub/2.csv\n")
+
+    for p in crashes(prepare, "run"):
+        taken = p.take_away("out")
+        assert p.values("v") == [1, 2] or not (taken or p.values("v"))
+        assert p.run().messages == []
+        taken += p.take_away("out")
+        assert [(name, len(text.splitlines())) for name, text in taken] == [("a.csv", 2), ("a.json", 8)]
+        assert p.values("v") == [1, 2]
+        assert p.names("drop") + p.names("out") == []
+        assert len(p.names("archive")) == 1
+        assert p.differences() == []
+
+
+def test_a_killed_export_is_sent_once_and_before_its_marker(crashes):
+    def prepare(p):
+        export = {"query": "select v from t", "to": "out/{id}.csv", "after": "t", "done_file": "{name}.ok"}
+        p.configure(feeds={"t": {"files": "drop/*.csv"}}, exports={"out": export})
+        p.load("a.csv", "v\n1\n")
+
+    for p in crashes(prepare, "export", "out", "due"):
+        taken = p.take_away("out")
+        assert p.run_and_export() == []
+        (name, text), marker = taken + p.take_away("out")
+        assert (text, marker) == ("v\n1\n", (f"{name}.ok", ""))
+        assert p.names("out") == []
+        assert len(p.names("archive/out")) == 1
+        assert p.rows("state, row_count", "file_etl_exports") == [("written", 1)]

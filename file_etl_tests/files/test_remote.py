@@ -164,6 +164,39 @@ def test_a_kill_at_any_commit_loses_and_doubles_nothing(project, place):
     assert nth > 5
 
 
+def test_a_batch_its_answers_and_an_export_survive_a_kill_at_any_commit(project, place):
+    far = {"archive": place.url + "/old/{name}", "storage": place.storage}
+    answers = {"receipt": place.url + "/out/{stem}.json", "rejects_to": place.url + "/out/{stem}.bad"}
+    feed = {"files": f"{place.url}/in/*.lst", "manifest": "(?P<name>.+)", "columns": {"v": "integer"}, "max_rejects": 1}
+    export = {"query": "select max(v) as v from t", "to": place.url + "/out/x{id}.csv", "after": "t"}
+    project.configure(feeds={"t": feed | answers | far}, exports={"out": export | far | {"done_file": "{name}.ok"}})
+    project.run()
+    for nth in range(1, 199, 1 if place.storage else 3):
+        place.put(f"in/sub/{nth}.csv", f"v\n{nth}\nx\n")
+        place.put(f"in/{nth}.lst", f"sub/{nth}.csv")
+        killed = killed_at(nth, project, "run_and_export")
+        assert project.run_and_export() == []
+        bad, receipt, rows, marker = place.names("out")
+        assert (bad, receipt, marker) == (f"{nth}.bad", f"{nth}.json", f"{rows}.ok")
+        assert place.get(f"out/{rows}") == f"v\n{nth}\n"
+        assert place.names("in") == []
+        place.fs.rm([f"{place.path}/out/{name}" for name in (bad, receipt, rows, marker)])
+        if not killed:
+            break
+    assert nth > 20
+    assert len(place.names("old")) == 2 * len(project.values("v"))
+    assert project.differences() == []
+
+
+def test_a_manifest_on_a_server_follows_no_link(project, tmp_path):
+    with over_sftp(tmp_path) as place:
+        project.feed(f"{place.url}/in/*.lst", manifest="(?P<name>.+)", storage=place.storage)
+        place.put("private/a.csv", "v\n1\n")
+        os.symlink(f"{place.path}/private", f"{place.path}/in/sub")
+        place.put("in/a.lst", "sub/a.csv")
+        assert "is a link" in project.run().messages[0]
+
+
 @pytest.mark.parametrize("place", ["s3"], indirect=True)
 def test_a_listing_of_several_pages_is_whole(project, place):
     place.fs.pipe({f"{place.path}/in/{n:04}.txt": b"" for n in range(1001)})
@@ -315,24 +348,24 @@ def gpg():
 def test_openpgp_is_decrypted_then_unpacked_and_the_archive_stays_encrypted(project, gpg):
     (project.root / "key.asc").write_bytes(gpg("--armor", "--export-secret-keys", "=us"))
     project.feed(pgp_key="key.asc", password="sesame")
-    forbidding_commit = gpg("--encrypt", "--sign", "-u", "=them", "-r", "=us", data=zipped({"a.csv": "v\n1\n"}))
-    project.load("a.pgp", forbidding_commit)
+    sealed = gpg("--encrypt", "--sign", "-u", "=them", "-r", "=us", data=zipped({"a.csv": "v\n1\n"}))
+    project.load("a.pgp", sealed)
     project.load("b.csv", gpg("--armor", "--encrypt", "-r", "=us", data=b"v\n2\n"))
     for name, content in {
-        "cut": forbidding_commit[:-9],
-        "altered": forbidding_commit[:-30] + bytes([forbidding_commit[-30] ^ 1]) + forbidding_commit[-29:],
+        "cut": sealed[:-9],
+        "altered": sealed[:-30] + bytes([sealed[-30] ^ 1]) + sealed[-29:],
         "for another": gpg("--encrypt", "-r", "=them", data=b"v\n3\n"),
         "not encrypted": gpg("--store", data=b"v\n3\n"),
     }.items():
         assert "could not be decrypted" in project.refuse(f"{name}.csv.gpg", content)
     assert (project.values("v"), project.differences()) == (["1", "2"], [])
-    assert (project.root / project.deliveries()[0].archive).read_bytes() == forbidding_commit
+    assert (project.root / project.deliveries()[0].archive).read_bytes() == sealed
     project.feed(pgp_key="key.asc", password="barley")
     assert "password" in project.refuse("c.csv.gpg", gpg("--encrypt", "-r", "=us", data=b"v\n4\n"))
 
 
 def test_a_signers_key_makes_its_signature_required(project, gpg):
-    def forbidding_commit(*options):
+    def sealed(*options):
         return gpg("--encrypt", *options, "-r", "=us", data=b"v\n2\n")
 
     own = gpg("--armor", "--export-secret-keys", "=us")
@@ -340,9 +373,9 @@ def test_a_signers_key_makes_its_signature_required(project, gpg):
     project.feed(pgp_key="key.asc", password="sesame")
     project.load("before.csv", "v\n1\n")
     (project.root / "key.asc").write_bytes(own + gpg("--armor", "--export", "=them"))
-    project.load("good.csv.gpg", forbidding_commit("--sign", "-u", "=them"))
-    assert "is not signed" in project.refuse("a.csv.gpg", forbidding_commit())
-    assert "signed by another key" in project.refuse("b.csv.gpg", forbidding_commit("--sign", "-u", "=us"))
+    project.load("good.csv.gpg", sealed("--sign", "-u", "=them"))
+    assert "is not signed" in project.refuse("a.csv.gpg", sealed())
+    assert "signed by another key" in project.refuse("b.csv.gpg", sealed("--sign", "-u", "=us"))
     assert "neither encrypted nor signed" in project.refuse("c.csv", "v\n3\n")
     altered = gpg("--sign", "-u", "=them", "-z", "0", data=b"v\nhonest\n").replace(b"honest", b"forged")
     assert "does not fit" in project.refuse("d.csv.gpg", gpg("--encrypt", "--no-literal", "-r", "=us", data=altered))
@@ -376,3 +409,26 @@ def test_no_decrypted_file_outlives_a_kill(project, gpg):
         assert project.states() == ["archived"]
         assert not subprocess.run(["grep", "-l", "plain-text", *files], capture_output=True).stdout
         assert not [name for name in project.names(scratch) if "gpg" in name or os.path.getsize(f"{scratch}/{name}")]
+
+
+@pytest.mark.parametrize("name", ["a.csv.pgp", "a.xlsx.gpg", "a.parquet.pgp"])
+def test_an_export_is_encrypted_to_each_key_and_can_be_loaded_again(project, gpg, name):
+    (project.root / "public.asc").write_bytes(gpg("--armor", "--export"))
+    (project.root / "key.asc").write_bytes(gpg("--armor", "--export-secret-keys", "=them"))
+    feeds = {"t": {"files": "drop/*", "pgp_key": "key.asc", "password": "sesame"}}
+    export = {"query": "select 'payroll' as v", "to": f"drop/{name}", "encrypt_to": "public.asc"}
+    project.configure(feeds=feeds, exports={"out": export})
+    assert project.export().problems == project.run().messages == []
+    assert project.values("v") == ["payroll"]
+    assert not any(b"payroll" in (project.root / "archive" / own).read_bytes() for own in project.names("archive"))
+    (project.root / "public.asc").write_text("no key")
+    assert "holds no OpenPGP key" in project.export().problems[0]
+    assert project.names("drop") == []
+
+
+def test_a_batchs_files_are_each_decrypted(project, gpg):
+    (project.root / "key.asc").write_bytes(gpg("--armor", "--export-secret-keys", "=us"))
+    project.feed("drop/*.lst", manifest=r"(?P<name>\S+) (?P<rows>\d+)", pgp_key="key.asc", password="sesame")
+    project.drop("a.csv.pgp", gpg("--encrypt", "-r", "=us", data=b"v\n1\n"))
+    project.load("a.lst", "a.csv.pgp 1")
+    assert project.values("v") == ["1"]

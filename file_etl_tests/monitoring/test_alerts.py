@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from file_etl.config.keys import Expect
-from file_etl.monitoring import notices
+from file_etl.monitoring import notice_sender, notices
+from file_etl.monitoring.checks import HELD_UP
 from file_etl.monitoring.lateness import overdue_since
 from file_etl_tests.support.project import free_port
 
@@ -60,7 +61,7 @@ def inbox():
 
 
 def tell(project, *held_up):
-    project.do(lambda locked: notices.notify(locked.config, locked.feed, locked.ledger, list(held_up)))
+    project.do(lambda locked: notices.notify(locked.config, locked.feed, {HELD_UP: list(held_up)}, locked.ledger))
 
 
 def test_each_failed_or_late_file_is_told_once_and_a_lost_notice_fails_no_load(project, inbox):
@@ -97,13 +98,15 @@ def test_a_notice_that_fails_waits_twice_as_long_each_time(project, inbox, monke
     project.refuse("bad.csv", "")
     inbox.status, start, tries = 500, time.time(), []
     for minutes in range(9):
-        monkeypatch.setattr(notices, "time", SimpleNamespace(time=lambda minutes=minutes: start + 60.001 * minutes))
+        monkeypatch.setattr(
+            notice_sender, "time", SimpleNamespace(time=lambda minutes=minutes: start + 60.001 * minutes)
+        )
         tell(project)
         tries.append(len(inbox.notices))
     assert tries == [1, 2, 2, 3, 3, 3, 3, 4, 4]
     assert "notices not sent" in project.cli("status").stdout
     inbox.status = 200
-    monkeypatch.setattr(notices, "time", SimpleNamespace(time=lambda: start + 3600))
+    monkeypatch.setattr(notice_sender, "time", SimpleNamespace(time=lambda: start + 3600))
     tell(project)
     tell(project)
     assert (len(inbox.notices), notices.unsent(project.config, project.config.feeds["t"])) == (5, [])

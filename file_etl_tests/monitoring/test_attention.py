@@ -7,7 +7,7 @@ import pytest
 
 from file_etl.config import last_good
 from file_etl.errors import ConfigError
-from file_etl.monitoring import attention
+from file_etl.monitoring import checks
 
 ATTENTION = dg.AssetKey("file_etl_attention")
 
@@ -30,14 +30,14 @@ def test_status_and_the_ui_list_the_same_feeds_for_the_same_reasons(project, dag
     headline, *lines = project.cli("status", exits=2).stdout.split("\n\n")[0].splitlines()
     page = dagster.metadata(asset=ATTENTION)
     assert page.pop("(all feeds)") == headline
-    assert [f"  {name}, {why}" for name, why in page.items()] == lines
-    assert {name: why.split(":")[0] for name, why in page.items()} == {
-        "bad_rows": "rows set aside",
-        "failed": "failed",
-        "late": "late",
-        "mistaken": "held up",
-    }
-    assert "file_etl.yaml line" in page["mistaken"]
+    assert [f"  {heading.partition('. ')[2]}: {why}" for heading, why in page.items()] == lines
+    assert list(page) == [
+        "1. failed, failed",
+        "2. late, late",
+        "3. mistaken, held up",
+        "4. bad_rows, rows set aside (warning)",
+    ]
+    assert "file_etl.yaml line" in page["3. mistaken, held up"]
     assert not dagster.check("no_feed_needs_a_person", ATTENTION).passed
 
 
@@ -46,7 +46,7 @@ def test_a_file_that_waits_too_long_needs_a_person(project, dagster, monkeypatch
     project.drop("a.csv", "n\n1\n")
     dagster.tick()
     assert dagster.check("no_stuck_files").passed
-    monkeypatch.setattr(attention, "TOO_LONG", timedelta(0))
+    monkeypatch.setattr(checks, "TOO_LONG", timedelta(0))
     dagster.tick()
     assert "a.csv.ok" in dagster.problems("no_stuck_files")[0]
     project.drop("a.csv.ok", "")

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 import file_etl.engine.loading.load  # noqa: F401  so that each child starts with it imported
 from file_etl.db.mysql.connection import MySql
+from file_etl.storage import local
 
 
 def _child(project, step, args, nth):
@@ -45,6 +46,7 @@ def _child(project, step, args, nth):
 
     for name in "fsync", "link", "rename", "replace", "unlink":
         setattr(os, name, counted(getattr(os, name)))
+    local._renamed_unless_taken = counted(local._renamed_unless_taken)
     sa.Connection.commit = counted(sa.Connection.commit, is_write)
     MySql.run = counted(MySql.run, lambda _, sql: sql.startswith(("ALTER", "RENAME", "CREATE TABLE", "DROP TABLE")))
     getattr(project, step)(*args)

@@ -145,6 +145,17 @@ class Flow:
         inputs = tag("inputColumns", *ours), tag("externalMetadataColumns", *theirs)
         return self.add(f"Into {table}", kind, None, inputs, "db", after, **settings or {"OpenRowset": table})
 
+    def write_file(self, columns, file="file", after=None, **settings):
+        """Each of the file's columns has the column that fills it, or None."""
+        ours = [
+            tag("inputColumn", lineageId=self.ids[source], externalMetadataColumnId=own)
+            for own, source in columns.items()
+            if source
+        ]
+        theirs = [tag("externalMetadataColumn", refId=own, name=own) for own in columns]
+        inputs = tag("inputColumns", *ours), tag("externalMetadataColumns", *theirs)
+        return self.add(f"Into {file}", "FlatFileDestination", None, inputs, file, after, **settings)
+
     def task(self):
         pipeline = tag("pipeline", tag("components", *self.components), tag("paths", *self.paths))
         return task(self.name, "Microsoft.Pipeline", pipeline)

@@ -20,7 +20,7 @@ import yaml
 from typer.testing import CliRunner
 
 from file_etl.cli.main import app
-from file_etl.commands import backout, reload, run, verify
+from file_etl.commands import backout, export, reload, run, verify
 from file_etl.config.file import load_config
 from file_etl.engine.context import lock_feed, open_feed_read_only, open_for_writing
 from file_etl.errors import FileEtlError
@@ -90,6 +90,12 @@ class Project:
             run.process_files(locked)
 
         return self.do(one_pass, feed=feed)
+
+    def export(self, name="out", occasion="asked"):
+        return export.export_named(self.config, name, occasion)
+
+    def run_and_export(self):
+        return self.run().messages + self.export(occasion="due").problems
 
     def load(self, name, content):
         self.drop(name, content)
@@ -228,6 +234,16 @@ class Project:
     def run_all(self):
         """Passes over each feed in the order of the config."""
         return [message for name in self.config.feeds for message in self.run(name).messages]
+
+    def text(self, path):
+        return (self.root / path).read_bytes().decode()
+
+    def take_away(self, folder):
+        """Does what a recipient does, and returns the name and text of each file that was there to see."""
+        taken = [(name, self.text(f"{folder}/{name}")) for name in self.names(folder) if not name.startswith(".")]
+        for name, _ in taken:
+            (self.root / folder / name).unlink()
+        return taken
 
     def names(self, folder):
         base = self.root / folder

@@ -4,10 +4,11 @@ import functools
 
 from lxml import etree
 
-from file_etl.authoring.ssis import sources, tsql
+from file_etl.authoring.ssis import exports, sources, tsql
 from file_etl.authoring.ssis.bad_rows import Paths
 from file_etl.authoring.ssis.connections import Server
 from file_etl.authoring.ssis.dialect import Dialect
+from file_etl.authoring.ssis.exports import Export, ExportFlow
 from file_etl.authoring.ssis.feeds import Feed
 from file_etl.authoring.ssis.file_tasks import FileTask
 from file_etl.authoring.ssis.flow import Flow
@@ -41,6 +42,7 @@ class Control:
         self.scope = Scope(package, project)
         self.order = Order(package)
         self.feeds: list[Feed] = []
+        self.exports: list[Export] = []
         self.servers: list[tuple[Element, Server]] = []  # the first is the one that is loaded
 
     def carry(self) -> None:
@@ -113,8 +115,9 @@ class Control:
 
     def _mail(self, task: Element) -> None:
         url = mail_url(task, self.scope)
-        for feed in self.feeds:
-            feed.notify = list(dict.fromkeys([*feed.notify, url]))
+        told: list[Feed | Export] = [*self.feeds, *self.exports]
+        for own in told:
+            own.notify = list(dict.fromkeys([*own.notify, url]))
         if self.order.is_for_failure(task):
             self.report.carried(task, "as notify, which names the file and the cause.")
         elif data_of(task).get("FileAttachments"):
@@ -126,15 +129,22 @@ class Control:
     def _data_flow(self, task: Element) -> None:
         paths = Paths(data_of(task))
         starts = [own for own in paths.components if kind_of(own) in _SOURCES]
-        if not starts:
-            raise Unsupported("it reads no flat file or workbook. Its work may fit after_load.")
+        queries = [own for own in paths.components if kind_of(own) in exports.SOURCES]
+        if not starts and not (queries and any(kind_of(own) == "flatfiledestination" for own in paths.components)):
+            raise Unsupported("it reads no flat file or workbook, and exports none. Its work may fit after_load.")
+        for query in queries:
+            with self.report.attempt(query):
+                self.exports += ExportFlow(self.sql, self.scope, self.report, task, paths, self.folder).exports_from(
+                    query
+                )
+                self.servers.append((query, Server.of(self.scope.connection_of(query), self.scope, task)))
         for start in starts:
             with self.report.attempt(start):
                 source = _SOURCES[kind_of(start)](start, self.scope, self.report)
                 flow = Flow(self.sql, self.scope, self.report, task, paths, source)
                 flow.follow(start, Stream(source.values))
                 self._add_flow(flow)
-        self.report.carried(task, "as a feed.")
+        self.report.carried(task, "as a feed." if starts else "as an export.")
         for component in paths.components:
             if component not in self.report:
                 self.report.leave(component, "no rows come to it from a source that is carried over.")

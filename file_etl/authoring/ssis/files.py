@@ -50,7 +50,7 @@ class Files:
 
     def key(self, instead: str | None) -> str:
         """Returns the value of the feed's `files` key. `instead`, if given, replaces the package's folder."""
-        folder = instead or stand_ins.spelled(_forward(self.folder), {}, "date")
+        folder = instead or stand_ins.spelled(forward(self.folder), {}, "date")
         return f"{folder.rstrip('/')}/{self.pattern}" if folder else self.pattern
 
     def template(self, path: str, instead: str | None) -> str:
@@ -60,18 +60,18 @@ class Files:
         """
         stem, extension = ntpath.splitext(self.name)
         names = {self.name: "{name}", stem: "{stem}", stand_ins.EXTENSION: "{ext}"} if stand_ins.are_in(stem) else {}
-        path = _forward(stand_ins.spelled(path.strip('"'), names, "now"))
+        path = forward(stand_ins.spelled(path.strip('"'), names, "now"))
         path = path.replace("{stem}" + extension, "{name}")
         if not instead or not is_of_windows(path):
             return path
-        folder = _forward(self.folder)
+        folder = forward(self.folder)
         for old, new in (folder, instead), (folder.rpartition("/")[0], os.path.normpath(f"{instead}/..")):
             if path.lower().startswith(f"{old.lower()}/") and "://" not in instead:
                 return os.path.normpath(new + path[len(old) :]).replace(os.sep, "/")
         return path
 
 
-def _forward(path: str) -> str:
+def forward(path: str) -> str:
     return ntpath.normpath(path).replace("\\", "/") if path else ""
 
 

@@ -1,15 +1,17 @@
-"""Adds the feeds of packages to a config's text."""
+"""Adds the feeds and exports of packages to a config's text."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from file_etl.authoring import config_file, naming
+from file_etl.authoring.config_file import Section
 from file_etl.authoring.ssis.control import Control
 from file_etl.authoring.ssis.dialect import Dialect
 from file_etl.authoring.ssis.feeds import Feed
-from file_etl.authoring.ssis.package import read_xml
+from file_etl.authoring.ssis.package import Element, name_of, read_xml
 from file_etl.authoring.ssis.report import Report, Unsupported
 from file_etl.authoring.ssis.scope import Project
 from file_etl.authoring.yaml_lines import Keys, comments, lines_of
@@ -19,6 +21,7 @@ from file_etl.config.keys import Config
 from file_etl.db import database_url
 from file_etl.errors import BadFile, ConfigError
 
+T = TypeVar("T")
 _OF_A_BUILD = {"bin", "obj"}  # folders in which Visual Studio keeps copies
 
 
@@ -27,6 +30,7 @@ class Imported:
     package: str
     report: Report = field(default_factory=Report)
     feeds: list[str] = field(default_factory=list)
+    exports: list[str] = field(default_factory=list)
 
 
 def packages_at(path: Path) -> list[Path]:
@@ -55,45 +59,54 @@ class Importer:
         try:
             control = Control(read_xml(path), Project.read(path.parent), self.sql, self.folder, imported.report)
             control.carry()
-            self._add_feeds(control, path.stem, imported)
+            self._add_all(control, path.stem, imported)
         except (Unsupported, BadFile) as error:
             imported.report.leave(path.name, str(error))
         except RecursionError:
             imported.report.leave(path.name, "an expression is nested too deeply, or a variable is made from itself.")
-        if not imported.feeds and not imported.report.left:
+        if not (imported.feeds or imported.exports or imported.report.left):
             imported.report.leave(path.name, "it takes no files, so there is no feed for it.")
         return imported
 
-    def _add_feeds(self, control: Control, subject: str, imported: Imported) -> None:
-        """Adds a package's feeds to the config text. A feed that is not valid is written as a comment.
+    def _add_all(self, control: Control, subject: str, imported: Imported) -> None:
+        """Adds a package's feeds and exports to the config text. One that is not valid is written as a comment.
 
-        All are validated first, as a problem with one disables all of the package's feeds.
+        All are validated first, as a problem with one disables them all.
         """
-        subjects = [
-            f"{subject} {next(iter(feed.tables), '') if len(control.feeds) > 1 else ''}" for feed in control.feeds
-        ]
-        names = dict(zip(control.feeds, column_names(map(naming.feed_name, subjects), self.config.feeds), strict=True))
-        keys = {name: feed.keys(self.folder) | _needs(feed, names, control) for feed, name in names.items()}
-        self._folders |= {name: feed.files.folder.lower() for feed, name in names.items()}
+        keys = self._keys(control, subject)
         text, mistaken = self.text, set()
-        for name, own in keys.items():
-            tried = config_file.with_feed(text, name, list(lines_of(own)))
+        for (section, name), own in keys.items():
+            tried = config_file.with_entry(text, section, name, list(lines_of(own)))
             try:
                 config = parse_config(tried, self.path)
-                mistake = config.feeds[name].mistake
+                mistake = getattr(config, section)[name].mistake
             except ConfigError as error:
                 mistake = str(error)
             if mistake:
-                imported.report.leave(name, f"the feed is written as a comment. {mistake}")
-                mistaken.add(name)
-            else:
-                text = tried
+                imported.report.leave(name, f"the {section[:-1]} is written as a comment. {mistake}")
+                mistaken.add((section, name))
+                continue
+            text = tried
+            getattr(imported, section).append(name)
+            if section == "feeds":
                 self._check_doubles(config, name, imported.report)
-        for name, own in keys.items():
+        for (section, name), own in keys.items():
             lines = list(lines_of(_heading(control, imported) | own))
-            self.text = config_file.with_feed(self.text, name, lines, as_comment=name in mistaken)
-        imported.feeds = [name for name in keys if name not in mistaken]
+            self.text = config_file.with_entry(self.text, section, name, lines, (section, name) in mistaken)
         self.config = parse_config(self.text, self.path)
+
+    def _keys(self, control: Control, subject: str) -> dict[tuple[Section, str], Keys]:
+        """Names the package's feeds and exports, and returns the keys of each."""
+        names = _named(subject, {feed: next(iter(feed.tables), "") for feed in control.feeds}, self.config.feeds)
+        self._folders |= {name: feed.files.folder.lower() for feed, name in names.items()}
+        keys: dict[tuple[Section, str], Keys] = {}
+        for feed, name in names.items():
+            keys["feeds", name] = feed.keys(self.folder) | _after("needs", feed.tasks[0], names, control)
+        details = {export: name_of(export.destination) for export in control.exports}
+        for export, name in _named(subject, details, self.config.exports).items():
+            notify = {"notify": export.notify} if export.notify else {}
+            keys["exports", name] = export.keys | _after("after", export.task, names, control) | notify
+        return keys
 
     def _check_doubles(self, config: Config, name: str, report: Report) -> None:
         """Reports a conflict between the new feed and an enabled feed that has the same `files`."""
@@ -110,14 +123,20 @@ class Importer:
                 )
 
 
-def _needs(feed: Feed, names: dict[Feed, str], control: Control) -> Keys:
-    earlier = [name for other, name in names.items() if control.order.is_before(other.tasks[0], feed.tasks[0])]
-    return {"needs": earlier} if earlier else {}
+def _named(subject: str, details: dict[T, str], taken: Iterable[str]) -> dict[T, str]:
+    """Names each feed or export after its package and, if there are several, after its detail."""
+    subjects = (f"{subject} {detail if len(details) > 1 else ''}" for detail in details.values())
+    return dict(zip(details, column_names(map(naming.feed_name, subjects), taken), strict=True))
+
+
+def _after(key: str, task: Element, names: dict[Feed, str], control: Control) -> Keys:
+    earlier = [name for other, name in names.items() if control.order.is_before(other.tasks[0], task)]
+    return {key: earlier} if earlier else {}
 
 
 def _heading(control: Control, imported: Imported) -> Keys:
     """Returns the comments at the top of a feed, and `enabled: false` if work is left to do by hand."""
-    where = f", which loads {control.servers[0][1].url}" if control.servers else "."
+    where = f", which uses {control.servers[0][1].url}" if control.servers else "."
     keys = comments(f"From {imported.package}{where}", *_left(imported.report))
     return keys | ({"enabled": False} if imported.report.left else {})
 

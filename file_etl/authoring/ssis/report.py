@@ -15,6 +15,7 @@ class Unsupported(Exception):
 
 class Fate(enum.StrEnum):
     CARRIED = "carried over"
+    DIFFERS = "differs"
     NEEDLESS = "needless"
     LEFT = "left"
 
@@ -34,6 +35,10 @@ class Report:
 
     def carried(self, what: Element | str, how: str) -> None:
         self._add(what, Fate.CARRIED, how)
+
+    def differs(self, what: Element | str, how: str) -> None:
+        """Records that `what` is carried over, but does not give just what SSIS gives."""
+        self._add(what, Fate.DIFFERS, how)
 
     def needless(self, what: Element | str, why: str) -> None:
         self._add(what, Fate.NEEDLESS, why)
@@ -69,8 +74,16 @@ class Report:
 
     @property
     def findings(self) -> list[Finding]:
-        """All findings. Where a task or component has work left, its other findings are omitted."""
-        return [one for own in self._findings.values() for one in [f for f in own if f.fate is Fate.LEFT] or own]
+        """All findings. Where a task or component has work left, or else differs, its other findings are omitted."""
+
+        def gravest(own: list[Finding]) -> list[Finding]:
+            return [f for f in own if f.fate is Fate.LEFT] or [f for f in own if f.fate is Fate.DIFFERS] or own
+
+        return [one for own in self._findings.values() for one in gravest(own)]
+
+    @property
+    def differences(self) -> list[str]:
+        return [str(finding) for finding in self.findings if finding.fate is Fate.DIFFERS]
 
     @property
     def left(self) -> list[str]:

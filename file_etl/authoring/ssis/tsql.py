@@ -15,6 +15,7 @@ from file_etl.authoring.ssis.report import Unsupported
 _PART = r"""(?:\[(?:[^\]]|\]\])+\]|"[^"]+"|`[^`]+`|[\w#$@]+)"""
 NAME = rf"{_PART}(?:\.{_PART}?){{0,3}}"
 _SECRET = re.compile(r"(?i)(passw(or)?d|pwd|secret)\w*\s*=|\bopen(rowset|datasource)\b")
+_HEADER = "file_etl_header_"  # which stands for a header while a query is translated, so that its case is kept
 _CHANGES = exp.Insert, exp.Update, exp.Delete, exp.Merge
 _OF_SQL_SERVER = exp.Anonymous, exp.Parameter, exp.Placeholder, exp.Command, exp.Convert, exp.TryCast, exp.Returning
 
@@ -61,6 +62,33 @@ def query_for(sql: Dialect, text: str) -> str:
         return text.strip().rstrip(";")
     with _translating(sql):
         return _written(sql, sqlglot.parse_one(text.strip().rstrip(";"), read="tsql"))
+
+
+def projected(sql: Dialect, query: str, selected: list[str], columns: list[tuple[str | None, str]]) -> str:
+    """Returns a query that gives `columns` in place of `selected`. Each is one of those or NULL, with its new name."""
+    refuse_secrets(query)
+    with _translating(sql):
+        tree = sqlglot.parse_one(query.strip().rstrip(";"), read="tsql")
+        if not isinstance(tree, exp.Query):
+            raise Unsupported("it runs a procedure or several statements, and an export takes one SELECT.")
+        own = {column.alias_or_name.lower(): column.unalias() for column in tree.selects}
+        is_plain = isinstance(tree, exp.Select) and not tree.args.get("distinct") and not _is_ordered_by_output(tree)
+        if not (is_plain and (own.keys() == {"*"} or own.keys() >= set(map(str.lower, selected)))):
+            if tree.args.get("order") or tree.args.get("with_"):
+                raise Unsupported("its query's columns cannot be chosen and renamed without changing its order.")
+            tree, own = exp.select("*").from_(tree.subquery("source_rows")), {}
+        values = [own.get(name.lower(), exp.column(name, quoted=True)) if name else exp.Null() for name, _ in columns]
+        tree.set("expressions", [value.copy().as_(f"{_HEADER}{n}") for n, value in enumerate(values)])
+        text = tree.sql("tsql") if sql.name == "tsql" else _written(sql, tree)
+    headers = [exp.to_identifier(header, quoted=True).sql(sql.name) for _, header in columns]
+    return re.sub(rf"{_HEADER}(\d+)", lambda found: headers[int(found[1])], text)
+
+
+def _is_ordered_by_output(query: exp.Select) -> bool:
+    """Returns whether ORDER BY names a column of the result, by its number or by an alias that is not its own name."""
+    aliases = {own.alias.lower() for own in query.selects if own.alias and own.alias != own.unalias().name}
+    keys = [own.this for own in query.args["order"].expressions] if query.args.get("order") else []
+    return any(key.is_number or key.name.lower() in aliases for key in keys)
 
 
 def statements_for(sql: Dialect, script: str) -> list[str]:

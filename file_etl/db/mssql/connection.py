@@ -10,6 +10,7 @@ from file_etl.db.connection import CONNECT_SECONDS, WAIT_SECONDS, Database
 from file_etl.db.errors import BrokenTransaction, InUse, driver_error
 from file_etl.db.mssql.catalog import SqlServerCatalog
 from file_etl.db.mssql.dialect import SqlServerDialect
+from file_etl.db.mssql.extractor import SqlServerExtractor
 from file_etl.db.mssql.loader import SqlServerLoader
 
 # A denied right to an object, a column, the database or a schema; and an object that the login may not even see.
@@ -35,7 +36,7 @@ def _numbers(error: BaseException) -> set[int]:
 
 
 class SqlServer(Database):
-    parts = SqlServerCatalog, SqlServerDialect, SqlServerLoader
+    parts = SqlServerCatalog, SqlServerDialect, SqlServerLoader, SqlServerExtractor
     current_user = sa.func.original_login()
 
     def open(self) -> None:

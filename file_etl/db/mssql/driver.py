@@ -24,6 +24,10 @@ class Connection:
     def cursor(self) -> "Cursor":
         return Cursor(self._own.cursor())
 
+    def streaming_cursor(self) -> Any:
+        """Returns pyodbc's own cursor, which fetches rows only as they are asked for."""
+        return self._own.cursor()
+
 
 class Cursor:
     """A cursor that reads all results at once, as an error that follows a trigger's count or rows is raised only then.

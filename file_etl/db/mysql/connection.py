@@ -12,6 +12,7 @@ from file_etl.db.errors import InUse, driver_error
 from file_etl.db.mysql.catalog import MySqlCatalog
 from file_etl.db.mysql.dialect import MySqlDialect
 from file_etl.db.mysql.driver import Connection, without_row
+from file_etl.db.mysql.extractor import MySqlExtractor
 from file_etl.db.mysql.loader import MySqlLoader
 from file_etl.db.server import Server
 
@@ -31,7 +32,7 @@ _NOT_WITHIN_XA = 1399
 
 
 class MySql(Server):
-    parts = MySqlCatalog, MySqlDialect, MySqlLoader
+    parts = MySqlCatalog, MySqlDialect, MySqlLoader, MySqlExtractor
     transactional_ddl = False
     schemas_are_databases = True
     current_user = sa.literal_column("USER()")

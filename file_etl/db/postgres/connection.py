@@ -12,6 +12,7 @@ from file_etl.db.connection import CONNECT_SECONDS, WAIT_SECONDS
 from file_etl.db.errors import InUse
 from file_etl.db.postgres.catalog import PostgresCatalog
 from file_etl.db.postgres.dialect import PostgresDialect
+from file_etl.db.postgres.extractor import PostgresExtractor
 from file_etl.db.postgres.loader import PostgresLoader
 from file_etl.db.process import this_command
 from file_etl.db.server import Server
@@ -48,7 +49,7 @@ def _is_raised_for_a_row(error: psycopg.Error) -> bool:
 
 
 class Postgres(Server):
-    parts = PostgresCatalog, PostgresDialect, PostgresLoader
+    parts = PostgresCatalog, PostgresDialect, PostgresLoader, PostgresExtractor
 
     def open(self) -> None:
         self.url = self.url.update_query_dict({**_CONNECTING, "application_name": this_command(), **self.url.query})

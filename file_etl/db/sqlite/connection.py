@@ -19,6 +19,7 @@ from file_etl.db.errors import BrokenTransaction, driver_error
 from file_etl.db.process import this_command
 from file_etl.db.sqlite.catalog import SqliteCatalog
 from file_etl.db.sqlite.dialect import SqliteDialect
+from file_etl.db.sqlite.extractor import SqliteExtractor
 from file_etl.db.sqlite.loader import SqliteLoader
 from file_etl.errors import Outage, explained
 
@@ -30,7 +31,7 @@ def _of_text(function: Callable[[str], str], value: object) -> object:
 
 
 class Sqlite(Database):
-    parts = SqliteCatalog, SqliteDialect, SqliteLoader
+    parts = SqliteCatalog, SqliteDialect, SqliteLoader, SqliteExtractor
     current_user = sa.null()
 
     @property

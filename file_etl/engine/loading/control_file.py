@@ -1,19 +1,26 @@
-"""Checks a file against the counts, sums and checksums in its `done_file`."""
+"""Checks a file against the counts, sums and checksums in its `done_file`, or a batch's against its manifest."""
 
 import hashlib
 import re
+import zipfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 
 from file_etl.config.keys import CHECKSUMS
 from file_etl.config.locations import parent
 from file_etl.config.table_keys import Table
 from file_etl.config.templates import Template, split_name
 from file_etl.engine.context import FeedContext
-from file_etl.errors import BadFile, private, quoted
+from file_etl.errors import BadFile, private, quoted, shortened
 from file_etl.files.folders import is_marker
 from file_etl.ledger.delivery import Delivery
 from file_etl.reading import text
+from file_etl.reading.containers import Member, matching
 from file_etl.reading.expressions import Expression, Match
-from file_etl.reading.trailers import Totals
+from file_etl.reading.manifest import listed_in
+from file_etl.reading.trailers import Totals, TotalsByFile
+from file_etl.storage.store import BLOCK, File
 
 _PLACE = "its control file"
 _LONGEST_BYTES = 1 << 20
@@ -21,33 +28,79 @@ _FILE_NAME = re.compile(r"(?<![\w.-])[\w.-]{1,255}\.[A-Za-z]\w{0,7}(?![\w.-])")
 
 
 class Control:
-    """Checks a delivery against its control file.
+    """Checks a delivery against what its sender states of it, if anything.
 
-    Create it before the file is read, have each table's reader add to `totals`, and then call `check`.
+    Create it before the delivery is read, have each table's reader add to `totals`, and then call `check`.
     """
 
-    def __init__(self, context: FeedContext, delivery: Delivery) -> None:
-        self.stated = _stated(context, delivery)
-        self._totals: list[Totals] = []
-        for name in self.stated.keys() & CHECKSUMS:
-            stated, actual = self.stated.pop(name).strip(), _checksum(context, delivery, name)
-            if stated.lower() != actual:
-                raise BadFile(f"{_PLACE} gives the {name} {quoted(stated)}, but the file has {actual}.")
+    def __init__(self, context: FeedContext, delivery: Delivery, members: list[Member]) -> None:
+        self._members = members
+        self._files: dict[str | None, _StatedTotals] = {}
+        if delivery.details.batch and context.feed.manifest:
+            self._read_manifest(context, delivery)
+        elif context.feed.control:
+            stated = self._files[None] = _StatedTotals(_PLACE, _stated(context, delivery))
+            stated.check_checksums(delivery.sha256, partial(context.copies.open_any, delivery))
 
-    def totals(self, spec: Table) -> Totals:
-        """Returns new totals for one table's reader. Records that are split between tables are counted once."""
-        is_new = all((other.spec.member, other.spec.read) != (spec.member, spec.read) for other in self._totals)
+    def _read_manifest(self, context: FeedContext, delivery: Delivery) -> None:
+        checksums = {file.listed_as: file.sha256 for file in delivery.sources}
+        name = delivery.sources[0].listed_as or ""
+        with context.copies.open_any(delivery) as copy, zipfile.ZipFile(copy) as archive:
+            with archive.open(archive.infolist()[0]) as manifest:
+                listed = listed_in(manifest, name, context.feed.manifest or "")
+            for path, groups in listed:
+                if path not in checksums:
+                    raise BadFile(f"it lists {quoted(path)}, which was not taken with it. Have the batch sent again.")
+                stated = self._files[path] = _StatedTotals(f"for {shortened(path, 200)}, the manifest", groups)
+                stated.check_checksums(checksums[path], partial(archive.open, path))
+
+    @property
+    def states_rows(self) -> bool:
+        return bool(self._files) and all("rows" in file.stated for file in self._files.values())
+
+    def totals(self, spec: Table) -> TotalsByFile:
+        """Returns new totals for one table's reader, for each file that the table takes."""
+        taken: dict[str | None, list[Member]] = {}
+        for member in matching(self._members, spec.member):
+            taken.setdefault(member.listed_as, []).append(member)
+        return {path: self._files[path].totals(spec, own) for path, own in taken.items() if path in self._files}
+
+    def check(self) -> None:
+        for file in self._files.values():
+            file.check()
+
+
+class _StatedTotals:
+    """What is stated of one file, by the name of its group in the expression."""
+
+    def __init__(self, place: str, stated: dict[str, str]) -> None:
+        self.place = place
+        self.stated = stated
+        self._totals: list[Totals] = []
+        self._counted: list[object] = []
+
+    def check_checksums(self, sha256: str | None, opened: Callable[[], AbstractContextManager[File]]) -> None:
+        for name in self.stated.keys() & CHECKSUMS:
+            stated, actual = self.stated.pop(name).strip(), sha256 if name == "sha256" else _md5(opened)
+            if stated.lower() != actual:
+                raise BadFile(f"{self.place} gives the {name} {quoted(stated)}, but the file has {actual}.")
+
+    def totals(self, spec: Table, members: list[Member]) -> Totals:
+        """Returns new totals for one table's reader. Records that several tables read are counted once."""
+        is_new = (members, spec.read) not in self._counted
+        self._counted.append((members, spec.read))
         summed = {group for other in self._totals for group in other.sums}
         groups = [group for group in self.stated if spec.can_sum(group) and group not in summed]
         self._totals.append(Totals(spec, [*groups, "rows"] if is_new else groups))
         return self._totals[-1]
 
     def check(self) -> None:
+        """Checks each stated total that some table has added up."""
         for group, stated in self.stated.items():
-            first, *others = (totals for totals in self._totals if group in totals.sums)
-            for other in others:
-                first.add(group, int(other.sums[group]))
-            first.check(group, {_PLACE: stated})
+            if added := [totals for totals in self._totals if group in totals.sums]:
+                for other in added[1:]:
+                    added[0].add(group, int(other.sums[group]))
+                added[0].check(group, {self.place: stated})
 
 
 def _stated(context: FeedContext, delivery: Delivery) -> dict[str, str]:
@@ -107,11 +160,9 @@ def _content(context: FeedContext, delivery: Delivery) -> str:
     return "\n".join(content.splitlines())
 
 
-def _checksum(context: FeedContext, delivery: Delivery, name: str) -> str | None:
-    if name == "sha256":
-        return delivery.sha256
+def _md5(opened: Callable[[], AbstractContextManager[File]]) -> str:
     digest = hashlib.md5(usedforsecurity=False)
-    with context.copies.open_any(delivery) as file:
-        while block := file.read(_LONGEST_BYTES):
+    with opened() as file:
+        while block := file.read(BLOCK):
             digest.update(block)
     return digest.hexdigest()

@@ -108,8 +108,8 @@ class Load:
     def read(self, parts: list[Part]) -> Reading:
         context, delivery = self.context, self.delivery
         previous = context.ledger.previous(delivery)
-        if context.feed.control and not any(part.replay for part in parts) and not self.options.on_bad_rows:
-            self._control = Control(context, delivery)
+        if not any(part.replay for part in parts) and not self.options.on_bad_rows:
+            self._control = Control(context, delivery, self.members)
         results = []
         for part in parts:
             with _naming(part.spec, among_others=len(parts) > 1):
@@ -230,7 +230,7 @@ class Load:
 
     def _check_some_taken(self) -> None:
         """Fails a file that has records, if `only` takes none of them for any of the tables that read them."""
-        if self._control and "rows" in self._control.stated:
+        if self._control and self._control.states_rows:
             return
         for member in {rows.spec.member for rows in self._readers}:
             readers = [rows for rows in self._readers if rows.spec.member == member]

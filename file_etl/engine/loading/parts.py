@@ -18,7 +18,7 @@ from file_etl.reading.containers import Member, matching
 from file_etl.reading.pgp import Secrets
 from file_etl.reading.rows import Rows
 from file_etl.reading.stamps import StampValues
-from file_etl.reading.trailers import Totals
+from file_etl.reading.trailers import TotalsByFile
 from file_etl.warehouse.feed_table import FeedTable
 
 
@@ -34,7 +34,7 @@ class Part(NamedTuple):
 def members_of(context: FeedContext, delivery: Delivery) -> Iterator[list[Member]]:
     """Yields the members of a delivery's archive copy, decrypted and unpacked; none if the feed only archives."""
     feed = context.feed
-    if not feed.tables and not feed.stage:
+    if not (feed.tables or feed.stage or delivery.details.batch):
         with context.copies.open_any(delivery):
             yield []
         return
@@ -73,7 +73,7 @@ def open_rows(
     members: list[Member],
     part: Part,
     previous: Shape | None = None,
-    totals: Totals | None = None,
+    totals: TotalsByFile | None = None,
     unlimited: bool = False,
 ) -> Rows:
     function = context.transforms.of(part.spec).function
