@@ -166,9 +166,20 @@ def status(
     feed: Annotated[str | None, typer.Argument(help="A feed or an export. Default: all of them.")] = None,
     file: Annotated[str | None, typer.Argument(help="A name or partition key, for its history and bad rows.")] = None,
     as_json: Json = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Print only what needs a person, and exit as a Nagios plugin does.")
+    ] = False,
+    metrics: Annotated[bool, typer.Option("--metrics", help="Print Prometheus text.")] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show deliveries, why files are waiting, and late feeds."""
+    """Show what needs a person, the deliveries, and why files are waiting."""
+    if check or metrics:
+        from file_etl.cli import monitor
+
+        if bool(file) + as_json + check + metrics > 1:
+            output.warn("--check and --metrics go with neither a FILE, nor --json, nor each other.")
+            raise typer.Exit(monitor.UNKNOWN if check else ConfigError.exit_status)
+        raise typer.Exit((monitor.print_check if check else monitor.print_metrics)(config, feed))
     from file_etl.cli.status import show_status
 
     raise typer.Exit(show_status(load(config), feed, file, as_json))

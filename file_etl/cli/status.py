@@ -5,7 +5,8 @@ from typing import TypedDict
 
 from file_etl.cli import output
 from file_etl.commands import find_file
-from file_etl.commands.health import findings_of
+from file_etl.commands.health import findings_of, health_of, subjects_named
+from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config, Feed
 from file_etl.engine.context import open_read_only
 from file_etl.errors import ConfigError, Refused, counted, printable
@@ -17,10 +18,11 @@ from file_etl.ledger.audit import HEADINGS
 from file_etl.ledger.delivery import Delivery, local_time
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.states import State
-from file_etl.monitoring import attention, checks
+from file_etl.monitoring import checks
+from file_etl.monitoring import waiting as waiting_files
 from file_etl.monitoring.checks import Findings
-from file_etl.monitoring.exports import findings as export_findings
 from file_etl.monitoring.report import Report, findings_in, headline
+from file_etl.warehouse.warehouse import Warehouse
 
 _CHANGES = ("inserted", "updated", "deleted")
 _RECENT = 50
@@ -43,41 +45,45 @@ class StatusRow(TypedDict):
 
 def show_status(config: Config, name: str | None, file: str | None, as_json: bool) -> int:
     """Prints the status of everything, or of one feed, export or file, and returns the exit status."""
-    exports = [export for export in config.exports.values() if name in (None, export.name) and not (file or as_json)]
-    feeds = [feed for feed in config.feeds.values() if name in (None, feed.name)]
-    if name and not exports:
-        config.feed(name)
+    subjects: list[Feed | Export]
+    subjects = [config.feed(name)] if name and (file or as_json) else subjects_named(config, name)
     with open_read_only(config) as warehouse:
-        ledger = warehouse.ledger
-        scans = {feed.name: watch.scan_with_own_stores(config, feed, ledger) for feed in feeds}
-        # The forms for programs say only why files wait, so they need not look at the other feeds' tables.
-        asked = [feed for feed in feeds if scans[feed.name].ready or not as_json]
-        found = {feed.name: findings_of(config, feed, warehouse, scans[feed.name]) for feed in asked}
-        waiting = {feed.name: _waiting(feed, scans[feed.name], found.get(feed.name, {})) for feed in feeds}
-        if name and file:
-            _show_named(ledger, name, file, [entry for entry in waiting[name] if entry["name"] == file], as_json)
-            is_told = as_json or any(entry["name"] == file for entry in waiting[name])
-            if not is_told and (why := _why_held(feeds[0], found[name])):
-                output.say(f"{why[0].upper()}{why[1:]}")
-        elif as_json:
-            print(
-                json.dumps(
-                    [*summaries.status_rows(ledger, name), *(entry for own in waiting.values() for entry in own)]
-                )
-            )
+        if file or as_json:
+            _show_files(config, [own for own in subjects if isinstance(own, Feed)], warehouse, name, file, as_json)
         else:
-            opened = [OpenExport(config, export, ledger) for export in exports]
-            _show_attention(config, found | {checks.name_of(own.export): export_findings(own) for own in opened})
-            for feed in feeds:
-                strays = attention.strays(config, feed, scans[feed.name], None if name else _RECENT_OF_ALL)
-                _show_feed(ledger, feed, waiting[feed.name], strays, _RECENT if name else _RECENT_OF_ALL)
-            for own in opened:
-                _show_export(own, _RECENT if name else _RECENT_OF_ALL)
-    mistakes = [*filter(None, [*(feed.mistake for feed in feeds), *(export.mistake for export in exports)])]
-    if as_json or file:  # or else they have been shown
-        for problem in (*mistakes, *(problem for scan in scans.values() for problem in scan.problems)):
+            _show_all(config, subjects, warehouse, is_named=bool(name))
+    return ConfigError.exit_status if any(subject.mistake for subject in subjects) else 0
+
+
+def _show_all(config: Config, subjects: list[Feed | Export], warehouse: Warehouse, is_named: bool) -> None:
+    health, recent = health_of(config, subjects, warehouse), _RECENT if is_named else _RECENT_OF_ALL
+    _show_attention(config, health.report)
+    for subject in subjects:
+        if isinstance(subject, Export):
+            _show_export(OpenExport(config, subject, warehouse.ledger), recent)
+            continue
+        scan = health.scans[subject.name]
+        strays = waiting_files.strays(config, subject, scan, None if is_named else _RECENT_OF_ALL)
+        _show_feed(warehouse.ledger, subject, _waiting(subject, scan, health.report[subject.name]), strays, recent)
+
+
+def _show_files(
+    config: Config, feeds: list[Feed], warehouse: Warehouse, name: str | None, file: str | None, as_json: bool
+) -> None:
+    """Prints one file, or all files as JSON. The JSON says only why files wait, so it checks only their feeds."""
+    ledger, waiting, found = warehouse.ledger, list[StatusRow](), Findings()
+    for feed in feeds:
+        scan = watch.scan_with_own_stores(config, feed, ledger)
+        found = findings_of(config, feed, warehouse, scan) if scan.ready or not as_json else {}
+        waiting += [entry for entry in _waiting(feed, scan, found) if file in (None, entry["name"])]
+        for problem in filter(None, (feed.mistake, *scan.problems)):
             output.warn(problem)
-    return ConfigError.exit_status if mistakes else 0
+    if not (name and file):
+        print(json.dumps([*summaries.status_rows(ledger, name), *waiting]))
+        return
+    _show_named(ledger, name, file, waiting, as_json)
+    if not (as_json or waiting) and (why := _why_held(feeds[0], found)):
+        output.say(f"{why[0].upper()}{why[1:]}")
 
 
 def _show_attention(config: Config, found: Report) -> None:
@@ -106,7 +112,7 @@ def _why_held(feed: Feed, found: Findings) -> str | None:
     if not feed.enabled:
         return "the feed is paused"
     if problems := found.get(checks.HELD_UP):
-        return f"the feed is held up: {' '.join(problems[0].split())}"
+        return f"the feed is held up: {checks.cause_in(problems[0], '')}"
     return None
 
 

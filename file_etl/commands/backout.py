@@ -15,7 +15,7 @@ from file_etl.engine.recovery import recover
 from file_etl.errors import BadFile, NeedsForce, Refused, counted
 from file_etl.exporting.outdated import about_outdated
 from file_etl.files.copies import ArchiveGone
-from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.delivery import DISPLACED, Delivery
 from file_etl.ledger.ledger import in_order
 from file_etl.ledger.plan import Event, Fact, Plan
 from file_etl.ledger.planning import with_repeats
@@ -90,7 +90,7 @@ def _chosen(context: FeedContext, file: str) -> Delivery:
     found = find_file.named(context.ledger, context.feed.name, file)
     for states in _MEANT:
         if candidates := [delivery for delivery in found if delivery.state in states]:
-            return find_file.only(file, candidates)
+            return find_file.only(file, [own for own in candidates if own.reason != DISPLACED] or candidates)
     raise Refused(
         f"{found[-1].key} is not archived yet. Take it out of the drop folder, or back it out after the next pass."
     )

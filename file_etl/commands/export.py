@@ -50,7 +50,7 @@ def export(locked: LockedExport, occasion: Occasion) -> None:
 
 
 def _is_up_to_date(locked: LockedExport, file: ExportedFile) -> bool:
-    feeds = query.feeds_of(locked.config, locked.export)
+    feeds = query.feeds_of(locked.config, locked.export, locked.ledger.database)
     return bool(feeds) and file.details.last_events == locked.ledger.exports.last_events(feeds)
 
 

@@ -49,7 +49,8 @@ def reload_file(context: FeedContext, file: str, force: bool = False) -> None:
     recover(context)
     settings.check_settings(context)
     found = find_file.named(context.ledger, context.feed.name, file)
-    if loaded := [delivery for delivery in found if delivery.state is State.LOADED]:
+    loaded = [delivery for delivery in found if delivery.state is State.LOADED]
+    if loaded and not (context.mode.overwrites(loaded[-1]) and len({own.identity for own in loaded}) == 1):
         find_file.only(file, loaded)
     delivery = find_file.last(found)
     if delivery.state in PENDING:
@@ -208,6 +209,8 @@ def reprocess(
             context.outcome.failures[delivery.id] = fault
         elif until == "staged" and delivery.state in IN_EFFECT and context.feed.stage:
             _restage(context, delivery)
+        else:
+            context.outcome.notes.append(f"The archive copy of {delivery.key} has its checksum. Nothing was changed.")
     keep_latest(context)
 
 

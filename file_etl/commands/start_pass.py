@@ -14,7 +14,7 @@ from file_etl.errors import FileEtlError, printable
 from file_etl.files import watch
 from file_etl.ledger.audit import Cause
 from file_etl.ledger.states import PENDING
-from file_etl.monitoring import attention
+from file_etl.monitoring import waiting
 from file_etl.outcome import Result
 
 _LISTED = 10
@@ -70,6 +70,6 @@ def _in_the_drop_folder(locked: LockedFeed, scan: watch.FolderScan) -> list[str]
     lines = [printable(f"{name}: {file.entry.name} waits: {file.why}.") for file in scan.waiting[:_LISTED]]
     if len(scan.waiting) > _LISTED:
         lines.append(f"{name}: {len(scan.waiting) - _LISTED:,} more wait. For all: file-etl status {name} --json")
-    if strays := attention.strays(locked.config, locked.feed, scan):
+    if strays := waiting.strays(locked.config, locked.feed, scan):
         lines.append(strays)
     return lines

@@ -17,15 +17,15 @@ from file_etl.engine.recovery import recover
 from file_etl.engine.stale.dependents import lookups_of, taking_turns
 from file_etl.engine.stale.recheck import recheck
 from file_etl.engine.stale.watch import mark, states_of, suspects_among
-from file_etl.errors import BadFile, Refused, counted
+from file_etl.errors import BadFile, Refused, counted, redacted
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.plan import Plan
 from file_etl.ledger.planning import plan_for
-from file_etl.ledger.records import TableReport
+from file_etl.ledger.records import Differences, FailedReloads, TableReport
 from file_etl.ledger.stale import Staleness
 from file_etl.ledger.states import STANDING, State
-from file_etl.monitoring import attention
+from file_etl.monitoring import attention, checks
 from file_etl.outcome import progress
 from file_etl.warehouse import compare
 from file_etl.warehouse.feed_table import FeedTable
@@ -58,8 +58,9 @@ def verify(context: FeedContext) -> VerifyReport:
             report.differences.append(
                 f"{table.name} has {counted(wrong, 'row')} whose {table.spec.current} contradicts its period."
             )
-    report.differences += _stale_files(context)
     report.differences = list(dict.fromkeys(report.differences))
+    _record(context, report.differences)
+    report.differences += _stale_files(context)  # which have a check of their own
     context.outcome.problems += report.differences
     summary = f"{counted(report.checked, 'file')} checked, {counted(len(report.differences), 'difference')}"
     context.outcome.notes.append(f"{name}: {summary}.")
@@ -70,6 +71,14 @@ def verify(context: FeedContext) -> VerifyReport:
             f"{name}: not checked, being swept from the archive: {', '.join(report.unchecked)}"
         )
     return report
+
+
+def _record(context: FeedContext, differences: list[str]) -> None:
+    """Keeps the differences until the next verify. If there are none, no failed reprocessing has left any behind."""
+    name, first = context.feed.name, [redacted(line) for line in differences[: checks.LISTED]]
+    context.ledger.write_record(Differences(first=first, count=len(differences)), name)
+    if not differences:
+        context.ledger.write_record(FailedReloads(), name)
 
 
 def _stale_files(context: FeedContext) -> list[str]:
@@ -145,7 +154,7 @@ def _differences(context: FeedContext, delivery: Delivery) -> Iterator[str]:
             if difference.lines:
                 yield (
                     f"{delivery.key}: {table.name} differs on {counted(difference.lines, 'line')}, first on line "
-                    f"{difference.first_line}. To give it the file's values: {reload}"
+                    f"{difference.first_line}.{difference.example} To give it the file's values: {reload}"
                 )
             if hidden := context.mode.misplaced(table, delivery):
                 yield f"{delivery.key}: {table.name} lacks {counted(hidden, 'row')} that no newer row stands in for."

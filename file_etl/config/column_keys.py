@@ -34,6 +34,10 @@ class Lookup(Keys):
     query: Sql | None = None
     column: str
 
+    @property
+    def tables(self) -> list[str]:
+        return [self.table] if self.table else sql_text.tables_in(self.query or "")
+
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
         if not (self.table or self.query):

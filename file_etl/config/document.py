@@ -33,6 +33,16 @@ def _size(node: yaml.Node, known: dict[int, float]) -> float:
     return known[id(node)]
 
 
+def _is_unclosed(error: Any, text: str) -> bool:
+    """Whether the parser stopped within brackets or quotes that were opened on an earlier line, and left open there."""
+    opened, stopped = error.context_mark, error.problem_mark
+    closing = {"{": "}", "[": "]", '"': '"', "'": "'"}.get(text[opened.index : opened.index + 1])
+    if not closing or not re.search("flow|quoted", error.context) or stopped.line == opened.line:
+        return False
+    rest = text[stopped.index :].partition("\n")[0]
+    return closing not in rest or text[opened.index] in text[stopped.index - stopped.column : stopped.index] + rest
+
+
 class Document:
     """One parsed YAML config file: its keys and values, and the line number of each key."""
 
@@ -45,6 +55,8 @@ class Document:
             size = _size(node, {}) if node else 0
         except yaml.YAMLError as error:  # its own message quotes the line, which may hold a password
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "it is not YAML")
+            if (opened := getattr(error, "context_mark", None)) and _is_unclosed(error, text):
+                mark, problem = opened, f"the {text[opened.index]} that opens here is not closed"
             raise ConfigError(
                 f"{path.name}{f' line {mark.line + 1}' if mark else ''}: {problem}. "
                 "Indent with spaces, and put 'single quotes' round a value that holds a backslash, {braces} or a *."

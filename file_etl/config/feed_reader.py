@@ -3,12 +3,13 @@
 import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 import pydantic
 from pydantic_core import ErrorDetails
 
+from file_etl.config import sql_text
 from file_etl.config.columns import KINDS
 from file_etl.config.document import Document, Mapping, Place
 from file_etl.config.keys import Feed
@@ -24,6 +25,7 @@ DEFAULT_ARCHIVE = "archive/{feed}/{now:%Y/%m/%d}/{name}"
 _CLAIMS = [
     ("files",), ("subfolders",), ("take",), ("done_file",), ("archive",), ("stage",),
     ("notify",), ("enabled",), ("preview",), ("table",), ("tables",), ("keep_latest",), ("mode", "key"),
+    ("needs",), ("receipt",), ("rejects_to",),
 ]  # fmt: skip
 _NAMES_IN_A_FOLDER = dict.fromkeys(("archive", "stage"), "{name}") | {
     "receipt": "{name}.json",
@@ -89,7 +91,8 @@ class FeedReader:
 
     def held_up(self, name: str, keys: Mapping, taken: Iterable[str], mistake: str) -> Feed:
         """Builds a held-up feed that carries `mistake`, under a valid name that is not in `taken`."""
-        return self._claims(free_name(name, taken), keys).with_mistake(mistake)
+        feed = self._claims(free_name(name, taken), keys)
+        return feed.model_copy(update={"mistake": mistake, "salvaged_tables": list(_tables_read_by(keys))})
 
     def _claims(self, name: str, keys: Mapping) -> Feed:
         """Builds a feed from only the groups of keys in `_CLAIMS` that are valid."""
@@ -212,6 +215,18 @@ class FeedReader:
         if isinstance(given, str) and not {"password", "database", "notify", "storage"} & set(place):
             message = f"{quoted(as_written(given))}: {message}"
         return str(self.document.error(place, message if message.endswith((".", "?")) else message + "."))
+
+
+def _tables_read_by(written: object, key: str = "") -> Iterator[str]:
+    """Yields the tables that lookups and queries seem to read, anywhere among keys that could not be validated."""
+    if isinstance(written, dict):
+        for own, value in written.items():
+            yield from _tables_read_by(value, own) if not own.endswith(("_load", "_backout")) else ()
+    elif isinstance(written, list):
+        yield from (table for value in written for table in _tables_read_by(value, key))
+    elif isinstance(written, str):
+        is_lookup = difflib.get_close_matches(key, ["lookup"]) and re.fullmatch(r"[\w.]+\.\w+", written)
+        yield from [written.rpartition(".")[0]] if is_lookup else sql_text.tables_in(written)
 
 
 def free_name(name: str, taken: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
-from file_etl.config import state_folder
+from file_etl.config import sql_text, state_folder
 from file_etl.config.export_keys import Export
 from file_etl.config.locations import base_name, is_below, is_url, parent, resolve, without_file_scheme
 from file_etl.config.patterns import Pattern
@@ -54,7 +54,7 @@ class Feed(Keys):
     """Its `files`, `archive`, `stage`, `receipt` and `rejects_to` are locations: absolute, and without passwords."""
 
     more_keys = tuple(Table.key_names())
-    derived = ("name", "mistake")
+    derived = ("name", "mistake", "salvaged_tables")
 
     name: str
     files: Annotated[str, Field(min_length=1)]
@@ -89,6 +89,7 @@ class Feed(Keys):
     member: Annotated[str, checked_by(Pattern)] | None = None  # of a feed that has no table
     storage: StorageOptions = Field({}, repr=False)
     mistake: str | None = None  # in its config. Then it is held up, and has only the keys that claim files and tables
+    salvaged_tables: list[str] = Field(default=[])  # that the keys of a feed with a mistake seem to read
 
     def with_mistake(self, mistake: str) -> "Feed":
         return self.model_copy(update={"mistake": mistake})
@@ -96,6 +97,14 @@ class Feed(Keys):
     @property
     def statements(self) -> list[str]:
         return [*self.before_load, *self.after_load, *self.after_backout]
+
+    @cached_property
+    def read_tables(self) -> list[str]:
+        """The tables and views that its lookups, expressions and conditions read."""
+        specs = self.tables.values()
+        looked_up = [c.lookup.table for spec in specs for c in spec.columns.values() if c.lookup and c.lookup.table]
+        in_sql = [table for spec in specs for sql in spec.sql_texts for table in sql_text.tables_in(sql)]
+        return list(dict.fromkeys([*looked_up, *in_sql, *self.salvaged_tables]))
 
     @cached_property
     def folder(self) -> str:

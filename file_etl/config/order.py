@@ -1,8 +1,7 @@
 """The order in which feeds load, from the dependencies between them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from file_etl.config import sql_text
 from file_etl.config.column_keys import Lookup
 from file_etl.config.keys import Feed
 from file_etl.config.values import nearest
@@ -12,19 +11,17 @@ Needs = dict[str, list[str]]  # for each feed, those that go first
 
 def filling(feeds: Iterable[Feed], table: str) -> list[Feed]:
     """Returns the feeds that fill a table. A name without a schema matches any, as only the database knows which."""
-    return [feed for feed in feeds if any(_may_be_same(spec.table, table) for spec in feed.tables.values())]
+    return [feed for feed in feeds if any(may_be_same(spec.table, table) for spec in feed.tables.values())]
 
 
-def _may_be_same(one: str, other: str) -> bool:
+def may_be_same(one: str, other: str) -> bool:
     steps = (reversed(name.lower().split(".")) for name in (one, other))
     return all(own == theirs for own, theirs in zip(*steps, strict=False))
 
 
 def reads(lookup: Lookup, table: str) -> bool:
     """Whether a lookup may read the table, by naming it directly or in its query."""
-    if lookup.table:
-        return _may_be_same(lookup.table, table)
-    return bool(sql_text.mentioned(lookup.query or "", [table.rpartition(".")[2]]))
+    return any(may_be_same(own, table) for own in lookup.tables)
 
 
 def looked_up(feeds: Iterable[Feed], lookup: Lookup) -> list[Feed]:
@@ -32,23 +29,15 @@ def looked_up(feeds: Iterable[Feed], lookup: Lookup) -> list[Feed]:
     return [feed for feed in feeds if any(reads(lookup, spec.table) for spec in feed.tables.values())]
 
 
-def read_by(feeds: Collection[Feed], sql: str) -> list[Feed]:
-    """Returns the feeds that fill a table that some SQL may name."""
-    named = sql_text.mentioned(sql, {spec.table.rpartition(".")[2] for feed in feeds for spec in feed.tables.values()})
-    return [feed for feed in feeds if any(spec.table.rpartition(".")[2] in named for spec in feed.tables.values())]
-
-
 def needs_of(feeds: Mapping[str, Feed], parents: Iterable[tuple[str, str]] = ()) -> Needs:
-    """Returns each feed's direct dependencies, from its `needs`, its lookups and its foreign keys.
+    """Returns each feed's direct dependencies, from its `needs`, its SQL, its lookups and its foreign keys.
 
-    Each pair in `parents` is a feed's name and a table that one of its foreign keys refers to. Tables may refer to each
+    Each pair in `parents` is a feed's name and a table that only the database knows it to need. Tables may need each
     other, so a dependency that would create a cycle is left out.
     """
     wanted = [(feed.name, other) for feed in feeds.values() for other in feed.needs if other in feeds]
-    for feed in feeds.values():
-        lookups = [c.lookup for spec in feed.tables.values() for c in spec.columns.values() if c.lookup]
-        wanted += [(feed.name, other.name) for lookup in lookups for other in looked_up(feeds.values(), lookup)]
-    wanted += [(name, other.name) for name, table in parents for other in filling(feeds.values(), table)]
+    read = [(feed.name, table) for feed in feeds.values() for table in feed.read_tables]
+    wanted += [(name, other.name) for name, table in (*read, *parents) for other in filling(feeds.values(), table)]
     needs: Needs = {name: [] for name in feeds}
     for name, other in dict.fromkeys(wanted):
         if name not in (other, *all_before(needs, other)):

@@ -72,6 +72,8 @@ class Pattern:
             raise ValueError("a pattern may hold each {word} only once")
         if self.words and re.search(rf"{_WORD}(\*|{_WORD})|\*{_WORD}", _DATE.sub("-", text)):
             raise ValueError("something must stand between a {word} and another, or a *, to show where it ends")
+        if with_words and re.search("[{}]", re.sub(r"\{[^{}]*\}", "", text)):
+            raise ValueError("a { or } in the pattern has no partner. To match a brace in a name, write ?")
         before, *rest = _DATE.split(text)
         if len(rest) > 2:
             raise ValueError("a pattern may hold only one {date}")

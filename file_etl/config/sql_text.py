@@ -15,6 +15,8 @@ _TOKENS = r"""
   | (?P<space> \s+ )
   | (?P<sign> . )
 """
+_BRACKETED = re.compile(r"(?<![\w)\]])\[([^]['\"]+)\]")  # a name, as SQL Server quotes it
+_ENDS_OF_FROM = ("SELECT", "WHERE", "GROUP", "HAVING", "ORDER", "WINDOW", "LIMIT")
 _STANDARD = _TOKENS.format(own_comment="", own_text=r"'(?:[^']|'')*'")
 _MYSQL = _TOKENS.format(own_comment=r"| \#[^\n]*", own_text=r"""'(?:[^'\\]|\\.|'')*' | "(?:[^"\\]|\\.|"")*" """)
 
@@ -62,3 +64,31 @@ def _is_whole(parts: Iterable[Token]) -> bool:
             if depth < 0 or token.text in "';":
                 return False
     return not depth and not is_empty
+
+
+def tables_in(sql: str) -> list[str]:
+    """Returns the tables and views that SQL's queries read, each with its schema if it is written with one."""
+    parts = [token for token in tokens(_BRACKETED.sub(r'"\1"', expanded_where_set(sql))) if not token.is_blank]
+    found: list[str] = []
+    places = [""]  # at each depth of brackets: in a query's "select" or "from", or before a "table"
+    for before, token in zip([Token("", ""), *parts], parts, strict=False):
+        word, place = token.text.upper(), places[-1]
+        if word == "(":
+            places[-1:] = ["from", "table"] if place == "table" else [place, ""]
+        elif word == ")":
+            places[1:] = places[1:-1]
+        elif word in _ENDS_OF_FROM:
+            places[-1] = "select"
+        elif (word in ("FROM", "JOIN") and place and before.text.upper() != "DISTINCT") or (word, place) == (
+            ",",
+            "from",
+        ):
+            places[-1] = "table"
+        elif token.kind == "name" and place == "table" and word not in ("ONLY", "LATERAL"):
+            places[-1] = "named"
+            found.append(token.text.strip('"`'))
+        elif place == "named" and before.text == ".":
+            found[-1] += "." + token.text.strip('"`')
+        elif place == "named" and word != ".":
+            places[-1] = "table" if word == "," else "from"
+    return list(dict.fromkeys(found))

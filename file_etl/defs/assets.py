@@ -8,8 +8,8 @@ from file_etl.commands import run
 from file_etl.commands.reload import reprocess
 from file_etl.config.keys import Config, Feed
 from file_etl.config.last_good import running_config
-from file_etl.defs import specs
-from file_etl.defs.results import conclude, on_feed
+from file_etl.defs import specs, workarounds
+from file_etl.defs.results import conclude, on_feed, saying_if_stopped
 from file_etl.engine.context import LockedFeed
 from file_etl.ledger.audit import Cause
 from file_etl.ledger.delivery import id_in
@@ -29,6 +29,7 @@ def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefini
         can_subset=True,
         partitions_def=specs.partitions_of(feed),
         backfill_policy=dg.BackfillPolicy.multi_run(_FILES_A_RUN),
+        hooks={workarounds.restore_stacks},
     )
     def files(context: dg.AssetExecutionContext) -> Iterator[dg.AssetMaterialization]:
         result = Result()
@@ -42,7 +43,7 @@ def feed_assets(config: Config, feed: Feed, needs: list[str]) -> dg.AssetsDefini
             reprocess(locked, untouched, steps[-1], overwrites=len(ids) == 1 and _BACKFILL_TAG not in context.run.tags)
 
         was_shown = False
-        with result.catching():
+        with saying_if_stopped(context), result.catching():
             current = running_config(config.path)
             was_shown = on_feed(context, current, feed.name, result, act, planned=ids, cause=Cause("materialize"))
             was_shown = was_shown and not current.feed(feed.name).mistake
@@ -69,5 +70,5 @@ def attention_asset() -> dg.AssetSpec:
     return dg.AssetSpec(
         specs.ATTENTION,
         group_name="file_etl",
-        description="Every feed that needs a person, and why. It keeps itself up to date.",
+        description="All that needs a person, and why. It keeps itself up to date.",
     )

@@ -51,7 +51,7 @@ def burst_job(config: Config) -> dg.JobDefinition:
 
     @dg.job(name=BURST_JOB, description=description, executor_def=dg.in_process_executor)
     def job() -> None:
-        burst()
+        burst.with_hooks({workarounds.restore_stacks})()
 
     return job
 

@@ -27,7 +27,7 @@ def subject_checks(config: Config, subject: Feed | Export) -> dg.AssetChecksDefi
             found = {check: [f"It cannot be checked: {error}"] for check in checks} | {HELD_UP: [str(error)]}
         for check in checks:
             if specs.check_key(subject, check) in context.selected_asset_check_keys:
-                yield _result(show.evaluation(subject, check, found.get(check, [])))
+                yield _result(show.evaluation(asset, check, found.get(check, [])))
 
     return check_subject
 

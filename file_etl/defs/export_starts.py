@@ -20,8 +20,8 @@ from file_etl.errors import FileEtlError
 from file_etl.exporting import due
 from file_etl.exporting.context import LockedExport, export_locked_in
 from file_etl.ledger.audit import Cause
+from file_etl.monitoring.project import note_tick
 
-SENSOR = "file_etl_exports_sensor"
 _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 30, 900  # a retry may run a long query again
 
 
@@ -56,7 +56,7 @@ def export_sensor(config: Config, job: dg.JobDefinition) -> dg.SensorDefinition:
     asked: dict[str, _Asked] = {}
 
     @dg.sensor(
-        name=SENSOR,
+        name=specs.EXPORTS_SENSOR,
         job=job,
         minimum_interval_seconds=10,
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -66,9 +66,10 @@ def export_sensor(config: Config, job: dg.JobDefinition) -> dg.SensorDefinition:
         try:
             needy, said = _tick_all(running_config(config.path), context.instance, asked)
         except FileEtlError as error:
-            return dg.SkipReason(str(error))
+            needy, said = [], [str(error)]
+        note_tick(config, specs.EXPORTS_SENSOR)
         if not needy:
-            return dg.SkipReason("\n".join(said) or "No export is due.")
+            return specs.skip_reason(said, "No export is due.")
         return dg.SensorResult(
             [dg.RunRequest(run_config=_run_config(name, "due"), tags={specs.EXPORT_TAG: name}) for name in needy]
         )

@@ -1,5 +1,6 @@
 """An export's asset, with a partition for each file that it wrote, and bringing that up to date from the ledger."""
 
+import contextlib
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -8,11 +9,12 @@ import dagster as dg
 from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config
 from file_etl.config.last_good import running_config
+from file_etl.db import connect
 from file_etl.db.statements import chunks
 from file_etl.defs import metadata, specs, workarounds
 from file_etl.defs.show import show_findings
 from file_etl.engine.context import open_read_only
-from file_etl.errors import printable
+from file_etl.errors import FileEtlError, printable
 from file_etl.exporting.context import LockedExport
 from file_etl.exporting.query import feeds_of
 from file_etl.ledger.delivery import id_in, local_time
@@ -25,7 +27,10 @@ _AT_A_TIME = 200
 
 
 def export_asset(config: Config, export: Export) -> dg.AssetsDefinition:
-    feeds = [specs.last_asset(config.feeds[name]) for name in feeds_of(config, export)]
+    names = feeds_of(config, export, None)
+    with contextlib.suppress(FileEtlError), connect(config, wait=False, read_only=True) as database:
+        names = feeds_of(config, export, database)
+    feeds = [specs.last_asset(config.feeds[name]) for name in names]
     facts = {} if export.mistake else {"to": config.relative(export.to), "query": export.query}
     spec = dg.AssetSpec(
         specs.last_asset(export),

@@ -21,13 +21,15 @@ from file_etl.config.keys import Config
 from file_etl.config.last_good import running_config
 from file_etl.defs import metadata, pruning, specs, workarounds
 from file_etl.defs.exports import show_export
-from file_etl.defs.results import Listener, conclude, on_feed
+from file_etl.defs.results import Listener, conclude, on_feed, saying_if_stopped
+from file_etl.defs.show import show_attention
 from file_etl.engine.context import FeedContext, LockedFeed, dry_run_on
 from file_etl.engine.recovery import recover
 from file_etl.errors import ConfigError, counted, listed, printable
 from file_etl.exporting.context import lock_export
 from file_etl.ledger.audit import Cause
 from file_etl.ledger.delivery import Delivery
+from file_etl.monitoring import project
 from file_etl.outcome import Result, Verdict
 from file_etl.retention.compaction import compact
 from file_etl.retention.keep_latest import keep_latest
@@ -57,7 +59,7 @@ class BackoutOptions(RangeOptions):
         True, description="Only say how many rows would go and come back. Set it to false to back out."
     )
     force: bool = Field(False, description="Go on even if that loses changes made by hand, or needs a lost file.")
-    reason: str = Field("", description=_REASON)
+    reason: Any = Field("", description=_REASON)  # so that a bare number will do
 
 
 class ReloadOptions(RangeOptions):
@@ -70,7 +72,7 @@ class ReloadOptions(RangeOptions):
     )
     force: bool = Field(False, description="Go on even if that loses changes made by hand.")
     dry_run: bool = Field(False, description="Only say what each file would give.")
-    reason: str = Field("", description=_REASON)
+    reason: Any = Field("", description=_REASON)  # so that a bare number will do
 
 
 class RenameOptions(dg.Config):
@@ -107,7 +109,9 @@ class _Run:
     worker: Worker | None  # that has a head start on this run's load
 
     def on_feed(self, name: str, act: Callable[[LockedFeed], object], thorough: bool = False) -> None:
-        on_feed(self.context, self.config, name, self.result, act, thorough=thorough, cause=self.cause)
+        is_only = name in (self.context.op_config.get("feed"), self.context.op_config.get("new"))
+        options: dict[str, Any] = {"thorough": thorough, "is_only_feed": is_only, "cause": self.cause}
+        on_feed(self.context, self.config, name, self.result, act, **options)
 
     def on_feed_or_dry(self, name: str, act: Callable[[FeedContext], object], dry_run: bool) -> None:
         if dry_run:
@@ -130,8 +134,8 @@ def job_of(
         if context.op_config.get("dry_run"):
             context.instance.add_run_tags(context.run_id, {PREVIEW_TAG: "dry run"})
         command = f"{name} --force" if context.op_config.get("force") else name
-        cause = Cause(command, context.op_config.get("reason", ""))
-        with result.catching():
+        cause = Cause(command, str(context.op_config.get("reason") or ""))
+        with saying_if_stopped(context), result.catching():
             body(_Run(context, running_config(config.path), result, cause, worker), options(**context.op_config))
         conclude(context, result, listener)
 
@@ -143,7 +147,7 @@ def job_of(
 
     @dg.job(name=f"file_etl_{name}", description=body.__doc__, config=form, executor_def=dg.in_process_executor)
     def job() -> None:
-        step()
+        step.with_hooks({workarounds.restore_stacks})()
 
     return job
 
@@ -251,12 +255,25 @@ def _sweep(run: _Run, options: SweepOptions) -> None:
         result.plan = describe_sweep(run.config, result.problems, as_of, homes)
         _log_plan(run, dry_run=True)
         return
+    unfinished = [f"The sweep in the run {context.run_id[:8]} did not finish."]
+    try:
+        with result.catching():
+            _sweep_all(run, homes)
+        unfinished = []
+    finally:
+        project.note_sweep(run.config, [*result.problems, *unfinished])
+        show_attention(run.config, context.instance)
+
+
+def _sweep_all(run: _Run, homes: list[str]) -> None:
+    """Deletes old files and Dagster's old runs, and compacts the undo tables."""
+    context, result = run.context, run.result
     result.plan = sweep(run.config, result.problems, context.run_id, homes)
     _log_plan(run, dry_run=False)
     if pruned := pruning.prune(run.config, context.instance):
         result.notes.append(f"Deleted {counted(pruned, 'Dagster run')} older than {pruning.KEPT_FOR.days} days.")
     for name in run.config.feeds:
-        on_feed(context, run.config, name, own := Result(), compact, thorough=True)
+        on_feed(context, run.config, name, own := Result(), compact, thorough=True, is_only_feed=False)
         result.notes += own.notes
         result.problems += own.problems
 

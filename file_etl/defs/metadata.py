@@ -1,22 +1,20 @@
 """What Dagster shows of each file. Users' text goes only into text and table metadata, which is never Markdown."""
 
-import json
 from collections.abc import Sequence
 from urllib.parse import quote
 
 import dagster as dg
 import sqlalchemy as sa
+import yaml
 
-from file_etl.config import order
-from file_etl.config.column_keys import Lookup
-from file_etl.config.columns import actual_name
-from file_etl.config.keys import Feed
-from file_etl.defs.specs import asset_keys, column_schema, last_asset, qualified, text
+from file_etl.defs.column_lineage import sources_of
+from file_etl.defs.columns import column_schema, described, qualified
+from file_etl.defs.specs import asset_keys, text
 from file_etl.engine.context import LockedFeed
 from file_etl.errors import FileEtlError, counted, listed, printable
 from file_etl.ledger.audit import HEADINGS
 from file_etl.ledger.delivery import Delivery, local_time
-from file_etl.ledger.records import Step, TableReport, TableSettings
+from file_etl.ledger.records import Step, TableReport
 from file_etl.ledger.states import STANDING, State
 from file_etl.warehouse import compare
 
@@ -24,6 +22,7 @@ Metadata = dict[str, dg.MetadataValue | dg.TableSchema | dg.TableColumnLineage |
 COUNTED_ROWS = 100_000
 _LISTED_COPIES = 50
 _LISTED_EVENTS = 20
+_HISTORY = ("state", "why", "when", "who", "command", "rows")
 
 
 def table(names: Sequence[str], rows: Sequence[Sequence[str | int | None]]) -> dg.TableMetadataValue:
@@ -33,14 +32,20 @@ def table(names: Sequence[str], rows: Sequence[Sequence[str | int | None]]) -> d
 
 def form_link(job: str, **options: str | bool) -> str:
     """Returns the URL of a job's launch form in the UI, with the options filled in."""
-    form = json.dumps({"ops": {job: {"config": options}}})
+    form = yaml.safe_dump({"ops": {job: {"config": options}}}, sort_keys=False, allow_unicode=True, width=1000)
     return f"/guess/file_etl_{job}/playground/setup?config={quote(form, safe='')}"
 
 
-def of_file(locked: LockedFeed, delivery: Delivery, step: Step) -> Metadata:
+def job_link(job: str, feed: str, key: str) -> dg.MetadataValue:
+    """Returns a link to the form that backs a file out or reloads it."""
+    url = form_link(job, feed=feed, file=key, reason="", dry_run=False, force=False)
+    return dg.MetadataValue.md(f"[file_etl_{job}]({url})")
+
+
+def of_file(locked: LockedFeed, delivery: Delivery, step: Step, failed_reload: str | None) -> Metadata:
     """Returns the metadata of a delivery's partition in the asset for `step`."""
-    facts = {"state": delivery.state.words, "reason": delivery.reason, "file name": delivery.name}
-    facts |= {"source": delivery.source, "archive": _archive(locked, delivery)}
+    facts = {"reprocessing failed": failed_reload, "state": delivery.state.words, "reason": delivery.reason}
+    facts |= {"file name": delivery.name, "source": delivery.source, "archive": _archive(locked, delivery)}
     if step == "archived":
         facts["checksum"] = f"sha256:{delivery.sha256}"
         facts["found"] = f"{local_time(delivery.found_at):%Y-%m-%d %H:%M:%S %Z}"
@@ -52,6 +57,8 @@ def of_file(locked: LockedFeed, delivery: Delivery, step: Step) -> Metadata:
     metadata: Metadata = {label: text(printable(value)) for label, value in facts.items() if value}
     if step == "archived":
         metadata["bytes"] = delivery.size
+    if delivery.state is State.FAILED:
+        metadata["dismiss"] = job_link("backout", delivery.feed, delivery.key)
     if step == list(asset_keys(locked.feed))[-1]:
         metadata |= _links(delivery)
         metadata["history"] = _history(locked, delivery)
@@ -69,8 +76,9 @@ def _archive(locked: LockedFeed, delivery: Delivery) -> str | None:
 
 
 def _history(locked: LockedFeed, delivery: Delivery) -> dg.TableMetadataValue:
-    events = locked.ledger.history(delivery)[-_LISTED_EVENTS:]
-    return table(HEADINGS, [event.cells for event in events])
+    """Returns a file's last events. The pane is narrow, so the reason comes first."""
+    events = [dict(zip(HEADINGS, own.cells, strict=True)) for own in locked.ledger.history(delivery)[-_LISTED_EVENTS:]]
+    return table(_HISTORY, [[event[name] for name in _HISTORY] for event in events])
 
 
 def _staged_copies(delivery: Delivery) -> str:
@@ -82,11 +90,10 @@ def _staged_copies(delivery: Delivery) -> str:
 
 def _links(delivery: Delivery) -> Metadata:
     """Returns a link that backs the file out, or one that brings it back, as its state allows."""
-    about = {"feed": delivery.feed, "file": delivery.key, "reason": ""}
     if delivery.state in STANDING:
-        return {"back out": dg.MetadataValue.md(f"[file_etl_backout]({form_link('backout', **about, dry_run=False)})")}
+        return {"back out": job_link("backout", delivery.feed, delivery.key)}
     if delivery.state is State.BACKED_OUT and not delivery.swept_at:
-        return {"bring back": dg.MetadataValue.md(f"[file_etl_reload]({form_link('reload', **about)})")}
+        return {"bring back": job_link("reload", delivery.feed, delivery.key)}
     return {}
 
 
@@ -99,7 +106,10 @@ def _of_load(locked: LockedFeed, delivery: Delivery) -> Metadata:
     metadata: Metadata = {"rows": delivery.row_count or 0, "rejects": rejected}
     metadata |= {label: count for label, count in delivery.counts.items() if label != "rejected"}
     metadata["dagster/partition_row_count"] = delivery.row_count or 0
-    metadata["dagster/column_schema"] = column_schema({report.table: report.types for report in reports})
+    if settings := locked.ledger.settings_of(delivery):
+        pairs = zip(reports, settings.tables, strict=True)
+        tables = {report.table: described(own.spec, report.types, own.shape.headers) for report, own in pairs}
+        metadata["dagster/column_schema"] = column_schema(tables)
     for report in reports:
         metadata |= _of_table(report, f" of {report.table}" if len(reports) > 1 else "")
     if rejected:
@@ -146,33 +156,11 @@ def of_tables(locked: LockedFeed, delivery: Delivery) -> Metadata:
         sources = {
             qualified(column, report.table, len(reports) > 1): own_sources
             for report, own in zip(reports, settings.tables, strict=True)
-            for column, own_sources in _sources(locked, own).items()
+            for column, own_sources in sources_of(locked, own).items()
             if own_sources and column in report.types
         }
         metadata["dagster/column_lineage"] = dg.TableColumnLineage(sources)
     return metadata
-
-
-def _sources(locked: LockedFeed, own: TableSettings) -> dict[str, list[dg.TableColumnDep]]:
-    """Returns each column's lineage: the columns of the file, and of other feeds, that it is made from."""
-    staged = asset_keys(locked.feed)["staged"]
-    sources = {
-        name: [dg.TableColumnDep(staged, printable(header))] for name, header in own.shape.headers.items() if header
-    }
-    for name, column in own.spec.computed_columns.items():
-        made_from = [source for other in column.inputs(sources) for source in sources[other]]
-        for feed in locked.config.feeds.values():
-            if column.lookup and feed.name != locked.feed.name:
-                made_from += _looked_up_columns(feed, column.lookup)
-        sources[actual_name(name, own.shape.computed)] = list(dict.fromkeys(made_from))
-    return sources
-
-
-def _looked_up_columns(feed: Feed, lookup: Lookup) -> list[dg.TableColumnDep]:
-    tables = [spec.table for spec in feed.tables.values() if order.reads(lookup, spec.table)]
-    return [
-        dg.TableColumnDep(last_asset(feed), qualified(lookup.column, name, len(feed.tables) > 1)) for name in tables
-    ]
 
 
 def _sizes(locked: LockedFeed) -> dict[str, int]:

@@ -7,6 +7,7 @@ otherwise green, with its state in the metadata.
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 
 import dagster as dg
 
@@ -16,7 +17,7 @@ from file_etl.engine.context import LockedFeed
 from file_etl.ledger import where
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.ledger import in_order
-from file_etl.ledger.records import Compared, Step
+from file_etl.ledger.records import Compared, FailedReloads, Step
 from file_etl.ledger.states import IN_EFFECT, State
 from file_etl.ledger.where import Condition
 
@@ -119,7 +120,9 @@ class Partitions:
         if not keys:
             return True
         for run in self.instance.get_runs(dg.RunsFilter(statuses=workarounds.UNFINISHED)):
-            if run.job_name == f"{self.feed.name}_load" or set(self.assets.values()) & set(run.asset_selection or ()):
+            if run.job_name == specs.load_job_name(self.feed) or set(self.assets.values()) & set(
+                run.asset_selection or ()
+            ):
                 return False
         for key in keys[:limit]:
             self.instance.delete_dynamic_partition(self.name, key)
@@ -128,10 +131,7 @@ class Partitions:
     # Showing some
 
     def _show(self, deliveries: list[Delivery], known: set[str]) -> None:
-        """Reports the deliveries to Dagster. A file in effect goes last, as the Overview shows the latest event."""
-        featured = self._featured(deliveries)
-        if featured:
-            deliveries = [*(delivery for delivery in deliveries if delivery.id != featured.id), featured]
+        """Reports the deliveries to Dagster, and then the feed as a whole."""
         bannered: dict[tuple[Step, ...], set[str]] = {}
         free = []
         for delivery in deliveries:
@@ -146,17 +146,33 @@ class Partitions:
             self.recorder.success([self.assets[step] for step in steps], keys)
         for chunk in chunks(free, 100):
             for delivery in chunk:
-                self._show_one(delivery, is_last=delivery is free[-1], was_known=delivery.key in known)
+                self._show_one(delivery, was_known=delivery.key in known)
             self.ledger.update_all([delivery.id for delivery in chunk], reported=True)
+        if free:
+            self._show_overview(free)
 
-    def _featured(self, deliveries: list[Delivery]) -> Delivery | None:
-        """Picks the delivery to report last, for the asset's Overview: one that is in effect, if possible."""
-        if in_effect := [delivery for delivery in deliveries if delivery.in_effect]:
-            return in_effect[-1]
-        if all(delivery.state is State.FAILED for delivery in deliveries):  # which adds no event to the last asset
-            return None
-        newest = self.ledger.newest(self.feed.name, IN_EFFECT, self.has_partition)
-        return newest or [delivery for delivery in deliveries if delivery.state is not State.FAILED][-1]
+    def _show_overview(self, shown: list[Delivery]) -> None:
+        """Reports the tables, with a file that is in effect if there is one.
+
+        The asset's Overview shows the latest event. This one has no partition, so no file's pane keeps an old count.
+        """
+        good = [delivery for delivery in shown if delivery.state is not State.FAILED]
+        in_effect = [delivery for delivery in good if delivery.in_effect]
+        featured = in_effect[-1] if in_effect else self.ledger.newest(self.feed.name, IN_EFFECT, self.has_partition)
+        if self.feed.tables and (delivery := featured or next(reversed(good), None)):
+            facts = metadata.of_file(self.locked, delivery, "loaded", self._failed_reloads.get(delivery.id))
+            facts |= metadata.of_tables(self.locked, delivery)
+            self.instance.report_runless_asset_event(dg.AssetMaterialization(self.assets["loaded"], metadata=facts))
+
+    @cached_property
+    def _failed_reloads(self) -> dict[int, str]:
+        return self.ledger.read_record(FailedReloads, self.feed.name).reasons
+
+    def _is_work_of_the_run(self, delivery: Delivery) -> bool:
+        """Whether a file's pane should name the current run. A file that a back-out brings back should not."""
+        only_returns = self.ledger.cause.command.startswith("backout") and delivery.state is not State.BACKED_OUT
+        is_touched = delivery.id in self.locked.outcome.touched and not only_returns
+        return self.run is not None and (delivery.id in self.run.planned or is_touched)
 
     def _other_runs(self, delivery: Delivery) -> dict[Step, dg.DagsterRun]:
         """Returns each asset's last run that planned the delivery's partition, unless that is the current run."""
@@ -165,15 +181,17 @@ class Partitions:
         }
         return {step: run for step, run in runs.items() if run and not (self.run and run.run_id == self.run.run_id)}
 
-    def _show_one(self, delivery: Delivery, is_last: bool, was_known: bool) -> None:
+    def _show_one(self, delivery: Delivery, was_known: bool) -> None:
         green = reached(self.locked, delivery)
-        emit = self.run.emit if self.run else self.instance.report_runless_asset_event
+        emit = (
+            self.run.emit
+            if self.run and self._is_work_of_the_run(delivery)
+            else self.instance.report_runless_asset_event
+        )
         for step, asset in self.assets.items():
             # A file that has failed after it was green must not go on saying what it said then.
             if step in green or (was_known and self._was_green(asset, delivery.key)):
-                facts = metadata.of_file(self.locked, delivery, step)
-                if is_last and step == "loaded":
-                    facts |= metadata.of_tables(self.locked, delivery)
+                facts = metadata.of_file(self.locked, delivery, step, self._failed_reloads.get(delivery.id))
                 emit(dg.AssetMaterialization(asset, partition=delivery.key, metadata=facts))
         if red := [asset for step, asset in self.assets.items() if step not in green]:
             self.recorder.failure(red, delivery.key, failure_lines(delivery))
@@ -190,6 +208,6 @@ def failure_lines(delivery: Delivery) -> list[str]:
     more_rows = failure.bad_rows[1:] if failure else []
     remedy = (
         f"Once the cause is mended, materialize this partition, or run: {delivery.command('reload')}\n"
-        f"To dismiss the file: {delivery.command('backout')}"
+        f"To dismiss the file, follow the link on the attention page, or run: {delivery.command('backout')}"
     )
     return [delivery.reason or f"{delivery.name} failed.", *more_rows, remedy]

@@ -1,7 +1,6 @@
 """A sensor for this machine's folders, and one for each server's. A sensor only looks, reports and requests runs."""
 
 import math
-import re
 import time
 from collections.abc import Iterator
 
@@ -10,14 +9,14 @@ import tzlocal
 
 from file_etl.config import last_good
 from file_etl.config.keys import Config
-from file_etl.config.locations import server_of
+from file_etl.defs import specs
 from file_etl.defs.burst import is_burst
 from file_etl.defs.show import show_attention
 from file_etl.defs.specs import FEED_TAG
 from file_etl.defs.watcher import Watcher
 from file_etl.defs.workarounds import QUIET
 from file_etl.errors import FileEtlError
-from file_etl.ledger.delivery import digest
+from file_etl.monitoring.project import note_tick
 
 _ATTENTION_SECONDS = 600  # `show` keeps that page up to date, so this only mends one that was wiped or overtaken
 _SAID = 20
@@ -25,16 +24,15 @@ _SAID = 20
 
 def sensors(config: Config, jobs: list[dg.JobDefinition]) -> Iterator[dg.SensorDefinition]:
     """Yields a sensor for this machine and one for each server, so that a slow server delays no other's files."""
-    for server in dict.fromkeys(["", *(server_of(feed.folder) for feed in config.feeds.values())]):
+    for server in specs.servers_of(config):
         yield _sensor(config, server, jobs)
 
 
 def _sensor(config: Config, server: str, jobs: list[dg.JobDefinition]) -> dg.SensorDefinition:
     watcher, page = Watcher(server), _AttentionPage()
-    place = re.sub(r"\W+", "_", server, flags=re.ASCII)
 
     @dg.sensor(
-        name=f"file_etl_{place}_{digest(server)[:4]}_sensor" if server else "file_etl_sensor",
+        name=specs.sensor_name(server),
         jobs=jobs,
         # The daemon looks every 5 s, and 5 here would often make that 10. A vendor's server may ban a frequent caller.
         minimum_interval_seconds=30 if server else 1,
@@ -47,6 +45,7 @@ def _sensor(config: Config, server: str, jobs: list[dg.JobDefinition]) -> dg.Sen
         except FileEtlError as error:
             return dg.SkipReason(str(error))
         needy, said = watcher.evaluate(current, context.instance)
+        note_tick(config, specs.sensor_name(server))
         if not server:
             page.keep_up(current, context.instance)
         if is_burst(needy, context.instance):
@@ -56,7 +55,7 @@ def _sensor(config: Config, server: str, jobs: list[dg.JobDefinition]) -> dg.Sen
         lines = [*filter(None, [current.unreadable]), *said[:_SAID]]
         if len(said) > _SAID:
             lines.append("For the other feeds: file-etl status")
-        return dg.SkipReason("\n".join(lines) or "No new files.")
+        return specs.skip_reason(lines, "No new files.")
 
     return watch
 

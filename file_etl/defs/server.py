@@ -23,11 +23,14 @@ from file_etl.config import last_good
 from file_etl.config.keys import Config
 from file_etl.defs import child, specs, workarounds
 from file_etl.defs.launch import dagster_home, open_instance
+from file_etl.defs.results import CUT_SHORT
+from file_etl.defs.service_monitor import ServiceMonitor
+from file_etl.defs.specs import LOCATION
 from file_etl.defs.ui_token import token_of
 from file_etl.errors import ConfigError, Outage, Refused, hide, redacted
+from file_etl.monitoring import project
 
 HOST = "127.0.0.1"
-LOCATION = "file_etl"
 Say = Callable[[str], None]
 
 
@@ -40,9 +43,12 @@ def serve(config: Config, port: int, say: Say, warn: Say, shows_token: bool) -> 
         service = _Service(config, f"http://{HOST}:{port}", say, warn)
         try:
             service.start(port, Path(private))
-            service.watch(shows_token)
+            with open_instance(config) as instance:
+                service.watch(shows_token, ServiceMonitor(config, instance))
+            project.forget_service(config)  # as it was stopped on purpose
         finally:
             service.stop()
+            _cancel_unfinished(config)
             last_good.forget(config.path)
 
 
@@ -51,17 +57,21 @@ def _only_one(config: Config) -> Iterator[None]:
     """Holds the lock that allows one `up` for a project, and cleans up after an `up` that was killed."""
     home = dagster_home(config)
     with contextlib.ExitStack() as stack:
-        with open_instance(config) as instance:
+        with open_instance(config):
             try:
                 stack.enter_context(filelock.FileLock(home / "up.lock").acquire(blocking=False))
             except filelock.Timeout:
                 raise Refused("file-etl up is already running for this project.") from None
             _end(_recorded(home / "up.processes"))
-            if not os.environ.get("DAGSTER_HOME"):  # in a shared instance, runs may be alive on other machines
-                for run in instance.get_runs(dg.RunsFilter(statuses=list(workarounds.GRACE_SECONDS))):
-                    why = "It was running when file_etl stopped. The next pass finishes any load."
-                    instance.report_run_canceled(run, why)
+        _cancel_unfinished(config)
         yield
+
+
+def _cancel_unfinished(config: Config) -> None:
+    if not os.environ.get("DAGSTER_HOME"):  # in a shared instance, runs may be alive on other machines
+        with open_instance(config) as instance:
+            for run in instance.get_runs(dg.RunsFilter(statuses=list(workarounds.GRACE_SECONDS))):
+                instance.report_run_canceled(run, CUT_SHORT)
 
 
 class _Service:
@@ -102,9 +112,10 @@ class _Service:
         self._spawn("dagster_webserver", *common, *own, **guard)
         self._spawn("dagster._daemon", "run", *common)
 
-    def watch(self, shows_token: bool) -> None:
+    def watch(self, shows_token: bool, monitor: ServiceMonitor) -> None:
         """Prints the UI's address once it answers. Then, until stopped, reloads the config whenever it is edited."""
         loaded = self._edition()
+        monitor.look()
         while not self.stopping.wait(0.3) and not _ask(self.address, "{version}", self.token.value):
             self._check_children()
         if not self.stopping.is_set():
@@ -118,6 +129,7 @@ class _Service:
             self._tell_of_mistakes()
         while not self.stopping.wait(1):
             self._check_children()
+            monitor.look()
             if (edited := self._edition()) != loaded:
                 last_good.keep(self.config.path)
                 self._tell_of_mistakes()

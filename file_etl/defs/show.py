@@ -9,13 +9,14 @@ import dagster as dg
 
 from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config, Feed
-from file_etl.defs import specs, workarounds
+from file_etl.defs import metadata, specs, workarounds
 from file_etl.defs.partitions import InRun, Partitions
 from file_etl.engine.context import LockedFeed, open_feed_read_only
 from file_etl.errors import FileEtlError
 from file_etl.files import watch
-from file_etl.monitoring import attention, report
-from file_etl.monitoring.checks import STUCK, Check, Findings, checks_of, name_of
+from file_etl.ledger.delivery import id_in
+from file_etl.monitoring import attention, project, report, waiting
+from file_etl.monitoring.checks import FAILED, PROJECT, STUCK, Check, Findings, checks_of, name_of
 from file_etl.monitoring.notices import notify
 
 NEEDS_NOBODY = dg.AssetCheckKey(specs.ATTENTION, "no_feed_needs_a_person")
@@ -37,8 +38,8 @@ def show(
     """
     config, feed = locked.config, locked.feed
     if scan is None:
-        scan = watch.scan(locked) if feed.enabled and not feed.mistake else watch.FolderScan()
-    found = attention.findings(config, feed, locked.ledger, scan, attention.obstacle_to(locked, scan))
+        scan = watch.scan(locked) if watch.is_looked_at(feed) else watch.FolderScan()
+    found = attention.findings(locked, scan, attention.obstacle_to(locked, scan))
     found = notify(config, feed, found, locked.ledger)
     if not feed.mistake:  # or else its assets may not be the ones that it had
         Partitions(locked, instance, run).sync(backlog, thorough)
@@ -59,45 +60,53 @@ def show_outage(config: Config, subject: Feed | Export, instance: dg.DagsterInst
 def show_busy(config: Config, feed: Feed, instance: dg.DagsterInstance) -> None:
     """Reports only the files that have waited too long, in place of `show`, while another process locks the feed."""
     with contextlib.suppress(FileEtlError), open_feed_read_only(config, feed.name) as locked:
-        if stuck := attention.stuck_behind_holder(locked, watch.scan(locked)):
+        if stuck := waiting.stuck_behind_holder(locked, watch.scan(locked)):
             show_findings(config, feed, instance, notify(config, feed, {STUCK: stuck}, None))
 
 
-def evaluation(subject: Feed | Export, check: Check, problems: list[str]) -> dg.AssetCheckEvaluation:
-    metadata = {f"problem {n}": specs.text(problem) for n, problem in enumerate(problems, 1)}
-    severity = dg.AssetCheckSeverity.WARN if check.only_warns else dg.AssetCheckSeverity.ERROR
-    return dg.AssetCheckEvaluation(specs.last_asset(subject), check.name, not problems, metadata, severity=severity)
+def evaluation(asset: dg.AssetKey, check: Check, problems: list[str]) -> dg.AssetCheckEvaluation:
+    lines = {f"problem {n}": specs.text(problem) for n, problem in enumerate(problems, 1)}
+    return dg.AssetCheckEvaluation(asset, check.name, not problems, lines, severity=_severity(check.only_warns))
+
+
+def _severity(only_warns: bool) -> dg.AssetCheckSeverity:
+    return dg.AssetCheckSeverity.WARN if only_warns else dg.AssetCheckSeverity.ERROR
 
 
 def show_findings(config: Config, subject: Feed | Export, instance: dg.DagsterInstance, found: Findings) -> None:
-    wanted = {specs.check_key(subject, check): evaluation(subject, check, lines) for check, lines in found.items()}
+    asset = specs.last_asset(subject)
+    wanted = {specs.check_key(subject, check): evaluation(asset, check, lines) for check, lines in found.items()}
     if workarounds.show_checks(instance, wanted) or not instance.has_asset_key(specs.ATTENTION):
         show_attention(config, instance)
 
 
 def show_attention(config: Config, instance: dg.DagsterInstance) -> None:
-    """Gathers all failing checks on one page."""
+    """Makes the project's own checks, and gathers them with all failing checks of feeds and exports on one page."""
     subjects = config.feeds_and_exports
     checks = {specs.check_key(own, check): (name_of(own), check) for own in subjects for check in checks_of(own)}
     shown = workarounds.evaluations(instance, list(checks)) if checks else {}
-    found: dict[str, Findings] = {name_of(subject): {} for subject in subjects}
+    found = {PROJECT: project.check_and_notify(config, workarounds.switched_off(instance, specs.sensor_names(config)))}
+    found |= {name_of(subject): {} for subject in subjects}
     for key, (name, check) in checks.items():
         if key in shown and not shown[key].passed:
             found[name][check] = [str(value.value) for value in shown[key].metadata.values()]
-    headline, findings = report.headline(config, found), report.findings_in(found)
-    if config.unreadable:
-        headline = f"The config cannot be read. {headline}"
-    page = {"(all feeds)": specs.text(headline)}
-    if config.unreadable:
-        page["(config)"] = specs.text(config.unreadable)
-    page |= {
-        f"{n:0{len(str(len(findings)))}}. {own.heading}": specs.text(own.cause) for n, own in enumerate(findings, 1)
-    }
+    findings = report.findings_in(found)
+    page = _page(report.headline(config, found), findings)
     latest = instance.get_latest_materialization_event(specs.ATTENTION)
     if not latest or not latest.asset_materialization or dict(latest.asset_materialization.metadata) != page:
         instance.report_runless_asset_event(dg.AssetMaterialization(specs.ATTENTION, metadata=page))
-    passed = not findings and not config.unreadable
-    overall = dg.AssetCheckEvaluation(specs.ATTENTION, NEEDS_NOBODY.name, passed, page)
+    severity = _severity(bool(findings) and all(finding.check.only_warns for finding in findings))
+    overall = dg.AssetCheckEvaluation(specs.ATTENTION, NEEDS_NOBODY.name, not findings, page, severity=severity)
     workarounds.show_checks(instance, {NEEDS_NOBODY: overall})
     if checks and workarounds.evaluations(instance, list(checks)) != shown:
         show_attention(config, instance)  # another process wrote meanwhile, so this page is stale
+
+
+def _page(headline: str, findings: list[report.Finding]) -> dict[str, dg.MetadataValue]:
+    page: dict[str, dg.MetadataValue] = {"(all feeds)": specs.text(headline)}
+    for place, finding in enumerate(findings, 1):
+        number = str(place).zfill(len(str(len(findings))))
+        page[f"{number}. {finding.heading}"] = specs.text(finding.text)
+        if finding.check == FAILED and id_in(key := finding.cause.partition(": ")[0]):
+            page[f"{number}. {finding.heading}: dismiss"] = metadata.job_link("backout", finding.subjects[0], key)
+    return page

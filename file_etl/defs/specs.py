@@ -1,5 +1,6 @@
 """How a feed appears in Dagster: its assets, its partitions and its checks."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,13 +8,17 @@ import dagster as dg
 
 from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config, Feed
-from file_etl.config.table_keys import Table
+from file_etl.config.locations import server_of
 from file_etl.db import database_url
+from file_etl.defs.columns import column_schema, declared_columns
+from file_etl.ledger.delivery import digest
 from file_etl.ledger.records import Step
 from file_etl.monitoring.checks import Check
 
 FEED_TAG, EXPORT_TAG = "file_etl/feed", "file_etl/export"
 BURST_JOB, BURST_TAG = "file_etl_burst", "file_etl/burst"
+EXPORTS_SENSOR = "file_etl_exports_sensor"
+LOCATION = "file_etl"  # the code location of `up`
 ATTENTION = dg.AssetKey("file_etl_attention")
 _KINDS = {"postgresql": "postgres", "mssql": "sqlserver"}
 
@@ -45,38 +50,39 @@ def partitions_of(subject: Feed | Export) -> dg.DynamicPartitionsDefinition:
     return dg.DynamicPartitionsDefinition(name=partitions_name(subject))
 
 
+def sensor_name(server: str) -> str:
+    """Returns the name of the sensor for a server's folders, or for this machine's."""
+    place = re.sub(r"\W+", "_", server, flags=re.ASCII)
+    return f"file_etl_{place}_{digest(server)[:4]}_sensor" if server else "file_etl_sensor"
+
+
+def skip_reason(lines: list[str], otherwise: str) -> dg.SkipReason:
+    """Numbers several reasons, as the UI puts them all in one paragraph."""
+    numbered = [f"({number}) {line}" for number, line in enumerate(lines, 1)] if len(lines) > 1 else lines
+    return dg.SkipReason("\n".join(numbered) or otherwise)
+
+
+def servers_of(config: Config) -> list[str]:
+    return list(dict.fromkeys(["", *(server_of(feed.folder) for feed in config.feeds.values())]))
+
+
+def sensor_names(config: Config) -> list[str]:
+    return [*map(sensor_name, servers_of(config)), *([EXPORTS_SENSOR] if config.exports else [])]
+
+
+def load_job_name(feed: Feed) -> str:
+    """Returns the name of the job that reprocesses a feed's files. `file_etl_load` is that of the sensors' job."""
+    return f"{feed.name}_load" + "_files" * (feed.name == "file_etl")
+
+
 def load_job(feed: Feed) -> Any:
     return dg.define_asset_job(
-        f"{feed.name}_load",
+        load_job_name(feed),
         dg.AssetSelection.assets(*asset_keys(feed).values()).without_checks(),
         description=f"Reprocesses files of {feed.name} from the archive.",
         executor_def=dg.in_process_executor,
         run_tags={FEED_TAG: feed.name},
     )
-
-
-def qualified(column: str, table: str, among_others: bool) -> str:
-    """Returns a column's name, prefixed with its table if the feed has several tables."""
-    return f"{table}.{column}" if among_others else column
-
-
-def column_schema(tables: dict[str, dict[str, str]]) -> dg.TableSchema:
-    """Builds one Dagster schema from the columns and types of all the tables."""
-    return dg.TableSchema(
-        [
-            dg.TableColumn(qualified(column, table, len(tables) > 1), kind)
-            for table, types in tables.items()
-            for column, kind in types.items()
-        ]
-    )
-
-
-def _declared_types(spec: Table) -> dict[str, str]:
-    return {
-        name: column.type or ("" if column.follows_table else "text")
-        for name, column in spec.columns.items()
-        if column.load
-    }
 
 
 def asset_specs(config: Config, feed: Feed, needs: Sequence[str]) -> Iterator[dg.AssetSpec]:
@@ -103,15 +109,15 @@ def asset_specs(config: Config, feed: Feed, needs: Sequence[str]) -> Iterator[dg
     if not feed.tables:
         return
     backend = database_url(config).get_backend_name()
-    declared = {spec.table: _declared_types(spec) for spec in feed.tables.values()}
+    declared = {spec.table: declared_columns(spec) for spec in feed.tables.values()}
     metadata: dict[str, object] = {"dagster/table_name": text(", ".join(declared)), "mode": text(feed.mode)}
     if any(declared.values()):
         metadata["dagster/column_schema"] = column_schema(declared)
     yield dg.AssetSpec(
         keys["loaded"],
         deps=[keys["staged"], *first],
-        description=f"Each file's rows in the database ({feed.mode}). Under Partitions, search for a row's "
-        "`_file_name` to see that file, and a link to back it out.",
+        description=f"Each file's rows in the database ({feed.mode}). Under Partitions, search for `~` and a row's "
+        "`_file_id`, such as `~17`, to see that file, and a link to back it out.",
         kinds={_KINDS.get(backend, backend), "table"},
         metadata=metadata,
         group_name=feed.name,

@@ -69,7 +69,13 @@ def _tick(locked: LockedFeed, instance: dg.DagsterInstance, from_cli: bool, tick
     ticked.result, ticked.needs_run, ticked.newest_pending = started.result, started.needs_run, started.newest_pending
     if from_cli and ticked.needs_run:
         return  # the run starts at once, and shows
-    found = show(locked, instance, None, started.scan, backlog=BACKLOG if from_cli else _BACKLOG_A_TICK)
+    found = show(
+        locked,
+        instance,
+        None,
+        started.scan if locked.feed.enabled else None,
+        backlog=BACKLOG if from_cli else _BACKLOG_A_TICK,
+    )
     ticked.result.notes += attention.reminders(found)
     ticked.next_tick_seconds = _next_tick_seconds(locked, ticked, started.scan, found)
 

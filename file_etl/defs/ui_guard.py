@@ -10,6 +10,8 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from file_etl.defs.metrics_page import MetricsPage
+
 _COOKIE_SECONDS = 30 * 86_400
 _LOGIN_PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>file_etl</title>
@@ -30,13 +32,16 @@ class TokenGuard:
         self._app = app
         self._token = token
         self._place = place
+        self._metrics = MetricsPage()
         # A browser sends a cookie to every port of its host. So it is not the token itself, and its name has the port.
         self._cookie_name = f"file_etl_{port}"
         self._cookie = hmac.new(token.encode(), self._cookie_name.encode(), "sha256").hexdigest()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer: Callable[[Scope, Receive, Send], Awaitable[None]] = self._app
-        if scope["type"] != "lifespan" and (refusal := self._own_answer(HTTPConnection(scope))):
+        if scope["type"] == "http" and scope["path"] == "/metrics":  # which holds no values, and so needs no token
+            answer = await self._metrics.response()
+        elif scope["type"] != "lifespan" and (refusal := self._own_answer(HTTPConnection(scope))):
             answer = WebSocketClose(1008) if scope["type"] == "websocket" else refusal
         await answer(scope, receive, send)
 

@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import dagster as dg
@@ -22,7 +22,7 @@ from file_etl.defs.show import show_busy, show_outage
 from file_etl.defs.tick import SLOW_SECONDS, Tick, tick
 from file_etl.engine.context import open_read_only
 from file_etl.errors import FileEtlError
-from file_etl.files.watch import folder_fingerprint
+from file_etl.files.watch import folder_fingerprint, is_looked_at
 from file_etl.ledger import summaries
 from file_etl.storage.stores import Stores
 from file_etl.timeout import is_done_within, started
@@ -44,7 +44,7 @@ class _Known:
     has_new_files: bool = False
     ticked_at: float = -math.inf
     due_at: float = -math.inf
-    said: str = ""
+    said: list[str] = field(default_factory=list)
     busy_told_at: float = -math.inf
     # The last run request. Dagster's run_key is not used, as it would never allow a retry.
     asked_at: float = -math.inf
@@ -83,7 +83,7 @@ class Watcher:
         self._fingerprint_folders(config, feeds)
         self._take_turn(began)
         needy = [name for name in self._due() if self._tick(config, config.feeds[name], instance)]
-        return needy, list(dict.fromkeys(known.said for known in self._known.values() if known.said))
+        return needy, list(dict.fromkeys(line for known in self._known.values() for line in known.said))
 
     def _wake(self, names: list[str]) -> None:
         """Makes the named feeds due for a tick now."""
@@ -140,7 +140,7 @@ class Watcher:
             self._wake([name for name in self._known if touched & set(specs.asset_keys(config.feeds[name]).values())])
 
     def _fingerprint_folders(self, config: Config, feeds: list[Feed]) -> None:
-        """Lists each enabled feed's drop folder, to detect changes.
+        """Lists each feed's drop folder, to detect changes.
 
         Feeds with the same storage options share a connection. A folder that does not answer is given up on, so that
         the others are still listed.
@@ -151,7 +151,7 @@ class Watcher:
             for feed in feeds:
                 if (options := repr(feed.storage)) not in stores:
                     stores[options] = stack.enter_context(contextlib.closing(Stores(config, [feed])))
-                if feed.enabled and options not in unreachable:
+                if is_looked_at(feed) and options not in unreachable:
                     self._fingerprint_folder(config, feed, stores[options])
                     if not stores[options].is_connected(feed.folder):
                         unreachable.add(options)
@@ -177,18 +177,16 @@ class Watcher:
         is_hanging = feed.folder in self._hanging
         if problem := f"{feed.name}: its drop folder does not answer." if is_hanging else self._outage:
             show_outage(config, feed, instance, problem)
-            known.said, known.due_at = problem, moment + SLOW_SECONDS
+            known.said, known.due_at = [problem], moment + SLOW_SECONDS
             return False
         ticked = tick(config, feed.name, instance)
-        known.said, known.due_at = (
-            " ".join([*ticked.result.problems, *ticked.result.notes]),
-            moment + ticked.next_tick_seconds,
-        )
+        known.said = [*ticked.result.problems, *ticked.result.notes]
+        known.due_at = moment + ticked.next_tick_seconds
         if ticked.is_busy and moment - known.busy_told_at > SLOW_SECONDS:
             known.busy_told_at = moment
             show_busy(config, feed, instance)
         if ticked.has_live_run:
-            known.said = f"{feed.name}: a run is on its way."
+            known.said = [f"{feed.name}: a run is on its way."]
         is_asked = ticked.needs_run and not ticked.has_live_run and _is_time_to_ask(feed, known, ticked)
         if is_asked or ticked.has_live_run:  # the run's end wakes the feed, and ticks would only slow the run
             known.due_at = max(known.due_at, moment + _RETRY_SECONDS)
@@ -199,9 +197,7 @@ def _is_time_to_ask(feed: Feed, known: _Known, ticked: Tick) -> bool:
     """Whether to request a run now, and if so records the request. Retries for the same files wait longer each time."""
     tries = known.tries if ticked.newest_pending == known.newest_pending else 0
     if time.monotonic() - known.asked_at < min(_RETRY_SECONDS * tries, _LONGEST_RETRY_SECONDS):
-        known.said = (
-            f"{feed.name}: the last run could not finish, and another will try soon. See the check not_held_up."
-        )
+        known.said = [f"{feed.name}: the last run could not finish, and another will try soon. See its checks."]
         return False
     known.asked_at, known.newest_pending, known.tries = time.monotonic(), ticked.newest_pending, tries + 1
     return True

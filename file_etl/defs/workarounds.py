@@ -8,6 +8,7 @@ import itertools
 import logging
 import os
 import sqlite3
+import sys
 import time
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -32,6 +33,7 @@ UNFINISHED = [Status.QUEUED, *GRACE_SECONDS]
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 RECORD_TAG = "file_etl/shows"
 _ALIVE_TAG = ".dagster/file_etl_alive"  # the UI hides a tag that starts like this
+_AT_WORK_TAG = ".dagster/file_etl_feed"
 _START, _END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 
 
@@ -100,7 +102,7 @@ class RunRecorder:
             def never_run() -> Iterator[dg.MaterializeResult[None]]:
                 yield from ()
 
-            job = dg.define_asset_job(f"{self.feed.name}_load")
+            job = dg.define_asset_job(specs.load_job_name(self.feed))
             self._jobs[assets] = dg.Definitions([never_run], jobs=[job]).resolve_job_def(job.name)
         return self._jobs[assets]
 
@@ -157,9 +159,13 @@ def show_checks(instance: dg.DagsterInstance, wanted: Mapping[dg.AssetCheckKey, 
 # Runs. Killing the whole process tree leaves a run STARTED for good, even with run monitoring.
 
 
-def heartbeat(instance: dg.DagsterInstance, run_id: str, feed: str | None = None) -> None:
-    """Tags a run with its feed, however the run was launched, and restarts its grace period."""
-    instance.add_run_tags(run_id, {_ALIVE_TAG: f"{time.time():.1f}"} | ({specs.FEED_TAG: feed} if feed else {}))
+def heartbeat(instance: dg.DagsterInstance, run_id: str, feed: str | None = None, is_only_feed: bool = True) -> None:
+    """Tags a run with the feed that it works on, however it was launched, and restarts its grace period.
+
+    The UI shows the tag only if the run has no other feed.
+    """
+    of_feed = {specs.FEED_TAG if is_only_feed else _AT_WORK_TAG: feed} if feed else {}
+    instance.add_run_tags(run_id, {_ALIVE_TAG: f"{time.time():.1f}"} | of_feed)
 
 
 def _last_heartbeat(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
@@ -181,7 +187,7 @@ def feeds_of(run: dg.DagsterRun) -> list[str]:
     if run.job_name == specs.BURST_JOB:
         operations: Any = run.run_config["ops"]
         return list(operations["burst"]["config"]["feeds"])
-    return [run.tags[specs.FEED_TAG]] if specs.FEED_TAG in run.tags else []
+    return [run.tags[tag] for tag in (specs.FEED_TAG, _AT_WORK_TAG) if tag in run.tags]
 
 
 def live_runs(instance: dg.DagsterInstance, feed: Feed) -> list[dg.DagsterRun]:
@@ -207,6 +213,27 @@ def without_dead(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun]) ->
         else:
             live.append(run)
     return live
+
+
+def switched_off(instance: dg.DagsterInstance, sensors: Collection[str]) -> list[str]:
+    """Returns the sensors that someone has stopped. If `up` has used this storage, only its code location counts."""
+    states = [state for state in instance.all_instigator_state() if state.instigator_name in sensors]
+    own = [s for s in states if s.origin.repository_origin.code_location_origin.location_name == specs.LOCATION]
+    return sorted({state.instigator_name for state in own or states if state.status.value == "STOPPED"})
+
+
+# Failures. The UI prints a stack trace below each, which buries a message that is meant for a person.
+
+
+def failure_without_stack(message: str) -> dg.Failure:
+    """Returns an exception for a step that has the hook `restore_stacks`."""
+    sys.tracebacklimit = 0
+    return dg.Failure(message, allow_retries=False)
+
+
+@dg.failure_hook
+def restore_stacks(context: dg.HookContext) -> None:
+    vars(sys).pop("tracebacklimit", None)
 
 
 @contextlib.contextmanager

@@ -106,6 +106,7 @@ class Applier:
         for delivery, newer in plan.supersede:
             if delivery.id not in plan.facts:
                 self._supersede(plan, delivery, newer)
+        self.recorder.note_displacements(self.mode.displacements(self.tables))
         inherited_columns.clear_nulls_from(self.locked, self._restorer, plan.concerned_by(Event.BACKED_OUT))
         self._restorer.compact_again()
 

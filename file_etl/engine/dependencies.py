@@ -11,12 +11,18 @@ from file_etl.errors import FileEtlError, printable
 from file_etl.files import watch
 from file_etl.ledger import summaries, where
 from file_etl.ledger.delivery import Delivery, now
-from file_etl.ledger.records import NeedsSeen
+from file_etl.ledger.records import NeedsSeen, PassProblems
 from file_etl.ledger.states import PENDING, STANDING, State
 from file_etl.ledger.where import newer_than, older_than
 from file_etl.warehouse.parents import parent_tables
 
 _SAME_DROP = timedelta(minutes=1)  # files that come within it are taken to belong together
+WAITS_BEHIND = "It waits behind "
+
+
+def waits_for(feed: Feed) -> tuple[str, str]:
+    """Returns the two ways in which the reason of a file starts, if it waits for this feed."""
+    return f"It waits for {feed.name} ", f"It waits for {feed.name}, which "
 
 
 class DependencyGate:
@@ -34,13 +40,21 @@ class DependencyGate:
         They wait while a needed feed has yet to load a file that came before `first`, or at about the same time.
         """
         for other in self.needs:
-            who = other.name if other.enabled else f"{other.name}, which is paused,"
             came_with_it = where.found_before(first.found_at + _SAME_DROP + timedelta(seconds=other.settle))
             if pending := self.ledger.newest(other.name, PENDING, came_with_it):
-                return f"It waits for {who} to load {pending.name}."
+                return f"{self._waiting_for(other)}to load {pending.name}."
             if name := self._in_drop_folder(other, (now() - first.found_at - _SAME_DROP).total_seconds()):
-                return f"It waits for {who} to load {name}."
+                return f"{self._waiting_for(other)}to load {name}."
         return None
+
+    def _waiting_for(self, other: Feed) -> str:
+        """Returns the start of a reason, with what keeps the other feed from loading if that is known."""
+        plainly, with_cause = waits_for(other)
+        if not other.enabled:
+            return f"{with_cause}is paused, "
+        if other.on_failure == "hold" and self.ledger.newest(other.name, [State.FAILED]):
+            return f"{with_cause}has a failed file, "
+        return f"{with_cause}is held up, " if self.ledger.read_record(PassProblems, other.name).problems else plainly
 
     def _in_drop_folder(self, other: Feed, for_seconds: float) -> str | None:
         """Returns the name of a file in the other feed's drop folder that is ready, or settling for `for_seconds`.
@@ -61,7 +75,7 @@ class DependencyGate:
             return None
         for failed in self.ledger.in_states(self.feed.name, [State.FAILED], older_than(delivery)):
             if not self._is_corrected(failed, delivery):
-                return f"It waits behind {failed.key}, until that is reloaded or backed out."
+                return f"{WAITS_BEHIND}{failed.key}, until that is reloaded or backed out."
         return None
 
     def _is_corrected(self, failed: Delivery, by: Delivery) -> bool:
@@ -104,7 +118,7 @@ def _needs(context: FeedContext) -> list[Feed]:
 
 
 def needs_in(config: Config) -> order.Needs:
-    """Returns the dependencies of every feed. Foreign keys count only if the database can be reached."""
+    """Returns the dependencies of every feed. Foreign keys and views count only if the database can be reached."""
     parents: list[tuple[str, str]] = []
     if sum(bool(feed.tables) for feed in config.feeds.values()) > 1:
         with contextlib.suppress(FileEtlError), connect(config, wait=False, read_only=True) as database:

@@ -7,7 +7,7 @@ from file_etl.engine.context import LockedFeed
 from file_etl.engine.loading import load
 from file_etl.errors import listed
 from file_etl.files import stage
-from file_etl.ledger.delivery import Delivery
+from file_etl.ledger.delivery import DISPLACED, Delivery
 from file_etl.ledger.plan import Event, Fact
 from file_etl.ledger.records import Details
 from file_etl.ledger.states import State
@@ -78,6 +78,13 @@ class Recorder:
             previous = self.ledger.previous(delivery)
             known = [*delivery.details.warnings, *(previous.details.warnings if previous else ())]
             self.outcome.notes += [f"{delivery.feed}: {delivery.key}: {text}" for text in own if text not in known]
+
+    def note_displacements(self, displaced: dict[int, bool]) -> None:
+        """Has each of these loaded files say whether newer ones have replaced all of its rows."""
+        for delivery in self.ledger.by_ids(displaced):
+            reason = DISPLACED if displaced[delivery.id] and delivery.row_count else None
+            if delivery.state is State.LOADED and delivery.reason != reason:
+                self.ledger.update(delivery, reason=reason, reported=False)
 
     def forget_readings(self, deliveries: Sequence[Delivery]) -> None:
         """Clears the recorded settings of superseded deliveries, so today's config reads them if they come back."""

@@ -11,6 +11,7 @@ from dataclasses import replace
 from file_etl.config.locations import base_name, is_below, parent
 from file_etl.config.templates import Template
 from file_etl.db import connect
+from file_etl.db.connection import Database
 from file_etl.errors import FileEtlError, Outage, explained, printable
 from file_etl.exporting import query
 from file_etl.exporting.context import LockedExport
@@ -59,7 +60,7 @@ def _start(locked: LockedExport) -> ExportedFile:
     if unfinished:
         with contextlib.suppress(OSError, Outage):
             _remove_part(locked, unfinished)
-    run_id, details = ledger.run_id or str(uuid.uuid4()), _with_last_events(locked, ledger.exports)
+    run_id, details = ledger.run_id or str(uuid.uuid4()), _with_last_events(locked, ledger.database)
     with ledger.database.transaction():
         file = replace(unfinished or ledger.exports.start(export.name, run_id), started_at=now(), run_id=run_id)
         path = Template(export.to).render(file.template_fields)
@@ -69,8 +70,9 @@ def _start(locked: LockedExport) -> ExportedFile:
         return ledger.exports.update(file, details, **names, **started)
 
 
-def _with_last_events(locked: LockedExport, files: ExportedFiles) -> ExportDetails:
-    return ExportDetails(last_events=files.last_events(query.feeds_of(locked.config, locked.export)))
+def _with_last_events(locked: LockedExport, database: Database) -> ExportDetails:
+    feeds = query.feeds_of(locked.config, locked.export, database)
+    return ExportDetails(last_events=ExportedFiles(database).last_events(feeds))
 
 
 def part_of(locked: LockedExport, file: ExportedFile) -> str:
@@ -112,7 +114,7 @@ def _write(locked: LockedExport, target: File) -> tuple[int, ExportDetails]:
         if export.encrypt_to:
             target = stack.enter_context(encrypting(target, export.encrypt_to, f"{config.path} export {export.name}"))
         with database.extractor.snapshot():
-            details = _with_last_events(locked, ExportedFiles(database))
+            details = _with_last_events(locked, database)
             with query.as_query_error(database), database.extractor.query(sql) as result:
                 count = write_rows(export, result, target)
     return count, details.changed(columns=list(zip(result.names, map(str, result.types), strict=True)))

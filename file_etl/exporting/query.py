@@ -3,13 +3,14 @@
 import contextlib
 from collections.abc import Iterator
 
-from file_etl.config import order
+from file_etl.config import order, sql_text
 from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config
 from file_etl.db.connection import Database
 from file_etl.db.errors import driver_error
 from file_etl.engine.statements import read_script
 from file_etl.errors import ConfigError, Refused
+from file_etl.warehouse.parents import Views
 from file_etl.warehouse.sql.statements import statements_in
 
 _STARTS = ("SELECT", "WITH", "VALUES", "TABLE")
@@ -32,11 +33,13 @@ def sql_of(config: Config, export: Export, database: Database) -> str:
     return "".join(token.text for token in statement.tokens)
 
 
-def feeds_of(config: Config, export: Export) -> list[str]:
-    """Returns the feeds that the export comes after, or whose tables its query names."""
-    read: list[str] = []
+def feeds_of(config: Config, export: Export, database: Database | None) -> list[str]:
+    """Returns the feeds that the export comes after, or whose tables it reads. Views count if there is a database."""
+    tables: list[str] = []
     with contextlib.suppress(ConfigError):
-        read = [feed.name for feed in order.read_by(config.feeds.values(), read_script(config, "", export.query))]
+        tables = sql_text.tables_in(read_script(config, "", export.query))
+    tables += Views(database).tables_behind(tables) if database else []
+    read = [feed.name for table in tables for feed in order.filling(config.feeds.values(), table)]
     return [name for name in config.feeds if name in (*export.after, *read)]
 
 

@@ -147,7 +147,9 @@ class _Archiver:
         """
         earlier = self._earlier_takes(delivery)
         same = [other for other in earlier if other.sha256 == delivery.sha256 and other.state is not State.FAILED]
-        self.ledger.update_all([other.id for other in same], signature=delivery.signature)
+        for other in same:
+            details = other.details.changed(batch=delivery.details.batch)
+            self.ledger.update(other, details, signature=delivery.signature)
         return bool(same)
 
     def _withdraw(self, delivery: Delivery) -> None:

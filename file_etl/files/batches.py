@@ -3,6 +3,7 @@
 That copy is a zip that stores each file as it is. The same files always give the same bytes.
 """
 
+import contextlib
 import zipfile
 from dataclasses import dataclass, field, replace
 
@@ -60,6 +61,13 @@ class BatchFinder:
         except BadFile as error:
             return FoundBatch(manifest, fault=str(error))
         return batch
+
+    def entry_at(self, location: str) -> Entry | None:
+        """Returns a file that was listed before, if it is still there."""
+        with contextlib.suppress(BadFile, OSError):
+            found = self._named(parent(location), base_name(location))
+            return found if isinstance(found, Entry) else None
+        return None
 
     def _entry(self, folder: str, path: str) -> Entry | None:
         """Returns the file at a path below a folder, or None if it has yet to come. No link is followed."""

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from file_etl.config.keys import Config, Feed
-from file_etl.config.locations import base_name, parent
+from file_etl.config.locations import base_name, is_url, parent
 from file_etl.config.patterns import Match, Pattern, plain
 from file_etl.config.templates import Fields, Template
 from file_etl.errors import Outage, explained, listed, printable
@@ -124,6 +124,11 @@ def marker_name(feed: Feed, entry: Entry) -> str:
     return Template(feed.done_file or "").render(Fields(entry.name, feed.name, date=match.date, words=match.words))
 
 
+def is_looked_at(feed: Feed) -> bool:
+    """Whether a sensor lists the feed's folder. It does not call the server of a paused feed, which may be unwanted."""
+    return not feed.mistake and (feed.enabled or not is_url(feed.folder))
+
+
 def folder_fingerprint(config: Config, feed: Feed, stores: Stores) -> int | None:
     """Returns a hash that changes when a file in the drop folder comes, goes or changes; None if it is unreadable."""
     try:
@@ -142,7 +147,7 @@ def scan(opened: OpenFeed) -> FolderScan:
     except OSError as error:
         result.problems.append(f"{feed.name}: its drop folder cannot be read. {explained(error)}")
         return result
-    if not arrivals:
+    if not (arrivals or (feed.manifest and result.strays)):
         return result
     taken = opened.ledger.signatures(feed.name)
     arrivals = [arrival for arrival in arrivals if (arrival.identity, arrival.entry.signature) not in taken]
@@ -213,6 +218,10 @@ def _with_batches(opened: OpenFeed, manifests: list[Arrival], scan: FolderScan) 
             spoken_for.update((entry.location, entry.signature) for entry in batch.files.values())
         found.append(arrival._replace(batch=batch))
     known = scan.listed | {location for location, _ in spoken_for}
+    for entry in filter(None, map(finder.entry_at, sorted(known.intersection(scan.strays) - scan.listed))):
+        if (entry.location, entry.signature) not in spoken_for:  # it may belong to the next batch, so it is not taken
+            why = "it has changed since its manifest was taken, and no new manifest lists it"
+            scan.waiting.append(Waiting(entry, why, time.time() - (entry.changed or entry.modified)))
     scan.strays = [location for location in scan.strays if location not in known]
     return found
 

@@ -14,6 +14,9 @@ from file_etl.ledger.records import Details, SourceFile, TableReport
 from file_etl.ledger.states import IN_EFFECT, State
 
 FAR_AHEAD = timedelta(days=31)
+DISPLACED = (
+    "Newer files have replaced all of its slices, so none of its rows is in the table."  # a loaded file's reason
+)
 
 
 def now() -> datetime:

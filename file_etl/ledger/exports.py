@@ -135,6 +135,11 @@ class ExportedFiles:
         times = [self._database.value(first.where(D.feed == feed, events.c.id > last)) for feed, last in since.items()]
         return min(filter(None, times), default=None)
 
+    def changed_since(self, feed: str, last_event: int) -> list[int]:
+        """Returns the ids of a feed's deliveries that have a later event."""
+        query = sa.select(D.id).where(D.id == events.c.file_id, D.feed == feed, events.c.id > last_event)
+        return [file_id for (file_id,) in self._database.rows(query.distinct())]
+
     def was_in_effect(self, delivery: Delivery, last_events: Iterable[int]) -> list[bool]:
         """Returns, for each id of an event, whether the delivery was in effect just after that event."""
         of_state = events.c.file_id == delivery.id, events.c.state.in_([state.value for state in State])

@@ -11,7 +11,7 @@ from file_etl.ledger import schema
 from file_etl.ledger.delivery import Delivery
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.outbox import Kind
-from file_etl.ledger.records import Details, PassProblems, Receipt, Withheld
+from file_etl.ledger.records import Details, Differences, FailedReloads, PassProblems, Receipt, Withheld
 from file_etl.ledger.schema import D
 from file_etl.ledger.states import State
 
@@ -50,12 +50,15 @@ def _withhold(ledger: Ledger, feed: str) -> None:
             if delivery.state is State.FAILED:
                 reason = f"{delivery.name}: {WITHHELD}. To see why it failed: {delivery.command('rejects')}"
             ledger.update(delivery, details, reason=reason, reported=False)
-    has_failed = events.c.file_id.in_(own), events.c.state == State.FAILED.value
+    has_failed = events.c.file_id.in_(own), events.c.state.in_([State.FAILED.value, "reload failed"])
     database.execute(events.update().where(*has_failed).values(reason=WITHHELD))
     in_archive = rejects.c.file_id.in_(own.where(D.swept_at.is_(None)))
     reason_of_row = "line " + sa.cast(rejects.c.line, sa.String(20)) + f": {WITHHELD}"
     database.execute(rejects.update().where(in_archive).values(text="", record=None, reason=reason_of_row))
     ledger.write_record(PassProblems(), feed)
+    differences, reloads = ledger.read_record(Differences, feed), ledger.read_record(FailedReloads, feed)
+    ledger.write_record(differences.changed(first=[f"{WITHHELD}. Run verify again."][: differences.count]), feed)
+    ledger.write_record(FailedReloads(reasons=dict.fromkeys(reloads.reasons, WITHHELD)), feed)
     for outgoing in ledger.outbox.of(feed, (Kind.RECEIPT,)):
         if (receipt := Receipt.from_json(outgoing.content or "")).state == State.FAILED:
             ledger.outbox.update(outgoing, content=receipt.changed(reason=f"{receipt.name}: {WITHHELD}").to_json())

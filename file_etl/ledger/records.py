@@ -181,6 +181,21 @@ class PassProblems(FeedRecord):
     problems: list[str] = []
 
 
+class Differences(FeedRecord):
+    """What the last `verify` found."""
+
+    kind = "differences"
+    first: list[str] = []
+    count: int = 0
+
+
+class FailedReloads(FeedRecord):
+    """Why standing files could not be read again, by their ids."""
+
+    kind = "reloads"
+    reasons: dict[int, str] = {}
+
+
 class NeedsSeen(FeedRecord):
     """The state of the feeds in `needs` when this feed's files that lack a reference were last tried."""
 

@@ -9,6 +9,9 @@ from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.outbox import OF_FEEDS
 from file_etl.ledger.records import (
     Compared,
+    Differences,
+    FailedReloads,
+    FeedRecord,
     FormerNames,
     LateNotice,
     NeedsSeen,
@@ -57,7 +60,9 @@ def _move_records(ledger: Ledger, old: str, new: str) -> None:
     names = [*ledger.read_record(FormerNames, new).names, *ledger.read_record(FormerNames, old).names, old]
     ledger.write_record(Withheld(), new)
     ledger.write_record(FormerNames(names=list(dict.fromkeys(names))), new)
-    for moved in Staging, Swaps, LateNotice:
-        ledger.write_record(ledger.read_record(moved, old), new)
-    for kind in FormerNames, Staging, Swaps, LateNotice, NeedsSeen, Sightings, PassProblems, Compared, Withheld:
+    moved: list[type[FeedRecord]] = [Staging, Swaps, LateNotice, Differences, FailedReloads]
+    for kind in moved:
+        ledger.write_record(ledger.read_record(kind, old), new)
+    dropped: list[type[FeedRecord]] = [FormerNames, NeedsSeen, Sightings, PassProblems, Compared, Withheld]
+    for kind in moved + dropped:
         ledger.write_record(kind(), old)

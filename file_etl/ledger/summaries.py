@@ -57,6 +57,10 @@ def latest_effective_time(ledger: Ledger, feed: str) -> datetime | None:
     return ledger.database.value(sa.select(latest).where(D.feed == feed))
 
 
+def last_load_time(ledger: Ledger, feed: str) -> datetime | None:
+    return ledger.database.value(sa.select(sa.func.max(D.loaded_at)).where(D.feed == feed))
+
+
 def next_id(ledger: Ledger) -> int:
     return (ledger.database.value(sa.select(sa.func.max(D.id))) or 0) + 1
 

@@ -30,6 +30,15 @@ def of_feed(name: str) -> Condition:
     return D.feed == name
 
 
+def of_feeds(names: Iterable[str]) -> Condition:
+    return D.feed.in_(list(names))
+
+
+def has_reason(*starts: str) -> Condition:
+    """Selects the deliveries whose reason starts with one of these texts."""
+    return sa.or_(*(D.reason.startswith(start, autoescape=True) for start in starts))
+
+
 def in_state(*states: State) -> Condition:
     return D.state == states[0] if len(states) == 1 else D.state.in_(states)
 
@@ -105,6 +114,10 @@ def archived_before(moment: datetime) -> Condition:
 
 def loaded_before(moment: datetime | None) -> Condition:
     return D.loaded_at < moment
+
+
+def loaded_since(moment: datetime) -> Condition:
+    return D.loaded_at >= moment
 
 
 def may_have_asked_since(moment: datetime) -> Condition:

@@ -1,4 +1,4 @@
-"""The checks of feeds and exports. Each is a Dagster asset check, a kind of line in `status`, and a metric."""
+"""The checks of feeds, exports and the project. Each is an asset check, a line in `status`, and a metric."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -52,7 +52,7 @@ UNSENT = Check("notices_sent", "notices not sent", "Fails if a notice is unsent.
 BAD_ROWS = Check(
     "no_bad_rows",
     "rows set aside",
-    "Warns if the latest load set rows aside.",
+    "Warns if a load of the last three days set rows aside.",
     only_warns=True,
     applies=lambda feed: feed.tables,
 )
@@ -63,11 +63,35 @@ AHEAD = Check(
     only_warns=True,
     applies=lambda feed: feed.pattern.date_format,
 )
+DIFFERENT = Check("verified", "verify found", "Fails from when verify finds a difference until a later one is clean.")
+NOT_REPROCESSED = Check(
+    "reprocessing_succeeded",
+    "reprocessing failed",
+    "Fails after a file could not be reprocessed, until it is, or is backed out, or verify is clean.",
+)
+PAUSED = Check("not_paused", "paused", "Warns while enabled is false.", only_warns=True)
+STRAYS = Check(
+    "no_stray_files", "not taken", "Warns if no feed has taken a file in the drop folder for an hour.", only_warns=True
+)
 NOT_WRITTEN = Check("export_written", "not written", "Fails while the last export has failed, or has not been sent.")
 MISSED = Check("on_time", "missed", "Fails if no export was started at its time.", applies=lambda export: export.cron)
 
-_OF_FEEDS = (HELD_UP, FAILED, LATE, STUCK, STALE, RECEIPTS, UNSENT, BAD_ROWS, AHEAD)
-_OF_EXPORTS = (HELD_UP, NOT_WRITTEN, MISSED, UNSENT)
+BAD_CONFIG = Check("config_readable", "config", "Fails while the service uses the last good config.")
+SENSORS = Check(
+    "sensors_running",
+    "nothing is watching",
+    "Fails if a sensor is switched off or has stopped ticking, or if the service has died.",
+    may_pass_by_itself=True,
+)
+SWEEP = Check("sweep_succeeded", "sweep failed", "Fails from when a sweep has a problem until a later one has none.")
+
+PROJECT = "(project)"  # the subject of the checks that belong to no feed
+OF_THE_PROJECT = (BAD_CONFIG, SENSORS, SWEEP, UNSENT)
+_OF_FEEDS = (
+    HELD_UP, FAILED, LATE, STUCK, DIFFERENT, NOT_REPROCESSED, STALE, RECEIPTS, UNSENT, PAUSED, BAD_ROWS, STRAYS, AHEAD,
+)  # fmt: skip
+_OF_EXPORTS = (HELD_UP, NOT_WRITTEN, MISSED, UNSENT, PAUSED)
+BLOCKS = " This blocks "  # between a problem's cause and what waits for it
 
 
 def checks_of(subject: Feed | Export) -> list[Check]:
@@ -80,5 +104,11 @@ def name_of(subject: Feed | Export) -> str:
 
 
 def cause_in(problem: str, subject: str) -> str:
-    """Returns a problem on one line, without its subject's name in front. Subjects with the same cause share it."""
-    return " ".join(problem.split()).removeprefix(f"{subject}: ")
+    """Returns a problem on one line, without its subject's name and what it blocks. Subjects may share it."""
+    return " ".join(problem.partition(BLOCKS)[0].split()).removeprefix(f"{subject}: ")
+
+
+def first_of(lines: list[str], command: str, total: int = 0) -> list[str]:
+    """Returns the first problems, and then a line that says how many more there are and which command lists them."""
+    more = max(total, len(lines)) - LISTED
+    return [*lines[:LISTED], f"And {more:,} more. For all: {command}"] if more > 0 else lines

@@ -25,6 +25,7 @@ def findings(opened: OpenExport) -> Findings:
         checks.NOT_WRITTEN: _not_written(opened) if is_live else [],
         checks.MISSED: _missed(opened) if is_live else [],
         checks.UNSENT: notices.unsent(opened.config, export),
+        checks.PAUSED: [] if export.enabled else [f"{export.name} has enabled: false."],
     }
     return {check: found[check] for check in checks.checks_of(export)}
 

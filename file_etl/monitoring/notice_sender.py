@@ -64,6 +64,11 @@ class NoticeSender:
             with contextlib.suppress(OSError):
                 state_folder.keep(self.config.path, _path(self.config, self.subject), self.state)
 
+    def forget_unsent(self) -> None:
+        """Call it when all that is due has been tried. A notice that failed earlier is then sent, or needless."""
+        if not self.has_unsent:
+            self.state = self.state.changed(unsent=None, tries=0, next_try=0)
+
     def send(self, title: str, body: str, tone: Tone = "failure", urls: Sequence[str] | None = None) -> bool:
         """Sends a notice, unless the wait after a failed try is not over. Returns whether it was sent."""
         state, addressees = self.state, digest(" ".join(self.urls))[:8]

@@ -45,8 +45,8 @@ def notify(config: Config, subject: Feed | Export, found: Findings, ledger: Ledg
         if ledger and isinstance(subject, Feed):
             _tell_of_failures(sender, ledger, subject)
             _tell_of_lateness(sender, ledger, subject)
-        if ledger and not sender.has_unsent:  # it has been sent, or its cause has gone
-            sender.state = sender.state.changed(unsent=None, tries=0, next_try=0)
+        if ledger:
+            sender.forget_unsent()
         sender.save()
     return found | {checks.UNSENT: unsent(config, subject)} if checks.UNSENT in found else found
 

@@ -1,5 +1,7 @@
 """Compares a table with what it should hold, inside the database, so that memory here stays flat."""
 
+import operator
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +13,10 @@ from file_etl.ledger.delivery import Delivery
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import lineage
 from file_etl.warehouse.modes.base import Mode
+from file_etl.warehouse.queries import described, untyped
 from file_etl.warehouse.target import Target
+
+_MOST_ROWS_OF_A_LINE = 1000  # one for each member, or more by a transform
 
 
 class Difference(NamedTuple):
@@ -21,6 +26,8 @@ class Difference(NamedTuple):
     first_line: int | None
     changed_rows: int  # stored rows that have the file's id, but differ from the file
     first_changed_line: int | None
+    example: str = ""  # a sentence on `first_line`, with a space before it
+    changed_example: str = ""  # one on `first_changed_line`
 
 
 def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[str], batches: Batches) -> Difference:
@@ -50,7 +57,36 @@ def compare(mode: Mode, table: FeedTable, delivery: Delivery, names: Sequence[st
         changed = sa.case((odd.c._total < sa.literal_column("0"), line))
         count, least = sa.func.count, sa.func.min
         [found] = database.rows(sa.select(count(line.distinct()), least(line), count(changed), least(changed)))
-    return Difference(*found)
+        examples = (_example(mode, table, delivery, expected, names, own) for own in (found[1], found[3]))
+        return Difference(*found, *examples)
+
+
+def _example(
+    mode: Mode, table: FeedTable, delivery: Delivery, expected: sa.Table, names: list[str], line: int | None
+) -> str:
+    """Describes how the table differs from the file on one line: the row's key, a column and both values."""
+
+    def rows_in(rows: sa.FromClause) -> Counter[tuple[str | None, ...]]:
+        query = sa.select(*untyped(rows.c.get(name, sa.null()) for name in names))
+        own = query.where(rows.c._file_id == delivery.id, rows.c._line == line).limit(_MOST_ROWS_OF_A_LINE)
+        return Counter(
+            tuple(value if value is None else str(value) for value in row) for row in table.database.rows(own)
+        )
+
+    if line is None:
+        return ""
+    of_file, stored = rows_in(expected), sum(map(rows_in, mode.row_locations(table)), Counter[tuple[str | None, ...]]())
+    lacking, surplus = list(of_file - stored), list(stored - of_file)
+    if not (lacking or surplus):
+        return ""
+    row = (surplus or lacking)[0]
+    key = {name: row[names.index(name)] for name in table.key or table.spelled(table.spec.per) if name in names}
+    subject = f"The row with {described(key, key.values())}" if key else "That row"
+    if not (lacking and surplus):
+        return f" {subject} is {'missing' if lacking else 'in the table more often than in the file'}."
+    nearest = max(lacking, key=lambda other: sum(map(operator.eq, other, row)))
+    name, ours, theirs = next(own for own in zip(names, row, nearest, strict=True) if own[1] != own[2])
+    return f" {subject} has {described([name], [ours])}, and the file has {described([name], [theirs])}."
 
 
 def _with_defaults(target: Target, expected: sa.Table, name: str) -> bool:

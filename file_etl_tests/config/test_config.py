@@ -146,7 +146,9 @@ def test_a_paused_feed_takes_nothing_and_is_not_late(dagster):
     project.drop("a.csv", "n\n1\n")
     assert "paused" in dagster.tick().skip_message
     assert "paused" in project.call("run")
-    assert project.call("status").startswith("No feed needs a person.\n\nt (paused): 1 waiting")
+    assert project.call("status", "--check", exits=1).splitlines()[1:] == [
+        "t, paused (warning): t has enabled: false. 1 file waits: a.csv."
+    ]
     assert project.names("drop") == ["a.csv"]
     project.feed()
     assert dagster.tick_and_run() == [True]
@@ -316,3 +318,15 @@ def test_a_feed_may_be_named_like_a_key():
 def test_another_tool_s_word_gets_ours_as_a_suggestion(written, meant):
     [mistake] = parse(f"feeds:\n  t:\n    files: drop/*\n    {written}\n").mistakes
     assert mistake.endswith(f"Did you mean {meant}?")
+
+
+def test_a_brace_with_no_partner_in_a_pattern_is_a_mistake(project):
+    project.feed("drop/a_{date:%Y%m%d.csv")
+    assert "has no partner" in project.config.feeds["t"].mistake
+
+
+@pytest.mark.parametrize("line", ["columns: {n: integer", "key: [a, b", "table: 't"])
+def test_what_is_left_open_is_reported_on_its_own_line(project, line):
+    text = f'feeds:\n  t:\n    {line}\n    files: drop/*\n    read: {{header: true}}\n    stage: "out"\n'
+    (project.root / "file_etl.yaml").write_text(text)
+    assert "file_etl.yaml line 3: the " in project.call("check", exits=2)

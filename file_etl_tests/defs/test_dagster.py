@@ -62,7 +62,9 @@ def test_a_backfill_keeps_corrections(project, dagster, tags):
     project.sql("update t set n = 99 where n = 1")
     run = dagster.launch("t_load", tags=tags)
     assert not run.success
-    assert "file-etl reload t a.csv~1 --force" in logged(dagster, run)
+    error = run.get_step_failure_events()[0].event_specific_data.error
+    assert 'That row has n "99", and the file has n "1".' in error.message
+    assert "launch file_etl_reload with feed: t, file: a.csv~1 and force: true" in error.message
     assert project.values("n") == [2, 99]
 
 
@@ -110,7 +112,7 @@ def test_a_file_that_no_feed_takes_is_named_and_left(project, dagster):
     for name in "a_2024-01-31.csv", "u.csv":
         project.drop(name, "n\n1\n")
     said = dagster.tick().skip_message.splitlines()
-    assert said[0] == "No feed takes a_2024-01-31.csv: the pattern of t is drop/a_{date:%Y%m%d}.csv"
+    assert said[0] == "(1) No feed takes a_2024-01-31.csv: the pattern of t is drop/a_{date:%Y%m%d}.csv"
     assert project.names("drop") == ["a_2024-01-31.csv", "u.csv"]
 
 

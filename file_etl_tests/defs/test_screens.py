@@ -9,12 +9,17 @@ import pytest
 from file_etl.commands import run
 from file_etl.defs import workarounds
 from file_etl.defs.launch import run_feed, run_job
+from file_etl.defs.service_monitor import ServiceMonitor
+from file_etl.ledger.records import FailedReloads
+from file_etl.monitoring import project as of_project
+from file_etl_tests.support.instance import ATTENTION
 from file_etl_tests.support.screens import web_server
 
 pytestmark = pytest.mark.slow
 
 STEPS = 10 * int(os.environ.get("FILE_ETL_TEST_EXAMPLES", "3"))
 ASSETS = "t_archived", "t_staged", "t_loaded"
+TROUBLES = {"nothing is watching", "paused (warning)", "sweep failed"}
 
 
 class History:
@@ -22,11 +27,33 @@ class History:
 
     def __init__(self, project, dagster, seed, keys):
         self.project, self.dagster, self.instance = project, dagster, dagster.instance
-        self.random, self.keys = random.Random(seed), keys
+        self.random, self.keys, self.screens = random.Random(seed), keys, None
+        self.troubles = set()  # the labels of those that a step has begun, and none has ended
         self.configure()
 
     def configure(self, max_rejects=0):
-        self.project.feed(columns={"n": "integer"}, max_rejects=max_rejects, **self.keys)
+        enabled = "paused (warning)" not in self.troubles
+        self.project.feed(columns={"n": "integer"}, max_rejects=max_rejects, enabled=enabled, **self.keys)
+
+    def begins(self, trouble):
+        self.troubles ^= {trouble}
+        return trouble in self.troubles
+
+    def switch_sensor(self):
+        self.screens.switch_sensor(is_on=not self.begins("nothing is watching"))
+        ServiceMonitor(self.project.config, self.instance).look()
+
+    def pause_or_resume(self):
+        self.begins("paused (warning)")
+        self.configure()
+        self.dagster.tick_and_run()
+
+    def sweep(self):
+        self.project.sweep()  # which makes the table of rules
+        self.project.sql("delete from file_sweeper")
+        if self.begins("sweep failed"):
+            self.project.sql("insert into file_sweeper (file_path, pattern, days_to_keep) values ('elsewhere', '*', 7)")
+        run_job(self.project.config, "sweep", dry_run=False)
 
     def drop(self):
         for name in self.random.sample("abcde", self.random.randint(1, 3)):
@@ -82,12 +109,13 @@ class History:
     def step(self):
         steps = [self.run, self.sensor, self.back_out, self.back_out, self.reload, self.reload, self.backfill]
         steps += [self.stopped_backfill, self.restart_in_a_backfill, self.restart_after_a_commit, self.wipe]
+        steps += [self.switch_sensor, self.pause_or_resume, self.sweep] * 2
         step = self.random.choice(steps) if self.dagster.keys else self.run
         step()
         return step.__name__
 
 
-def compare(project, screens, history):
+def compare(project, dagster, screens, troubles, history):
     deliveries = project.deliveries()
     failed = {delivery.key for delivery in deliveries if delivery.state == "failed"}
     unread = {d.key for d in deliveries if d.key in failed and d.details.failure.step != "loaded"}
@@ -102,19 +130,28 @@ def compare(project, screens, history):
             assert has_banner == (delivery.key in red), (asset, delivery.key, history)
             assert (state or "failed") == delivery.state.words, (asset, delivery.key, history)
     checks = screens.checks("t_loaded")
-    latest = max((delivery.found_at for delivery in deliveries if delivery.state == "loaded"), default=None)
-    has_bad_rows = any(d.reject_count for d in deliveries if d.state == "loaded" and d.found_at == latest)
-    failing = {"no_failed_files": failed, "no_bad_rows": has_bad_rows, "not_held_up": False, "no_stuck_files": False}
+    failing = dict.fromkeys(["not_held_up", "no_stuck_files", "verified", "no_stray_files"], False)
+    failing |= {"no_failed_files": failed, "not_paused": "paused (warning)" in troubles}
+    failing["no_bad_rows"] = any(d.reject_count for d in deliveries if d.state in ("loaded", "superseded"))
+    project.do(lambda locked: locked.ledger.read_record(FailedReloads, "t"))
+    failing["reprocessing_succeeded"] = project.returned.reasons
     assert checks == {name: "FAILED" if fails else "SUCCEEDED" for name, fails in failing.items()}, history
-    overall = "FAILED" if failed or has_bad_rows else "SUCCEEDED"
+    overall = "FAILED" if troubles or any(failing.values()) else "SUCCEEDED"
     assert screens.checks("file_etl_attention") == {"no_feed_needs_a_person": overall}, history
+    page = {label: text for label, text in dagster.metadata(asset=ATTENTION).items() if not label.endswith("dismiss")}
+    assert troubles == {label.partition(", ")[2] for label in page} & TROUBLES, history
+    has_failure = failed or failing["reprocessing_succeeded"] or troubles - {"paused (warning)"}
+    said = project.call("status", "--check", exits=2 if has_failure else int(overall == "FAILED"))
+    assert said.splitlines()[1:] == [f"{label.partition('. ')[2]}: {text}" for label, text in page.items()][1:], history
 
 
 @pytest.mark.parametrize(("seed", "keys"), [(1, {"resent": "replace"}), (2, {"mode": "replace"})])
 def test_every_partition_and_check_equals_the_ledger(project, dagster, monkeypatch, seed, keys):
     monkeypatch.setitem(workarounds.GRACE_SECONDS, dg.DagsterRunStatus.NOT_STARTED, -1)
+    monkeypatch.setattr(of_project, "SILENT_SECONDS", 86_400)  # as no daemon ticks here
     history, taken = History(project, dagster, seed, keys), []
     with web_server(project) as screens:
-        for _ in range(STEPS):
+        history.screens = screens
+        while len(taken) < STEPS or not {"switch_sensor", "pause_or_resume", "sweep"} <= set(taken):
             taken.append(history.step())
-            compare(project, screens, taken)
+            compare(project, dagster, screens, history.troubles, taken)

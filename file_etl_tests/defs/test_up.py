@@ -5,6 +5,7 @@ import http.client
 import itertools
 import json
 import signal
+import urllib.request
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from file_etl_tests.support.project import wait_for
+from file_etl_tests.support.screens import Screens
 
 pytestmark = pytest.mark.slow
 
@@ -117,6 +119,24 @@ def test_only_those_who_have_the_token_get_in(project):
         for client in servers:
             with pytest.raises(DagsterUserCodeUnreachableError, match="UNAUTHENTICATED"):
                 client.ping("")
+
+
+def test_a_monitor_learns_of_a_stopped_sensor_and_of_a_kill_but_not_of_a_stop(project):
+    def metrics():
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{ui.address}/metrics") as reply:
+            return reply.read().decode()
+
+    project.feed()
+    with project.up() as ui:
+        assert 'file_etl_project_check_failing{check="sensors_running"} 0.0' in metrics()
+        Screens(ui.server, ui.address, ui.token).switch_sensor(is_on=False)
+        wait_for(lambda: 'file_etl_project_check_failing{check="sensors_running"} 1.0' in metrics())
+    assert "up has died" in project.cli("status", "--check", exits=2).stdout
+    with project.up() as ui:
+        assert "is switched off" in project.cli("status", "--check", exits=2).stdout
+        ui.server.send_signal(signal.SIGTERM)
+        assert ui.server.wait(120) == 0
+    project.cli("status", "--check")
 
 
 def code_servers(ui):

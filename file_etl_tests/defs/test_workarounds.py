@@ -106,3 +106,10 @@ def test_quick_storage_keeps_the_write_ahead_log_between_events(project, dagster
         assert log.exists()
     with contextlib.closing(sqlite3.connect(log.with_name("index.db"))) as connection:
         assert connection.execute("select count(*) from event_logs").fetchone() == (2,)
+
+
+def test_a_stopped_sensor_is_found_in_the_instance(served):
+    dagster, screens, _ = served
+    for is_on in False, True:
+        screens.switch_sensor(is_on)
+        assert workarounds.switched_off(dagster.instance, ["file_etl_sensor"]) == ["file_etl_sensor"] * (not is_on)

@@ -320,22 +320,24 @@ def test_a_reload_that_fails_changes_nothing(each):
 
 @pytest.mark.parametrize("keys", [{}, MERGE], ids=["append", "merge"])
 @pytest.mark.parametrize(
-    "tampering",
+    ("tampering", "how"),
     [
-        "update t set v = 'X' where v = 'x'",
-        "update t set v = 'x ' where v = 'x'",
-        "update t set v = null where v = 'x'",
-        "delete from t where v = 'x'",
-        "insert into t select * from t where v = 'x'",
+        ("update t set v = 'X' where v = 'x'", 'has v "X", and the file has v "x"'),
+        ("update t set v = 'x ' where v = 'x'", 'has v "x ", and the file has v "x"'),
+        ("update t set v = null where v = 'x'", 'has v empty, and the file has v "x"'),
+        ("delete from t where v = 'x'", "is missing"),
+        ("insert into t select * from t where v = 'x'", "is in the table more often than in the file"),
     ],
 )
-def test_verify_names_the_file_whose_rows_were_touched(each, keys, tampering):
+def test_verify_names_the_file_whose_rows_were_touched(each, keys, tampering, how):
     each.feed(**keys)
     each.load("a.csv", "k,v\n1,x\n2,y\n")
     each.load("b.csv", "k,v\n2,z\n")
     each.sql(tampering)
+    row = 'The row with k "1"' if keys else "That row"
     assert each.differences() == [
-        "a.csv~1: t differs on 1 line, first on line 2. To give it the file's values: file-etl reload t a.csv~1"
+        f"a.csv~1: t differs on 1 line, first on line 2. {row} {how}. "
+        "To give it the file's values: file-etl reload t a.csv~1"
     ]
 
 

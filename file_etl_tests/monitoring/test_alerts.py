@@ -1,18 +1,19 @@
-"""Late feeds, and notices sent to a real HTTP server."""
+"""Late feeds, and notices sent to real HTTP and SMTP servers."""
 
-import json
-import threading
+import email
+import email.policy
 import time
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
+from aiosmtpd.controller import Controller
 
 from file_etl.config.keys import Expect
 from file_etl.monitoring import notice_sender, notices
 from file_etl.monitoring.checks import HELD_UP
 from file_etl.monitoring.lateness import overdue_since
+from file_etl_tests.support.instance import ATTENTION
 from file_etl_tests.support.project import free_port
 
 WEEKDAYS = Expect.model_validate({"cron": "0 7 * * 1-5", "timezone": "America/Chicago", "except": ["2024-03-12"]})
@@ -32,32 +33,6 @@ WEEKDAYS = Expect.model_validate({"cron": "0 7 * * 1-5", "timezone": "America/Ch
 def test_a_feed_is_late_from_the_first_due_time_that_it_misses(last, now, due):
     last, now, due = (text and datetime.fromisoformat(f"2024-{text}Z") for text in (last, now, due))
     assert overdue_since(WEEKDAYS, last, now) == due
-
-
-class Inbox:
-    def __init__(self):
-        self.notices, self.status, self.url = [], 200, None
-
-    @property
-    def titles(self):
-        return [notice["title"].removeprefix("file_etl: ") for notice in self.notices]
-
-
-@pytest.fixture
-def inbox():
-    inbox = Inbox()
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            inbox.notices.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(inbox.status)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        inbox.url = f"json://127.0.0.1:{server.server_port}/hook"
-        yield inbox
-        server.shutdown()
 
 
 def tell(project, *held_up):
@@ -110,3 +85,61 @@ def test_a_notice_that_fails_waits_twice_as_long_each_time(project, inbox, monke
     tell(project)
     tell(project)
     assert (len(inbox.notices), notices.unsent(project.config, project.config.feeds["t"])) == (5, [])
+
+
+def test_one_outage_is_one_finding_one_notice_and_one_all_clear(project, dagster, inbox, monkeypatch):
+    monkeypatch.setattr(notices, "OUTAGE_SECONDS", 0)
+    project.login = f"sqlite:///{project.root / 'mounted/warehouse.db'}"
+    project.configure(feeds={name: {"files": f"drop/{name}*", "notify": inbox.url} for name in "tuv"})
+    blocker = project.drop("mounted", "not a folder", ".")
+    for _ in range(2):
+        dagster.tick()
+    assert list(dagster.metadata(asset=ATTENTION)) == ["(all feeds)", "1. t, u, v, held up"]
+    assert inbox.titles == ["t is held up"]
+    blocker.unlink()
+    blocker.mkdir()
+    dagster.tick()
+    assert inbox.titles[1:] == ["v is no longer held up"]
+
+
+def test_pausing_sends_no_all_clear_and_resuming_repeats_no_notice(project, dagster, inbox, monkeypatch):
+    monkeypatch.setattr(notices, "OUTAGE_SECONDS", 0)
+    for enabled in True, False, True:
+        project.feed(notify=inbox.url, setle="1s", enabled=enabled)
+        dagster.tick()
+    assert inbox.titles == ["t is held up"]
+
+
+def test_each_kind_of_finding_is_told_once(project, dagster, inbox):
+    project.feed(notify=inbox.url, columns={"n": "integer"}, max_rejects=1)
+    project.drop("a.csv", "n\n1\nx\n")
+    dagster.tick_and_run()
+    project.sql("update t set n = 2")
+    for _ in range(2):
+        dagster.launch("file_etl_verify")
+    project.sql("update t set n = 1")
+    dagster.launch("file_etl_verify")
+    assert inbox.titles == ["t: rows set aside", "t: verify found", "t: verify found: resolved"]
+
+
+def test_a_notice_reaches_a_mail_server(project):
+    mails = []
+
+    class Handler:
+        async def handle_DATA(self, server, session, envelope):
+            mails.append((envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=email.policy.default)))
+            return "250 OK"
+
+    server = Controller(Handler(), "127.0.0.1", free_port())
+    server.start()
+    try:
+        project.feed(notify=f"mailto://127.0.0.1:{server.port}?from=etl@example.com&to=dba@example.com")
+        project.refuse("<b>é.csv", "")
+        tell(project)
+    finally:
+        server.stop()
+    [(recipients, mail)] = mails
+    assert recipients == ["dba@example.com"]
+    assert mail["Subject"] == "file_etl: <b>é.csv failed in t"
+    assert "é.csv" in mail.get_body().get_content()
+    assert "<b>" not in mail.get_body().get_content() or mail.get_body().get_content_type() == "text/plain"

@@ -2,14 +2,12 @@
 
 from datetime import timedelta
 
-import dagster as dg
 import pytest
 
 from file_etl.config import last_good
 from file_etl.errors import ConfigError
 from file_etl.monitoring import checks
-
-ATTENTION = dg.AssetKey("file_etl_attention")
+from file_etl_tests.support.instance import ATTENTION
 
 
 def test_status_and_the_ui_list_the_same_feeds_for_the_same_reasons(project, dagster):
@@ -30,6 +28,7 @@ def test_status_and_the_ui_list_the_same_feeds_for_the_same_reasons(project, dag
     headline, *lines = project.cli("status", exits=2).stdout.split("\n\n")[0].splitlines()
     page = dagster.metadata(asset=ATTENTION)
     assert page.pop("(all feeds)") == headline
+    assert "file_etl_backout" in page.pop("1. failed, failed: dismiss")
     assert [f"  {heading.partition('. ')[2]}: {why}" for heading, why in page.items()] == lines
     assert list(page) == [
         "1. failed, failed",
@@ -78,7 +77,7 @@ def test_a_service_goes_on_with_the_last_good_config_and_says_so(project, dagste
     project.drop("a.csv", "n\n1\n")
     assert (dagster.tick_and_run(), project.values("n")) == ([True], [1])
     assert "the last good config is in use" in dagster.tick().skip_message
-    assert dagster.metadata(asset=ATTENTION)["(all feeds)"].startswith("The config cannot be read.")
+    assert "the last good config is in use" in dagster.metadata(asset=ATTENTION)["1. (project), config"]
     assert not dagster.launch("file_etl_sweep", {"ops": {"sweep": {"config": {"dry_run": False}}}}).success
     last_good.forget(path)
     with pytest.raises(ConfigError, match="line 1"):

@@ -6,6 +6,7 @@ from file_etl import build_definitions
 
 LOADED = dg.AssetKey("t_loaded")
 ARCHIVED = dg.AssetKey("t_archived")
+ATTENTION = dg.AssetKey("file_etl_attention")
 
 
 class Dagster:

@@ -23,6 +23,18 @@ class Screens(Ui):
         checks = self.node(asset, CHECKS)["assetChecksOrError"]["checks"]
         return {check["name"]: (check["executionForLatestMaterialization"] or {}).get("status") for check in checks}
 
+    def switch_sensor(self, is_on):
+        """Does what the switch under Automation does."""
+        found = self.ask(
+            "{repositoriesOrError {... on RepositoryConnection {nodes {name location {name} sensors {id}}}}}"
+        )
+        [own] = found["repositoriesOrError"]["nodes"]
+        place = f'repositoryName: "{own["name"]}", repositoryLocationName: "{own["location"]["name"]}"'
+        start = f'startSensor(sensorSelector: {{{place}, sensorName: "file_etl_sensor"}})'
+        stop = f'stopSensor(id: "{own["sensors"][0]["id"]}")'
+        answer = self.ask(f"mutation {{done: {start if is_on else stop} {{__typename}}}}")
+        assert answer["done"]["__typename"] in ("Sensor", "StopSensorMutationResult")
+
     def colours(self, asset):
         node = self.node(asset, COLOURS)
         kinds = {"materializedPartitions": "green", "failedPartitions": "red", "materializingPartitions": "busy"}

@@ -353,3 +353,14 @@ def test_keys_differ_in_case_under_a_collation_that_ignores_it(each):
     each.load("1.csv", "k,v\na,1\n")
     each.load("2.csv", "k,v\nA,2\n")
     assert each.rows("k, v") == [("A", "2"), ("a", "1")]
+
+
+def test_a_file_whose_slices_were_all_replaced_says_so_and_its_name_means_the_newer_one(each):
+    each.feed(mode="replace", per="k")
+    each.load("a.csv", "k,v\n1,old\n")
+    each.load("a.csv", "k,v\n1,new\n")
+    assert [bool(own.reason and "none of its rows" in own.reason) for own in each.deliveries()] == [True, False]
+    assert list(each.reload("a.csv").touched) == [2]
+    each.back_out("a.csv")
+    assert each.values("v") == ["old"]
+    assert each.deliveries()[0].reason is None

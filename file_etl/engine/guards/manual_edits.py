@@ -17,7 +17,8 @@ class ManuallyEdited(NeedsForce):
         table, difference = tables[0]
         super().__init__(
             f"{table.name} has {counted(difference.changed_rows, 'row')} of {delivery.key} with other values than "
-            f"the file gives, the first from line {difference.first_changed_line}. Changes made by hand would be lost."
+            f"the file gives, the first from line {difference.first_changed_line}.{difference.changed_example} "
+            "Changes made by hand would be lost."
         )
         self.tables = tables
 

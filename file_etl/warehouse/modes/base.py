@@ -82,6 +82,10 @@ class Mode:
         """Returns the deliveries that a plan supersedes because they were wrong. Their after_load is to be undone."""
         return []
 
+    def displacements(self, tables: Sequence[FeedTable]) -> dict[int, bool]:
+        """Says of each file whose rows have moved since the last call whether newer files have replaced them all."""
+        return {}
+
     # Which deliveries are admitted
 
     def rivals(self, delivery: Delivery) -> Slot:

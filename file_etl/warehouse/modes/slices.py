@@ -14,6 +14,7 @@ from functools import partial
 import sqlalchemy as sa
 
 from file_etl.config.columns import LINEAGE, ColumnType
+from file_etl.config.keys import Feed
 from file_etl.db.expressions import number
 from file_etl.db.statements import Change, Condition
 from file_etl.errors import BadFile
@@ -33,11 +34,30 @@ from file_etl.warehouse.modes.base import Counts, Mode
 from file_etl.warehouse.modes.slice_keys import SameSlice
 from file_etl.warehouse.parents import parents_of
 from file_etl.warehouse.queries import columns_of, file_of, insert_from
+from file_etl.warehouse.target import Target
 from file_etl.warehouse.undo_table import UNDO_KIND, UndoKind, is_saved_row
 
 
 class Slices(Mode):
     compactor_type = SliceCompactor
+
+    def __init__(self, feed: Feed) -> None:
+        super().__init__(feed)
+        self._moved: set[int] = set()  # the files whose rows have entered or left a table
+
+    def displacements(self, tables: Sequence[FeedTable]) -> dict[int, bool]:
+        moved, self._moved = self._moved, set()
+        targets = [table.target for table in tables if table.target.has_lineage]
+
+        def has_rows(target: Target, file_id: int) -> bool:
+            own = sa.select(target.table.c._file_id).where(target.table.c._file_id == file_id)
+            return bool(target.database.rows(own.limit(1)))
+
+        return {file_id: not any(has_rows(target, file_id) for target in targets) for file_id in moved}
+
+    def _note_moved(self, table: FeedTable, rows: sa.Table, *conditions: Condition) -> None:
+        query = sa.select(rows.c._file_id).where(rows.c._file_id.is_not(None), *conditions).distinct()
+        self._moved.update(file_id for (file_id,) in table.database.rows(query))
 
     def needs(self, table: FeedTable, columns: dict[str, ColumnType]) -> list[Change]:
         return changes.for_table(
@@ -91,6 +111,7 @@ class Slices(Mode):
             if slices is not rows:
                 database.loader.drop_temporary(slices)
             inserted = insert_from(database, target.table, columns_of(rows, names), sa.select().order_by(rows.c._line))
+        self._moved.update([] if inserted else [incoming.delivery.id])
         return Counts(inserted=inserted, deleted=deleted)
 
     def _claim(self, table: FeedTable, delivery: Delivery, values: keyed.Query, rows: sa.Table | None = None) -> int:
@@ -106,6 +127,7 @@ class Slices(Mode):
             database.loader.refresh_statistics(undo)
             for same in slice_keys.comparisons(table, slices):
                 _set_aside_late(table, delivery, rows, slices, same)
+                self._note_moved(table, table.target.table, same(table.target.table, slices))
                 deleted += table.move_to_undo_table(same(table.target.table, slices), among=slices)
         return deleted
 
@@ -161,7 +183,7 @@ class Slices(Mode):
         for delivery in deliveries:
             with contextlib.ExitStack() as stack:
                 for table in reversed(tables):
-                    stack.enter_context(_withdrawing(table, delivery, counts.append))
+                    stack.enter_context(_withdrawing(table, delivery, counts.append, self._note_moved))
         return sum(counts, Counts())
 
     def count_taking_out_of_all(
@@ -251,7 +273,12 @@ def _drop_late(table: FeedTable, delivery: Delivery, temporary_table: sa.Table, 
 
 
 @contextlib.contextmanager
-def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts], None]) -> Iterator[None]:
+def _withdrawing(
+    table: FeedTable,
+    delivery: Delivery,
+    count: Callable[[Counts], None],
+    on_return: Callable[[FeedTable, sa.Table], None],
+) -> Iterator[None]:
     """Deletes a file's rows. After the block, restores each slice from its newest other file, or its starting rows."""
     database, undo, per = table.database, table.undo, _per(table)
     stored = [column.name for column in table.target.stored]
@@ -268,6 +295,7 @@ def _withdrawing(table: FeedTable, delivery: Delivery, count: Callable[[Counts],
             returns = *slice_keys.find_heirs(table, slices, same), is_saved_row(undo)
             insert_from(database, returning, columns_of(undo, stored), sa.select().where(*returns))
             database.execute(database.dialect.delete_joined(undo, slices, *returns))
+        on_return(table, returning)
         count(Counts(inserted=keyed.insert_whole(table, returning, list(table.writers())), deleted=deleted))
 
 
