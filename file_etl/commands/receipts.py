@@ -29,18 +29,24 @@ def has_unsent(locked: LockedFeed) -> bool:
 
 
 def send_receipts(locked: LockedFeed) -> None:
-    """Sends what is queued, oldest first. After a server has failed once, the rest of its files wait."""
-    feed, ledger, failed = locked.feed, locked.ledger, set()
+    """Sends what is queued, oldest first.
+
+    After a server has failed once, the rest of its files wait. A receipt waits for the bad rows that go before it.
+    """
+    feed, ledger, failed, behind = locked.feed, locked.ledger, set(), set()
     for file in ledger.outbox.of(feed.name, OF_FEEDS) if feed.enabled and not feed.mistake else ():
         delivery = ledger.get(file.subject_id)
         template = feed.receipt if file.kind == Kind.RECEIPT else feed.rejects_to
         if not template or not (file.path or file.content or _still_has_bad_rows(delivery)):
             ledger.outbox.remove(file)
-        elif not (server := server_of(template)) or server not in failed:
+        elif delivery.id in behind or ((server := server_of(template)) and server in failed):
+            behind.add(delivery.id)
+        else:
             try:
                 _send(locked, file, delivery, Template(template))
             except (OSError, FileEtlError) as error:
                 failed.add(server)
+                behind.add(delivery.id)
                 why = explained(error) if isinstance(error, OSError) else str(error)
                 problem = f"The {_WORDS[file.kind]} of {delivery.key} could not be written: {why.rstrip('.')}."
                 ledger.outbox.update(file, problem=problem)
@@ -48,7 +54,7 @@ def send_receipts(locked: LockedFeed) -> None:
 
 
 def _still_has_bad_rows(delivery: Delivery) -> bool:
-    return has_bad_rows(delivery) and delivery.state is not State.BACKED_OUT
+    return has_bad_rows(delivery) or delivery.state is State.BACKED_OUT  # whose count has been cleared
 
 
 def _send(locked: LockedFeed, file: Outgoing, delivery: Delivery, template: Template) -> None:

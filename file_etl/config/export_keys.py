@@ -76,6 +76,9 @@ class Export(Keys):
         """The templates of the files that are written for the recipient."""
         return [self.to, *([f"{parent(self.to)}/{self.done_file}"] if self.done_file else [])]
 
+    def has_same_names_as(self, other: "Export") -> bool:
+        return self.to.lower() == other.to.lower() and Template(self.to).fields <= {"now"}
+
     @property
     def extension(self) -> str:
         """The extension that says the format: the last one, or the one before `.pgp` and its like."""
@@ -101,9 +104,9 @@ class Export(Keys):
         }.items():
             for word in Template(getattr(self, key) or "").fields - known:
                 raise ValueError(f"{{{word}}} in {key} is not one of {', '.join(f'{{{w}}}' for w in sorted(known))}")
-        if self.done_file and (
-            "/" in self.done_file or self.done_file in ("{name}", "{stem}{ext}", base_name(self.to))
-        ):
+        stem, extension = split_name(name := base_name(self.to))
+        marker = (self.done_file or "").replace("{name}", name).replace("{stem}", stem).replace("{ext}", extension)
+        if "/" in marker or marker.lower() == name.lower():
             raise ValueError("done_file is another name beside the file, such as {name}.done")
         if parent(self.archive) == parent(self.to):
             raise ValueError("the recipient would take the archive copies too. Give archive a folder of its own")

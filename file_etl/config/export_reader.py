@@ -29,6 +29,8 @@ def read_exports(readers: Iterable[FeedReader], feeds: Collection[str]) -> dict[
                 if name.lower() in map(str.lower, exports):
                     raise document.error(place, "another export has this name, in this or another case.")
                 export = _export(reader, name, keys, feeds)
+                for other in filter(export.has_same_names_as, exports.values()):
+                    raise document.error((*place, "to"), f"the export {other.name} writes to the same name.")
             except ConfigError as error:
                 export = _held_up(free_name(name, exports), keys, str(error))
             exports[export.name] = export

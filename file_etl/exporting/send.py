@@ -7,13 +7,20 @@ from file_etl.config.templates import Template
 from file_etl.errors import FileEtlError, counted, explained, printable
 from file_etl.exporting.archive import part_of
 from file_etl.exporting.context import LockedExport
-from file_etl.files.copies import ArchiveGone
+from file_etl.exporting.outdated import backed_out_since
 from file_etl.files.folders import names_like, own_files
 from file_etl.files.outgoing import Sender, renamed
 from file_etl.ledger.delivery import now
 from file_etl.ledger.exports import ExportedFile, ExportState
 from file_etl.ledger.outbox import OF_EXPORTS, Kind, Outgoing
 from file_etl.storage.store import File, copy
+
+
+class _NotToBeSent(FileEtlError):
+    """A queued file is given up, and so its export has failed."""
+
+    def __init__(self, file: ExportedFile, why: str) -> None:
+        super().__init__(f"{file.name} was not sent, as {why}. For a new file: file-etl export {file.export}")
 
 
 def send_queued(locked: LockedExport) -> list[ExportedFile]:
@@ -26,7 +33,7 @@ def send_queued(locked: LockedExport) -> list[ExportedFile]:
                 sent.append(_send_rows(locked, outgoing, file))
             else:
                 _send_marker(locked, outgoing, file)
-        except ArchiveGone as error:
+        except _NotToBeSent as error:
             with ledger.database.transaction():
                 ledger.outbox.remove(outgoing)
                 ledger.exports.update(file, state=ExportState.FAILED, reason=str(error), sha256=None, row_count=None)
@@ -74,17 +81,21 @@ def _with_archive_name(locked: LockedExport, file: ExportedFile) -> ExportedFile
 
 def _copy_archive(locked: LockedExport, file: ExportedFile, target: File) -> None:
     location = locked.config.locate(file.archive)
-    store, remedy = locked.stores.at(location), f"For a new file: file-etl export {file.export}"
+    store = locked.stores.at(location)
+    for delivery in backed_out_since(locked.ledger, file)[:1]:
+        raise _NotToBeSent(file, f"{delivery.key} has been backed out since its rows were read")
     if not store.entry(location):
-        raise ArchiveGone(f"{file.name} was not sent, as its archive copy is missing. {remedy}")
+        raise _NotToBeSent(file, "its archive copy is missing")
     with store.read(location) as archived:
         if copy(archived, target)[0] != file.sha256:
-            raise ArchiveGone(f"{file.name} was not sent, as its archive copy has changed. {remedy}")
+            raise _NotToBeSent(file, "its archive copy has changed")
 
 
 def _send_marker(locked: LockedExport, outgoing: Outgoing, file: ExportedFile) -> None:
     if locked.export.done_file and file.state == ExportState.WRITTEN:
         name = base_name(Template(f"/{locked.export.done_file}").render(file.template_fields))
         path = f"{parent(locked.config.locate(file.path))}/{name}"
+        if (entry := locked.stores.at(path).entry(path)) and entry.size:
+            raise OSError(printable(f"{locked.config.relative(path)} is there, and is not empty. Change done_file."))
         _sender(locked).send(outgoing, [path], lambda target: None, overwrite=True)
     locked.ledger.outbox.remove(outgoing)

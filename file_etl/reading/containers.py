@@ -23,6 +23,7 @@ MAX_MEMBERS = 50_000
 MAX_UNPACKED_BYTES = 200 << 30
 MAX_RATIO, RATIO_FROM_BYTES = 500, 1 << 30  # real data packs some tenfold, and deflate at most a thousandfold
 _JUNK = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin"}
+_ANY = Pattern("*")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Member:
     open: Callable[[], contextlib.AbstractContextManager[File]]
     was_encrypted: bool = False
     listed_as: str | None = None  # in a batch, the path of the file that it is, or that it was unpacked from
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether a manifest names it. Then it counts, even if it is named like an unfinished upload."""
+        return self.listed_as is not None and not (self.path or "").startswith(f"{self.listed_as}/")
 
 
 @contextlib.contextmanager
@@ -56,7 +62,7 @@ def unpacked(file: File, name: str, secrets: Secrets) -> Iterator[list[Member]]:
             _fill(plain, _gunzip(file), _size(file))
             file, name = plain, stem
         if name.lower().endswith(".zip"):
-            members = _zip_members(file, secrets.password)
+            members = [member for member in _zip_members(file, secrets.password) if not _is_junk(member)]
             yield [replace(member, was_encrypted=True) for member in members] if is_pgp else members
         else:
             yield [Member(name, None, lambda: contextlib.nullcontext(_rewound(file)), is_pgp)]
@@ -116,11 +122,12 @@ def matching(members: list[Member], pattern: str | None) -> list[Member]:
         return members
     wanted = Pattern((pattern or "*").replace("\\", "/"))
     depth = wanted.text.count("/") + 1
-    found = [
-        m
-        for m in members
-        if wanted.match("/".join((m.path or "").split("/")[-depth:])) and (depth == 1 or Pattern("*").match(m.name))
-    ]
+
+    def is_wanted(member: Member) -> bool:
+        end = "/".join((member.path or "").split("/")[-depth:])
+        return bool(wanted.match(end, member.is_listed) and (depth == 1 or _ANY.match(member.name, member.is_listed)))
+
+    found = list(filter(is_wanted, members))
     if not found:
         listed = ", ".join(quoted(member.path or "") for member in members[:10]) or "nothing"
         raise BadFile(f"no member matches {wanted.text}. It holds {listed}. See the key member.")
@@ -170,8 +177,14 @@ def _gunzip(file: File) -> Iterator[bytes]:
         raise BadFile(f"the gzip is cut off or corrupt: {error}.") from None
 
 
+def _is_junk(member: Member) -> bool:
+    """Whether a zip's member is in a hidden folder, or is a system's file such as Thumbs.db."""
+    parts = (member.path or "").split("/")
+    return any(part.lower() in _JUNK for part in parts) or any(part.startswith(".") for part in parts[:-1])
+
+
 def _zip_members(file: File, password: str | None) -> list[Member]:
-    """Returns a zip's files, sorted by path. Leaves out links, hidden folders and system files such as Thumbs.db."""
+    """Returns a zip's files, sorted by path. Leaves out links."""
     if not _size(file):
         raise BadFile("it is empty: it has no bytes.")
     try:
@@ -186,13 +199,7 @@ def _zip_members(file: File, password: str | None) -> list[Member]:
         if ".." in parts or re.match(r"/|[A-Za-z]:", path):
             raise BadFile(f"the member {quoted(entry.filename)} climbs out of its folder.")
         is_link = entry.external_attr >> 28 == 0o12
-        if (
-            parts
-            and parts[-1]
-            and not is_link
-            and not any(p.lower() in _JUNK for p in parts)
-            and not any(p[:1] == "." for p in parts[:-1])
-        ):
+        if parts and parts[-1] and not is_link:
             members.append(_member(archive, file, entry, "/".join(parts), password))
     return sorted(members, key=lambda member: member.path or "")
 

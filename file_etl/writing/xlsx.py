@@ -64,7 +64,8 @@ class _Sheet:
 
     def write(self, row: int, at: int, text: str, column: ColumnType) -> bool:
         """Writes a cell, and returns whether all of the value fits."""
-        if column.kind in NUMBERS and NUMBER.fullmatch(text) and (column.kind == "float" or _is_exact(text)):
+        is_number = column.kind in (*NUMBERS, "boolean") and NUMBER.fullmatch(text)  # MariaDB's boolean may hold 5
+        if is_number and (column.kind == "float" or _is_exact(text)):
             places = text.partition(".")[2] if column.kind == "decimal" else ""
             code = "General" if column.kind == "float" else f"0.{'0' * len(places)}".rstrip(".")
             self.sheet.write_number(row, at, _Float(text), self._format(code))

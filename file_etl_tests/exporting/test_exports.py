@@ -203,6 +203,7 @@ def test_check_tries_the_query_and_the_folder(each):
         ({"to": "out/a.csv.pgp"}, "needs encrypt_to"),
         ({"to": "out/a.xlsx", "write": {"delimiter": ";"}}, "write.delimiter does not apply"),
         ({"archive": "out"}, "a folder of its own"),
+        ({"done_file": "{stem}.CSV"}, "done_file is another name"),
         ({"querry": "x"}, "Did you mean query?"),
         ({"to": "${FILE_ETL_NOT_SET}"}, "is not set"),
     ],
@@ -240,3 +241,26 @@ def test_a_schedule_starts_an_export_and_materializing_sends_nothing(project, da
     asset = dagster.definitions.resolve_assets_def(EXPORTED)
     assert dg.materialize([asset], instance=dagster.instance, partition_key="x1.csv~1").success
     assert project.names("out") == []
+
+
+def test_an_unsent_export_is_given_up_when_one_of_its_files_is_backed_out(each):
+    exporting(each, after="t")
+    blocker = each.drop("out", "not a folder", ".")
+    run(each, a=1)
+    assert "x1.csv (not sent)" in each.back_out("a.csv").notes[-1]
+    blocker.unlink()
+    assert run(each) == []
+    assert "x1.csv was not sent, as a.csv~1 has been backed out" in each.call("status", "--check", exits=2)
+
+
+def test_a_done_file_empties_no_export(project):
+    exporting(project, done_file="x1.csv")
+    project.load("a.csv", "n\n1\n")
+    assert "is not empty" in project.export().problems[0]
+    assert project.text("out/x1.csv") == "n\n1\n"
+
+
+def test_two_exports_cannot_have_the_same_names(project):
+    export = {"query": "select 1 as n", "to": "out/x{now:%Y}.csv", "overwrite": True}
+    project.configure(feeds={"t": {"files": "drop/*.csv"}}, exports={"first": export, "out": export})
+    assert "the export first writes to the same name" in project.export().problems[0]

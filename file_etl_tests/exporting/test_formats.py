@@ -163,3 +163,12 @@ def test_an_error_after_many_rows_leaves_no_file(each):
 def test_exports_are_closed_to_other_users(project):
     exported(project, archive="old")
     assert [(project.root / path).stat().st_mode & 0o077 for path in ("out/a.csv", "old/a.csv")] == [0, 0]
+
+
+@pytest.mark.parametrize("kind", ["mariadb"])
+def test_a_float_that_the_server_would_round_is_refused(each):
+    each.sql("create table f (v float, flag tinyint(1))")
+    each.sql("insert into f values (1234567, 5)")
+    assert "Cast it as DOUBLE" in refusal(each, query="select v from f")
+    path = exported(each, "out/a.xlsx", query="select cast(v as double) as v, flag from f")
+    assert list(openpyxl.load_workbook(path).active.values)[1] == (1234567, 5)

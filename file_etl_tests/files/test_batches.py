@@ -209,3 +209,26 @@ def test_the_sweep_spares_the_files_of_a_waiting_manifest(project):
 def test_a_wrong_manifest_key_is_a_mistake(project, keys, why):
     project.feed(**keys)
     assert why in project.config.mistakes[0]
+
+
+@pytest.mark.parametrize("name", ["k.tmp", "k.part", "~$k.csv", "__MACOSX/k.csv", "Thumbs.db"])
+def test_a_listed_file_is_loaded_whatever_it_is_named_like(project, name):
+    project.feed("drop/*.lst", manifest="(?P<name>.+)", read={"format": "delimited"})
+    project.drop("a.csv", "n,m\n1,1\n")
+    project.drop(name, "n,m\n2,2\n")
+    project.load("a.lst", f"a.csv\n{name}\n")
+    assert project.values("n") == ["1", "2"]
+
+
+def test_under_take_copy_a_changed_file_waits_for_a_new_manifest(project):
+    batches(project, take="copy", resent="replace")
+    drop_both(project)
+    project.load("a.lst", BOTH)
+    project.load("head.csv", "n\n77\n")
+    assert project.values("n", "heads") == ["1"]
+    assert "it has changed since its manifest was taken" in project.call("status")
+    for _ in range(2):  # the second time, only the files' times are new
+        drop_both(project, head="77")
+        project.load("a.lst", BOTH)
+        assert project.values("n", "heads") == ["77"]
+        assert "has changed since" not in project.call("status")

@@ -97,3 +97,16 @@ def test_a_receipt_beside_the_files_is_no_stray_and_is_never_taken_for_one_of_th
     project.run()
     assert "would be taken as a new file" in project.do(send_receipts).problems[0]
     assert project.names("drop") == ["a.ack"]
+
+
+def test_a_receipt_waits_for_its_bad_rows_which_are_sent_even_after_a_dismissal(project):
+    answering(project, rejects_to="bad/{stem}.csv")
+    blocker = project.drop("bad", "not a folder", ".")
+    project.drop("a.csv", "n\nx\n")
+    project.run()
+    assert project.names("out") == []
+    project.back_out("a.csv")
+    blocker.unlink()
+    project.do(send_receipts)
+    assert project.text("bad/a.csv").splitlines()[1].startswith("x,")
+    assert list(receipts(project)) == ["a.json"]

@@ -9,10 +9,12 @@ from pymysql.cursors import SSCursor
 
 from file_etl.config.columns import ColumnType
 from file_etl.db.extractor import Extractor, QueryResult, Rows, fetched, text_of
+from file_etl.errors import Refused, quoted
 
 if TYPE_CHECKING:
     from file_etl.db.mysql.connection import MySql
 
+_NO_FIXED_SCALE = 31
 _KINDS = {
     **dict.fromkeys((T.TINY, T.SHORT, T.INT24, T.LONG, T.LONGLONG, T.YEAR, T.BIT), "integer"),
     **dict.fromkeys((T.FLOAT, T.DOUBLE), "float"),
@@ -50,6 +52,9 @@ class MySqlExtractor(Extractor):
             finally:
                 driver.decoders = decoders
             names = [name for name, *_ in cursor.description]
+            for name, code, *_, scale, _ in cursor.description:
+                if code == T.FLOAT and scale >= _NO_FIXED_SCALE:
+                    raise Refused(f"the server would round the FLOAT {quoted(name)} to 6 digits. Cast it as DOUBLE.")
             types = [_type_of(code, length, scale) for _, code, _, length, _, scale, _ in cursor.description]
             to_text = [_text_of(own, field[1]) for own, field in zip(types, cursor.description, strict=True)]
             yield QueryResult(names, types, fetched(fetch, to_text))
