@@ -116,6 +116,9 @@ def listed(names: Sequence[str], limit: int = 10) -> str:
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
+_ODBC_NOISE = re.compile(r"\[\w{5}\] (?:\[[^]]*\])+| \(SQL\w+\)")
+
+
 def explained(error: BaseException) -> str:
     """Returns the operating system's or database driver's message for an error, without the statement that failed."""
     if isinstance(error, OSError) and error.errno in NO_ROOM and not error.filename:  # only temporary files have none
@@ -124,7 +127,12 @@ def explained(error: BaseException) -> str:
         )
     if isinstance(error, OSError):
         return redacted(f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error)
-    return database_words(str(getattr(error, "orig", None) or error))
+    match (own := getattr(error, "orig", None) or error).args:
+        case (int(number), str(message)):  # as PyMySQL has it
+            return database_words(f"{message} ({number})")
+        case (str(state), str(message)) if message.startswith(f"[{state}]"):  # as pyodbc has it
+            return database_words(_ODBC_NOISE.sub("", message))
+    return database_words(str(own))
 
 
 def database_words(message: str) -> str:

@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import importlib.util
 import os
 import uuid
 
@@ -10,11 +11,13 @@ import sqlalchemy as sa
 pytest.register_assert_rewrite("file_etl_tests.support.project")
 
 from file_etl.defs.launch import open_instance  # noqa: E402
+from file_etl_tests.support import mysql_rules  # noqa: E402
 from file_etl_tests.support.instance import Dagster  # noqa: E402
 from file_etl_tests.support.project import (  # noqa: E402
     Project,
     need,
 )
+from file_etl_tests.support.stand_in import standing_in  # noqa: E402
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("DAGSTER_HOME", None)
@@ -29,7 +32,8 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
-SERVERS = ["postgres", "mariadb", *(["mssql"] if os.environ.get("FILE_ETL_TEST_MSSQL") else [])]
+mysql_rules.check_from_now_on()
+SERVERS = ["postgres", "mariadb", "tsql", *(["mssql"] if os.environ.get("FILE_ETL_TEST_MSSQL") else [])]
 
 
 def pytest_collection_finish():
@@ -42,7 +46,7 @@ def pytest_collection_finish():
 def pytest_collection_modifyitems(items):
     for item in items:
         kind = item.callspec.params.get("kind") if hasattr(item, "callspec") else None
-        if kind in ("postgres", "mariadb", "mssql"):
+        if kind in SERVERS:
             item.add_marker("slow")
         if kind == "mssql":
             item.add_marker("sql_server")
@@ -53,6 +57,11 @@ def new_database(kind):
     """The URL of an empty database, or None for SQLite."""
     if kind == "sqlite":
         yield None
+        return
+    if kind == "tsql":
+        need("pyodbc", importlib.util.find_spec("pyodbc"))
+        with new_database("postgres") as url, standing_in(url) as own:
+            yield own
         return
     variable = f"FILE_ETL_TEST_{kind.upper()}"
     need(variable, os.environ.get(variable))

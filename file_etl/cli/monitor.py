@@ -7,7 +7,7 @@ from file_etl.commands.health import health_of, health_without_ledger, subjects_
 from file_etl.config.file import config_path
 from file_etl.config.last_good import running_config
 from file_etl.engine.context import open_read_only
-from file_etl.errors import FileEtlError, explained
+from file_etl.errors import ConfigError, FileEtlError, explained
 from file_etl.monitoring.report import findings_in, headline
 
 _STATES = OK, WARNING, CRITICAL, UNKNOWN = range(4)
@@ -35,9 +35,14 @@ def print_check(path: Path | None, name: str | None) -> int:
 
 
 def print_metrics(path: Path | None, name: str | None) -> int:
-    from file_etl.monitoring.metrics import metrics
+    from file_etl.monitoring.metrics import metrics, without_config
 
-    config = running_config(config_path(path))
+    try:
+        config = running_config(config_path(path))
+    except ConfigError as error:
+        output.warn(str(error))
+        print(without_config(), end="")
+        return 0
     subjects = subjects_named(config, name)
     try:
         with open_read_only(config) as warehouse:

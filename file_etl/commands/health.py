@@ -49,4 +49,6 @@ def findings_of(config: Config, feed: Feed, warehouse: Warehouse, scan: watch.Fo
         found = attention.findings(context, scan, obstacle)
         if is_busy and feed.enabled and (stuck := waiting.stuck_behind_holder(context, scan)):
             found[checks.STUCK] = stuck
+        elif feed.enabled and not found[checks.HELD_UP]:
+            found[checks.STUCK] += waiting.not_taken(scan)
     return found

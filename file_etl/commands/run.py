@@ -11,7 +11,6 @@ import sqlalchemy as sa
 
 from file_etl.commands.receipts import has_unsent, send_receipts
 from file_etl.config.keys import Feed
-from file_etl.config.locations import is_url
 from file_etl.engine import missing_copies
 from file_etl.engine.admission import admit
 from file_etl.engine.context import LockedFeed
@@ -59,8 +58,8 @@ def find_files(locked: LockedFeed, from_cli: bool = False) -> watch.FolderScan:
     watch.enter(locked, scan, lambda: locked.mode.time_step(locked.tables()))
     if scan.ready:
         known_database.remember(locked.config, locked.ledger)
-    if from_cli and scan.sightings and is_url(feed.folder) and 0 < feed.settle <= _LONGEST_WATCH_SECONDS:
-        # A remote file settles only while it is watched, and the next pass may be a day away.
+    if from_cli and scan.sightings and not watch.has_true_times(feed) and 0 < feed.settle <= _LONGEST_WATCH_SECONDS:
+        # Such a file settles only while it is watched, and the next pass may be a day away.
         progress.info("%s: waiting for files to settle", feed.name)
         time.sleep(feed.settle)
         return find_files(locked)

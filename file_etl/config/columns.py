@@ -25,6 +25,7 @@ class ColumnType:
     exact_digits: int | None = None  # where the database keeps a decimal as a float
     unit: str = "characters"  # what a text's size counts: also "bytes" of UTF-8, or "units" of UTF-16
     allowed: str | None = None  # a regular expression for the only texts that the column keeps as they are
+    code_page: str | None = None  # of text that cannot hold every character: a collation that has that code page
     native: str | None = None  # for a column that is to be made like another: that one's type, in the database's words
 
     @classmethod

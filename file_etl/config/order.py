@@ -10,8 +10,13 @@ Needs = dict[str, list[str]]  # for each feed, those that go first
 
 
 def filling(feeds: Iterable[Feed], table: str) -> list[Feed]:
-    """Returns the feeds that fill a table. A name without a schema matches any, as only the database knows which."""
-    return [feed for feed in feeds if any(may_be_same(spec.table, table) for spec in feed.tables.values())]
+    """Returns the feeds that fill a table. A name without a schema may match any, as only the database knows which."""
+    may_fill = [feed for feed in feeds if any(may_be_same(spec.table, table) for spec in feed.tables.values())]
+    if "." not in table:
+        return may_fill
+    return [
+        feed for feed in may_fill if any(s.table.lower() == table.lower() for s in feed.tables.values())
+    ] or may_fill
 
 
 def may_be_same(one: str, other: str) -> bool:

@@ -67,7 +67,10 @@ def _is_whole(parts: Iterable[Token]) -> bool:
 
 
 def tables_in(sql: str) -> list[str]:
-    """Returns the tables and views that SQL's queries read, each with its schema if it is written with one."""
+    """Returns the tables and views that SQL's queries read, each with its schema if it is written with one.
+
+    A name that WITH defines is left out, unless it is read twice: its own definition may read a table of that name.
+    """
     parts = [token for token in tokens(_BRACKETED.sub(r'"\1"', expanded_where_set(sql))) if not token.is_blank]
     found: list[str] = []
     places = [""]  # at each depth of brackets: in a query's "select" or "from", or before a "table"
@@ -79,10 +82,7 @@ def tables_in(sql: str) -> list[str]:
             places[1:] = places[1:-1]
         elif word in _ENDS_OF_FROM:
             places[-1] = "select"
-        elif (word in ("FROM", "JOIN") and place and before.text.upper() != "DISTINCT") or (word, place) == (
-            ",",
-            "from",
-        ):
+        elif _is_before_a_table(before.text.upper(), word, place):
             places[-1] = "table"
         elif token.kind == "name" and place == "table" and word not in ("ONLY", "LATERAL"):
             places[-1] = "named"
@@ -91,4 +91,12 @@ def tables_in(sql: str) -> list[str]:
             found[-1] += "." + token.text.strip('"`')
         elif place == "named" and word != ".":
             places[-1] = "table" if word == "," else "from"
-    return list(dict.fromkeys(found))
+    threes = zip(parts, parts[1:], parts[2:], strict=False)
+    by_with = {name.text.strip('"`') for name, a, b in threes if (a.text.upper(), b.text) == ("AS", "(")}
+    return [name for name in dict.fromkeys(found) if found.count(name) > 1 or name not in by_with]
+
+
+def _is_before_a_table(before: str, word: str, place: str) -> bool:
+    if word in ("FROM", "JOIN"):
+        return bool(place) and before != "DISTINCT"
+    return (word, place) == (",", "from") or (word == "TABLE" and before in ("", "("))

@@ -3,9 +3,11 @@
 import contextlib
 import os
 import stat
+import sys
 from pathlib import Path
 from typing import TypeVar
 
+from file_etl import windows_rights
 from file_etl.config.layout import Record
 
 R = TypeVar("R", bound=Record)
@@ -20,6 +22,10 @@ def beside(config_path: Path) -> Path:
 def make(config_path: Path) -> Path:
     """Creates the state folder if it is missing, closes it to all but its owner and group, and returns its path."""
     folder = beside(config_path)
+    if sys.platform == "win32":
+        with contextlib.suppress(FileExistsError):
+            windows_rights.make_private_folder(str(folder))
+        return folder
     folder.mkdir(0o770, exist_ok=True)
     if (mode := stat.S_IMODE(folder.stat().st_mode)) & stat.S_IRWXO:
         with contextlib.suppress(PermissionError):  # only its owner can, whose next command does

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
@@ -35,6 +35,8 @@ class Reference(NamedTuple):
 
 
 class Catalog(ABC):
+    nulls_are_distinct = True  # to a UNIQUE constraint
+
     def __init__(self, database: "Database") -> None:
         self.database = database
         self.dialect = database.dialect
@@ -140,6 +142,9 @@ class Catalog(ABC):
     def check_table(self, table: sa.Table) -> None:
         """Raises Refused if a table cannot be loaded safely, such as one that cannot roll back."""
 
+    def check_readable(self, table: sa.Table) -> None:
+        """Raises Refused if the login would be given other values than a table has."""
+
     def has_index_named(self, name: str, beside: sa.Table) -> bool:
         """Whether the index name is taken: on the table `beside`, or on any table where index names are shared."""
         return any(index.name == name for index in beside.indexes)
@@ -168,6 +173,10 @@ class Catalog(ABC):
     def retyping(self, table: sa.Table) -> contextlib.AbstractContextManager[object]:
         """Wraps a change of column types. If that recreates the table, it keeps indexes and triggers, or refuses."""
         return contextlib.nullcontext()
+
+    def indexes_in_the_way(self, table: sa.Table, altered: Collection[str]) -> list[sa.Index]:
+        """Returns file_etl's own indexes that must be dropped before these columns' types can change."""
+        return []
 
     def has_routine(self, name: str) -> bool:
         """Whether the login can see a procedure of that name, in any schema."""

@@ -116,6 +116,17 @@ class Database(ABC):
         yield lambda: self.run(f"ROLLBACK TO SAVEPOINT {name}")
         self.run(f"RELEASE SAVEPOINT {name}")
 
+    @contextlib.contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """Undoes the block's writes if it raises, so that the transaction can go on."""
+        with self.savepoint() as undo:
+            try:
+                yield
+            except Exception:
+                with contextlib.suppress(*self.errors):  # the transaction has ended, which its own check finds
+                    undo()
+                raise
+
     def close(self) -> None:
         self.connection.close()
 
@@ -255,7 +266,7 @@ class Database(ABC):
 
     @abstractmethod
     def is_data_error(self, error: BaseException) -> bool:
-        """Whether the rows may have caused a driver's error: any error but one of the connection, a resource or SQL.
+        """Whether a driver's error is of a kind that a row's values cause. Any other holds the feed up.
 
         A file fails only if the error then happens a second time.
         """

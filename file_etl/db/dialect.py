@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 
 
 _SHOWN_LINES = 10
+_COMMITTING = re.compile(r"(COMMIT|END|ABORT|BEGIN|START TRANSACTION|VACUUM)\b|ROLLBACK\b(?!.* TO\b)")
 
 
 class Dialect(ABC):
     statement_end = ";"  # in a script
     sql_dialect: str  # as sqlglot calls it
     enforces_types = True  # False where any column takes any value
+    updates_identities = True
     expressions = Expressions()
 
     def __init__(self, database: "Database") -> None:
@@ -140,6 +142,10 @@ class Dialect(ABC):
     def table_options(self) -> dict[str, Any]:
         return {}
 
+    def indexable(self, columns: Sequence[sa.Column[Any]]) -> list[str]:
+        """Returns the names of as many of these columns as one index can have."""
+        return [column.name for column in columns]
+
     def index_options(self, columns: Sequence[sa.Column[Any]], in_load_order: bool) -> dict[str, Any]:
         return {}
 
@@ -160,9 +166,9 @@ class Dialect(ABC):
     def ends_statement(self, before: Sequence[sql_text.Token], token: sql_text.Token) -> bool:
         return token == ("sign", ";")
 
-    def commits(self, words: str) -> bool:
-        """Whether a statement would end the transaction. `words` are its first ones, in capitals."""
-        return bool(re.match(r"(COMMIT|END|ABORT|BEGIN|START TRANSACTION|VACUUM)\b|ROLLBACK\b(?!.* TO\b)", words))
+    def commits(self, words: Sequence[str]) -> bool:
+        """Whether a statement would end the transaction. Its `words` are in capitals."""
+        return bool(_COMMITTING.match(" ".join(words)))
 
     def explain_prefix(self, words: Sequence[str]) -> str | None:
         """Returns the prefix that has a statement checked and not run, or None if there is no such prefix."""

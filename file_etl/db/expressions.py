@@ -51,6 +51,10 @@ class Expressions:
         loose = self.loose_type(kind)
         return value if loose is None else sa.cast(value, loose)
 
+    def has_plain_text(self, kind: ColumnType) -> bool:
+        """Whether a value of this type is converted to the text that a file would have for it."""
+        return True
+
     def exact_number(self, kind: ColumnType) -> TypeEngine[Any]:
         """Returns a numeric type that has room for a number before it is rounded."""
         return sa.Numeric()
@@ -69,7 +73,8 @@ class Expressions:
             least, greatest = map(number, kind.bounds)
             return ~value.between(least, greatest)
         if kind.kind == "decimal" and kind.size:
-            return sa.func.abs(value) >= number(10 ** (kind.size - (kind.scale or 0)))
+            largest = f"{'9' * (kind.size - (kind.scale or 0)) or 0}.{'9' * (kind.scale or 0)}".rstrip(".")
+            return sa.func.abs(value) > sa.literal_column(largest)
         if kind.kind == "text" and kind.size:
             return sa.func.char_length(value) > number(kind.size)
         return None

@@ -148,6 +148,7 @@ class _Service:
     def _spawn(self, module: str, *arguments: str, **variables: str) -> None:
         environment = os.environ | {"DAGSTER_HOME": str(self.home), "FILE_ETL_CONFIG": str(self.config.path)}
         environment |= {child.SECRET_VARIABLE: self.secret, **variables}
+        environment["PYTHONLEGACYWINDOWSSTDIO"] = "1"  # without which Dagster keeps no run's output on Windows
         process = subprocess.Popen(
             [sys.executable, "-m", child.__name__, module, *arguments],
             cwd=self.config.path.parent,  # as a service may start anywhere

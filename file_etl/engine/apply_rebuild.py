@@ -1,5 +1,6 @@
 """Applies the plan of a rebuild, in one transaction: empties the tables, changes their types, and fills them again."""
 
+import contextlib
 from dataclasses import replace
 
 from file_etl.engine.apply import Applier
@@ -10,6 +11,7 @@ from file_etl.ledger.states import State
 from file_etl.ledger.tables import TableName
 from file_etl.warehouse import preserved_columns, retyping
 from file_etl.warehouse.feed_table import FeedTable, Saved
+from file_etl.warehouse.identities import Identities
 from file_etl.warehouse.modes.base import Counts
 
 
@@ -35,6 +37,12 @@ class RebuildApplier(Applier):
         def work() -> None:
             if not shadowed:
                 plan.refuse_to_overwrite()
+            with contextlib.ExitStack() as stack:
+                for table in (table for table in old if table.target.has_lineage):
+                    stack.enter_context(Identities(table).reserving())
+                refill()
+
+        def refill() -> None:
             self.recorder.counts += self._empty([table for table in old if table.name not in shadowed]) + shadow_counts
             for name in plan.retypes.keys() - set(shadowed):
                 retyping.retype(tables[name], plan.retypes[name])

@@ -12,7 +12,7 @@ from file_etl.engine.loading.parts import members_of, todays_parts
 from file_etl.engine.rebuild import RebuildPlan
 from file_etl.engine.stale.watch import ReferenceWatch
 from file_etl.engine.statements import FeedStatements
-from file_etl.errors import BadFile, counted
+from file_etl.errors import BadFile, NeedsForce, counted
 from file_etl.files import stage
 from file_etl.ledger.delivery import Delivery, now
 from file_etl.ledger.plan import Event, Plan
@@ -35,8 +35,17 @@ def describe(context: FeedContext, plan: Plan, safety: SafetyChecks, guard: Call
         tables = [table for table in context.tables(safety) if plan.take_out and table.target.has_lineage]
         untried = [table.name for table in tables if table.target.has_triggers]
         context.outcome.notes += [f"The delete triggers of {name}, if it has any, were not run." for name in untried]
-        with ReferenceWatch(context, context.tables(), safety, plan).foreseeing(tables) as own:
-            return context.mode.count_taking_out_of_all(own, plan.take_out, bool(plan.put_in)) if own else Counts()
+        counts = None
+        try:
+            with ReferenceWatch(context, context.tables(), safety, plan).foreseeing(tables) as own:
+                counts = (
+                    context.mode.count_taking_out_of_all(own, plan.take_out, bool(plan.put_in)) if own else Counts()
+                )
+        except NeedsForce as loss:
+            if counts is None or not restore.may_restore_rows(context, plan.take_out):
+                raise
+            context.outcome.notes.append(f"It may be refused, unless compacted rows come back in their place: {loss}")
+        return counts or Counts()
 
     return context.database.atomically(take_out) + _describe_loads(context, plan, safety)
 

@@ -96,7 +96,7 @@ class Restorer:
         locked = self.locked
         progress.info("%s: reading %s again", delivery.feed, delivery.name)
         try:
-            with locked.database.connection.begin_nested():  # so that the transaction outlives a replay that fails
+            with locked.database.undone_on_error():
                 for part, compactor in replayable_parts(locked, delivery):
                     if compactor.restores_without_copy and (delivery.swept_at or not reads_copy):
                         compactor.put_back_without_copy(delivery, _stamps(locked, delivery, part))
@@ -133,6 +133,11 @@ def refuse_lost_versions(context: FeedContext, leaving: Sequence[Delivery]) -> N
         for other, own in compactor.surely_needed_to_take_out(leaving):
             if not (other.swept_at and compactor.restores_without_copy) and (fault := context.copies.fault(other)):
                 raise _cannot_return(fault, own)
+
+
+def may_restore_rows(context: FeedContext, leaving: Sequence[Delivery]) -> bool:
+    """For a dry run: whether a back-out would first read compacted rows again, which a dry run cannot see."""
+    return any(any(own.needed_to_take_out(leaving)) for own in _with_compacted_files(context))
 
 
 def _cannot_return(fault: str, own: Delivery) -> NeedsForce:

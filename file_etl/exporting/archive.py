@@ -12,7 +12,7 @@ from file_etl.config.locations import base_name, is_below, parent
 from file_etl.config.templates import Template
 from file_etl.db import connect
 from file_etl.db.connection import Database
-from file_etl.errors import FileEtlError, Outage, explained, printable
+from file_etl.errors import FileEtlError, Outage, explained, printable, withholding
 from file_etl.exporting import query
 from file_etl.exporting.context import LockedExport
 from file_etl.files.outgoing import NameTaken, hidden_name, name_taken
@@ -115,6 +115,7 @@ def _write(locked: LockedExport, target: File) -> tuple[int, ExportDetails]:
             target = stack.enter_context(encrypting(target, export.encrypt_to, f"{config.path} export {export.name}"))
         with database.extractor.snapshot():
             details = _with_last_events(locked, database)
-            with query.as_query_error(database), database.extractor.query(sql) as result:
+            is_private = not all(config.feeds[name].preview for name in query.feeds_of(config, export, database))
+            with withholding(is_private), query.as_query_error(database), database.extractor.query(sql) as result:
                 count = write_rows(export, result, target)
     return count, details.changed(columns=list(zip(result.names, map(str, result.types), strict=True)))

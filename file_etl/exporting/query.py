@@ -9,7 +9,7 @@ from file_etl.config.keys import Config
 from file_etl.db.connection import Database
 from file_etl.db.errors import driver_error
 from file_etl.engine.statements import read_script
-from file_etl.errors import ConfigError, Refused
+from file_etl.errors import ConfigError, Refused, private
 from file_etl.warehouse.parents import Views
 from file_etl.warehouse.sql.statements import statements_in
 
@@ -51,4 +51,4 @@ def as_query_error(database: Database) -> Iterator[None]:
     except database.errors as error:
         if database.has_lost_connection(driver_error(error)):
             raise
-        raise Refused(f"its query failed: {database.reason(driver_error(error)).rstrip('.')}.") from None
+        raise Refused(f"its query failed: {private(database.reason(driver_error(error)).rstrip('.'))}.") from None

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -183,14 +184,20 @@ def scan_with_own_stores(config: Config, feed: Feed, ledger: Ledger) -> FolderSc
             return FolderScan(problems=[str(error)])
 
 
+def has_true_times(feed: Feed) -> bool:
+    """Whether the folder tells when a file last changed. On Windows, one that is moved or copied in has old times."""
+    return not is_url(feed.folder) and os.name != "nt"
+
+
 def _unchanged_since(feed: Feed, entry: Entry, first_seen: dict[str, float], moment: float, scan: FolderScan) -> float:
     """Returns since when a file is known to be as it is now, and adds that to the scan's sightings if it must be kept.
 
     A server's clock, and a time that the sender set, prove nothing. Then only our own watching counts.
     """
     sighting = digest(identity_of(feed.name, path_below(feed, entry.location)) + entry.signature)[:20]
-    since = min(first_seen.get(sighting, moment), entry.changed or moment)
-    if (feed.settle or feed.done_file or feed.manifest) and since != entry.changed:
+    changed = entry.changed if has_true_times(feed) else None
+    since = min(first_seen.get(sighting, moment), changed or moment)
+    if (feed.settle or feed.done_file or feed.manifest) and since != changed:
         scan.sightings[sighting] = since
     return since
 

@@ -82,7 +82,9 @@ class KnownTables:
     def all(self) -> list[KnownTable]:
         if self._all is None:
             self._all = []
-            for row in self._database.rows(schema.tables.select()):
+            # Another feed's first load holds its row until it commits, and SQL Server would wait for that.
+            query = schema.tables.select().with_hint(schema.tables, "WITH (READPAST, READCOMMITTEDLOCK)", "mssql")
+            for row in self._database.rows(query):
                 name = TableName(row.schema_name, row.name)
                 self._all.append(KnownTable(row.id, name, row.made, name.beside(row.undo_table)))
         return self._all

@@ -10,7 +10,7 @@ from file_etl.ledger import summaries
 from file_etl.ledger.exports import ExportState
 from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.states import State
-from file_etl.monitoring.checks import PROJECT, name_of
+from file_etl.monitoring.checks import BAD_CONFIG, PROJECT, name_of
 from file_etl.monitoring.report import Report
 
 _GAUGES = {
@@ -27,12 +27,20 @@ Sample = tuple[str, list[str], float]  # a gauge's name, its labels' values, and
 
 def metrics(config: Config, report: Report, ledger: Ledger | None, waiting: dict[str, int]) -> str:
     """`waiting` has the number of files that wait in each feed's drop folder."""
+    samples = [*_of_checks(config, report), *(_of_ledger(config, report, ledger, waiting) if ledger else ())]
+    return _text(samples, has_ledger=ledger is not None)
+
+
+def without_config() -> str:
+    return _text([("project_check_failing", [BAD_CONFIG.name], 1)], has_ledger=False)
+
+
+def _text(samples: list[Sample], has_ledger: bool) -> str:
     registry = CollectorRegistry()
     gauges = {name: Gauge(name, *own, namespace="file_etl", registry=registry) for name, own in _GAUGES.items()}
-    samples = [*_of_checks(config, report), *(_of_ledger(config, report, ledger, waiting) if ledger else ())]
     for name, labels, value in samples:
         gauges[name].labels(*labels).set(value)
-    gauges["ledger_up"].set(ledger is not None)
+    gauges["ledger_up"].set(has_ledger)
     return generate_latest(registry).decode()
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from datetime import timedelta
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import is_url, parent
@@ -16,6 +17,7 @@ from file_etl.ledger.ledger import Ledger
 from file_etl.ledger.states import PENDING
 from file_etl.monitoring import checks
 
+NO_PASS_FOR = timedelta(hours=25)
 _MOST_STRAYS = 200  # that are asked for their age
 
 
@@ -27,6 +29,14 @@ def stuck(ledger: Ledger, feed: Feed, scan: FolderScan) -> list[str]:
         found = f"{local_time(delivery.found_at):%Y-%m-%d at %H:%M}"
         lines.append(f"{delivery.key} was found on {found}, and is still not loaded. {delivery.reason or ''}".strip())
     return checks.first_of(lines, f"file-etl status {feed.name} --json")
+
+
+def not_taken(scan: FolderScan) -> list[str]:
+    """Returns a line if files are ready and no pass has come for them. A pass may come only once a night."""
+    long_ago = time.time() - NO_PASS_FOR.total_seconds()
+    names = [own.entry.name for own in scan.ready if all((e.changed or time.time()) < long_ago for e in own.entries)]
+    remedy = "Start file-etl up, or see why file-etl run is not started."
+    return [printable(f"No pass has taken {listed(names)} for over a day. {remedy}")] if names else []
 
 
 def stuck_behind_holder(context: FeedContext, scan: FolderScan) -> list[str]:

@@ -64,7 +64,7 @@ def _drop(locked: LockedFeed, delivery: Delivery, compactor: Compactor) -> int:
     A file that cannot be read keeps its rows, and `verify` reports it.
     """
     progress.info("%s: compacting %s", delivery.feed, delivery.name)
-    with contextlib.suppress(ArchiveGone, BadFile), locked.database.connection.begin_nested():
+    with contextlib.suppress(ArchiveGone, BadFile), locked.database.undone_on_error():
         if not delivery.compacted and _lacks_rows(locked, delivery):
             return 0
         [part] = (part for part, own in replayable_parts(locked, delivery) if own.table.name == compactor.table.name)

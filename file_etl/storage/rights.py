@@ -7,6 +7,8 @@ import struct
 import sys
 from typing import NamedTuple
 
+from file_etl import windows_rights as windows
+
 _ACCESS_ACL, _DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 _ACL_OWNER = 0x01
 _READ, _SEARCH = 4, 1
@@ -17,12 +19,13 @@ class Readers(NamedTuple):
 
     everyone: bool = False
     group: int | None = None
+    accounts: frozenset[str] = frozenset()  # on Windows, which has no group of a file
     recipients: bool = False  # those to whom an outgoing folder hands rights down, by setgid or a default ACL
 
     def __and__(self, other: "Readers") -> "Readers":
         if self.everyone or other.everyone:
             return other if self.everyone else self
-        return self if self.group == other.group else NOBODY
+        return self._replace(accounts=self.accounts & other.accounts) if self.group == other.group else NOBODY
 
     @property
     def outgoing(self) -> "Readers":
@@ -34,11 +37,15 @@ NOBODY, EVERYONE = Readers(), Readers(everyone=True)
 
 
 def readers_of_file(path: str) -> Readers:
+    if sys.platform == "win32":
+        return Readers(accounts=windows.readers_of(path))
     return _allowed(path, _READ)
 
 
 def readers_in_folder(folder: str, copy: str) -> Readers:
     """Returns who can reach a folder. Folders that also contain `copy` are skipped, as they guard both alike."""
+    if sys.platform == "win32":  # where a folder does not guard the files in it
+        return EVERYONE
     readers, real_copy = EVERYONE, os.path.realpath(copy)
     path = os.path.realpath(folder + "/")
     while not real_copy.startswith(path.rstrip(os.sep) + os.sep) and os.path.dirname(path) != path:
@@ -70,11 +77,13 @@ def _acl(path: str | int, name: str) -> bytes:
 
 def create(path: str, readers: Readers) -> int:
     """Creates a file that only `readers` can ever read, and returns its descriptor. The umask may restrict it more."""
+    if sys.platform == "win32":
+        return windows.create(path, [windows.EVERYONE] if readers.everyone else readers.accounts, readers.recipients)
     folder = os.path.dirname(path)
     hands_down = readers.recipients and (os.stat(folder).st_mode & stat.S_ISGID or _acl(folder, _DEFAULT_ACL))
     mode = 0o644 if readers.everyone else 0o640 if hands_down else 0o600
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode)
-    if sys.platform != "win32" and mode == 0o600 and readers.group is not None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    if mode == 0o600 and readers.group is not None:
         with contextlib.suppress(OSError):  # this user is not in that group, so the copy stays closed to it
             os.fchown(descriptor, -1, readers.group)
             if sys.platform == "linux" and _acl(descriptor, _ACCESS_ACL):

@@ -44,6 +44,7 @@ class _Table:
         self.name, self.schema = (name, schema) if table is None else (table.name, table.schema)
         self.types: Types = {} if table is None else {column.name: column.type for column in table.c}
         self.changes: list[Change] = []
+        self._dropped: set[sa.Index] = set()
 
     def with_columns(self, types: Types) -> sa.Table:
         """Returns a SQLAlchemy table with this table's name and only the given columns."""
@@ -57,11 +58,22 @@ class _Table:
         self.changes.append(Change("ALTER", table, f"ALTER TABLE {database.dialect.name_of(table)} ADD {column}"))
         self.types[name] = kind
 
+    def retype(self, types: Types) -> None:
+        """Plans to change the types of columns. An index that is in the way is dropped, to be planned anew."""
+        assert self.now is not None
+        database, script = self.database, io.StringIO()
+        for index in database.catalog.indexes_in_the_way(self.now, types):
+            self.changes.append(Change("ALTER", self.now, database.dialect.sql(sa.schema.DropIndex(index))))
+            self._dropped.add(index)
+        retype(database, self.now, types, as_sql=True, output_buffer=script, mssql_batch_separator=None)
+        self.changes += [Change("ALTER", self.now, statement) for statement in script.getvalue().split(";\n\n")[:-1]]
+
     def index(self, names: Sequence[str], in_load_order: bool = False) -> None:
         """Plans an index that starts with these columns, unless the table has one."""
-        if self.now is not None and _has_index(self.now, names, in_load_order):
-            return
         database, table = self.database, self.with_columns(self.types)
+        names = database.dialect.indexable([table.c[name] for name in names])
+        if not names or self._has_index(names, in_load_order):
+            return
         # A table that had this name before may still have its indexes.
         choices = (own_name("ix", self.name, *names, str(turn)) for turn in itertools.count())
         beside = table if self.now is None else self.now
@@ -70,11 +82,13 @@ class _Table:
         index = sa.Index(name, *columns, **database.dialect.index_options(columns, in_load_order))
         self.changes.append(Change("ALTER", table, database.dialect.sql(sa.schema.CreateIndex(index))))
 
-
-def _has_index(table: sa.Table, names: Sequence[str], in_load_order: bool) -> bool:
-    indexes = [index for index in table.indexes if in_load_order or index.kwargs.get("postgresql_using") != "brin"]
-    existing = [*([column.name for column in index.columns] for index in indexes), *unique_keys(table)]
-    return any(set(columns[: len(names)]) == set(names) for columns in existing)
+    def _has_index(self, names: Sequence[str], in_load_order: bool) -> bool:
+        if self.now is None:
+            return False
+        kept = self.now.indexes - self._dropped
+        indexes = [index for index in kept if in_load_order or index.kwargs.get("postgresql_using") != "brin"]
+        existing = [*([column.name for column in index.columns] for index in indexes), *unique_keys(self.now)]
+        return any(set(columns[: len(names)]) == set(names) for columns in existing)
 
 
 def for_table(
@@ -146,7 +160,7 @@ def _for_undo_table(target: Target, table: _Table, wanted: UndoTable, added: Typ
             n: kind for n, kind in stored.items() if n in undo.now.c and described(kind) != described(undo.types[n])
         }
         if stale and database.dialect.enforces_types:
-            undo.changes += _retyping(database, undo.now, stale)
+            undo.retype(stale)
     undo.types |= stored
     if wanted.has_tombstones and UNDO_KIND not in undo.types:
         undo.add(UNDO_KIND, undo_kind_column().type)
@@ -164,13 +178,6 @@ def _add_undo_column(target: Target, undo: _Table, name: str, kind: TypeEngine[A
         undo.changes.append(
             Change("UPDATE", widened, target.database.dialect.sql(widened.update().values({name: default})))
         )
-
-
-def _retyping(database: Database, table: sa.Table, types: Types) -> list[Change]:
-    """Returns the statements that would change the columns' types, without running them."""
-    script = io.StringIO()
-    retype(database, table, types, as_sql=True, output_buffer=script, mssql_batch_separator=None)
-    return [Change("ALTER", table, statement) for statement in script.getvalue().split(";\n\n")[:-1]]
 
 
 def retype(database: Database, table: sa.Table, types: Types, **options: object) -> None:

@@ -58,7 +58,7 @@ class Identities:
         own = [c for c in own if c.name not in table.key]
         self.column: sa.Column[Any] | None = own[0] if own else None
         self._further = [column.name for column in own[1:]]  # identities, which are not remembered
-        self._highest_key = "highest identity", target.id
+        self._highest_key, self._reserved_key = ("highest identity", target.id), ("reserved identities", target.id)
 
     # Remembering
 
@@ -75,6 +75,21 @@ class Identities:
                 was_committed = sa.true() if highest is None else identity <= highest
                 self.remembered.store(hashed, identity, replaces=was_committed)
 
+    @contextlib.contextmanager
+    def reserving(self) -> Iterator[None]:
+        """Within the block, each version's identity is given back only for the start that it has now.
+
+        It may be remembered for an earlier start too, and a version that comes to have that start would take it first.
+        """
+        if self.column is None or not self.start or self.start not in self.target.columns:
+            yield
+            return
+        rows = self.target.table
+        with self._hashed(rows, rows.c[self.start], self.column, [], "reserved", _IDENTITY) as reserved:
+            self.database.transaction_cache[self._reserved_key] = reserved
+            yield
+            del self.database.transaction_cache[self._reserved_key]
+
     def _note_highest_committed(self) -> None:
         """Notes the highest identity that was given before this transaction. Call it before inserting rows."""
         cache = self.database.transaction_cache
@@ -86,7 +101,13 @@ class Identities:
 
     @contextlib.contextmanager
     def _hashed(
-        self, rows: sa.Table, start: Value | None, label: Value, conditions: Sequence[Condition]
+        self,
+        rows: sa.Table,
+        start: Value | None,
+        label: Value,
+        conditions: Sequence[Condition],
+        purpose: str = "hashed",
+        index: str = "key_hash",
     ) -> Iterator[sa.Table | None]:
         """Yields a temporary table with each row's hash and start, and `label` as `_IDENTITY`; or None if no row."""
         database, temporary_table = self.database, self.target.temporary_table
@@ -94,20 +115,21 @@ class Identities:
         values = columns_of(rows, key) | {_IDENTITY: label} | ({} if start is None else {_START: start})
         numbers = [sa.Column(name, sa.BigInteger) for name in (_IDENTITY, _NUMBER)]
         starts = [like(self.target.table.c[self.start], _START)] if self.start and start is not None else []
-        with temporary_table("unhashed", [*key, *starts, *numbers], [_NUMBER]) as plain:
-            values[_NUMBER] = sa.func.row_number().over(order_by=label)
-            if not (count := insert_from(database, plain, values, sa.select().where(*conditions))):
-                yield None
-                return
-            database.loader.index_temporary(plain, [_NUMBER])
-            start = plain.c[_START] if starts else sa.null()
-            query = sa.select(plain.c[_IDENTITY], *untyped([start, *(plain.c[name] for name in key)]))
-            with temporary_table("hashed", [*HASHED, sa.Column(_IDENTITY, sa.BigInteger)], ["key_hash"]) as hashed:
-                for first in range(1, count + 1, _PAGE):
-                    page = database.rows(query.where(plain.c[_NUMBER].between(first, first + _PAGE - 1)))
-                    database.loader.insert(hashed, [self._batch(key, page)], {})
-                database.loader.index_temporary(hashed, ["key_hash"])
-                yield hashed
+        with contextlib.ExitStack() as stack:
+            hashed = None
+            with temporary_table("unhashed", [*key, *starts, *numbers], [_NUMBER]) as plain:
+                values[_NUMBER] = sa.func.row_number().over(order_by=label)
+                if count := insert_from(database, plain, values, sa.select().where(*conditions)):
+                    database.loader.index_temporary(plain, [_NUMBER])
+                    start = plain.c[_START] if starts else sa.null()
+                    query = sa.select(plain.c[_IDENTITY], *untyped([start, *(plain.c[name] for name in key)]))
+                    columns = [*HASHED, sa.Column(_IDENTITY, sa.BigInteger)]
+                    hashed = stack.enter_context(temporary_table(f"{purpose}_{self.target.id}", columns, [index]))
+                    for first in range(1, count + 1, _PAGE):
+                        page = database.rows(query.where(plain.c[_NUMBER].between(first, first + _PAGE - 1)))
+                        database.loader.insert(hashed, [self._batch(key, page)], {})
+                    database.loader.index_temporary(hashed, [index])
+            yield hashed
 
     def _batch(self, key: list[str], page: Sequence[Any]) -> Any:
         import pyarrow as pa
@@ -147,6 +169,12 @@ class Identities:
                 return
             known = self.remembered.of_keys(hashed).subquery()
             fits = [] if start is None else [known.c.remembered_from == known.c.valid_from]
+            if start is not None and (reserved := database.transaction_cache.get(self._reserved_key)) is not None:
+                is_anothers = (
+                    reserved.c[_IDENTITY] == known.c.identity_value,
+                    reserved.c.valid_from != known.c.valid_from,
+                )
+                fits.append(~sa.exists().where(*is_anothers).correlate(known))
             in_time = known.c.remembered_from if takes_first else known.c.remembered_from.desc()
             has_start = sa.case((known.c.remembered_from == NO_START, number(0)), else_=number(1))
             place = sa.func.row_number().over(partition_by=known.c[_IDENTITY], order_by=[has_start, in_time])

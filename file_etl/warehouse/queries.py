@@ -28,6 +28,11 @@ def file_of(rows: sa.FromClause) -> sa.ColumnElement[int]:
     return sa.func.coalesce(rows.c._file_id, number(0))
 
 
+def case_of(*branches: tuple[Condition, Value], otherwise: Value | None = None) -> Value:
+    """Returns a CASE whose conditions may be constants. Within a CASE, SQLAlchemy writes those as a bare 1 or 0."""
+    return sa.case(*((sa.and_(condition), value) for condition, value in branches), else_=otherwise)
+
+
 def columns_of(rows: sa.FromClause, names: Sequence[str]) -> Assignments:
     return {name: rows.c[name] for name in names}
 

@@ -49,6 +49,8 @@ def retype(table: FeedTable, types: NewTypes) -> None:
     with database.catalog.retyping(target.table):
         if target.undo is not None:
             target.undo.drop(database.connection)
+        for index in database.catalog.indexes_in_the_way(target.table, types):  # the next load makes it again
+            index.drop(database.connection)
         sql_types = {name: database.dialect.sql_type(new, name in table.indexed) for name, new in types.items()}
         database.retry_while_in_use(lambda: changes.retype(database, target.table, sql_types))
     table.warehouse.forget()

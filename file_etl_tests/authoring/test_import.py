@@ -143,7 +143,7 @@ def test_expressions_can_be_written_for_sql_server(project):
     one_flow(project, Flow(columns, RetainNulls="true").derive(derived).load({"c": "i4", "d": "bool"}), columns)
     [spec] = project.config.feeds["p"].tables.values()
     assert (spec.table, spec.columns["c"].sql) == ("dbo.t", "LEN((a + N'é') + '.') - 1")
-    assert spec.columns["d"].sql.startswith("CASE WHEN a = 'x' COLLATE Latin1_General_100_BIN2 THEN 1 WHEN NOT")
+    assert spec.columns["d"].sql.startswith("CASE WHEN a + '.' = 'x' + '.' COLLATE Latin1_General_100_BIN2 THEN 1")
 
 
 def test_nulls_that_are_retained_and_a_column_that_is_replaced(each):
@@ -479,7 +479,7 @@ LEFT = {
     ),
     "Sort: it removes duplicates": in_loop(Flow(AB).sort(AB, distinct=True).load(AB)),
     "Sum: this kind of component": in_loop(Flow(AB).add("Sum", "Aggregate").load(AB)),
-    "Into errors: it takes the rows of Error": in_loop(Flow(AB).load(AB).load(AB, "errors", "Source.Error")),
+    "Into others: it takes the rows of Error": in_loop(Flow(AB).load(AB).load(AB, "others", "Source.Error")),
     "Lookup: it uses other, another database": in_loop(
         Flow(AB).look_up("select * from u", {"a": "a"}, {}, connection="other").load(AB)
     ),
@@ -513,7 +513,8 @@ def test_each_task_and_component_is_reported(project):
     fates = {
         "Old": "needless",
         "Sort": "needless",
-        **dict.fromkeys(["Loop", "Load", "Source", "[dbo].[t]"], "carried over"),
+        "Source": "differs",
+        **dict.fromkeys(["Loop", "Load", "[dbo].[t]"], "carried over"),
     }
     assert all(f"{name} {fate}" in said for name, fate in fates.items()), said
 

@@ -41,12 +41,13 @@ def test_try_finds_the_rows_that_a_load_sets_aside_and_uses_no_identity(each):
         "foreign key (town) references towns (id))"
     )
     each.sql("insert into t (code) values ('taken')")
-    each.feed(max_rejects=5)
+    each.feed(max_rejects=6)
     content = "code,n,town\na,1,1\nb,x,1\nc,0,1\nd,1,2\ntaken,1,1\na,2,1\n,1,\n,1,\n"
     said = tried(each, content)
     each.load("a.csv", content)
-    assert sorted(map(int, re.findall(r"  line (\d+)", said))) == sorted(each.bad_rows()) == [3, 4, 5, 6, 7]
-    assert "insert 3 rows" in said
+    bad = [3, 4, 5, 6, 7, 9] if each.dialect == "mssql" else [3, 4, 5, 6, 7]  # whose UNIQUE takes only one NULL
+    assert sorted(map(int, re.findall(r"  line (\d+)", said))) == sorted(each.bad_rows()) == bad
+    assert f"insert {8 - len(bad)} rows" in said
 
 
 def test_a_back_outs_dry_run_counts_the_rows_that_a_returning_file_sets_aside(each):
@@ -182,6 +183,8 @@ def test_check_finds_what_a_load_would_trip_over_in_every_feed(each):
         "no_column": {"after_load": "update own set no_column = :file_id"},
         "no_procedure": {"after_load": "call no_procedure(:file_id)"},
     }
+    if each.dialect == "mssql":  # which cannot check a statement without running it
+        del faults["no_column"], faults["no_procedure"]
     each.configure(feeds={f"f{n}": {"files": f"drop/f{n}*", **keys} for n, keys in enumerate(faults.values())})
     before = each.snapshot()
     _, *reports = re.split(r"(?m)^f\d+: ", each.call("check", exits=1))
@@ -202,7 +205,7 @@ def test_check_passes_a_sound_config_whose_tables_are_still_to_be_made(each):
     )
     said = each.call("check")
     assert "sales: in order" in said
-    assert "Not checked: 1 statement of after_load" in said
+    assert f"Not checked: {'2 statements' if each.dialect == 'mssql' else '1 statement'} of after_load" in said
 
 
 def test_status_says_why_a_file_will_not_be_taken_in_each_of_its_forms(project):

@@ -163,8 +163,9 @@ def test_a_trigger_s_refusals_come_from_the_ledger_and_the_list_says_that_it_may
 def test_many_refused_rows_are_the_same_ones_as_when_each_is_tried(strict, mode):
     strict.feed(max_rejects=500, **MODES[mode])
     strict.load("a.csv", "k,code,n,town\n1,a,1,1\n2,b,-5,1\n3,b,1,1\n4,a,1,\n5,,1,\n6,,1,\n")
-    assert strict.values("k") == [1, 3, 5, 6]
-    assert list(strict.bad_rows()) == [3, 5]
+    takes_one_null = strict.dialect == "mssql"  # in a UNIQUE column
+    assert strict.values("k") == ([1, 3, 5] if takes_one_null else [1, 3, 5, 6])
+    assert list(strict.bad_rows()) == ([3, 5, 7] if takes_one_null else [3, 5])
 
 
 def test_a_repeat_of_a_row_that_is_itself_refused_is_loaded(each):

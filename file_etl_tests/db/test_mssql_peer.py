@@ -90,13 +90,13 @@ def test_a_rollback_that_comes_with_no_error_is_not_taken_for_a_load(project, pe
     ("numbers", "raised"),
     [
         ((511, 547, 1946, 2628, 3609, 8114, 8169, 9400, 9499, 50000, 60000), BadFile),
-        ((208, 229, 1205, 1222, 9002), Outage),
+        ((208, 229, 468, 1132, 1138, 1205, 1222, 1919, 8623, 9002, 10928, 40544), Outage),
     ],
 )
-def test_an_error_is_the_files_unless_it_is_of_the_surroundings(project, peer, numbers, raised):
+def test_only_an_error_that_is_known_to_come_from_a_value_fails_the_file(project, peer, numbers, raised):
     for number in numbers:
         peer.script = [("INSERT INTO", [tds.error(number)])]
-        with pytest.raises(raised):
+        with pytest.raises(raised, match=rf": it went wrong \({number}\)"):
             load(project)
 
 
@@ -115,30 +115,30 @@ def test_closing_frees_the_locks_and_ends_the_session(project, peer):
 
 def test_a_file_may_supply_an_identity(project, peer):
     load(project, pa.record_batch({"id": [5]}))
-    assert "SET IDENTITY_INSERT [t] ON; INSERT INTO [t] ([id], [_file_id])" in after_insert(peer)[0]
-    peer.heard.clear()
-    with connect(project.config) as database, database.transaction():
-        database.loader.insert_from(TABLE, ["id"], sa.select(sa.column("n")).select_from(sa.table("other")))
-    statements = [text.split(" (")[0] for text in peer.heard if "INSERT" in text]
-    assert statements == ["SET IDENTITY_INSERT [t] ON", "INSERT INTO t", "SET IDENTITY_INSERT [t] OFF"]
+    statements = [text.split(" (")[0].rpartition("max) ")[2] for text in peer.heard if "INSERT" in text]
+    assert [statements[0], statements[-1]] == ["SET IDENTITY_INSERT [t] ON", "SET IDENTITY_INSERT [t] OFF"]
+
+
+def test_the_sessions_options_are_set_again_after_a_users_statement(project, peer):
+    with connect(project.config) as database:
+        database.run_user_statement("SET NOCOUNT ON", [])
+        assert "SET NOCOUNT OFF" in peer.heard[-1]
+
+
+def test_very_many_ids_are_no_parameters(project, peer):
+    with connect(project.config) as database:
+        database.execute(TABLE.delete().where(TABLE.c._file_id.in_(range(3000)), TABLE.c.v == "a"))
+    assert any("IN (0, 1, 2, " in text and "t.v = @P1" in text for text in peer.heard)
 
 
 def test_a_table_is_found_without_listing_any_and_its_times_have_their_places(project, peer, monkeypatch):
-    peer.script = [("OBJECT_NAME", [tds.rows(("T",))]), ("sys.columns", [tds.rows(("at", 3), ("v", 0))])]
+    peer.script = [("OBJECT_NAME", [tds.rows(("T",))]), ("sys.columns", [tds.rows(("at", 3, 0), ("v", 0, 0))])]
     table = sa.Table("T", sa.MetaData(), sa.Column("at", mssql.DATETIME2()))
     monkeypatch.setattr(Catalog, "reflected", lambda *_: table)  # SQLAlchemy's own queries are past this peer
     with connect(project.config) as database:
         assert database.catalog.table_named("t", None) == "T"
         assert database.catalog.column_types(database.catalog.reflected("T", None))["at"].scale == 3
     assert not any("INFORMATION_SCHEMA" in text for text in peer.heard)
-
-
-def test_our_index_is_dropped_before_its_column_is_retyped(project, peer):
-    table = sa.Table(
-        "t", sa.MetaData(), sa.Column("k", sa.Integer), sa.Index("file_etl_ix_t", "k"), sa.Index("own", "k")
-    )
-    with connect(project.config) as database, database.catalog.retyping(table):
-        assert [text.strip() for text in peer.heard if "DROP" in text] == ["DROP INDEX file_etl_ix_t ON t"]
 
 
 def test_one_command_takes_the_database_tests_to_a_server(peer):

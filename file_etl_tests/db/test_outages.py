@@ -143,7 +143,8 @@ def test_a_command_says_whom_it_waits_for_and_a_pass_gives_up_in_the_end(each, m
     each.feed()
     with lock_feed(each.config, "t"):
         [result] = run_feed(each.config, "t")
-    holder = "session " if each.dialect == "mysql" else f"file-etl, process {os.getpid()} of "
+    holders = {"mysql": "session ", "mssql": f"process {os.getpid()} on "}
+    holder = holders.get(each.dialect, f"file-etl, process {os.getpid()} of ")
     assert f"Feed t is held by {holder}" in caplog.text
     assert result.problems[0].startswith(f"Feed t is held by {holder}")
 

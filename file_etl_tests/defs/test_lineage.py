@@ -27,6 +27,8 @@ def is_below_towns(project):
             "select 1 from a, s.b x join [c d] on 1 = 1 left join (select 1 from e) f on 1 = 1, g",
             ["a", "s.b", "c d", "e", "g"],
         ),
+        ("with a as (select 1 from (table b) c) select 1 from a", ["b"]),
+        ("with a as (select 1 from a) select 1 from a", ["a"]),
         ("select towns, 'from a' from b -- from c", ["b"]),
         ("extract(year from day) + (select 1 from a where x is distinct from y order by p, q)", ["a"]),
         ("SELECT `a`.`n` FROM (`db`.`a` JOIN `db`.`b` ON ((1 = 1)))", ["db.a", "db.b"]),
@@ -40,7 +42,7 @@ def test_a_lookup_through_views_gives_an_edge_and_waits(each):
     with_towns(each, columns={"town_id": {"lookup": "outer_view.id", "match": {"name": "town"}}})
     each.drop("towns1.csv", "id,name\n1,Ayr\n")
     each.run("towns")
-    each.sql("create view inner_view as select id, name from towns")
+    each.sql(f"create {'materialized' * (each.dialect == 'postgresql')} view inner_view as select id, name from towns")
     each.sql("create view outer_view as select id, name from inner_view")
     assert is_below_towns(each)
     each.drop("towns2.csv", "id,name\n2,Bath\n")

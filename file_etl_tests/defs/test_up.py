@@ -14,7 +14,7 @@ from dagster._grpc.client import DagsterGrpcClient
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from file_etl_tests.support.project import wait_for
+from file_etl_tests.support.project import interrupt, wait_for
 from file_etl_tests.support.screens import Screens
 
 pytestmark = pytest.mark.slow
@@ -44,7 +44,7 @@ def _restart(project, orphans):
         assert ui.ask("{runsOrError {... on Runs {count}}}")["runsOrError"]["count"] >= 2
         family = psutil.Process(ui.server.pid).children(recursive=True)
         listening = {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"}
-        ui.server.send_signal(signal.SIGTERM)
+        interrupt(ui.server)
         assert ui.server.wait(120) == 0
         wait_for(
             lambda: not any(member.is_running() and member.status() != "zombie" for member in family + orphans), 20
@@ -62,7 +62,7 @@ def test_up_follows_edits_outlives_a_broken_config_and_stops_in_silence(project)
         wait_for(lambda: "the last good config is in use" in log.read_text())
         project.drop("u.csv", "v\n1\n")
         wait_for(lambda: ui.partitions("u_loaded") == (["u.csv"], []))
-        ui.server.send_signal(signal.SIGINT)
+        interrupt(ui.server, signal.SIGINT)
         assert ui.server.wait(120) == 0
     assert "/assets/file_etl_attention" in log.read_text()
     assert "Traceback" not in log.read_text()
@@ -134,7 +134,7 @@ def test_a_monitor_learns_of_a_stopped_sensor_and_of_a_kill_but_not_of_a_stop(pr
     assert "up has died" in project.cli("status", "--check", exits=2).stdout
     with project.up() as ui:
         assert "is switched off" in project.cli("status", "--check", exits=2).stdout
-        ui.server.send_signal(signal.SIGTERM)
+        interrupt(ui.server)
         assert ui.server.wait(120) == 0
     project.cli("status", "--check")
 

@@ -298,6 +298,20 @@ class History:
             del self.sales[name]
 
 
+@pytest.mark.parametrize(
+    ("start", "number"),
+    [
+        pytest.param("snapshots", 105, id="a rebuild gives an earlier start a version"),
+        pytest.param("merged snapshots", 109, id="a dry run cannot see the compacted row that comes back"),
+    ],
+)
+def test_a_rare_history(project, monkeypatch, start, number):
+    monkeypatch.setattr(compactor, "_TIMES_THE_TABLE", 0)
+    history = History(project, start, f"sqlite {start} {number}")
+    history.play()
+    assert [(row[0], *row[2:]) for row in history.rows()] == history.model.table()
+
+
 @pytest.mark.parametrize("start", STARTS)
 def test_facts_keep_their_keys_or_are_known_to_be_stale(kind, start, monkeypatch):
     monkeypatch.setattr(compactor, "_TIMES_THE_TABLE", 0)

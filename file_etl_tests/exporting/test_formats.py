@@ -72,7 +72,7 @@ def test_a_sum_of_decimals_has_no_stray_digits(each):
 def test_many_batches_of_rows_keep_their_order(each, to):
     each.configure(feeds={"t": {"files": "drop/*.csv", "columns": {"n": "integer"}}})
     each.load("a.csv", "n,v\n" + "".join(f'{n},"\ufeff{"x" * 60}\r\n"\n' for n in range(30_000)))
-    path = exported(each, f"out/{to}", query="select v, n, n > 5 as big from t order by n desc")
+    path = exported(each, f"out/{to}", query="select v, n, case when n > 5 then 1 end as big from t order by n desc")
     each.configure(feeds={"u": {"files": f"out/{to}", "columns": {"n": "integer"}}})
     assert each.run("u").messages == []
     assert each.sql("select n, v from u order by _line") == each.sql("select n, v from t order by n desc")

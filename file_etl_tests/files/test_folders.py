@@ -11,7 +11,7 @@ import pytest
 from file_etl.commands import run
 from file_etl.files import watch
 from file_etl.storage.local import LocalStore
-from file_etl_tests.support.project import need, zipped
+from file_etl_tests.support.project import link, need, zipped
 
 
 def waiting(project):
@@ -67,7 +67,7 @@ def test_subfolders_are_apart_and_an_archive_below_them_is_not_taken_again(proje
 
 def test_links_and_the_projects_own_files_are_never_taken(project):
     project.feed("*.*", table=False)
-    (project.root / "link.csv").symlink_to(project.drop("real.csv", "x", "elsewhere"))
+    link(project.root / "link.csv", project.drop("real.csv", "x", "elsewhere"))
     project.run()
     assert project.states() == []
 

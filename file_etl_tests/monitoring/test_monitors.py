@@ -7,7 +7,7 @@ from datetime import UTC, timedelta
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from file_etl.monitoring import attention, checks
+from file_etl.monitoring import attention, checks, waiting
 from file_etl.monitoring import project as of_project
 
 INTEGERS = {"columns": {"n": "integer"}}
@@ -158,3 +158,28 @@ def test_metrics_tell_of_a_database_that_is_down(project):
     found = samples(project.cli("status", "--metrics").stdout)
     assert found["file_etl_ledger_up",] == 0
     assert found["file_etl_check_failing", "not_held_up", "t"] == 1
+
+
+def test_metrics_tell_of_a_config_that_cannot_be_read(project):
+    (project.root / "file_etl.yaml").write_text("feeds: [")
+    assert samples(project.cli("status", "--metrics").stdout)["file_etl_project_check_failing", "config_readable"] == 1
+
+
+def test_a_file_that_no_pass_comes_for_needs_a_person(project, monkeypatch):
+    project.feed()
+    project.drop("a.csv", "n\n1\n")
+    assert findings(project, 0) == []
+    monkeypatch.setattr(waiting, "NO_PASS_FOR", timedelta(seconds=-5))
+    assert "No pass has taken a.csv for over a day" in findings(project, 2)[0]
+
+
+def test_preview_false_withholds_what_the_database_says_of_a_held_up_feed_or_a_failed_export(project):
+    export = {"query": "select json_extract('{}', k) as n from t", "to": "out/a.csv"}
+    for columns in {}, {"n": {"sql": "json_extract('{}', k)"}}:
+        project.configure(
+            feeds={"t": {"files": "drop/*", "preview": False, "columns": columns}}, exports={"out": export}
+        )
+        project.drop(f"{len(columns)}.csv", f"k\nsecret{len(columns)}\n")
+        project.call("run", exits=len(columns))
+        project.export()
+    assert [("(withheld)" in line, "secret" in line) for line in findings(project, 2)] == [(True, False)] * 2

@@ -15,7 +15,7 @@ from file_etl.ledger.states import State
 from file_etl.retention.keep_latest import keep_latest, plan_keep_latest
 from file_etl.retention.policy import Candidate, plan_sweep
 from file_etl.storage.local import LocalStore
-from file_etl_tests.support.project import DAY
+from file_etl_tests.support.project import DAY, link
 
 NOW = 1e9
 LATER = dt.date.today() + dt.timedelta(400)
@@ -128,7 +128,7 @@ def test_an_existing_rules_table_works_as_it_is_and_deletions_are_recorded(each)
 def test_a_bad_rule_is_reported_and_the_others_run(project, rule):
     project.configure(sweep={"roots": ["logs"]})
     kept = [project.drop("a.txt", "x", folder) for folder in ("private", "logs", "logs2")]
-    (project.root / "logs/link").symlink_to(project.root / "private")
+    link(project.root / "logs/link", project.root / "private")
     gone = project.drop("sub/a.log", "x", "logs")
     rules(project, f"{rule}, 1", "'logs', '*.log', 0, 1")
     plan = project.sweep(dry_run=True, as_of=LATER)

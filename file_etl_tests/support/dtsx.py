@@ -134,6 +134,39 @@ class Flow:
         new = [self.column("Sort", own, "wstr", properties(SortColumnId=f"#{{{self.ids[own]}}}")) for own in names]
         return self.add("Sort", "Sort", {"Rows": ([tag("outputColumns", *new)], {})}, EliminateDuplicates=distinct)
 
+    def unite(self, columns, *branches, name="Union"):
+        """Each branch is an output, with the columns that it gives in the order of `columns`."""
+        given = {after: [self.ids.get(own, own) for own in names] for after, names in branches}
+        new = [self.column(name, own, kind) for own, kind in columns.items()]
+        inputs = []
+        for after, lineages in given.items():
+            mapped = [
+                tag("inputColumn", properties(OutputColumnLineageID=f"#{{{self.ids[own]}}}"), lineageId=lineage)
+                for own, lineage in zip(columns, lineages, strict=True)
+            ]
+            inputs.append(tag("input", tag("inputColumns", *mapped), refId=f"{name} from {after}"))
+            self.paths.append(tag("path", startId=after, endId=f"{name} from {after}"))
+        self.last = f"{name}.Rows"
+        outputs = tag("outputs", tag("output", tag("outputColumns", *new), refId=self.last, name="Rows"))
+        self.components.append(
+            tag("component", tag("inputs", *inputs), outputs, name=name, componentClassID="Microsoft.UnionAll")
+        )
+        return self
+
+    def wizard(self, roles, current="", table="[dbo].[t]"):
+        """A column's role is 1 for a key, 2 if it changes, and 3 if it is historical."""
+        columns = [
+            tag("inputColumn", properties(ColumnType=role), lineageId=self.ids[own], cachedName=own)
+            for own, role in roles.items()
+        ]
+        outputs = {name: ((), {}) for name in ("New Output", "Changing Attribute Updates Output")}
+        settings = {"SqlCommand": f"SELECT [a], [b] FROM {table}", "CurrentRowWhere": current}
+        self.add("Wizard", "SCD", outputs, [tag("inputColumns", *columns)], "db", **settings)
+        update = f"UPDATE {table} SET [b] = ? WHERE [a] = ?"
+        self.add("Update", "OLEDBCommand", after="Wizard.Changing Attribute Updates Output", SqlCommand=update)
+        self.last = "Wizard.New Output"
+        return self
+
     def load(self, columns, table="[dbo].[t]", after=None, kind="OLEDBDestination", **settings):
         """Each of the table's columns has a type, or the column that fills it and a type."""
         pairs = {own: (own, given) if isinstance(given, str) else given for own, given in columns.items()}
@@ -167,12 +200,14 @@ def task(name, kind, data="", *more, **attributes):
     )
 
 
-def sql(name, statement, *variables, expression=None, **attributes):
+def sql(name, statement, *variables, expression=None, result=None, **attributes):
     bindings = [
         tag("Task:ParameterBinding", prefix="Task:", ParameterName=at, DtsVariableName=own, ParameterDirection="Input")
         for at, own in enumerate(variables)
     ]
-    data = tag("Task:SqlTaskData", *bindings, prefix="Task:", Connection="{db}", SqlStatementSource=statement)
+    bindings += [tag("Task:ResultBinding", prefix="Task:", ResultName=0, DtsVariableName=result)] if result else []
+    settings = {"SqlStatementSource": statement, "ResultType": result and "ResultSetType_SingleRow"}
+    data = tag("Task:SqlTaskData", *bindings, prefix="Task:", Connection="{db}", **settings)
     return task(name, "Microsoft.ExecuteSQLTask", data, set_by(SqlStatementSource=expression), **attributes)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -30,6 +31,8 @@ from file_etl.retention.compaction import compact
 from file_etl.retention.sweep import describe_sweep, sweep
 
 DAY = 86_400
+_TSQL_TYPES = {"text": "nvarchar(max)", "timestamp": "datetime2", "boolean": "bit", "add column": "add"}
+IN_A_GROUP = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP} if os.name == "nt" else {"start_new_session": True}
 COMMAND = [sys.executable, "-m", "file_etl"]
 
 
@@ -176,7 +179,7 @@ class Project:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                **IN_A_GROUP,
             )
 
     @contextlib.contextmanager
@@ -193,6 +196,10 @@ class Project:
     # What came of it
 
     def sql(self, statement):
+        if self.dialect == "mssql" and statement.startswith(("create table", "alter table")):
+            statement = re.sub(rf"\b({'|'.join(_TSQL_TYPES)})\b", lambda word: _TSQL_TYPES[word[0]], statement)
+        if self.dialect == "mssql" and statement.startswith("insert into"):
+            statement = re.sub(r"(?<=, )(true|false)(?=[,)])", lambda word: str(int(word[0] == "true")), statement)
         with self.engine.begin() as connection:
             result = connection.execute(sa.text(statement))
             return [tuple(row) for row in result] if result.returns_rows else None
@@ -200,7 +207,7 @@ class Project:
     def run_script(self, script):
         with self.engine.begin() as connection:
             cursor = connection.connection.cursor()
-            for statement in script.split(";\n")[:-1]:
+            for statement in script.split("\nGO\n" if self.dialect == "mssql" else ";\n")[:-1]:
                 cursor.execute(statement)
 
     def snapshot(self):
@@ -261,6 +268,10 @@ class Project:
         return sa.inspect(self.engine).default_schema_name
 
     @property
+    def length(self):
+        return "len" if self.dialect == "mssql" else "length"
+
+    @property
     def identity_column(self):
         return {
             "sqlite": "integer primary key",
@@ -289,6 +300,18 @@ class Ui:
             sorted(key.split("~")[0] for key in found.get(kind, ()))
             for kind in ("materializedPartitions", "failedPartitions")
         )
+
+
+def interrupt(child, how=signal.SIGTERM):
+    """Asks a process that `start` made to stop. Windows has only Ctrl-Break for that."""
+    child.send_signal(signal.CTRL_BREAK_EVENT if os.name == "nt" else how)
+
+
+def link(path, target):
+    """Makes a symbolic link, for which Windows wants a privilege."""
+    with contextlib.suppress(OSError):
+        path.symlink_to(target)
+    need("symbolic links", path.is_symlink())
 
 
 def kill_family(child):

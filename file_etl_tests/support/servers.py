@@ -10,12 +10,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from file_etl_tests.support.project import free_port, kill_family, need, wait_for
+from file_etl_tests.support.project import IN_A_GROUP, free_port, kill_family, need, wait_for
 
 
 @contextlib.contextmanager
 def running(command, port):
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
+    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **IN_A_GROUP)
     try:
         wait_for(lambda: socket.create_connection(("127.0.0.1", port)).close() is None, 60, 0.05)
         yield server

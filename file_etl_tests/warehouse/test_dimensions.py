@@ -68,6 +68,19 @@ def test_a_rebuild_keeps_identities(each, change):
     assert each.rows("id, sku, price", "products") == before
 
 
+def test_a_rebuild_leaves_a_version_the_identity_that_it_had_at_an_earlier_start(each):
+    star = Star(each)
+    star.configure(HISTORY | {"track": "price"}, as_of="now")
+    star.products(1, "a,apple,1")
+    star.products(3, "a,apple,2")
+    star.products(2, "a,apple,2")
+    star.products(2, "a,pear,1", suffix="_2")  # which moves the second version's start from the 2nd to the 3rd
+    before = each.rows("id, valid_from", "products")
+    star.configure(HISTORY, as_of="now")
+    each.reload_all(force=True)
+    assert set(before) < set(each.rows("id, valid_from", "products"))
+
+
 def test_a_corrected_snapshot_leaves_the_identity_that_facts_have_taken_meanwhile(each):
     star = Star(each)
     star.configure(as_of="sold_on")

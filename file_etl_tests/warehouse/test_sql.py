@@ -27,9 +27,9 @@ def test_a_column_is_computed_from_the_file_its_stamps_and_the_columns_above(eac
     columns = {
         "code": {"load": False},
         "n": "integer",
-        "family": {"sql": "substr(code, 1, 2)"},
+        "family": {"sql": "substring(code, 1, 2)"},
         "twice": {"type": "integer", "sql": "n * 2"},
-        "more": {"type": "integer", "sql": "twice + length(source) -- a comment"},
+        "more": {"type": "integer", "sql": f"twice + {each.length}(source) -- a comment"},
     }
     each.feed(columns=columns, stamp={"source": "name"})
     each.load("a.csv", "code,n\nAB1,3\nC,\n")
@@ -38,7 +38,9 @@ def test_a_column_is_computed_from_the_file_its_stamps_and_the_columns_above(eac
 
 
 def test_a_column_may_be_computed_from_the_files_column_of_its_name(each):
-    each.feed(columns={"name": {"type": "text(2)", "sql": "upper(substr(name, 1, 2))"}, "source": {"sql": "'source'"}})
+    each.feed(
+        columns={"name": {"type": "text(2)", "sql": "upper(substring(name, 1, 2))"}, "source": {"sql": "'source'"}}
+    )
     each.load("a.csv", "name\nbolt\n")
     each.load("b.csv", "name\nnut\n")
     assert each.rows("name, source") == [("BO", "source"), ("NU", "source")]
@@ -247,7 +249,7 @@ def test_only_different_answers_to_a_question_that_is_asked_fail_the_file(towns)
 def test_a_lookup_by_a_query_and_by_a_computed_column(towns):
     query = "select id, name, county from towns where name not like '%:x' and county = 'North';"
     columns = {
-        "town": {"sql": "substr(place, 3)", "load": False},
+        "town": {"sql": "substring(place, 3, 99)", "load": False},
         "id": {"lookup": {"query": query, "column": "id"}, "match": {"name": "town"}, "else": 0},
         "county": {"lookup": "towns.county", "match": {"id": "id"}, "else": "none"},
     }

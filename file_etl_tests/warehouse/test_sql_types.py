@@ -195,7 +195,8 @@ SALTED = {"mail": {"load": False}, "size": {"type": "integer", "sql": "length(re
 
 def test_a_variable_s_value_is_not_stored(each, monkeypatch):
     monkeypatch.setenv("SALT", SALT)
-    each.feed(columns=SALTED, reject_when="mail in ('x', '${SALT}')", max_rejects=1)
+    size = SALTED["size"] | {"sql": SALTED["size"]["sql"].replace("length", each.length)}
+    each.feed(columns=SALTED | {"size": size}, reject_when="mail in ('x', '${SALT}')", max_rejects=1)
     each.load("a.csv", "mail\nab\nx\n")
     assert each.values("size") == [12]
     assert each.bad_rows() == {3: "line 3: reject_when is true: mail in ('x', '${SALT}')."}

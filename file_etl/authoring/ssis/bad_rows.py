@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from file_etl.authoring.ssis.package import Element, kind_of, name_of, outputs_of, property_of
+from file_etl.authoring.ssis.package import Element, input_columns, kind_of, name_of, outputs_of, property_of
 from file_etl.config.columns import snake_case
 
+DESTINATIONS = ("oledbdestination", "adonetdestination", "sqlserverdestination")
 _ON_THE_WAY = ("derivedcolumn", "dataconvert", "unionall", "multicast", "rowcount", "audit", "sort")
 _LIKE_BAD_ROWS = re.compile(r"(^|_)((bad|err)($|_|\d)|error|reject|invalid|fail|exception)")
 
@@ -15,11 +16,15 @@ class Paths:
 
     def __init__(self, pipeline: Element) -> None:
         self.components = pipeline.findall("components/component")
-        owners = {own.get("refId"): one for one in self.components for own in one.iterfind("inputs/input")}
-        self._ends = {path.get("startId"): owners.get(path.get("endId")) for path in pipeline.iterfind("paths/path")}
+        inputs = {own.get("refId"): own for one in self.components for own in one.iterfind("inputs/input")}
+        self._ends = {path.get("startId"): inputs.get(path.get("endId")) for path in pipeline.iterfind("paths/path")}
+
+    def input_after(self, output: Element) -> Element | None:
+        return self._ends.get(output.get("refId"))
 
     def after(self, output: Element) -> Element | None:
-        return self._ends.get(output.get("refId"))
+        own = self.input_after(output)
+        return None if own is None else next(own.iterancestors("component"))
 
     def below(self, output: Element) -> list[Element]:
         """Returns all the components that the output's rows can reach."""
@@ -37,6 +42,20 @@ class Paths:
             kind_of(own) in (*_ON_THE_WAY, "flatfiledestination") or _describes(own) for own in self.below(output)
         )
 
+    def only_quarantines(self, output: Element) -> bool:
+        """Returns whether an error output's rows reach only tables that take no good rows, and are named as much."""
+        good = {
+            own for source in self.components if source.find("inputs/input") is None for own in self._good_below(source)
+        }
+        tables = [own for own in self.below(output) if kind_of(own) in DESTINATIONS]
+        others = [own for own in self.below(output) if own not in tables]
+        is_simple = all(kind_of(own) in (*_ON_THE_WAY, "flatfiledestination") or _describes(own) for own in others)
+        return is_simple and good.isdisjoint(tables) and all(map(_is_for_bad_rows, tables))
+
+    def _good_below(self, component: Element) -> Iterator[Element]:
+        for own in (own for own in map(self.after, outputs_of(component)) if own is not None):
+            yield from (own, *self._good_below(own))
+
     def leads_to_file(self, output: Element) -> bool:
         return any(kind_of(own) == "flatfiledestination" for own in self.below(output))
 
@@ -50,6 +69,11 @@ class Paths:
         for component in self.below(output):
             yield name_of(component)
             yield from (own.get("connectionManagerRefId", "") for own in component.iterfind("connections/connection"))
+
+
+def _is_for_bad_rows(destination: Element) -> bool:
+    names = [name_of(destination), property_of(destination, "OpenRowset"), *map(name_of, input_columns(destination))]
+    return any(_LIKE_BAD_ROWS.search(snake_case(name)) for name in names)
 
 
 def _describes(component: Element) -> bool:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from file_etl.authoring.ssis.package import Element, data_of, name_of
 from file_etl.authoring.ssis.report import Unsupported
-from file_etl.authoring.ssis.scope import Scope, variable_name
+from file_etl.authoring.ssis.scope import Scope, reference_of, variable_name
 
 _PAIR = re.compile(r"""\s*([^=;]+?)\s*=\s*("(?:[^"]|"")*"|'(?:[^']|'')*'|[^;]*)""")
 _DRIVER = "driver=ODBC+Driver+18+for+SQL+Server"
@@ -26,7 +26,12 @@ class Server(NamedTuple):
     user: str
 
     @classmethod
-    def of(cls, connection: Element, scope: Scope, task: Element) -> "Server":
+    def of(cls, component: Element, scope: Scope, task: Element) -> "Server":
+        return cls.named(reference_of(component), scope, task)
+
+    @classmethod
+    def named(cls, reference: str | None, scope: Scope, task: Element) -> "Server":
+        connection = scope.connection(reference)
         saved = data_of(connection).get("ConnectionString", "")
         with contextlib.suppress(Unsupported):  # as for one that joins a password in. Its last result has the rest
             saved = scope.connection_string(connection, task)

@@ -1,10 +1,12 @@
 """Converts a package's control flow: each task becomes part of a feed, or the report says why it does not."""
 
+import copy
 import functools
 
 from lxml import etree
 
 from file_etl.authoring.ssis import exports, sources, tsql
+from file_etl.authoring.ssis.audit import LEDGER, Audit
 from file_etl.authoring.ssis.bad_rows import Paths
 from file_etl.authoring.ssis.connections import Server
 from file_etl.authoring.ssis.dialect import Dialect
@@ -54,7 +56,7 @@ class Control:
         in_turn = sorted((task for task in tasks if not is_disabled(task)), key=functools.partial(self._turn, tasks))
         for task in in_turn:
             with self.report.attempt(task):
-                self._task(task)
+                self._task_or_its_record(task)
         self.order.leave_conditions(self.report)
         self._check_modes()
         self._check_servers()
@@ -78,6 +80,32 @@ class Control:
         stage = 0 if kind == "pipeline" else 2 if kind in (*_CONTAINERS, "sendmailtask") else 1
         return stage, sum(self.order.is_before(other, task) for other in tasks)
 
+    def _task_or_its_record(self, task: Element) -> None:
+        """Converts a task. One that cannot be converted is left out, if the ledger does its work."""
+        statements = {feed: copy.deepcopy(feed.statements) for feed in self.feeds}
+        try:
+            self._task(task)
+        except Unsupported:
+            audit = Audit(self.package, [table for feed in self.feeds for table in feed.tables])
+            if paths := audit.checks_for_repeat(task):
+                self._replace_check(task, paths)
+            elif audit.only_records(task):
+                self.report.differs(task, f"it is left out, so its log gets no rows. {LEDGER}")
+            elif audit.only_serves_record(task):
+                self.report.needless(task, f"only a log takes its result. {LEDGER}")
+            else:
+                raise
+            self.scope.heeded.update(task.iterfind("PropertyExpression"))
+            for feed, own in statements.items():
+                feed.statements = own
+
+    def _replace_check(self, task: Element, paths: list[Element]) -> None:
+        """Has the ledger keep a file out that was loaded before, in place of a query and the paths that it steers."""
+        for feed in (feed for feed in self.feeds if self.order.is_before(task, feed.tasks[0])):
+            feed.takes_a_name_once = True
+            self.order.settle(paths, on_the_way_to=feed.tasks[0])
+        self.report.differs(task, "the ledger skips a file that comes again. Other rows under its name fail that file.")
+
     def _task(self, task: Element) -> None:
         kind, handler = kind_of(task), next(task.iterancestors("EventHandler"), None)
         if kind == "sendmailtask":
@@ -93,10 +121,10 @@ class Control:
         elif kind == "pipeline":
             self._data_flow(task)
         elif kind == "executesqltask":
-            SqlTask(task, self.sql, self.scope, self.order, self.report).carry([own for own in self.feeds if own.flows])
-            self.servers.append(
-                (task, Server.of(self.scope.connection(data_of(task).get("Connection")), self.scope, task))
-            )
+            server = Server.named(data_of(task).get("Connection"), self.scope, task)
+            loading = [own for own in self.feeds if own.flows]
+            SqlTask(task, self.sql, self.scope, self.order, self.report, server.database).carry(loading)
+            self.servers.append((task, server))
         elif _watches_files(task):
             self.report.needless(task, "`file-etl up` watches the folder, and waits until a file is whole.")
         else:
@@ -137,12 +165,12 @@ class Control:
                 self.exports += ExportFlow(self.sql, self.scope, self.report, task, paths, self.folder).exports_from(
                     query
                 )
-                self.servers.append((query, Server.of(self.scope.connection_of(query), self.scope, task)))
+                self.servers.append((query, Server.of(query, self.scope, task)))
         for start in starts:
             with self.report.attempt(start):
                 source = _SOURCES[kind_of(start)](start, self.scope, self.report)
                 flow = Flow(self.sql, self.scope, self.report, task, paths, source)
-                flow.follow(start, Stream(source.values))
+                flow.follow_from(start, Stream(source.values))
                 self._add_flow(flow)
         self.report.carried(task, "as a feed." if starts else "as an export.")
         for component in paths.components:
@@ -175,6 +203,8 @@ class Control:
             emptied = feed.emptied_for_each_file or feed.emptied_once
             if emptied and emptied != set(feed.tables):
                 self.report.leave(feed.tasks[0], "only some of its tables are emptied first, and a feed has one mode.")
+            if len(feed.modes) > 1 or (emptied and feed.modes != {None}):
+                self.report.leave(feed.tasks[0], "its tables are loaded in different ways, and a feed has one mode.")
 
     def _check_servers(self) -> None:
         """Reports each task or component that uses another database than the one that is loaded."""

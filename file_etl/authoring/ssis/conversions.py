@@ -58,10 +58,16 @@ def holds(kind: ColumnType, value: Value) -> bool:
     return (kind.kind, kind.scale) == (value.type.kind, value.type.scale)
 
 
+def _can_be_read_as(kind: ColumnType, value: Read) -> bool:
+    """Returns whether reading the field as `kind` gives what converting the value does, and loses no cast."""
+    was_narrowed = value.type != value.field.type and not holds(kind, value)
+    return value.type.kind == "text" or (is_wider(kind.kind, value.type.kind) and not was_narrowed)
+
+
 def converted(sql: Dialect, value: Value, kind: ColumnType, name: str, is_for_some_rows: bool = False) -> Value:
     """Returns the value as type `kind`. It becomes a computed column only if SQL must convert it."""
     known(value)
-    if isinstance(value, Read) and (value.type.kind == "text" or is_wider(kind.kind, value.type.kind)):
+    if isinstance(value, Read) and _can_be_read_as(kind, value):
         return Read(
             name, kind, value.field, is_for_some_rows and (kind.kind != value.type.kind or value.is_for_some_rows)
         )
@@ -89,6 +95,10 @@ def computed(sql: Dialect, term: Term, kind: ColumnType, name: str) -> Computed:
 
 def _parsed(sql: Dialect, text: Term, kind: ColumnType) -> Term:
     """Returns SQL that prepares a text to be read as a number or an ISO date. An empty text becomes NULL."""
+    if kind.kind in MOMENTS and (
+        rebuilt := _year_first(sql, text.value.term if isinstance(text.value, Computed) else text)
+    ):
+        text = rebuilt
     fields = [own.field for own in text.inputs if isinstance(own, Read)]
     is_iso = any(own.is_string and "-" in own.name for own in text.sql.find_all(exp.Literal))
     if kind.kind not in NUMBERS and not (kind.kind in MOMENTS and is_iso):
@@ -100,6 +110,20 @@ def _parsed(sql: Dialect, text: Term, kind: ColumnType) -> Term:
     return replace(sql.fill("NULLIF(_0, '')", "text", text), may_be_null=True)
 
 
+def _year_first(sql: Dialect, text: Term) -> Term | None:
+    """Returns as an ISO date a text that is joined from three pieces of a field, or None for any other text."""
+    parts = list(text.sql.flatten()) if isinstance(text.sql, exp.DPipe) else []
+    if len(parts) != 5 or not all(own.is_string and own.name in ("/", ".", "-") for own in parts[1::2]):
+        return None
+    widths = [own.text("length") if isinstance(own, exp.Substring) else "" for own in parts[::2]]
+    locales = [own.field.locale.date_order for own in text.inputs if isinstance(own, Read)]
+    order = "ymd" if widths == ["4", "2", "2"] else locales[0] if widths == ["2", "2", "4"] and locales else ""
+    if not order or widths[order.index("y")] != "4":
+        return None
+    pieces = [replace(text, sql=parts[::2][order.index(unit)].copy(), value=None) for unit in "ymd"]
+    return sql.fill("_0 || '-' || _1 || '-' || _2", "text", *pieces)
+
+
 def as_text(sql: Dialect, term: Term) -> Term:
     if term.kind == "text":
         return term
@@ -107,4 +131,4 @@ def as_text(sql: Dialect, term: Term) -> Term:
         return sql.fill("CASE WHEN _0 THEN 'True' WHEN NOT (_0) THEN 'False' END", "text", sql.condition(term))
     if term.kind not in ("integer", "date", "timestamp"):
         raise Unsupported(f"it writes a {term.kind} as text, which each database does in a way of its own.")
-    return sql.fill({"": "CAST(_0 AS TEXT)", "tsql": "CAST(_0 AS NVARCHAR(40))"}, "text", term)
+    return sql.fill({"": "CAST(_0 AS TEXT)", "tsql": "CONVERT(NVARCHAR(40), _0, 121)"}, "text", term)

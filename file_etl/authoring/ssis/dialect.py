@@ -57,8 +57,8 @@ class Dialect:
         if (text := forms.get(self.name, forms.get(""))) is None:
             raise Unsupported(f"an expression does something that {self.title} has no SQL for.")
         root = sqlglot.parse_one(f"SELECT ({text})", read=self.name if self.name in forms else "postgres")
-        for place in [own for own in root.find_all(exp.Column) if re.fullmatch(r"_\d", own.name)]:
-            own = terms[int(place.name[1])].sql.copy()
+        for place in [own for own in root.find_all(exp.Column) if re.fullmatch(r"_\d+", own.name)]:
+            own = terms[int(place.name[1:])].sql.copy()
             place.replace(exp.Paren(this=own) if _needs_brackets(own, place) else own)
         if sum(1 for _ in root.walk()) > _MOST_NODES:
             raise Unsupported("an expression is too large to be written as SQL.")

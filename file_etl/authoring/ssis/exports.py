@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from file_etl.authoring.ssis import stand_ins, tsql
 from file_etl.authoring.ssis.bad_rows import Paths
+from file_etl.authoring.ssis.connections import Server
 from file_etl.authoring.ssis.dialect import Dialect
 from file_etl.authoring.ssis.files import forward
 from file_etl.authoring.ssis.package import (
@@ -64,7 +65,7 @@ class ExportFlow:
         selected = list(names.values())
         for component in (own for own in below if own not in destinations):
             names |= self._passed_on(component, names)
-        query = self._query(source)
+        query = tsql.without_database(self._query(source), Server.of(source, self.scope, self.task).database)
         self.report.carried(source, "as an export's query.")
         return [self._export(own, query, selected, names) for own in destinations]
 

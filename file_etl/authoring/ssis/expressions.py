@@ -13,6 +13,7 @@ from file_etl.authoring.ssis import conversions, functions, stand_ins
 from file_etl.authoring.ssis.dialect import Dialect
 from file_etl.authoring.ssis.evaluate import Evaluator, Now, Result
 from file_etl.authoring.ssis.files import Files
+from file_etl.authoring.ssis.idioms import simplified
 from file_etl.authoring.ssis.package import Element, name_in, property_of
 from file_etl.authoring.ssis.report import Unsupported
 from file_etl.authoring.ssis.scope import Scope
@@ -20,6 +21,8 @@ from file_etl.authoring.ssis.syntax import Call, Cast, Column, Literal, Node, Va
 from file_etl.authoring.ssis.types import MOMENTS, NUMBERS, Locale, cast_type
 from file_etl.authoring.ssis.values import Computed, Fault, Read, Stamp, Stream, Term, Value
 from file_etl.config.columns import TEXT, ColumnType
+
+_LEAST = {"LEFT": [0], "RIGHT": [0], "REPLICATE": [0], "SUBSTRING": [1, 0]}  # that the operands after the text may be
 
 
 def expression_of(element: Element) -> Node:
@@ -38,6 +41,7 @@ class Translator:
     locale: Locale | None  # of its component, if that has one of its own
     tried_before: tuple[Term, ...] = ()  # in a split, the conditions that a row fits no earlier branch
     faults: list[Fault] = field(default_factory=list)  # that the expressions so far can have
+    reads_clock: bool = False
     _guards: list[Term] = field(default_factory=list)  # SSIS evaluates the current operand only if these hold
     _cuts: bool = False  # whether a text that is too long is truncated, instead of failing the row
 
@@ -49,7 +53,7 @@ class Translator:
 
     def column(self, node: Node, kind: ColumnType, name: str, cuts: bool) -> Value:
         """Returns the column that an expression computes. With `cuts`, a text that is too long is truncated."""
-        self._cuts = cuts
+        self._cuts, node = cuts, simplified(node)
         if isinstance(node, Cast) and cast_type(node.type) == kind and not isinstance(node.operand, Literal):
             node = node.operand
         term = self.term(node)
@@ -63,7 +67,7 @@ class Translator:
         with contextlib.suppress(Unsupported):
             if not isinstance(node, Column) and (known := self._constant_term(node)):
                 return known
-        match node:
+        match simplified(node):
             case Column(name):
                 return conversions.term_of(self.sql, self._value(name))
             case Variable(name):
@@ -88,6 +92,7 @@ class Translator:
         """Returns a term for an expression that depends on no row. Returns None or raises if it cannot."""
         result = Evaluator(self._known).value(node)
         if result == Now():
+            self.reads_clock = True
             return conversions.as_stored(self._stamps["loaded_at"])
         if isinstance(result, str):
             return self._text(result, may_be_the_files=not isinstance(node, Literal))
@@ -149,6 +154,9 @@ class Translator:
         if name in ("/", "%") and not terms[1].sql.is_number:
             self.fault("a division by zero", self.sql.test("_0 = 0", terms[1]))
             terms[1] = self.sql.fill("NULLIF(_0, 0)", terms[1].kind, terms[1])
+        for term, least in zip(terms[1:], _LEAST.get(name, ()), strict=False):
+            if not (term.sql.is_int and term.sql.to_py() >= least):
+                self.fault(f"{name} is given a number below {least}", self.sql.test(f"_0 < {least}", term))
         result = functions.call(self.sql, name, terms)
         if name == "==" and isinstance(terms[0].value, Read) and terms[0].kind == "text" and terms[1].sql.is_string:
             return replace(result, equals=(terms[0].value, terms[1].sql.name))

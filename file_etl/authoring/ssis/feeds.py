@@ -17,12 +17,18 @@ class Feed:
     emptied_for_each_file: set[str] = field(default_factory=set)
     emptied_once: set[str] = field(default_factory=set)  # before its loop
     takes_away: bool = False
+    takes_a_name_once: bool = False
     copies: Keys = field(default_factory=dict)  # archive, stage and overwrite
     statements: dict[str, list[str]] = field(default_factory=dict)  # before_load and after_load
     notify: list[str] = field(default_factory=list)
 
     def table_named(self, name: str) -> str | None:
         return next((own for own in self.tables if own.lower() == name.lower()), None)
+
+    @property
+    def modes(self) -> set[str | None]:
+        """The mode that each table needs for its key, or None for one that has no key."""
+        return {"history" if "track" in own else "merge" if "key" in own else None for own in self.tables.values()}
 
     def keys(self, folder: str | None) -> Keys:
         """Returns the feed's config keys. `folder`, if given, replaces the package's source folder."""
@@ -34,7 +40,9 @@ class Feed:
         keys |= self.copies
         if self.emptied_for_each_file:
             keys["mode"] = "replace"
-        elif self.tables:  # SSIS loads a file again that comes again
+        elif keyed := next(filter(None, self.modes), None):
+            keys["mode"] = keyed
+        elif self.tables and not self.takes_a_name_once:  # SSIS loads a file again that comes again
             keys["resent"] = "replace" if self.emptied_once else "append"
         if len(self.tables) == 1:
             [(name, table)] = self.tables.items()

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from file_etl.authoring.ssis import conversions, stand_ins, tsql
-from file_etl.authoring.ssis.bad_rows import Paths
+from file_etl.authoring.ssis import conversions, dimensions, stand_ins, tsql, unions
+from file_etl.authoring.ssis.bad_rows import DESTINATIONS, Paths
 from file_etl.authoring.ssis.connections import Server
 from file_etl.authoring.ssis.dialect import Dialect
 from file_etl.authoring.ssis.expressions import Translator, expression_of
@@ -34,6 +34,11 @@ from file_etl.authoring.ssis.types import locale_of, type_of
 from file_etl.authoring.ssis.values import Outputs, Read, Stream, Unknown
 from file_etl.config.columns import TEXT
 
+_FAST_LOADS = (3, 4)  # the values of AccessMode
+_OF_CONVERSIONS = (
+    "as types and sql. An empty text becomes NULL. Too many decimal places make a bad row if they are read, and are "
+    "rounded if they are computed."
+)
 _REJECTS = "bad rows go to file_etl_rejects, with line and reason. `file-etl rejects` prints them."
 
 
@@ -50,9 +55,18 @@ class Flow:
     references: list[tuple[Element, str]] = field(default_factory=list)  # each Lookup, with its query
     counts: dict[str, Stream] = field(default_factory=dict)  # by the variable that a Row Count sets
     _seen: set[Element] = field(default_factory=set)
+    _accounted_for: set[Element] = field(default_factory=set)  # outputs whose rows a mode takes care of
+    _arrivals: dict[Element, dict[Element, Stream]] = field(default_factory=dict)  # at each input of a union
 
-    def follow(self, component: Element, stream: Stream) -> None:
-        """Converts a component, and then every component downstream of it."""
+    def follow_from(self, source: Element, stream: Stream) -> None:
+        """Converts a source and all that is below it. A union waits until all that is above it has been converted."""
+        self._follow(source, stream)
+        while waiting := [own for own in self._arrivals if own not in self._seen]:
+            lower = {one for own in waiting for output in outputs_of(own) for one in self.paths.below(output)}
+            union = next((own for own in waiting if own not in lower), waiting[0])
+            self._follow(union, next(iter(self._arrivals[union].values())))
+
+    def _follow(self, component: Element, stream: Stream) -> None:
         if component in self._seen:
             return
         self._seen.add(component)
@@ -62,10 +76,13 @@ class Flow:
         with self.report.attempt(component):
             outputs = _COMPONENTS.get(kind_of(component), Flow._other)(self, component, stream)
         for output in component.iterfind("outputs/output"):
-            if output in outputs and (following := self.paths.after(output)) is not None:
-                self.follow(following, outputs[output])
-            elif output not in outputs:
+            following, entry = self.paths.after(output), self.paths.input_after(output)
+            if output not in outputs:
                 self._bad_rows(output)
+            elif following is not None and entry is not None and kind_of(following) in unions.KINDS:
+                self._arrivals.setdefault(following, {})[entry] = outputs[output]
+            elif following is not None:
+                self._follow(following, outputs[output])
 
     def _passing(self, component: Element, stream: Stream) -> Outputs:
         """Returns the same stream for each of the component's outputs, except error outputs."""
@@ -82,14 +99,22 @@ class Flow:
 
     def _bad_rows(self, output: Element) -> None:
         """Reports the components that an output of bad rows leads to."""
+        if output in self._accounted_for:
+            return
         for component in self.paths.below(output):
             if self.paths.only_collects(output):
                 self.report.needless(component, _REJECTS)
+            elif self.paths.only_quarantines(output):
+                is_table = kind_of(component) in DESTINATIONS
+                (self.report.differs if is_table else self.report.needless)(
+                    component, "it gets no rows: " * is_table + _REJECTS
+                )
             elif component is self.paths.after(output):
                 self.report.leave(component, f"it takes the rows of {name_of(output)}, but here {_REJECTS}")
 
     def _translator(self, component: Element, stream: Stream) -> Translator:
-        locale = locale_of(lcid) if (lcid := number(component.get("localeId"))) > 0 else None
+        lcid = number(component.get("localeId"))
+        locale = locale_of(lcid) if lcid > 0 and (self.source.locale or "sheet" in self.source.read) else None
         return Translator(self.sql, self.scope, self.task, self.source.files, stream, locale)
 
     # Components that give columns
@@ -100,7 +125,7 @@ class Flow:
             if isinstance(value := stream.value(column.get("lineageId")), Read) and value.type.kind == "text":
                 value.field.type = value.type = TEXT
         self._report_ignored_failures(component, output_columns(component))
-        self.report.carried(component, "as files, read and columns.")
+        self.report.differs(component, f"as files, read and columns. {self.source.differences}")
         return self._computing(component, stream, {own: lambda own: Column(own.get("lineageId", "")) for own in cut})
 
     def _convert(self, component: Element, stream: Stream) -> Outputs:
@@ -139,16 +164,22 @@ class Flow:
             except Unsupported as error:
                 self.report.leave(component, f"for {name}, {error}")
                 values[lineage] = Unknown(name, TEXT)
+        if translator.reads_clock:
+            self.report.differs(component, "as sql and stamps. Its time is that of the load, in UTC.")
+        if any(values[lineage_of(own)].type.kind not in ("text", "boolean") for own in nodes):
+            self.report.differs(component, _OF_CONVERSIONS)
         sifting = [values[lineage_of(own)] for own in nodes if REDIRECT in _dispositions(own)]
         checked = (*stream.checked, *(own for own in sifting if not isinstance(own, Unknown)))
         faults = (*stream.faults, *translator.faults)
         return self._passing(component, replace(stream, values=values, faults=faults, checked=checked))
 
     def _look_up(self, component: Element, stream: Stream) -> Outputs:
-        outputs = look_up(component, stream, self.sql, self.scope, self.paths)
-        self.servers.append((component, Server.of(self.scope.connection_of(component), self.scope, self.task)))
+        server = Server.of(component, self.scope, self.task)
+        outputs = look_up(component, stream, self.sql, self.scope, self.paths, server.database)
+        self.servers.append((component, server))
         self.references.append((component, self.scope.of_component(component, "SqlCommand")))
-        self.report.carried(component, "as a lookup.")
+        why = "Several answers fail the file, and the reference's collation says whether case counts."
+        self.report.differs(component, f"as a lookup. {why}")
         return outputs
 
     # Components that pass rows on
@@ -159,7 +190,30 @@ class Flow:
 
     def _multicast(self, component: Element, stream: Stream) -> Outputs:
         self.report.carried(component, "as a table for each destination.")
+        return {own: replace(stream, copy=(*stream.copy, own)) for own in outputs_of(component)}
+
+    def _unite(self, component: Element, stream: Stream) -> Outputs:
+        stream = unions.united(component, self._arrivals[component], self.sql)
+        self.report.carried(component, "as one where for the branches of a file, and as a feed for each file.")
         return self._passing(component, stream)
+
+    def _compare_with_dimension(self, component: Element, stream: Stream) -> Outputs:
+        """Follows only the new rows. The mode does what the wizard's other outputs do."""
+        dimension = dimensions.dimension_of(component, self.sql)
+        if (new := next((own for own in outputs_of(component) if name_of(own) == "New Output"), None)) is None:
+            raise Unsupported("it has no output for new rows.")
+        others = [own for own in outputs_of(component) if own is not new]
+        for own in {one for output in others for one in self.paths.below(output)} - set(self.paths.below(new)):
+            if dimensions.is_wizards_own(own, dimension, self.sql):
+                self.report.carried(own, "by the mode.")
+            else:
+                self.report.leave(
+                    own, "it takes the rows that a dimension has already, which the mode keeps to itself."
+                )
+        self._accounted_for.update(others)
+        mode = "history, with track" if dimension.tracked else "merge"
+        self.report.differs(component, f"as mode: {mode}. {dimensions.DIFFERENCES}")
+        return {new: replace(stream, dimension=dimension)}
 
     def _count(self, component: Element, stream: Stream) -> Outputs:
         self.counts[property_of(component, "VariableName")] = stream
@@ -178,10 +232,16 @@ class Flow:
     def _load(self, component: Element, stream: Stream) -> Outputs:
         """Converts a destination to a table, and adds it to `tables`."""
         table = Table(self._table_name(component), self.source, stream)
+        dimension = stream.dimension
+        if dimension and dimension.table.lower() != table.name.lower():
+            raise Unsupported(f"it takes the rows that are new to {dimension.table}, which is another table.")
+        of_the_mode = [dimension.current, *dimension.period] if dimension else []
         external = {own.get("refId"): own for own in component.iterfind("inputs/input/externalMetadataColumns/*")}
         for column in input_columns(component):
             target = external.get(column.get("externalMetadataColumnId"), column)
             name, value = self.sql.spelled(name_of(target)), stream.value(column.get("lineageId"))
+            if name in of_the_mode:
+                continue
             try:
                 kind = type_of(target)
                 table.columns[name] = kind, conversions.converted(self.sql, value, kind, name, stream.is_split_by_text)
@@ -193,8 +253,13 @@ class Flow:
         taken = [fault for _, other in self.tables for fault in other.also_takes]
         table.also_takes = [fault for fault in stream.faults if fault.is_in_no_branch and fault not in taken]
         self.tables.append((component, table))
-        self.servers.insert(0, (component, Server.of(self.scope.connection_of(component), self.scope, self.task)))
-        self.report.carried(component, f"as the table {table.name}.")
+        self.servers.insert(0, (component, Server.of(component, self.scope, self.task)))
+        if differences := _differences_of_fast_load(component):
+            self.report.differs(
+                component, f"as the table {table.name}. Unlike its fast load, a load here {differences}."
+            )
+        else:
+            self.report.carried(component, f"as the table {table.name}.")
         return {}
 
     def _table_name(self, component: Element) -> str:
@@ -212,6 +277,19 @@ class Flow:
         return self.sql.table(parts)
 
 
+def _differences_of_fast_load(destination: Element) -> str:
+    if number(property_of(destination, "AccessMode")) not in _FAST_LOADS:
+        return ""
+    options = property_of(destination, "FastLoadOptions").upper()
+    is_alike = {
+        "fires triggers": "FIRE_TRIGGERS" in options,
+        "checks constraints": "CHECK_CONSTRAINTS" in options,
+        "gives an identity column the file's values": is_true(property_of(destination, "FastLoadKeepIdentity")),
+        "keeps NULL in a column that has a default": is_true(property_of(destination, "FastLoadKeepNulls")),
+    }
+    return ", ".join(what for what, is_so in is_alike.items() if not is_so)
+
+
 def _dispositions(element: Element) -> tuple[str | None, ...]:
     return element.get("errorRowDisposition"), element.get("truncationRowDisposition")
 
@@ -220,5 +298,6 @@ _COMPONENTS: dict[str, Callable[[Flow, Element, Stream], Outputs]] = {
     "flatfilesource": Flow._read, "excelsource": Flow._read, "dataconvert": Flow._convert,
     "derivedcolumn": Flow._derive, "lookup": Flow._look_up, "conditionalsplit": Flow._split,
     "multicast": Flow._multicast, "rowcount": Flow._count, "sort": Flow._sort,
-    **dict.fromkeys(("oledbdestination", "adonetdestination", "sqlserverdestination"), Flow._load),
+    "scd": Flow._compare_with_dimension, **dict.fromkeys(unions.KINDS, Flow._unite),
+    **dict.fromkeys(DESTINATIONS, Flow._load),
 }  # fmt: skip

@@ -106,16 +106,24 @@ def _common(first: Term, second: Term) -> str:
 
 
 def _choice(sql: Dialect, condition: Term, first: Term, second: Term) -> Term:
-    """Translates `condition ? first : second`. A NULL condition gives NULL, and not the second value."""
+    """Translates `condition ? first : second`. A NULL condition gives NULL, and not the second value.
+
+    A chain becomes one CASE, as SQL Server nests only ten.
+    """
     otherwise = "WHEN NOT (_0) THEN" if condition.may_be_null else "ELSE"
-    return sql.fill(f"CASE WHEN _0 THEN _1 {otherwise} _2 END", _common(first, second), condition, first, second)
+    chosen = sql.fill(f"CASE WHEN _0 THEN _1 {otherwise} _2 END", _common(first, second), condition, first, second)
+    if not isinstance(rest := second.sql.copy(), exp.Case):
+        return chosen
+    is_unknown = [exp.If(this=sql.is_null(condition).sql, true=exp.Null())] if condition.may_be_null else []
+    rest.set("ifs", [chosen.sql.args["ifs"][0], *is_unknown, *rest.args["ifs"]])
+    return replace(chosen, sql=rest)
 
 
 def _comparison(sql: Dialect, sign: str, left: Term, right: Term) -> Term:
-    """Translates a comparison. Texts are compared case-sensitively, whatever the collation."""
+    """Translates a comparison. Texts are compared with their case and trailing spaces, whatever the collation."""
     kind, forms = _common(left, right), {"": f"_0 {sign} _1"}
     if kind == "text" and sign in ("=", "<>"):
-        forms |= {"mysql": f"_0 {sign} CAST(_1 AS BINARY)", "tsql": f"_0 {sign} _1 {_BINARY}"}
+        forms |= {"mysql": f"_0 {sign} CAST(_1 AS BINARY)", "tsql": f"_0 + '.' {sign} _1 + '.' {_BINARY}"}
     elif kind == "text" and not any(
         own.sql.is_string and own.sql.name.lower() == own.sql.name.upper() for own in (left, right)
     ):

@@ -46,7 +46,7 @@ class _Reference:
         return self.column(theirs, f"known {theirs}", value.type)
 
 
-def look_up(component: Element, stream: Stream, sql: Dialect, scope: Scope, paths: Paths) -> Outputs:
+def look_up(component: Element, stream: Stream, sql: Dialect, scope: Scope, paths: Paths, database: str) -> Outputs:
     if is_true(property_of(component, "ConnectionType")) or not outputs_of(component):
         raise Unsupported("it looks up in a cache. Name the table that fills that.")
     matched = outputs_of(component)[0]
@@ -54,7 +54,9 @@ def look_up(component: Element, stream: Stream, sql: Dialect, scope: Scope, path
     is_split = missed is not None and _is_a_branch(missed, paths)
     is_lenient = missed is None and matched.get("errorRowDisposition") == IGNORE
     may_miss = is_split or is_lenient
-    reference = _Reference(*_source(component, sql, scope), _match(component, stream, sql, may_miss), may_miss)
+    reference = _Reference(
+        *_source(component, sql, scope, database), _match(component, stream, sql, may_miss), may_miss
+    )
     columns = {
         own.get("lineageId", ""): reference.column(sql.spelled(theirs), name_of(own), type_of(own))
         for own in (*output_columns(component), *input_columns(component))
@@ -89,7 +91,7 @@ def _is_a_branch(output: Element, paths: Paths) -> bool:
     return not paths.only_collects(output) or not (paths.leads_to_file(output) or is_true(output.get("isErrorOut")))
 
 
-def _source(component: Element, sql: Dialect, scope: Scope) -> tuple[str | None, str | None]:
+def _source(component: Element, sql: Dialect, scope: Scope, database: str) -> tuple[str | None, str | None]:
     """Returns the reference as (table, None) if it is a whole table, and otherwise as (None, query)."""
     if stand_ins.are_in(query := scope.of_component(component, "SqlCommand")):
         raise Unsupported("its query changes with the file or the date.")
@@ -100,7 +102,7 @@ def _source(component: Element, sql: Dialect, scope: Scope) -> tuple[str | None,
         _AS_GENERATED, "".join(for_each_row.split()).replace("".join(query.split()), "")
     ):
         raise Unsupported("it has a custom query for each row. Write that as the lookup's query.")
-    if table := tsql.whole_table(query):
+    if table := tsql.whole_table(query := tsql.without_database(query, database)):
         return sql.table(table), None
     return None, tsql.query_for(sql, query)
 

@@ -19,6 +19,7 @@ class Order:
                 self._into.setdefault(tasks[constraint.get("To")], []).append(
                     (constraint, tasks[constraint.get("From")])
                 )
+        self._settled: set[Element] = set()  # the constraints whose conditions are carried over
         self._leading_to = functools.cache(self._find_leading)
 
     def _find_leading(self, task: Element) -> dict[Element, Element]:
@@ -41,11 +42,15 @@ class Order:
     def runs_even_after_failure(self, task: Element) -> bool:
         return any(number(own.get("Value")) == _COMPLETION for own in self._leading_to(task))
 
+    def settle(self, constraints: list[Element], on_the_way_to: Element) -> None:
+        self._settled.update(own for own in constraints if own in self._leading_to(on_the_way_to))
+
     def leave_conditions(self, report: Report) -> None:
         """Reports each precedence constraint that has an expression as work to do by hand."""
         for task, constraints in self._into.items():
             for constraint, source in constraints:
-                if constraint.get("EvalOp") not in _BY_OUTCOME_ALONE and not is_disabled(task):
+                is_open = constraint.get("EvalOp") not in _BY_OUTCOME_ALONE and constraint not in self._settled
+                if is_open and not is_disabled(task):
                     report.leave(f"{name_of(source)} -> {name_of(task)}", "this path between tasks has a condition.")
 
 

@@ -16,7 +16,7 @@ _CLASSES_OF_2012 = {
     "7F88F654": "ConditionalSplit", "EC139FBC": "Multicast", "E2697D8C": "RowCount", "5B1A3FF5": "Sort",
     "B594E9A8": "UnionAll", "165A526D": "OLEDBSource",
 }  # fmt: skip
-_SAME = {"dataconversion": "dataconvert", "scriptcomponenthost": "scriptcomponent"}
+_SAME = {"dataconversion": "dataconvert", "scriptcomponenthost": "scriptcomponent", "slowlychangingdimension": "scd"}
 
 
 def read_xml(path: Path) -> Element:

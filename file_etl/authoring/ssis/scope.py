@@ -65,8 +65,7 @@ class Scope:
         )
 
     def connection_of(self, component: Element) -> Element:
-        own = next(component.iterfind("connections/connection"), component)
-        return self.connection(own.get("connectionManagerRefId") or own.get("connectionManagerID"))
+        return self.connection(reference_of(component))
 
     def setting(self, owner: Element, name: str, saved: str | None, task: Element, any_day: bool = False) -> str:
         """Returns a property's value when the task runs: the result of its expression, or else `saved`."""
@@ -146,6 +145,12 @@ class Scope:
         folder, name = self.looped_file(loop)
         form = number(self.enumerated(loop, "FileNameRetrieval", "FileNameRetrievalType"))
         return {1: name, 2: stand_ins.STEM}.get(form, f"{folder}\\{name}")
+
+
+def reference_of(component: Element) -> str | None:
+    """Returns what a component's connection is known by."""
+    own = next(component.iterfind("connections/connection"), component)
+    return own.get("connectionManagerRefId") or own.get("connectionManagerID")
 
 
 def loops_around(task: Element) -> list[Element]:

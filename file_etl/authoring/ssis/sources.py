@@ -1,5 +1,6 @@
 """Converts flat file and Excel sources to `read` keys and fields."""
 
+import contextlib
 import itertools
 import re
 from dataclasses import dataclass, field
@@ -43,7 +44,25 @@ class Source:
 
     @property
     def has_header(self) -> bool:
-        return self.read.get("header") is not False and not any(own.at for own in self.fields)
+        return self.read.get("header") is not False and not self.is_fixed
+
+    @property
+    def is_fixed(self) -> bool:
+        return any(own.at for own in self.fields)
+
+    @property
+    def differences(self) -> str:
+        """Says how a feed reads these files otherwise than SSIS does."""
+        is_so = {
+            "An empty field that is loaded as it is becomes NULL.": not all(
+                own.is_null_if_empty for own in self.fields
+            ),
+            "A text loses its padding, unless an expression reads text.": self.is_fixed,
+            "Its locale is not known, so a date that can be read in two ways fails the file.": not self.locale
+            and "sheet" not in self.read,
+            "A short row, or a header with other names, fails the file.": True,
+        }
+        return " ".join(what for what, applies in is_so.items() if applies)
 
 
 def flat_file(component: Element, scope: Scope, report: Report) -> Source:
@@ -58,7 +77,7 @@ def flat_file(component: Element, scope: Scope, report: Report) -> Source:
         code_page = 1200 if is_true(data.get("Unicode")) else number(data.get("CodePage")) or 1252
         if (encoding := encoding_of(code_page)) != "utf-8" and not source.fields[0].header.startswith(_MARK_AS_READ):
             source.read["encoding"] = encoding
-    with report.attempt(component):
+    with contextlib.suppress(Unsupported):
         source.locale = locale_of(number(data.get("LocaleID") or component.get("localeId")))
     with report.attempt(component):
         (_delimited if data.get("Format", "Delimited") == "Delimited" else _fixed)(source, data, columns)

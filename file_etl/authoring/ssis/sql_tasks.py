@@ -16,9 +16,16 @@ from file_etl.authoring.ssis.values import Stream
 from file_etl.config import sql_text
 
 _GAP = r"(?:\s|;|--[^\n]*|/\*.*?\*/|(?m:^GO\b)|SET\s+NOCOUNT\s+ON\b)*+"
-_END = r"(?=(?:\s|--[^\n]*|/\*.*?\*/)*+(?:;|$|(?:GO|TRUNCATE|DELETE|CREATE|INSERT|EXEC|EXECUTE)\b))"
-_EMPTYING = re.compile(rf"(?is){_GAP}(?:TRUNCATE\s+TABLE|DELETE(?:\s+FROM)?|DROP\s+TABLE)\s+(?>({tsql.NAME})){_END}")
-_CREATING = re.compile(rf"(?is){_GAP}CREATE\s+TABLE\s+({tsql.NAME})\s*\((?:[^()]|\([^()]*\))*\)")
+_END = r"(?=(?:\s|--[^\n]*|/\*.*?\*/)*+(?:;|$|(?:GO|TRUNCATE|DELETE|DROP|CREATE|INSERT|EXEC|EXECUTE|IF|END)\b))"
+_BRACKETS = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
+# A test of whether a table is there, with its BEGIN, whose END then follows the statement.
+_BY_ID = rf"OBJECT_ID\s*{_BRACKETS}\s*IS(?:\s+NOT)?\s+NULL"
+_BY_CATALOG = rf"(?:NOT\s+)?EXISTS\s*(?=\([^()]*\b(?:sys\w*|INFORMATION_SCHEMA)\b){_BRACKETS}"
+_IF = rf"(?:IF\s+(?:{_BY_ID}|{_BY_CATALOG}){_GAP}(?P<begin>BEGIN\b{_GAP})?)?"
+_FI = rf"(?(begin){_GAP}END\b)"
+_EMPTY = r"TRUNCATE\s+TABLE|DELETE(?:\s+FROM)?|DROP\s+TABLE(?:\s+IF\s+EXISTS)?"
+_EMPTYING = re.compile(rf"(?is){_GAP}{_IF}(?:{_EMPTY})\s+(?>(?P<name>{tsql.NAME})){_END}{_FI}")
+_CREATING = re.compile(rf"(?is){_GAP}{_IF}CREATE\s+TABLE\s+(?P<name>{tsql.NAME})\s*(?P<columns>{_BRACKETS}){_FI}")
 _OURS = "file_etl_parameter_"  # which is an ordinary name while the SQL is translated
 
 
@@ -29,6 +36,7 @@ class SqlTask:
     scope: Scope
     order: Order
     report: Report
+    database: str  # of its connection
 
     def carry(self, feeds: list[Feed]) -> None:
         """Adds the task's SQL to a feed, as its mode, `before_load` or `after_load`."""
@@ -37,7 +45,7 @@ class SqlTask:
             raise Unsupported("it puts a query's result into variables. Use a lookup, or a subquery.")
         later = [feed for feed in feeds if all(self.order.is_before(self.task, own) for own in feed.tasks)]
         earlier = [feed for feed in feeds if all(self.order.is_before(own, self.task) for own in feed.tasks)]
-        script = self._without_preparations(self._script(), later)
+        script = self._without_preparations(tsql.without_database(self._script(), self.database), later)
         if re.fullmatch(rf"(?is){_GAP}", script):
             return
         places = [*((feed, "after_load") for feed in earlier), *((feed, "before_load") for feed in later)]
@@ -62,25 +70,29 @@ class SqlTask:
     def _without_preparations(self, script: str, later: list[Feed]) -> str:
         """Converts the leading statements that empty or create a table that is then loaded. Returns the rest."""
         while found := _EMPTYING.match(script) or _CREATING.match(script):
-            name = self.sql.table(tsql.name_parts(found[1]))
+            name = self.sql.table(tsql.name_parts(found["name"]))
             filling = [(feed, table) for feed in later if (table := feed.table_named(name))]
             if not filling:
                 break
-            script, (feed, table) = script[found.end() :], filling[0]
-            if found.re is _CREATING:
-                self._creation(found[0], feed, table)
-            elif any(tsql.names_any(own, [table]) for own in feed.statements.get("before_load", ())):
-                raise Unsupported(
-                    f"earlier SQL uses {table} before this empties it, and mode: replace empties it first."
-                )
-            elif self._runs_for_each_file(feed):
-                feed.emptied_for_each_file.add(table)
-                self.report.carried(self.task, "as mode: replace.")
-            else:
-                feed.emptied_once.add(table)
-                why = "each file is loaded once and stays, and one that comes again replaces its own rows."
-                self.report.needless(self.task, why)
+            script = script[found.end() :]
+            for feed, table in filling:
+                if found.re is _CREATING:
+                    self._creation(found["columns"], feed, table)
+                else:
+                    self._emptying(feed, table, is_shared=len(filling) > 1)
         return script
+
+    def _emptying(self, feed: Feed, table: str, is_shared: bool) -> None:
+        """A table that `is_shared` with another feed cannot be emptied for each file."""
+        if any(tsql.names_any(own, [table]) for own in feed.statements.get("before_load", ())):
+            raise Unsupported(f"earlier SQL uses {table} before this empties it, and mode: replace empties it first.")
+        if self._runs_for_each_file(feed) and not is_shared:
+            feed.emptied_for_each_file.add(table)
+            self.report.differs(self.task, "as mode: replace. A file with no rows fails, unless min_rows is 0.")
+        else:
+            feed.emptied_once.add(table)
+            why = "A file's rows stay after it has left the folder, and one that comes again replaces its own."
+            self.report.differs(self.task, f"as resent: replace. {why}")
 
     def _creation(self, statement: str, feed: Feed, table: str) -> None:
         """Reports a CREATE TABLE as needless. Raises Unsupported if it defines more than the loaded columns."""
@@ -99,7 +111,7 @@ class SqlTask:
 
     def _add(self, script: str, feed: Feed, key: str) -> None:
         for found in _EMPTYING.finditer(script):
-            if feed.table_named(self.sql.table(tsql.name_parts(found[1]))):
+            if feed.table_named(self.sql.table(tsql.name_parts(found["name"]))):
                 raise Unsupported("it empties the table that is loaded, amid other work. Use mode: replace.")
         statements = tsql.statements_for(self.sql, self._with_parameters(script, feed))
         feed.statements.setdefault(key, []).extend(re.sub(_OURS, ":", own) for own in statements)

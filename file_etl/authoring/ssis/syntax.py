@@ -24,8 +24,8 @@ _GRAMMAR = r"""
 ?unary: atom | (MINUS | NOT) unary -> prefix | "(" type ")" unary -> cast
 ?atom: NUMBER -> number | TEXT -> text | VARIABLE -> variable | LINEAGE -> lineage | "(" choice ")"
     | (NAME | BRACKETED) ("." (NAME | BRACKETED))? -> name
-    | NAME "(" type ")" -> null
-    | NAME "(" (choice ("," choice)*)? ")" -> call
+    | (NAME | BRACKETED) "(" type ")" -> null
+    | (NAME | BRACKETED) "(" (choice ("," choice)*)? ")" -> call
 type: TYPE ("," NUMBER)*
 
 OR: "||"
@@ -108,7 +108,7 @@ class _Nodes(lark.Transformer[Any, Node]):
         return Cast(kind, Literal(None))
 
     def call(self, name: str, *operands: Node) -> Node:
-        return Call(name.upper(), operands)
+        return Call(name.strip("[]").upper(), operands)
 
     def number(self, text: str) -> Node:
         if text[:2].lower() == "0x":

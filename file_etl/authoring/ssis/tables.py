@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from file_etl.authoring.ssis import conversions
+from file_etl.authoring.ssis import conversions, dimensions
 from file_etl.authoring.ssis.dialect import Dialect
 from file_etl.authoring.ssis.report import Unsupported
 from file_etl.authoring.ssis.sources import Source
@@ -52,7 +52,8 @@ class TableKeys:
         self._name_others(values)
         in_sql = {self._same.get(own, own) for term in conditions for own in term.inputs}
         in_sql |= {self._same.get(one, one) for own in values if isinstance(own, Computed) for one in own.inputs()}
-        keys: Keys = {"read": read} if (read := self._read_keys(in_sql)) else {}
+        keys = dimensions.keys_of(stream.dimension) if stream.dimension else {}
+        keys |= {"read": read} if (read := self._read_keys(in_sql)) else {}
         if stamps := {self._names[own]: own.stamp for own in values if isinstance(own, Stamp)}:
             keys["stamp"] = stamps
         keys["columns"] = self._columns(values, in_sql) | comments(*self.table.left_out)
@@ -63,7 +64,8 @@ class TableKeys:
         return keys | ({"max_rejects": "100%"} if stream.sets_aside else {})
 
     def _where(self) -> Term | None:
-        if not (terms := [term for term in self.table.stream.where if term is not self._record_type]):
+        """Returns the condition for the table's rows. It has the type of record too, as `only` ignores spaces."""
+        if not (terms := self.table.stream.where):
             return None
         own = self.sql.all_of(terms)
         return self.sql.all_of([own, *(fault.condition for fault in self.table.also_takes)], "OR")
@@ -141,12 +143,13 @@ class TableKeys:
             keys["only"] = {self._name(self._record_type.equals[0]): self._record_type.equals[1]}
         if self.table.stream.where:
             keys["skip_footer"] = 0  # as a condition may be what leaves a total out
-        if any(isinstance(own, Read) and own.type.kind == "text" for own in in_sql):
-            keys["trim"] = False  # so that expressions see what they saw in SSIS
+        is_in_sql = any(isinstance(own, Read) and own.type.kind == "text" for own in in_sql)
+        if is_in_sql or not self.table.source.is_fixed:
+            keys["trim"] = False  # as SSIS keeps spaces
         return keys
 
     def _columns(self, values: list[Value], in_sql: set[Value]) -> Keys:
-        is_fixed = any(own.at for own in self._read)
+        is_fixed = self.table.source.is_fixed
         read = [own for own in self._read.values() if own in values or own.type != TEXT or not is_fixed]
         columns: Keys = {}
         for value in *read, *(own for own in values if not isinstance(own, Read)):

@@ -57,11 +57,36 @@ def whole_table(query: str) -> list[str] | None:
 
 
 def query_for(sql: Dialect, text: str) -> str:
-    refuse_secrets(text)
-    if sql.name == "tsql":
-        return text.strip().rstrip(";")
+    """Returns a lookup's query in a form that can be a derived table."""
+    refuse_secrets(text := text.strip().rstrip(";"))
+    if sql.name == "tsql" and not re.search(r"(?i)\b(WITH|ORDER)\b", text):
+        return text
     with _translating(sql):
-        return _written(sql, sqlglot.parse_one(text.strip().rstrip(";"), read="tsql"))
+        tree = sqlglot.parse_one(text, read="tsql")
+        if not (tree.args.get("limit") or tree.args.get("offset")):
+            tree.set("order", None)
+        return _without_with(tree).sql("tsql") if sql.name == "tsql" else _written(sql, tree)
+
+
+def _without_with(query: exp.Expr) -> exp.Expr:
+    """Returns a query with each named subquery written in its places."""
+    if not (common := query.args.get("with_")):
+        return query
+    query.set("with_", None)
+    for own in reversed(common.expressions):
+        if own.args["alias"].columns or any(
+            table.name.lower() == own.alias.lower() for table in own.find_all(exp.Table)
+        ):
+            raise Unsupported("its query has a WITH that is recursive, or names its columns. Make a view of it.")
+        for table in [one for one in query.find_all(exp.Table) if not one.db and one.name.lower() == own.alias.lower()]:
+            table.replace(own.this.subquery(table.alias_or_name))
+    return query
+
+
+def without_database(text: str, database: str) -> str:
+    """Returns SQL without the name of its own database before its tables."""
+    start = re.compile(rf"(?i)('[^']*')|(?<![\w.\]])\[?{re.escape(database)}\]?\.(?:\.|(?={_PART}\.))")
+    return start.sub(lambda found: found[1] or "", text) if database else text
 
 
 def projected(sql: Dialect, query: str, selected: list[str], columns: list[tuple[str | None, str]]) -> str:
@@ -108,10 +133,25 @@ def _statement(sql: Dialect, tree: exp.Expr) -> list[str]:
         return [_written(sql, exp.Delete(this=table)) for table in tree.expressions]
     if isinstance(tree, exp.Execute) and sql.name != "sqlite":
         return [f"CALL {_written(sql, tree.this)}({', '.join(_argument(sql, own) for own in tree.expressions)})"]
+    if isinstance(tree, exp.Delete) and not tree.this:  # it has no FROM
+        tree.set("this", tree.args.pop("tables")[0])
     is_joined = isinstance(tree, exp.Update | exp.Delete) and (tree.args.get("from_") or tree.find(exp.Join))
-    if not isinstance(tree, _CHANGES) or is_joined or (isinstance(tree, exp.Merge) and sql.name != "postgres"):
+    is_foreign_merge = isinstance(tree, exp.Merge) and (sql.name != "postgres" or _matches_by_source(tree))
+    if not isinstance(tree, _CHANGES) or is_joined or is_foreign_merge or _changes_no_table(tree):
         raise Unsupported(f"its SQL has a statement that cannot be written for {sql.title}.")
     return [_written(sql, tree)]
+
+
+def _matches_by_source(merge: exp.Merge) -> bool:
+    return any(own.args.get("source") for own in merge.find_all(exp.When))
+
+
+def _changes_no_table(statement: exp.Expr) -> bool:
+    """Returns whether a statement changes a named subquery, an alias or its first rows, as only SQL Server can."""
+    target = statement.this.find(exp.Table) or statement.this
+    return target.name.lower() in {own.alias.lower() for own in statement.find_all(exp.CTE)} or bool(
+        statement.args.get("tables")
+    )
 
 
 def _argument(sql: Dialect, argument: exp.Expr) -> str:

@@ -95,6 +95,18 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class Dimension:
+    """What the Slowly Changing Dimension wizard was told. The names are those of the table's columns."""
+
+    table: str
+    key: list[str]
+    tracked: list[str]  # its historical attributes
+    attributes: list[str]  # all that it compares
+    current: str | None
+    period: list[str]
+
+
+@dataclass(frozen=True)
 class Stream:
     """The rows on one path of a data flow: their columns, the conditions that they meet, and what fails them."""
 
@@ -103,6 +115,8 @@ class Stream:
     faults: tuple[Fault, ...] = ()
     checked: tuple[Value, ...] = ()  # which can make a row bad, whether or not they are loaded
     sets_aside: bool = False  # whether bad rows are set aside, instead of failing the load
+    copy: tuple[Element, ...] = ()  # the outputs of Multicasts by which the rows have come
+    dimension: "Dimension | None" = None  # if the rows are the new ones of a Slowly Changing Dimension
 
     def value(self, lineage: str | None) -> Value:
         return self.values.get(lineage_id(lineage)) or Unknown(name_in(lineage_id(lineage)), TEXT)

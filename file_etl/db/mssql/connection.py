@@ -2,9 +2,10 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.mssql.base import MSSQLCompiler
 
 from file_etl.db.connection import CONNECT_SECONDS, WAIT_SECONDS, Database
 from file_etl.db.errors import BrokenTransaction, InUse, driver_error
@@ -16,11 +17,23 @@ from file_etl.db.mssql.loader import SqlServerLoader
 # A denied right to an object, a column, the database or a schema; and an object that the login may not even see.
 _DENIALS = (229, 230, 262, 2760, 1088, 3701, 4902, 15151)
 _LOCK_TIMEOUT = 1222
-# For the SQL itself; then for memory, a full disk or log, locks, a killed session, a read-only database, damage.
-_NON_DATA_ERRORS = (
-    102, 105, 137, 156, 195, 201, 207, 208, 209, 213, 266, 2812, 4104, 4121, 8144,
-    701, 802, 8645, 1101, 1105, 9001, 9002, 1204, 1205, _LOCK_TIMEOUT, 3960, 596, 3906, 3930, 605, 823, 824,
-)  # fmt: skip
+_DATA_ERRORS = {
+    515, 544, 547, 550, 2601, 2627, 33504,  # a constraint or a policy refuses the row
+    511, 1946, 2628, 8152,  # the row, its key or a text is too long
+    220, 232, 235, 241, 242, 244, 245, 248, 293, 295, 296, 298, 8114, 8115, 8169, 9803, 9813,  # it cannot be converted
+    512, 517, 535, 536, 537, 3623, 8134, 8672, 13609,  # a function or a subquery cannot take it
+    *range(6900, 7000), *range(9400, 9500),  # it is not valid XML
+    3609, 3616,  # a trigger has refused it
+    103, 1702, 2705,  # a header is too long, there are too many, or one is repeated
+}  # fmt: skip
+_FIRST_USER_ERROR = 50_000  # of THROW and RAISERROR
+# The server's defaults for a session can be changed, and so can a user's statement change them. With NOCOUNT on there
+# would be no counts, and with ANSI_WARNINGS off a text that is too long would be cut in silence.
+_OPTIONS = (
+    "SET XACT_ABORT ON; SET NOCOUNT OFF; SET ROWCOUNT 0; SET TEXTSIZE 2147483647; "
+    "SET ANSI_WARNINGS, ANSI_NULLS, ANSI_PADDING, ARITHABORT, CONCAT_NULL_YIELDS_NULL, QUOTED_IDENTIFIER ON; "
+    f"SET NUMERIC_ROUNDABORT OFF; SET LOCK_TIMEOUT {WAIT_SECONDS * 1000}"
+)
 _HOLDER = sa.text(
     "SELECT s.session_id, s.login_name, s.host_name, s.host_process_id FROM sys.dm_tran_locks l "
     "JOIN sys.dm_exec_sessions s ON s.session_id = l.request_session_id WHERE l.resource_type = 'APPLICATION' "
@@ -35,6 +48,12 @@ def _numbers(error: BaseException) -> set[int]:
     return set(map(int, found)) - {0}
 
 
+class _Compiler(MSSQLCompiler):
+    def is_subquery(self) -> bool:
+        """An INSERT's own query is none. SQLAlchemy would drop its ORDER BY, by which an identity numbers the rows."""
+        return len(self.stack) > 1 + self.isinsert
+
+
 class SqlServer(Database):
     parts = SqlServerCatalog, SqlServerDialect, SqlServerLoader, SqlServerExtractor
     current_user = sa.func.original_login()
@@ -42,13 +61,20 @@ class SqlServer(Database):
     def open(self) -> None:
         self._locks: set[str] = set()
         self.connection = self.connect(connect_args={"timeout": CONNECT_SECONDS})
-        # With ANSI_WARNINGS off, a text that is too long would be cut in silence.
-        self.run(f"SET XACT_ABORT ON; SET ANSI_WARNINGS ON; SET LOCK_TIMEOUT {WAIT_SECONDS * 1000}")
+        self.run(_OPTIONS)
         self.connection.commit()
+
+    def run_user_statement(self, statement: str, parameters: Sequence[object]) -> None:
+        try:
+            super().run_user_statement(statement, parameters)
+        finally:
+            with contextlib.suppress(*self.errors):  # the connection is lost, which the next statement finds too
+                self.run(_OPTIONS)
 
     def adapt(self, engine: sa.Engine) -> None:
         from file_etl.db.mssql.driver import Connection
 
+        engine.dialect.statement_compiler = _Compiler
         sa.event.listen(engine, "do_connect", lambda _, record, args, options: Connection(*args, **options))
 
     def close(self) -> None:
@@ -127,8 +153,6 @@ class SqlServer(Database):
         return not _numbers(error).isdisjoint(_DENIALS)
 
     def is_data_error(self, error: BaseException) -> bool:
-        """Decides mainly by the error's number, as nearly every error of the server has the SQLSTATE 42000."""
+        """Decides by the error's number, as nearly every error of the server has the SQLSTATE 42000."""
         numbers = _numbers(error)
-        if not numbers or str(error.args[0]).startswith(("08", "28", "40", "HYT", "HY008", "IM", "42S0")):
-            return False
-        return numbers.isdisjoint({*_NON_DATA_ERRORS, *_DENIALS})
+        return not numbers.isdisjoint(_DATA_ERRORS) or any(number >= _FIRST_USER_ERROR for number in numbers)

@@ -8,6 +8,7 @@ import pyodbc
 
 # ODBC would keep a closed connection, and with it the session's application locks.
 pyodbc.pooling = False
+_MOST_PARAMETERS = 2000  # the server takes 2,100
 _MARK_OR_QUOTED = re.compile(r"'[^']*'|\[(?:[^\]]|\]\])*\]|\"[^\"]*\"|--[^\n]*|/\*.*?\*/|\?", re.DOTALL)
 
 
@@ -46,19 +47,19 @@ class Cursor:
         self._sizes = sizes
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> "Cursor":
-        """Runs a statement, with each None inlined as NULL.
+        """Runs a statement, with each None written into it as NULL, and each integer too if there are very many.
 
         For a bound NULL, pyodbc asks the server for its type, and hides the error if that fails.
         """
-        own, values = self._own, iter(parameters)
-
-        def mark(found: re.Match[str]) -> str:
-            return "NULL" if found[0] == "?" and next(values) is None else found[0]
-
-        if any(value is None for value in parameters):
-            statement = _MARK_OR_QUOTED.sub(mark, statement)
-        own.setinputsizes([size for size, value in zip(self._sizes, parameters, strict=False) if value is not None])
-        own.execute(statement, [value for value in parameters if value is not None])
+        own, are_many = self._own, len(parameters) > _MOST_PARAMETERS
+        texts = [
+            "NULL" if value is None else str(value) if are_many and type(value) is int else "?" for value in parameters
+        ]
+        bound, marks = [at for at, text in enumerate(texts) if text == "?"], iter(texts)
+        if len(bound) < len(parameters):
+            statement = _MARK_OR_QUOTED.sub(lambda found: next(marks) if found[0] == "?" else found[0], statement)
+        own.setinputsizes([self._sizes[at] for at in bound if at < len(self._sizes)])
+        own.execute(statement, [parameters[at] for at in bound])
         self._rows, self.description, self.rowcount = [], None, -1
         while True:
             if own.description:

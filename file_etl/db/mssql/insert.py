@@ -32,10 +32,11 @@ def insert_rows(loader: "SqlServerLoader", table: sa.Table, batches: Batches, co
     with contextlib.closing(database.connection.connection.cursor()) as cursor:
         for batch in prefetched(with_constants(batch, constants) for batch in batches):
             _check_code_page(database, table, batch)
-            statement = loader.with_identities(table, batch.schema.names, _statement(database, table, batch.schema))
-            for at in range(0, len(batch), _ROWS_A_STATEMENT):
-                cursor.setinputsizes([_WHOLE_TEXT])
-                cursor.execute(statement, [_as_json(batch.slice(at, _ROWS_A_STATEMENT))])
+            statement = _statement(database, table, batch.schema)
+            with loader.writing(table, batch.schema.names):
+                for at in range(0, len(batch), _ROWS_A_STATEMENT):
+                    cursor.setinputsizes([_WHOLE_TEXT])
+                    cursor.execute(statement, [_as_json(batch.slice(at, _ROWS_A_STATEMENT))])
 
 
 def _statement(database: Database, table: sa.Table, schema: pa.Schema) -> str:
@@ -72,12 +73,11 @@ def _values(array: pa.Array) -> list[Any]:
 def _check_code_page(database: Database, table: sa.Table, batch: pa.RecordBatch) -> None:
     """Raises BadFile if a varchar column's code page lacks a character. The server would silently store a ?."""
     for name in batch.schema.names:
-        held = table.c[name].type
-        if not isinstance(held, sa.String) or isinstance(held, sa.Unicode | sa.UnicodeText):
+        if not (code_page := database.dialect.column_type(table.c[name].type).code_page):
             continue
         foreign = batch[name].filter(pc.invert(pc.string_is_ascii(batch[name]))).unique().to_pylist()
         if letters := "".join(sorted({c for value in foreign for c in value if not c.isascii()}))[:2000]:
-            collated = sa.collate(sa.literal(letters, sa.Unicode), held.collation or "DATABASE_DEFAULT")
+            collated = sa.collate(sa.literal(letters, sa.Unicode), code_page)
             kept = database.value(sa.select(sa.cast(sa.cast(collated, sa.VARCHAR(8000)), mssql.NVARCHAR(4000))))
             if lost := "".join(c for c in letters if c not in kept):
                 raise BadFile(f"the column {name} cannot hold {quoted(lost)}. Alter it to nvarchar.")

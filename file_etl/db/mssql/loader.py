@@ -1,6 +1,7 @@
 """Bulk loading, temporary tables and row locks in SQL Server."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,31 +21,35 @@ class SqlServerLoader(Loader):
         return f"#{name}"
 
     def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:
-        self.database.run(f"CREATE INDEX file_etl_key ON {self.dialect.name_of(table)} {self.dialect.column_list(key)}")
+        if names := self.dialect.indexable([table.c[name] for name in key]):
+            self.database.run(
+                f"CREATE INDEX file_etl_key ON {self.dialect.name_of(table)} {self.dialect.column_list(names)}"
+            )
 
-    def with_identities(self, table: sa.Table, names: Collection[str], statement: str) -> str:
-        """Wraps an INSERT in SET IDENTITY_INSERT, if one of the named columns is an identity."""
+    @contextlib.contextmanager
+    def writing(self, table: sa.Table, names: Collection[str]) -> Iterator[None]:
+        """Lets the block insert into these columns, even if one is an identity.
+
+        The switch is sent apart from the INSERT, whose error would abort its batch and leave the switch on.
+        """
         if not any(table.c[name].identity is not None for name in names):
-            return statement
-        switch = f"SET IDENTITY_INSERT {self.dialect.name_of(table)}"
-        return f"{switch} ON; {statement}; {switch} OFF"
-
-    def insert_whole_rows(self, table: sa.Table, rows: sa.Select[Any]) -> None:
-        names = rows.selected_columns.keys()
-        into = f"{self.dialect.name_of(table)} {self.dialect.column_list(names)}"
-        statement = f"INSERT INTO {into} {self.dialect.sql(rows)}"
-        self.database.run(self.with_identities(table, names, statement))
-
-    def insert_from(self, table: sa.Table, names: Sequence[str], rows: sa.Select[Any]) -> int:
-        """Also sets IDENTITY_INSERT, which SQLAlchemy does only for an identity that is the primary key."""
-        if not any(table.c[name].identity is not None and not table.c[name].primary_key for name in names):
-            return super().insert_from(table, names, rows)
+            yield
+            return
         switch = f"SET IDENTITY_INSERT {self.dialect.name_of(table)}"
         self.database.run(f"{switch} ON")
         try:
-            return super().insert_from(table, names, rows)
+            yield
         finally:
-            self.database.run(f"{switch} OFF")
+            with contextlib.suppress(*self.database.errors):  # the rollback may have taken the table away
+                self.database.run(f"{switch} OFF")
+
+    def insert_whole_rows(self, table: sa.Table, rows: sa.Select[Any]) -> None:
+        with self.writing(table, rows.selected_columns.keys()):
+            super().insert_whole_rows(table, rows)
+
+    def insert_from(self, table: sa.Table, names: Sequence[str], rows: sa.Select[Any]) -> int:
+        with self.writing(table, names):
+            return super().insert_from(table, names, rows)
 
     def insert(self, table: sa.Table, batches: Batches, constants: dict[str, Any]) -> None:
         from file_etl.db.mssql.insert import insert_rows

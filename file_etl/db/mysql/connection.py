@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from file_etl.db.connection import CONNECT_SECONDS, WAIT_SECONDS
 from file_etl.db.errors import InUse, driver_error
 from file_etl.db.mysql.catalog import MySqlCatalog
+from file_etl.db.mysql.copies import Copies
 from file_etl.db.mysql.dialect import MySqlDialect
 from file_etl.db.mysql.driver import Connection, without_row
 from file_etl.db.mysql.extractor import MySqlExtractor
@@ -18,14 +19,14 @@ from file_etl.db.server import Server
 
 # The standard's classes for the connection, the transaction, the login, the SQL itself and an interruption.
 _NON_DATA_STATES = ("08", "0A", "25", "28", "3D", "40", "42", "70", "XA", "HY001")
-# The server's errors that have no class of their own: for a full disk, memory, a lock, a time limit or a damaged table.
+_GENERAL_STATE = "HY000"  # of the errors that have no class of their own
 _LOCK_TIMEOUT = 1205
-_NON_DATA_ERRORS = {
-    *range(1, 1042), 1114, 1135, 1180, 1181, 1194, 1195, 1197, _LOCK_TIMEOUT, 1206, 1290, 1356, 1412, 1422, 1442, 1449,
-    1637, 1665, 1712, 1836, 3024, 3572, 3675,
-} - {1022}  # fmt: skip
-# Of class 42, but the file's doing: too many columns, too long a row, a bad or repeated column name, and a SIGNAL.
-_DATA_ERRORS = {1117, 1118, 1166, 1060, 1644}
+_DATA_ERRORS = {
+    1060, 1117, 1118, 1166,  # a bad or repeated column name, too many columns, or too long a row
+    1300, 1366, 1411, 1441, 1918, 1977, 3854, 3988,  # a value cannot be converted
+    1364, 1369, 1526, 3819,  # a default is lacking, or a view, a partition or a CHECK refuses the row
+    1643, 1644,  # a SIGNAL
+}  # fmt: skip
 _ON_THE_NETWORK = re.compile("reading from net|writing to net|(sending to|receiving from) client", re.IGNORECASE)
 _DENIALS = {1044, 1142, 1143, 1227, 1370}
 _NOT_WITHIN_XA = 1399
@@ -51,6 +52,9 @@ class MySql(Server):
         )
         [(takes_files, self._id)] = self.rows(sa.text("SELECT @@local_infile, CONNECTION_ID()"))
         self.takes_load_data = local and bool(takes_files)
+        self.temporary_tables: set[str] = set()
+        if not self.reopens_temporary_tables:
+            Copies(self.connection, self.temporary_tables)
 
     def adapt(self, engine: sa.Engine) -> None:
         sa.event.listen(engine, "do_connect", lambda _, record, args, options: Connection(*args, **options))
@@ -88,6 +92,10 @@ class MySql(Server):
         finally:
             if not self.connection.invalidated:
                 self.run(f"SET lock_wait_timeout = {WAIT_SECONDS}")
+
+    @property
+    def reopens_temporary_tables(self) -> bool:
+        return self.is_mariadb
 
     @property
     def is_mariadb(self) -> bool:
@@ -137,7 +145,7 @@ class MySql(Server):
         state, number = getattr(error, "sqlstate", None), error.args[0] if error.args else 0
         if state is None:  # so it is not the server's
             return False
-        return number in _DATA_ERRORS or not (number in _NON_DATA_ERRORS or state.startswith(_NON_DATA_STATES))
+        return number in _DATA_ERRORS or not state.startswith((*_NON_DATA_STATES, _GENERAL_STATE))
 
     def reason(self, error: BaseException) -> str:
         if error.args[:1] == (_NOT_WITHIN_XA,):

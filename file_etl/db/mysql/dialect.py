@@ -27,6 +27,7 @@ _COMMITTING = re.compile(
     r"(TRUNCATE|ALTER|RENAME|LOCK|UNLOCK|GRANT|REVOKE|ANALYZE TABLE|OPTIMIZE|REPAIR|CHECK|FLUSH|XA)\b"
     r"|(CREATE|DROP)\b(?!( OR REPLACE)? TEMPORARY)|SET.* AUTOCOMMIT"
 )
+_FIRST_WORDS = 6
 _COMPOUND = ("BEGIN", "IF", "CASE", "WHILE", "FOR", "REPEAT", "LOOP")
 
 
@@ -57,8 +58,9 @@ class MySqlDialect(Dialect):
         words = [own.text.upper() for own in before if not own.is_blank]
         return len(words) < 3 or words[0] not in _COMPOUND
 
-    def commits(self, words: str) -> bool:
-        return bool(_COMMITTING.match(words)) or (super().commits(words) and not words.startswith("BEGIN NOT ATOMIC"))
+    def commits(self, words: Sequence[str]) -> bool:
+        start = " ".join(words[:_FIRST_WORDS])
+        return bool(_COMMITTING.match(start)) or (super().commits(words) and not start.startswith("BEGIN NOT ATOMIC"))
 
     def move_table_sql(self, table: sa.Table, destination: str) -> str:
         return f"RENAME TABLE {self.name_of(table)} TO {self.quote(destination)}.{self.quote(table.name)}"

@@ -52,6 +52,7 @@ class MySqlLoader(Loader):
         self.database.run(
             f"CREATE TEMPORARY TABLE {self.dialect.quote(name)} {own} ENGINE=InnoDB CHARSET=utf8mb4 {copied}"
         )
+        self.database.temporary_tables.add(name)
         return name
 
     def index_temporary(self, table: sa.Table, key: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
 from file_etl.config.columns import ColumnType
-from file_etl.db.catalog import Catalog
+from file_etl.db.catalog import Catalog, spelled
 from file_etl.db.statements import Right
 
 _DOMAINS = sa.text(
@@ -75,6 +75,10 @@ class PostgresCatalog(Catalog):
         place = {"schema": self.dialect.schema_of(table) or self.database.default_schema, "table": table.name}
         sequences = [name.replace("%", "%%") for (name,) in self.database.rows(_UNUSABLE_SEQUENCES, place)]
         return super().lacking_grants(table) + [f"GRANT USAGE ON SEQUENCE {s} TO {self.grantee}" for s in sequences]
+
+    def view_named(self, name: str, schema: str | None) -> str | None:
+        materialized = sa.inspect(self.database.connection).get_materialized_view_names
+        return super().view_named(name, schema) or spelled(name, materialized(schema))
 
     def has_index_named(self, name: str, beside: sa.Table) -> bool:
         return bool(self.database.rows(sa.text("SELECT 1 FROM pg_class WHERE relname = :name"), {"name": name}))

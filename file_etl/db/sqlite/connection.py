@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import sqlite3
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,6 +15,7 @@ from typing import Any
 import filelock
 import sqlalchemy as sa
 
+from file_etl import windows_rights
 from file_etl.db.connection import WAIT_SECONDS, Database
 from file_etl.db.errors import BrokenTransaction, driver_error
 from file_etl.db.process import this_command
@@ -43,7 +45,10 @@ class Sqlite(Database):
         is_new = self.is_absent
         if is_new and not self.read_only:  # closed to other users, as are the files that SQLite then makes beside it
             with contextlib.suppress(OSError):  # which connecting reports
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o660))
+                if sys.platform == "win32":
+                    os.close(windows_rights.create(path, [], hands_down=True))
+                else:
+                    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o660))
         if is_new and self.read_only:  # connecting would make the file
             self.url = self.url.set(database=":memory:")
         self._locks: dict[str, filelock.BaseFileLock] = {}

@@ -46,7 +46,7 @@ def refuse_to_overwrite(context: FeedContext, deliveries: Sequence[Delivery]) ->
             if _transform_has_changed(context, delivery):
                 unchecked.append(delivery)
                 continue
-            with context.database.connection.begin_nested():  # so that the transaction outlives a replay that fails
+            with context.database.undone_on_error():
                 _refuse_manual_edits(context, delivery)
         except (BadFile, ConfigError):
             unchecked.append(delivery)

@@ -217,7 +217,7 @@ class Load:
         if (kept := compare.rows_kept(mode, table, delivery) - mode.misplaced(table, delivery)) < result.stored:
             raise BadFile(
                 f"{table.name} kept only {kept:,} of its {counted(result.stored, 'row')}. A trigger or rule on the "
-                "table dropped the others. Have it raise an error, or leave those rows out with where."
+                "table, or IGNORE_DUP_KEY, dropped the others. Have it raise an error, or leave them out with where."
             )
 
     def _filled_by_triggers(self, table: FeedTable, written: list[str]) -> list[str]:

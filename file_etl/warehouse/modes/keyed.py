@@ -16,7 +16,7 @@ from file_etl.ledger.where import newer_than
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.identities import Identities
 from file_etl.warehouse.incoming import Incoming, Selected
-from file_etl.warehouse.queries import columns_of, described, file_of, grouping, insert_from, like, untyped
+from file_etl.warehouse.queries import case_of, columns_of, described, file_of, grouping, insert_from, like, untyped
 from file_etl.warehouse.undo_table import (
     UNDO_KIND,
     UndoKind,
@@ -39,6 +39,7 @@ def arriving(table: FeedTable, incoming: Incoming, more: Sequence[str] = ()) -> 
 
     `more` names extra columns, which are left empty.
     """
+    _refuse_written_identity(table, incoming.names)
     with table.target.temporary_table(
         "incoming", [*incoming.names, *LINEAGE, *more, undo_kind_column()], table.key
     ) as rows:
@@ -54,17 +55,30 @@ def arriving_read_only(table: FeedTable, incoming: Selected) -> sa.Table:
 
     The temporary table lasts until the transaction is rolled back.
     """
+    _refuse_written_identity(table, incoming.names)
     database, source = table.database, incoming.rows
     names, key = [*incoming.names, "_line"], [actual_name(name, incoming.names) for name in table.indexed]
     columns = [*(like(source.c[name], name) for name in names), undo_kind_column()]
     rows = database.loader.temporary(temporary_name("foreseen", table), columns, key)
-    kind = sa.case((incoming.deletes, UndoKind.DELETION.sql), (incoming.keeps, UndoKind.KEPT.sql))
+    kind = case_of((incoming.deletes, UndoKind.DELETION.sql), (incoming.keeps, UndoKind.KEPT.sql))
     has_say = incoming.is_good | incoming.deletes | incoming.keeps
     insert_from(database, rows, columns_of(source, names) | {UNDO_KIND: kind}, sa.select().where(has_say))
     database.loader.index_temporary(rows, key)
     if table.spec.key:
         _refuse_repeats(table, rows, key)
     return rows
+
+
+def _refuse_written_identity(table: FeedTable, written: Sequence[str]) -> None:
+    """Raises Refused if a file has an identity column, which an update of its row could not write."""
+    if table.database.dialect.updates_identities or not (table.key and table.target.exists):
+        return
+    for column in table.target.stored:
+        if column.name in written and column.name not in table.key and table.database.catalog.is_identity(column):
+            raise Refused(
+                f"{table.name}.{column.name} is an identity, which the database cannot update. "
+                "Make that column the key, or give it load: false."
+            )
 
 
 def is_late(table: FeedTable, delivery: Delivery) -> bool:

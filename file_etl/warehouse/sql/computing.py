@@ -183,9 +183,8 @@ class Computation:
         if computed.looked_up:
             self._look_up(name, computed.looked_up, passes, bool(guards))
         else:
-            value = self.user_sql.value(computed.column.sql or "")
-            converted = self.expressions.converted(sa.case((passes, value)) if guards else value, computed.type)
-            self._fit(name, layers.add(converted))
+            value = self.expressions.converted(self.user_sql.value(computed.column.sql or ""), computed.type)
+            self._fit(name, layers.add(sa.case((passes, value)) if guards else value))
         if name in self._unusable:
             self._unusable.remove(name)
 

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from file_etl.config import sql_text
 from file_etl.config.columns import actual_name
+from file_etl.db.expressions import Value
 from file_etl.db.statements import Condition
 from file_etl.errors import shortened
 from file_etl.ledger.tables import TableName
@@ -40,8 +41,16 @@ def reject_violations(screen: Screen, stays: Condition, verb: str) -> None:
             screen.reject(fault, screen.is_good, ~user_sql.expression(check))
     is_another = ~table.same_key(held, rows) if table.key and table.has_columns(table.key) else sa.true()
     for names, fault in unique_columns(screen, verb):
-        is_taken = sa.exists().where(*(held.c[name] == rows.c[name] for name in names), stays, is_another)
+        is_taken = sa.exists().where(
+            *(_clashes(screen, held.c[name], rows.c[name]) for name in names), stays, is_another
+        )
         screen.reject(fault, screen.is_good, is_taken)
+
+
+def _clashes(screen: Screen, held: Value, ours: Value) -> Condition:
+    """Returns the condition that a UNIQUE constraint takes two values for the same."""
+    both_null = [] if screen.database.catalog.nulls_are_distinct else [held.is_(None) & ours.is_(None)]
+    return sa.or_(held == ours, *both_null)
 
 
 def unique_columns(screen: Screen, verb: str) -> Iterator[tuple[tuple[str, ...], Fault]]:

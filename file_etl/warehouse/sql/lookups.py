@@ -43,7 +43,9 @@ class LookupSource:
         self.reference = table.reference_of(column)
         self.feed = self.reference.feed_config if self.reference else None
         sql = expanded(column.lookup.query or "").rstrip("; \n") or self._whole_table(self.warehouse.name(self.name))
-        with user_sql.as_sql_error(self.database, self.place):
+        for own in map(self.warehouse.name, column.lookup.tables):
+            self.database.catalog.check_readable(sa.Table(own.name, sa.MetaData(), schema=own.schema or None))
+        with user_sql.as_sql_error(self.database, self.place, sees_rows=False):
             types = user_sql.columns_of_query(self.warehouse, sql)
         if self.table and (planned := self.warehouse.to_be_made.get(self.warehouse.name(self.table))):
             types = types | {own: self.database.dialect.sql_type(k) for own, k in planned.items() if k.kind in MOMENTS}
@@ -113,6 +115,8 @@ class LookupSource:
         if not isinstance(ours.type, sa.String):
             return compared == ours
         if not isinstance(theirs.type, sa.String | sa.types.NullType) or isinstance(theirs.type, sa.Enum):
+            if not expressions.has_plain_text(kind := self.database.dialect.column_type(theirs.type)):
+                raise Refused(f"{self.place} matches text with {theirs.name}. Declare the file's column as {kind}.")
             return expressions.converted(compared, ColumnType("text")) == ours
         collation = self._collation_of(theirs)
         return compared == (ours if ours.type.collation == collation else expressions.collated(ours, collation))

@@ -103,7 +103,7 @@ class Screen(JudgedRows):
         stop = sa.bindparam(None, type_=sa.BigInteger, callable_=lambda: self._span[1])
         span = (staged.c[ROW] >= start) & (staged.c[ROW] < stop) if first else sa.true()
         with user_sql.as_written(database):
-            with self._as_sql_error():
+            with self._as_sql_error(sees_rows=False):
                 computed = self._computed_columns()
                 computation = Computation(self.table, staged, read, computed, asks_conditions, span, self._sql)
                 self._prepare(computation)
@@ -113,7 +113,7 @@ class Screen(JudgedRows):
             self.answers = computation.answers
             refused = self._stage(staged, batches, room)
             try:
-                with self._as_sql_error(), database.as_file_error("its rows make the feed's SQL fail"):
+                with self._as_sql_error(sees_rows=True), database.as_file_error("its rows make the feed's SQL fail"):
                     self._judge(computation, has_rows=True, first=first)
             except RowsRefused as error:
                 raise BadFile(str(error)) from None
@@ -141,8 +141,8 @@ class Screen(JudgedRows):
         if self.table.spec.chooses_among_repeats:
             self._leave_out_repeats()
 
-    def _as_sql_error(self) -> contextlib.AbstractContextManager[None]:
-        return user_sql.as_sql_error(self.database, f"{self.table.feed}: the SQL for {self.table.name}")
+    def _as_sql_error(self, sees_rows: bool) -> contextlib.AbstractContextManager[None]:
+        return user_sql.as_sql_error(self.database, f"{self.table.feed}: the SQL for {self.table.name}", sees_rows)
 
     def _computed_columns(self) -> dict[str, Computed]:
         columns = {}

@@ -11,7 +11,6 @@ from file_etl.errors import ConfigError, Refused, quoted, unexpanded
 from file_etl.warehouse.sql.user_sql import as_sql_error
 
 PARAMETERS = ("file_id", "file_name", "file_date", "rows", "feed")
-_FIRST_WORDS = 6
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Statement:
     def refuse_commit(self) -> None:
         """Raises ConfigError if the statement would end the load's transaction."""
         words = self.words
-        if self.database.dialect.commits(" ".join(words[:_FIRST_WORDS])):
+        if self.database.dialect.commits(words):
             remedy = "Write DELETE in its place." if words[0] == "TRUNCATE" else "Leave it out."
             raise ConfigError(
                 f"{self.place}: {self.text} would end the load's transaction, which must commit as a whole. {remedy}"
@@ -58,7 +57,7 @@ class Statement:
         if (start := database.dialect.explain_prefix(words)) is None:
             return False
         statement, parameters = self._bound(values)
-        with as_sql_error(database, f"{self.place} {self.text}"):
+        with as_sql_error(database, f"{self.place} {self.text}", sees_rows=False):
             database.run_user_statement(start + statement, parameters)
         return True
 

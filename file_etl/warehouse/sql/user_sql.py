@@ -10,7 +10,7 @@ from sqlalchemy.types import TypeEngine
 from file_etl.db.connection import Database
 from file_etl.db.errors import driver_error
 from file_etl.db.expressions import Value
-from file_etl.errors import Refused
+from file_etl.errors import Refused, private
 from file_etl.warehouse.warehouse import Warehouse
 
 # SQLAlchemy would take these for parameters, even within quotes. YAML cannot hold the signs that stand in for them.
@@ -54,10 +54,10 @@ def as_written(database: Database) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def as_sql_error(database: Database, what: str) -> Iterator[None]:
+def as_sql_error(database: Database, what: str, sees_rows: bool = True) -> Iterator[None]:
     """Turns a database error in the block into Refused, which holds the feed up and fails no file.
 
-    A lost connection or a permission error is raised unchanged.
+    A lost connection or a permission error is raised unchanged. If the block `sees_rows`, the error may quote one.
     """
     try:
         yield
@@ -67,4 +67,5 @@ def as_sql_error(database: Database, what: str) -> Iterator[None]:
         if isinstance(error, sa.exc.DBAPIError) and database.is_permission_error(driver_error(error)):
             raise  # to be told with the statement
         reason = database.reason(driver_error(error)).rstrip(".")
+        reason = private(reason) if sees_rows else reason
         raise Refused(f"{what} cannot be run: {reason}. The feed waits until that is mended.") from None

@@ -60,12 +60,14 @@ class JudgedRows:
         return _FIRST_FAULT + len(self._faults) - 1
 
     def reject_repeats(self, names: Sequence[str], fault: Fault) -> Callable[[], object]:
-        """Rejects each row that has the same values in these columns as an earlier good row. NULL is never a repeat.
+        """Rejects each row that has the same values in these columns as an earlier good row, to a UNIQUE constraint.
 
         Returns a function that makes those rows good again.
         """
         columns = [self.rows.c[name] for name in names]
-        among = sa.and_(self.is_good, *(column.is_not(None) for column in columns))
+        among = sa.and_(
+            self.is_good, *(column.is_not(None) for column in columns if self.database.catalog.nulls_are_distinct)
+        )
         self._judge_repeats(columns, [self.rows.c[ROW].asc()], among, code := self._code(fault))
         undo = self.rows.update().where(self.rows.c[VERDICT] == number(code)).values({VERDICT: None})
         return lambda: self.database.execute(undo)

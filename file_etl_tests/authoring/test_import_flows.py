@@ -1,0 +1,190 @@
+"""`import`: unions, dimensions and logs, and the places where SQL would mean something else than SSIS."""
+
+import json
+
+import pytest
+
+from file_etl_tests.authoring.test_import import AB, LOOPED, TEXT, imported, one_flow
+from file_etl_tests.support.dtsx import Flow, database, flat_file, loop, package, sql, steps, variable
+
+
+def in_loop(project, *tasks, before=(), exits=0, **constraints):
+    variables = [variable("N", 0)]
+    body = steps(*before, loop(steps(*tasks, **constraints)))
+    return imported(project, package(body, [LOOPED, database()], variables=variables), exits=exits)
+
+
+def differences(project):
+    (project.root / "file_etl.yaml").unlink()
+    return json.loads(project.call("import", project.root / "p.dtsx", "--json"))[0]["differs"]
+
+
+def test_functions_are_read_as_visual_studio_stores_them(each):
+    derived = {"c": (TEXT, "[UPPER]([TRIM]({a}))"), "d": ("i4", "[ISNULL]({b}) ? [NULL](DT_I4) : [LEN]({b})")}
+    one_flow(each, Flow(AB).derive(derived | {"at": ("dbTimeStamp", "[GETDATE]()")}).load({"c": TEXT, "d": "i4"}))
+    each.load("a.csv", "a,b\n x ,abc\n")
+    assert each.rows("c, d") == [("X", 3)]
+
+
+def test_branches_that_a_union_joins_are_one_table(each):
+    flow = (
+        Flow(AB).split({"X": '{a} == "x"', "Y": '{a} == "y"'}).derive({"loud": (TEXT, "UPPER({b})")}, after="Split.X")
+    )
+    flow.unite({"c": TEXT, "d": TEXT}, ("Derive.Rows", ["a", "loud"]), ("Split.Default", ["a", "b"]))
+    one_flow(each, flow.load({"c": TEXT, "d": TEXT}))
+    each.load("a.csv", "a,b\nx,one\ny,two\nz,three\n")
+    assert each.rows("c, d") == [("x", "ONE"), ("z", "three")]
+
+
+def test_files_that_a_union_joins_are_feeds_of_one_table(project):
+    flow = Flow(AB)
+    first = [flow.ids["a"], flow.ids["b"]]
+    second = Flow(AB, name="Other", file="second")
+    flow.components += [own.replace('"Source', '"Second') for own in second.components]
+    flow.unite(AB, ("Source.Rows", first), ("Second.Rows", [second.ids["b"], second.ids["a"]])).load(AB)
+    connections = flat_file(AB), flat_file(AB, "second", ConnectionString="C:\\vendor\\in\\b.csv"), database()
+    imported(project, package(steps(sql("Empty", "truncate table t"), flow.task()), connections))
+    for content in "a,b\n0,0\n", "a,b\n1,2\n":
+        project.drop("a.csv", content)
+        project.drop("b.csv", "a,b\n3,4\n")
+        assert project.run_all() == []
+    assert project.rows("a, b") == [("1", "2"), ("4", "3")]
+
+
+def test_a_union_that_would_double_rows_is_left(project):
+    flow = Flow(AB).add("Copy", "Multicast", {"One": ((), {}), "Two": ((), {})})
+    [left] = one_flow(project, flow.unite(AB, ("Copy.One", AB), ("Copy.Two", AB)).load(AB), exits=1)[:1]
+    assert "it joins copies of the same rows" in left
+
+
+def test_the_wizard_becomes_history_with_track(each):
+    columns = AB | {"c": TEXT}
+    flow = Flow(columns).wizard({"a": 1, "b": 2, "c": 3}, "[flag] = '1'").derive({"flag": ("bool", "TRUE")})
+    one_flow(each, flow.load(columns | {"flag": "bool"}), columns)
+    for row in "k,old,1", "k,new,1", "k,new,2":
+        each.load("a.csv", f"a,b,c\n{row}\n")
+    assert [(b, c, bool(flag)) for b, c, flag in each.rows("b, c, flag")] == [("new", "1", False), ("new", "2", True)]
+
+
+def test_a_wizard_with_no_historical_attribute_becomes_a_merge(project):
+    one_flow(project, Flow(AB).wizard({"a": 1, "b": 2}).load(AB))
+    project.load("a.csv", "a,b\nk,old\nl,old\n")
+    project.load("a.csv", "a,b\nk,new\n")
+    assert project.rows("a, b") == [("k", "new"), ("l", "old")]
+
+
+def test_an_error_output_into_a_table_sets_rows_aside(project):
+    columns = {"a": "i4", "b": TEXT}
+    one_flow(
+        project,
+        Flow(columns, on_error="RedirectRow").load(columns).load({"b": TEXT}, "errors", "Source.Error"),
+        columns,
+    )
+    project.load("a.csv", "a,b\n1,x\nbad,y\n")
+    assert project.values("a") == [1]
+    assert list(project.bad_rows()) == [3]
+    assert any(line.startswith("Into errors: it gets no rows") for line in differences(project))
+
+
+def test_a_log_that_cannot_be_carried_over_is_left_out_and_said_to_differ(project):
+    begin = sql(
+        "Begin", "insert into etl.AuditLog (file) values (?); select scope_identity()", "User::File", result="User::N"
+    )
+    end = sql("End", "update etl.AuditLog set done = 1 where id = ?", "User::N")
+    in_loop(project, begin, Flow(AB).load(AB).task(), end)
+    project.load("a.csv", "a,b\n1,2\n")
+    assert [line.partition(":")[0] for line in differences(project) if "gets no rows" in line] == ["Begin", "End"]
+
+
+def test_a_logs_result_that_the_rows_need_is_left(project):
+    begin = sql(
+        "Begin", "insert into AuditLog (file) values (?); select scope_identity()", "User::File", result="User::N"
+    )
+    flow = Flow(AB).derive({"n": ("i4", "@[User::N]")}).load({"n": "i4"})
+    assert any(line.startswith("Begin: ") for line in in_loop(project, begin, flow.task(), exits=1))
+
+
+def test_the_ledger_takes_the_place_of_a_check_for_a_file_that_was_loaded(project):
+    ask = sql("Ask", "select count(*) from FileLog where FileName = ?", "User::File", result="User::N")
+    in_loop(project, ask, Flow(AB).load(AB).task(), Load={"EvalOp": 3, "Expression": "@[User::N] == 0"})
+    project.load("a.csv", "a,b\n1,2\n")
+    project.refuse("a.csv", "a,b\n3,4\n")
+    assert project.values("a") == ["1"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "DROP TABLE IF EXISTS dbo.t\nCREATE TABLE dbo.t (a nvarchar(50), b nvarchar(50))",
+        "IF OBJECT_ID('dbo.t', 'U') IS NOT NULL DROP TABLE dw.dbo.t;",
+        "IF NOT EXISTS (SELECT 1 FROM sys.tables WHERE name = 't') BEGIN "
+        "CREATE TABLE t (a text, b text) END TRUNCATE TABLE t",
+    ],
+)
+def test_a_table_that_is_made_anew_is_replaced(project, script):
+    in_loop(project, sql("Make", script), Flow(AB).load(AB).task())
+    feed = project.config.feeds["p"]
+    assert (feed.mode, feed.before_load) == ("replace", [])
+
+
+def test_a_truncate_before_a_loop_and_a_fast_load_are_said_to_differ(project):
+    flow = Flow(AB).load(AB, OpenRowset="t", AccessMode=3, FastLoadOptions="TABLOCK,CHECK_CONSTRAINTS")
+    in_loop(project, flow.task(), before=[sql("Empty", "truncate table t")])
+    said = " ".join(differences(project))
+    assert "Empty: as resent: replace. A file's rows stay after it has left the folder" in said
+    assert "a load here fires triggers, gives an identity column the file's values" in said
+
+
+@pytest.mark.parametrize("script", ["WITH d AS (SELECT * FROM u) DELETE FROM d", "DELETE TOP (5) FROM u"])
+def test_sql_that_only_sql_server_can_parse_is_left(project, script):
+    project.configure(database="postgresql://me@host/dw")
+    assert (
+        "cannot be written for PostgreSQL"
+        in in_loop(project, Flow(AB).load(AB).task(), sql("Next", script), exits=1)[0]
+    )
+
+
+def test_a_cast_in_the_middle_is_not_lost(project):
+    flow = Flow(AB).convert({"day": ("a", "dbDate"), "n": ("b", "i4")})
+    one_flow(project, flow.load({"day": "dbTimeStamp", "n": "numeric 10 2"}))
+    assert "has a time of day" in project.refuse("a.csv", "a,b\n2024-01-05 10:30:00,2\n")
+    assert "is not an integer" in project.refuse("a.csv", "a,b\n2024-01-05,2.75\n")
+
+
+def test_a_negative_length_is_a_bad_row_and_spaces_count(each):
+    flow = Flow(AB).split({"D": '{a} == "D"'}).derive({"c": (TEXT, "LEFT({b}, LEN({b}) - 2)")}, after="Split.D")
+    one_flow(each, flow.load({"b": TEXT, "c": TEXT}))
+    each.load("a.csv", "a,b\nD, abc\nD ,other\n")
+    assert each.rows("b, c") == [(" abc", " a")]
+    assert "LEFT is given a number below 0" in each.refuse("a.csv", "a,b\nD,x\n")
+
+
+def test_dates_are_read_from_texts_that_an_expression_prepares(each):
+    derived = {
+        "c": ("dbDate", 'TRIM({a}) == "" ? NULL(DT_DBDATE) : (DT_DBDATE)TRIM({a})'),
+        "d": (TEXT, 'SUBSTRING({b},3,2) + "/" + SUBSTRING({b},1,2) + "/" + SUBSTRING({b},5,4)'),
+    }
+    one_flow(each, Flow(AB).derive(derived).load({"c": "dbDate", "d": "dbDate"}))
+    each.load("a.csv", "a,b\n 1/2/2024 ,03042024\n,05062024\n")
+    assert sorted((str(c), str(d)) for c, d in each.rows("c, d")) == [
+        ("2024-01-02", "2024-04-03"),
+        ("None", "2024-06-05"),
+    ]
+
+
+def test_a_long_chain_of_choices_and_an_ordered_lookup_run(each):
+    chain = " : ".join(f'{{a}} == "{n}" ? "is {n}"' for n in range(12)) + ' : "other"'
+    query = "with known as (select k, v from dw.dbo.u) select k, v from known order by k"
+    each.sql("create table u (k varchar(9), v varchar(9))")
+    each.sql("insert into u values ('x', 'found')")
+    flow = Flow(AB, RetainNulls="true").derive({"c": (TEXT, chain)}).look_up(query, {"b": "k"}, {"v": TEXT})
+    one_flow(each, flow.load({"c": TEXT, "v": TEXT}))
+    each.load("a.csv", "a,b\n11,x\n12,x\n,x\n")
+    assert each.rows("c, v") == [("is 11", "found"), ("other", "found"), (None, "found")]
+
+
+def test_a_date_is_written_as_ssis_writes_it(each):
+    columns = {"a": "dbTimeStamp"}
+    one_flow(each, Flow(columns).derive({"c": ("wstr 10", "(DT_WSTR,10){a}")}).load({"c": TEXT}), columns)
+    each.load("a.csv", "a\n2024-01-05 10:00:00\n")
+    assert each.values("c") == ["2024-01-05"]
