@@ -188,3 +188,9 @@ def test_a_date_is_written_as_ssis_writes_it(each):
     one_flow(each, Flow(columns).derive({"c": ("wstr 10", "(DT_WSTR,10){a}")}).load({"c": TEXT}), columns)
     each.load("a.csv", "a\n2024-01-05 10:00:00\n")
     assert each.values("c") == ["2024-01-05"]
+
+
+def test_digits_in_a_text_are_ordered_as_text(each):
+    one_flow(each, Flow(AB).derive({"c": ("i4", '{a} > "100" ? 1 : 0')}).load({"a": TEXT, "c": "i4"}))
+    each.load("a.csv", "a,b\n2,x\n099,x\n")
+    assert each.rows("a, c") == [("099", 0), ("2", 1)]

@@ -185,10 +185,11 @@ def test_only_a_row_that_comes_back_needs_identity_insert(each, monkeypatch):
 @on_stand_in
 def test_a_refused_row_leaves_identity_insert_off(each):
     each.sql("create table t (id int identity, n int check (n > 0))")
-    each.feed(max_rejects=1, missing_columns="allow")
-    each.drop("a.csv", "id,n\n7,0\n8,1\n")
-    each.load("b.csv", "n\n2\n")
-    assert each.rows("id, n") == [(8, 1), (9, 2)]
+    each.sql("create table u (id int identity, n int)")
+    each.feed(tables={"t": {"max_rejects": 1}, "u": {}})
+    each.load("a.csv", "id,n\n7,0\n8,1\n")
+    assert each.rows("id, n") == [(8, 1)]
+    assert each.rows("id, n", "u") == [(7, 0), (8, 1)]
 
 
 @on_stand_in

@@ -27,7 +27,8 @@ def release(number, folder):
     def start(project):
         command = [sys.executable, HERE / f"format_{number}.py"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, cwd=project.root, env=os.environ | {"PYTHONPATH": str(folder)}, **pipes) as old:
+        search_path = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
+        with subprocess.Popen(command, cwd=project.root, env=os.environ | {"PYTHONPATH": search_path}, **pipes) as old:
 
             def act(*words, answer="done"):
                 print(json.dumps(words), file=old.stdin, flush=True)

@@ -10,6 +10,7 @@ from file_etl.authoring.ssis.types import MOMENTS, NUMBERS, DatePart, date_part
 from file_etl.authoring.ssis.values import Term
 
 _BINARY = "COLLATE Latin1_General_100_BIN2"
+_AS_TEXT: Template = {"": "CAST(_0 AS TEXT)", "tsql": "CAST(_0 AS NVARCHAR(MAX))"}
 _SAME = ""  # as the kind of a result: that of its first operand
 # By name: the kinds of its operands, as t, i or n for text, integer or number; its result's; and its SQL.
 _PLAIN: dict[str, tuple[str, str, Template]] = {
@@ -128,6 +129,8 @@ def _comparison(sql: Dialect, sign: str, left: Term, right: Term) -> Term:
         own.sql.is_string and own.sql.name.lower() == own.sql.name.upper() for own in (left, right)
     ):
         raise Unsupported("an expression orders texts, which each database does by a collation of its own.")
+    elif kind == "text":  # a cast says that text is meant, where a load would otherwise suspect a number
+        left, right = (own if own.sql.is_string else sql.fill(_AS_TEXT, "text", own) for own in (left, right))
     if kind == "decimal" and any(own.sql.find(exp.Add, exp.Sub, exp.Mul, exp.Div) for own in (left, right)):
         forms["sqlite"] = f"ROUND(_0, 9) {sign} ROUND(_1, 9)"  # as it reckons with floats
     if kind in MOMENTS and left.kind != right.kind:

@@ -38,7 +38,8 @@ _ANSWERS = {  # to what SQLAlchemy asks of a new connection
     "transaction_isolation_level": "READ COMMITTED",
 }  # fmt: skip
 _NOT_IMITATED = re.compile(
-    r"(?i)create (or alter )?(trigger|proc|function|login|user)|\bdm_exec_(requests|sessions) where|^exec (?!sp_)"
+    r"(?i)create (or alter )?(trigger|proc|function|login|user)|^exec (?!sp_)"
+    r"|\bdm_(exec_(requests|sessions) where|tran_locks)"
 )
 _FROM_JSON = re.compile(r"(INSERT INTO .*\)) SELECT [c\d, ]+ FROM OPENJSON\( :p0 \) WITH \(.*\) ORDER BY c0", re.DOTALL)
 _TYPES_OF_INDEXED = """

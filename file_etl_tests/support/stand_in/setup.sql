@@ -33,7 +33,7 @@ create function db_name() returns text return current_database();
 create function db_id() returns integer return 1;
 create function quotename(text) returns text return '[' || $1 || ']';
 create function has_perms_by_name(text, text, text, text = null, text = null) returns integer
-    return ($3 <> 'VIEW SERVER STATE')::integer;
+    return 1;
 
 -- It is not immutable, but so it is called only once for a statement.
 create function object_id(name text, kind text = null) returns oid immutable begin atomic

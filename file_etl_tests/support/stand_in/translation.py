@@ -104,8 +104,8 @@ def _for_postgres(node, domains):
             return _call("hashed", node.expressions[1])
         case exp.Length():
             return _call("length", _call("rtrim", node.this))
-        case exp.Substring() | exp.Left() | exp.Right():  # which take no bigint there
-            for key in {"start", "length", "expression"} & {key for key, own in node.args.items() if own}:
+        case exp.Substring() | exp.Left() | exp.Right() | exp.Repeat():  # which take no bigint there
+            for key in {"start", "length", "expression", "times"} & {key for key, own in node.args.items() if own}:
                 node.set(key, exp.cast(node.args[key], "int"))
         case exp.Pow():
             return exp.cast(_call("power", exp.cast(node.this, "decimal"), node.expression), "bigint")
