@@ -470,7 +470,7 @@ LEFT = {
         .look_up("select * from u", {"a": "a"}, {}, CacheType=1, SqlCommandParam="select a from u where b = ?")
         .load(AB)
     ),
-    "Lookup: it looks up a table that the same file fills": in_loop(
+    "Lookup: it looks up a table that the same flow fills": in_loop(
         Flow(AB).look_up("select * from t", {"a": "a"}, {}, no_match=1).load(AB).load(AB, "u", "Lookup.NoMatch")
     ),
     "Derive: for c, an expression orders texts": deriving('{a} < "B" ? "x" : "y"'),

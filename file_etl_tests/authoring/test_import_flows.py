@@ -194,3 +194,73 @@ def test_digits_in_a_text_are_ordered_as_text(each):
     one_flow(each, Flow(AB).derive({"c": ("i4", '{a} > "100" ? 1 : 0')}).load({"a": TEXT, "c": "i4"}))
     each.load("a.csv", "a,b\n2,x\n099,x\n")
     assert each.rows("a, c") == [("099", 0), ("2", 1)]
+
+
+def test_an_expression_converts_by_the_packages_locale(project):
+    flow = (
+        Flow(AB).derive({"c": ("numeric 10 2", '(DT_NUMERIC,10,2)REPLACE({a}, ",", ".")')}).load({"c": "numeric 10 2"})
+    )
+    text = package(steps(flow.task()), [flat_file(AB, delimiter=";", LocaleID=1031), database()])
+    imported(project, text.replace('DTS:ObjectName="P"', 'DTS:ObjectName="P" DTS:LocaleID="1033"'))
+    project.load("a.csv", "a;b\n12,50;x\n")
+    assert project.values("c") == [12.5]
+
+
+def wizard():
+    return Flow(AB).wizard({"a": 1, "b": 2})
+
+
+def edited(flow):
+    flow.components = [own.replace("[b] = ?", "[b] = [b] + ?") for own in flow.components]
+    return flow
+
+
+@pytest.mark.parametrize(
+    ("flow", "why"),
+    [
+        (wizard().derive({"c": (TEXT, '"New"')}).load(AB | {"c": TEXT}), "it sets c only in a new row"),
+        (wizard().derive({"b": (None, "UPPER({b})")}).load(AB), "it sets b only in a new row"),
+        (wizard().split({"X": '{b} != "x"'}).load(AB, after="Split.X"), "only some of the new rows"),
+        (edited(wizard().load(AB)), "which the mode keeps to itself"),
+    ],
+)
+def test_a_wizards_flow_that_was_edited_is_left(project, flow, why):
+    assert why in one_flow(project, flow, exits=1)[0]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "exec dbo.usp_LogAndMergeOrders",
+        "exec audit.PostJournalEntries",
+        "declare @x int; insert into CallLog select a, b from t",
+        "insert into EtlLog values ('x'); exec('delete from t')",
+        "insert into u select b from errors",
+    ],
+)
+def test_sql_that_may_do_real_work_is_never_left_out(project, script):
+    flow = Flow(AB).load(AB).load({"b": TEXT}, "errors", "Source.Error")
+    assert in_loop(project, flow.task(), sql("Next", script), exits=1)[0].startswith("Next: ")
+
+
+@pytest.mark.parametrize(
+    ("more", "condition"),
+    [(" and Status = 'Approved'", "@[User::N] == 0"), ("", "@[User::N] > 0"), ("", "@[User::N] == 0 && 1 > 2")],
+)
+def test_any_other_check_before_a_load_is_left(project, more, condition):
+    ask = sql("Ask", f"select count(*) from FileLog where FileName = ?{more}", "User::File", result="User::N")
+    left = in_loop(project, ask, Flow(AB).load(AB).task(), exits=1, Load={"EvalOp": 3, "Expression": condition})
+    assert "Ask -> Load: this path between tasks has a condition." in left
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "TRUNCATE TABLE archive.dbo.t",
+        "IF OBJECT_ID('dbo.reload_flag') IS NOT NULL TRUNCATE TABLE dbo.t",
+        "IF OBJECT_ID('dbo.t') IS NULL CREATE TABLE dbo.t (a int) ELSE DELETE FROM dbo.t WHERE a = 'x'",
+    ],
+)
+def test_sql_that_may_leave_the_table_alone_is_no_replace(project, script):
+    assert in_loop(project, sql("Before", script), Flow(AB).load(AB).task(), exits=1)[0].startswith("Before: ")
+    assert project.config.feeds["p"].mode == "append"

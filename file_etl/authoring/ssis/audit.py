@@ -10,9 +10,15 @@ from file_etl.config import sql_text
 from file_etl.config.columns import snake_case
 
 LEDGER = "The ledger records each file, with its rows, times and errors."
-_LIKE_A_RECORD = re.compile(
-    r"audit|(^|_)(logs?|logging|tracking)($|_)|(load|file|etl|import)ed_files?|processed_?files"
+_SIGNS = {"log", "logs", "logging", "audit", "tracking"}
+# A name with any other word, such as CallLog or usp_LogAndMergeOrders, may be that of real work.
+_OTHER_WORDS = (
+    "usp sp p tbl tb t etl ssis dw package packages job task process run execution batch file files import load error "
+    "errors event events status history table detail details message row rows count insert add write update start "
+    "begin end finish"
 )
+_ASKS_FOR_A_FILE = re.compile(r"(?is)\s*SELECT\s+COUNT\b.*\bWHERE\s+\S*file\S*\s*=\s*[?@]\w*[\s;]*")
+_IS_NEW = re.compile(r"\(?\s*@\[?[\w:]+\]?\s*(==\s*0|<\s*1)\s*\)?")
 _WRITTEN = re.compile(
     rf"(?i)\b(?:INSERT(?:\s+INTO)?|UPDATE|DELETE(?:\s+FROM)?|MERGE(?:\s+INTO)?|EXEC(?:UTE)?|INTO|TABLE)\s+(?!SET\b|VALUES\b)({tsql.NAME})"
 )
@@ -33,15 +39,17 @@ class Audit:
         return _is_query(task) and not self._users_of_results(task)
 
     def checks_for_repeat(self, task: Element) -> list[Element]:
-        """Returns the paths between tasks that depend on a query, if that only looks a file up in the record."""
+        """Returns the paths between tasks that are taken for a new file, if a query only looks it up in the record."""
         users, read = self._users_of_results(task), sql_text.tables_in(_sql_of(task))
         asks_record = bool(read) and all(map(self._is_record, read))
-        is_of_a_file = re.search(r"(?i)\bwhere\b.*file", _sql_of(task), re.DOTALL)
+        if not (_is_query(task) and asks_record and _ASKS_FOR_A_FILE.fullmatch(_sql_of(task))):
+            return []
         only_steers = all(own.tag == "PrecedenceConstraint" for own in users)
-        return users if _is_query(task) and asks_record and is_of_a_file and only_steers else []
+        return [own for own in users if only_steers and _IS_NEW.fullmatch(own.get("Expression", "").strip())]
 
     def _is_record(self, name: str) -> bool:
-        is_so_named = any(_LIKE_A_RECORD.search(snake_case(part)) for part in tsql.name_parts(name)[-2:])
+        words = set(snake_case(tsql.name_parts(name)[-1]).split("_"))
+        is_so_named = bool(words & _SIGNS) and words <= {*_SIGNS, *_OTHER_WORDS.split()}
         return is_so_named and not tsql.names_any(name, self._loaded)
 
     def _users_of_results(self, task: Element) -> list[Element]:
@@ -62,8 +70,8 @@ class Audit:
         return [own for own in users if own is not task and not self._only_writes_record(own)]
 
     def _only_writes_record(self, task: Element) -> bool:
-        written = _WRITTEN.findall(_sql_of(task))
-        return bool(written) and all(map(self._is_record, written))
+        written, is_dynamic = _WRITTEN.findall(sql := _sql_of(task)), re.search(r"(?i)\bEXEC(UTE)?\s*\(", sql)
+        return bool(written) and all(map(self._is_record, written)) and not is_dynamic
 
 
 def _sql_of(task: Element) -> str:

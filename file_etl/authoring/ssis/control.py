@@ -96,6 +96,7 @@ class Control:
             else:
                 raise
             self.scope.heeded.update(task.iterfind("PropertyExpression"))
+            self.servers = [own for own in self.servers if own[0] is not task]  # a log may be in another database
             for feed, own in statements.items():
                 feed.statements = own
 
@@ -121,14 +122,19 @@ class Control:
         elif kind == "pipeline":
             self._data_flow(task)
         elif kind == "executesqltask":
-            server = Server.named(data_of(task).get("Connection"), self.scope, task)
-            loading = [own for own in self.feeds if own.flows]
-            SqlTask(task, self.sql, self.scope, self.order, self.report, server.database).carry(loading)
-            self.servers.append((task, server))
+            self._sql(task)
         elif _watches_files(task):
             self.report.needless(task, "`file-etl up` watches the folder, and waits until a file is whole.")
         else:
             raise Unsupported(_ADVICE.get(kind, "this kind of task is not carried over."))
+
+    def _sql(self, task: Element) -> None:
+        database = ""
+        with self.report.attempt(task):
+            self.servers.append((task, server := Server.named(data_of(task).get("Connection"), self.scope, task)))
+            database = server.database
+        loading = [own for own in self.feeds if own.flows]
+        SqlTask(task, self.sql, self.scope, self.order, self.report, database).carry(loading)
 
     def _container(self, task: Element) -> None:
         if kind_of(task) == "sequence":
@@ -171,13 +177,13 @@ class Control:
                 source = _SOURCES[kind_of(start)](start, self.scope, self.report)
                 flow = Flow(self.sql, self.scope, self.report, task, paths, source)
                 flow.follow_from(start, Stream(source.values))
-                self._add_flow(flow)
+                self._add_flow(flow, is_one_of_several=len(starts) > 1)
         self.report.carried(task, "as a feed." if starts else "as an export.")
         for component in paths.components:
             if component not in self.report:
                 self.report.leave(component, "no rows come to it from a source that is carried over.")
 
-    def _add_flow(self, flow: Flow) -> None:
+    def _add_flow(self, flow: Flow, is_one_of_several: bool) -> None:
         """Adds a flow's tables to the feed for its files. Flows that read the same files share one feed."""
         if not flow.tables:
             raise Unsupported("its rows reach no table.")
@@ -187,9 +193,10 @@ class Control:
         feed.flows.append(flow)
         self.servers += flow.servers
         for component, query in flow.references:
-            if len(flow.tables) > 1 and tsql.names_any(query, [table.name for _, table in flow.tables[:-1]]):
+            filled_first = flow.tables if is_one_of_several else flow.tables[:-1]
+            if tsql.names_any(query, [table.name for _, table in filled_first]):
                 self.report.leave(
-                    component, "it looks up a table that the same file fills, and would find its own rows."
+                    component, "it looks up a table that the same flow fills, and would find its own rows."
                 )
         for component, table in flow.tables:
             with self.report.attempt(component):

@@ -1,5 +1,6 @@
 """Follows a data flow from one source to its destinations."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +14,7 @@ from file_etl.authoring.ssis.package import (
     IGNORE,
     REDIRECT,
     Element,
+    ancestry,
     input_columns,
     is_true,
     kind_of,
@@ -35,6 +37,7 @@ from file_etl.authoring.ssis.values import Outputs, Read, Stream, Unknown
 from file_etl.config.columns import TEXT
 
 _FAST_LOADS = (3, 4)  # the values of AccessMode
+_OF_REDIRECTS = " Any bad row is set aside, even one for which SSIS would fail the load."
 _OF_CONVERSIONS = (
     "as types and sql. An empty text becomes NULL. Too many decimal places make a bad row if they are read, and are "
     "rounded if they are computed."
@@ -53,6 +56,7 @@ class Flow:
     tables: list[tuple[Element, Table]] = field(default_factory=list)
     servers: list[tuple[Element, Server]] = field(default_factory=list)
     references: list[tuple[Element, str]] = field(default_factory=list)  # each Lookup, with its query
+    unfilled: list[str] = field(default_factory=list)  # the package's tables of bad rows
     counts: dict[str, Stream] = field(default_factory=dict)  # by the variable that a Row Count sets
     _seen: set[Element] = field(default_factory=set)
     _accounted_for: set[Element] = field(default_factory=set)  # outputs whose rows a mode takes care of
@@ -105,7 +109,10 @@ class Flow:
             if self.paths.only_collects(output):
                 self.report.needless(component, _REJECTS)
             elif self.paths.only_quarantines(output):
-                is_table = kind_of(component) in DESTINATIONS
+                if is_table := kind_of(component) in DESTINATIONS:
+                    self.unfilled.append(
+                        tsql.name_parts(property_of(component, "OpenRowset") or name_of(component))[-1]
+                    )
                 (self.report.differs if is_table else self.report.needless)(
                     component, "it gets no rows: " * is_table + _REJECTS
                 )
@@ -113,8 +120,11 @@ class Flow:
                 self.report.leave(component, f"it takes the rows of {name_of(output)}, but here {_REJECTS}")
 
     def _translator(self, component: Element, stream: Stream) -> Translator:
-        lcid = number(component.get("localeId"))
-        locale = locale_of(lcid) if lcid > 0 and (self.source.locale or "sheet" in self.source.read) else None
+        """A component converts text by its own locale, or else its task's or package's, and not by the file's."""
+        given = [component.get("localeId"), *(own.get("LocaleID") for own in ancestry(self.task))]
+        locale = None
+        with contextlib.suppress(Unsupported, StopIteration):
+            locale = locale_of(next(lcid for lcid in map(number, given) if lcid > 0))
         return Translator(self.sql, self.scope, self.task, self.source.files, stream, locale)
 
     # Components that give columns
@@ -199,7 +209,7 @@ class Flow:
 
     def _compare_with_dimension(self, component: Element, stream: Stream) -> Outputs:
         """Follows only the new rows. The mode does what the wizard's other outputs do."""
-        dimension = dimensions.dimension_of(component, self.sql)
+        dimension = dimensions.dimension_of(component, stream, self.sql)
         if (new := next((own for own in outputs_of(component) if name_of(own) == "New Output"), None)) is None:
             raise Unsupported("it has no output for new rows.")
         others = [own for own in outputs_of(component) if own is not new]
@@ -216,7 +226,8 @@ class Flow:
         return {new: replace(stream, dimension=dimension)}
 
     def _count(self, component: Element, stream: Stream) -> Outputs:
-        self.counts[property_of(component, "VariableName")] = stream
+        if not stream.dimension:  # or else it counts only the new rows
+            self.counts[property_of(component, "VariableName")] = stream
         self.report.needless(component, "the ledger counts each file's rows, and a statement has them as :rows.")
         return self._passing(component, stream)
 
@@ -233,8 +244,6 @@ class Flow:
         """Converts a destination to a table, and adds it to `tables`."""
         table = Table(self._table_name(component), self.source, stream)
         dimension = stream.dimension
-        if dimension and dimension.table.lower() != table.name.lower():
-            raise Unsupported(f"it takes the rows that are new to {dimension.table}, which is another table.")
         of_the_mode = [dimension.current, *dimension.period] if dimension else []
         external = {own.get("refId"): own for own in component.iterfind("inputs/input/externalMetadataColumns/*")}
         for column in input_columns(component):
@@ -242,6 +251,8 @@ class Flow:
             name, value = self.sql.spelled(name_of(target)), stream.value(column.get("lineageId"))
             if name in of_the_mode:
                 continue
+            if dimension and (why := dimensions.why_only_for_new_rows(dimension, table.name, stream, name, value)):
+                self.report.leave(component, why)
             try:
                 kind = type_of(target)
                 table.columns[name] = kind, conversions.converted(self.sql, value, kind, name, stream.is_split_by_text)
@@ -254,12 +265,10 @@ class Flow:
         table.also_takes = [fault for fault in stream.faults if fault.is_in_no_branch and fault not in taken]
         self.tables.append((component, table))
         self.servers.insert(0, (component, Server.of(component, self.scope, self.task)))
-        if differences := _differences_of_fast_load(component):
-            self.report.differs(
-                component, f"as the table {table.name}. Unlike its fast load, a load here {differences}."
-            )
-        else:
-            self.report.carried(component, f"as the table {table.name}.")
+        differences = _differences_of_fast_load(component) + _OF_REDIRECTS * table.stream.sets_aside
+        (self.report.differs if differences else self.report.carried)(
+            component, f"as the table {table.name}.{differences}"
+        )
         return {}
 
     def _table_name(self, component: Element) -> str:
@@ -287,7 +296,8 @@ def _differences_of_fast_load(destination: Element) -> str:
         "gives an identity column the file's values": is_true(property_of(destination, "FastLoadKeepIdentity")),
         "keeps NULL in a column that has a default": is_true(property_of(destination, "FastLoadKeepNulls")),
     }
-    return ", ".join(what for what, is_so in is_alike.items() if not is_so)
+    unlike = [what for what, is_so in is_alike.items() if not is_so]
+    return f" Unlike its fast load, a load here {', '.join(unlike)}." if unlike else ""
 
 
 def _dispositions(element: Element) -> tuple[str | None, ...]:

@@ -21,8 +21,8 @@ _BRACKETS = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 # A test of whether a table is there, with its BEGIN, whose END then follows the statement.
 _BY_ID = rf"OBJECT_ID\s*{_BRACKETS}\s*IS(?:\s+NOT)?\s+NULL"
 _BY_CATALOG = rf"(?:NOT\s+)?EXISTS\s*(?=\([^()]*\b(?:sys\w*|INFORMATION_SCHEMA)\b){_BRACKETS}"
-_IF = rf"(?:IF\s+(?:{_BY_ID}|{_BY_CATALOG}){_GAP}(?P<begin>BEGIN\b{_GAP})?)?"
-_FI = rf"(?(begin){_GAP}END\b)"
+_IF = rf"(?:IF\s+(?P<guard>{_BY_ID}|{_BY_CATALOG}){_GAP}(?P<begin>BEGIN\b{_GAP})?)?"
+_FI = rf"(?(begin){_GAP}END\b)(?!{_GAP}ELSE\b)"
 _EMPTY = r"TRUNCATE\s+TABLE|DELETE(?:\s+FROM)?|DROP\s+TABLE(?:\s+IF\s+EXISTS)?"
 _EMPTYING = re.compile(rf"(?is){_GAP}{_IF}(?:{_EMPTY})\s+(?>(?P<name>{tsql.NAME})){_END}{_FI}")
 _CREATING = re.compile(rf"(?is){_GAP}{_IF}CREATE\s+TABLE\s+(?P<name>{tsql.NAME})\s*(?P<columns>{_BRACKETS}){_FI}")
@@ -70,7 +70,9 @@ class SqlTask:
     def _without_preparations(self, script: str, later: list[Feed]) -> str:
         """Converts the leading statements that empty or create a table that is then loaded. Returns the rest."""
         while found := _EMPTYING.match(script) or _CREATING.match(script):
-            name = self.sql.table(tsql.name_parts(found["name"]))
+            name, guard = self.sql.table(parts := tsql.name_parts(found["name"])), found["guard"]
+            if len(parts) > 2 or (guard and not tsql.names_any(guard, parts[-1:])):  # it may leave our table alone
+                break
             filling = [(feed, table) for feed in later if (table := feed.table_named(name))]
             if not filling:
                 break
@@ -113,6 +115,9 @@ class SqlTask:
         for found in _EMPTYING.finditer(script):
             if feed.table_named(self.sql.table(tsql.name_parts(found["name"]))):
                 raise Unsupported("it empties the table that is loaded, amid other work. Use mode: replace.")
+        for name in (name for flow in feed.flows for name in flow.unfilled):
+            if tsql.names_any(" ".join(sql_text.tables_in(script)), [name]):
+                raise Unsupported(f"it reads {name}, which gets no rows. Bad rows are in file_etl_rejects.")
         statements = tsql.statements_for(self.sql, self._with_parameters(script, feed))
         feed.statements.setdefault(key, []).extend(re.sub(_OURS, ":", own) for own in statements)
         self.report.carried(self.task, f"as {key}." + " To back a file out, add after_backout." * (key == "after_load"))

@@ -101,7 +101,8 @@ class Dimension:
     table: str
     key: list[str]
     tracked: list[str]  # its historical attributes
-    attributes: list[str]  # all that it compares
+    values: dict[str, Value]  # of the key, and of all attributes that it compares
+    where: tuple[Term, ...]  # of the rows that come to it
     current: str | None
     period: list[str]
 
