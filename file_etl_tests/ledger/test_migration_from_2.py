@@ -121,7 +121,7 @@ def test_undated_files_that_were_found_together_get_times_of_their_own(project, 
 
 def test_the_values_of_variables_are_taken_out(each, second_release, monkeypatch):
     monkeypatch.setenv("SALT", "pepper-4711")
-    columns = {"size": {"type": "integer", "sql": "length(replace(v, 'a', '${SALT}'))"}}
+    columns = {"size": {"type": "integer", "sql": each.length + "(replace(v, 'a', '${SALT}'))"}}
     configure(each, t={"mode": "replace", "columns": columns, "reject_when": "v in ('x', '${SALT}')", "max_rejects": 1})
     with second_release(each) as old:
         for name, content in ("a.csv", "v\na\nx\n"), ("b.csv", "v\nx\nx\n"), ("c.csv", "v\nc\n"):
@@ -206,6 +206,8 @@ def test_the_sweep_compacts_the_second_releases_snapshots_and_each_can_still_be_
 
 
 def test_facts_that_took_the_current_version_are_guarded_and_mended_once_their_lookup_says_when(each, second_release):
+    if each.dialect == "mssql":
+        pytest.skip("that release could not look text up there, so no such ledger exists")
     each.sql(f"create table d (id {each.identity_column}, k varchar(9), v varchar(9))")
     dimension = {"mode": "history", "key": "k", "files": "drop/d/{date:%Y%m%d}.csv"}
     lookup = {"lookup": "d.id", "match": {"k": "k"}}

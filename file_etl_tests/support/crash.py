@@ -1,5 +1,6 @@
 """Runs a step in a child process that is killed at its nth durable act."""
 
+import contextlib
 import multiprocessing
 import os
 
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 import file_etl.engine.loading.load  # noqa: F401  so that each child starts with it imported
 from file_etl.db.mysql.connection import MySql
 from file_etl.storage import local
+from file_etl_tests.support import stand_in
 
 
 def _child(project, step, args, nth):
@@ -49,7 +51,8 @@ def _child(project, step, args, nth):
     local._renamed_unless_taken = counted(local._renamed_unless_taken)
     sa.Connection.commit = counted(sa.Connection.commit, is_write)
     MySql.run = counted(MySql.run, lambda _, sql: sql.startswith(("ALTER", "RENAME", "CREATE TABLE", "DROP TABLE")))
-    getattr(project, step)(*args)
+    with stand_in.install() if stand_in.HOST in project.url else contextlib.nullcontext():
+        getattr(project, step)(*args)
 
 
 def killed_at(nth, project, step, *args):

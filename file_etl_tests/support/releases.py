@@ -32,7 +32,8 @@ def release(number, folder):
 
             def act(*words, answer="done"):
                 print(json.dumps(words), file=old.stdin, flush=True)
-                assert answer in old.stdout.readline()
+                said = old.stdout.readline()
+                assert answer in said, said
 
             def load(feed, name, content):
                 project.drop(name, content, f"drop/{feed}")

@@ -65,7 +65,7 @@ class Audit:
             if use.search(" ".join([own.text or "", *map(str, own.values())]))
         )
         users = [
-            own if own.tag == "PrecedenceConstraint" else next(own.iterancestors("Executable")) for own in mentions
+            own if own.tag == "PrecedenceConstraint" else next(own.iterancestors("Executable"), own) for own in mentions
         ]
         return [own for own in users if own is not task and not self._only_writes_record(own)]
 

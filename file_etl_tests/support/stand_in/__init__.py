@@ -12,6 +12,7 @@ from unittest import mock
 import sqlalchemy as sa
 
 HERE = Path(__file__).parent
+HOST = "@stand-in/"  # in its URLs
 
 
 def install():
@@ -34,4 +35,4 @@ def standing_in(postgres_url):
         connection.connection.cursor().execute((HERE / "setup.sql").read_text())
     search_path = os.pathsep.join(map(str, [HERE / "site", HERE.parents[2]]))
     with install(), mock.patch.dict(os.environ, PYTHONPATH=search_path):
-        yield f"mssql+pyodbc://me@stand-in/{sa.make_url(postgres_url).database}?driver=none"
+        yield f"mssql+pyodbc://me{HOST}{sa.make_url(postgres_url).database}?driver=none"

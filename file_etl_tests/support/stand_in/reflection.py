@@ -57,6 +57,7 @@ def _type(words, collation):
 
 class Dialect(MSDialect_pyodbc):
     supports_statement_cache = True
+    has_multi_table = DefaultDialect.has_multi_table
     get_multi_columns = DefaultDialect.get_multi_columns
     get_multi_pk_constraint = DefaultDialect.get_multi_pk_constraint
     get_multi_foreign_keys = DefaultDialect.get_multi_foreign_keys
@@ -74,6 +75,10 @@ class Dialect(MSDialect_pyodbc):
             name
             for (name,) in _ask(connection, "select tablename from pg_tables where schemaname = %s", schema or "dbo")
         ]
+
+    def get_view_names(self, connection, schema=None, **options):
+        query = "select viewname from pg_views where schemaname = %s"
+        return [name for (name,) in _ask(connection, query, schema or "dbo")]
 
     def get_view_definition(self, connection, name, schema=None, **options):
         return _ask(connection, "select pg_get_viewdef(%s::oid)", _id(connection, name, schema))[0][0]
