@@ -7,6 +7,7 @@ from urllib.parse import unquote
 import dagster as dg
 import yaml
 
+from file_etl.defs import assets
 from file_etl.defs.launch import run_feed
 from file_etl_tests.support.instance import ARCHIVED, ATTENTION, LOADED
 
@@ -84,3 +85,14 @@ def test_a_feed_may_be_named_file_etl(project, dagster):
     project.drop("a.csv", "n\n1\n")
     dg.Definitions.validate_loadable(dagster.definitions)
     assert dagster.tick_and_run() == [True]
+
+
+def test_a_run_that_is_cut_short_says_that_the_next_pass_goes_on(project, dagster, monkeypatch):
+    def stopped(*_, **__):
+        raise dg.DagsterExecutionInterruptedError
+
+    load(project, a=1)
+    monkeypatch.setattr(assets, "reprocess", stopped)
+    run = dagster.materialize("a.csv~1")
+    assert not run.success
+    assert "the next pass goes on" in logged(dagster, run)[0]
