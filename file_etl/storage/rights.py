@@ -81,9 +81,9 @@ def create(path: str, readers: Readers) -> int:
         return windows.create(path, [windows.EVERYONE] if readers.everyone else readers.accounts, readers.recipients)
     folder = os.path.dirname(path)
     hands_down = readers.recipients and (os.stat(folder).st_mode & stat.S_ISGID or _acl(folder, _DEFAULT_ACL))
-    mode = 0o644 if readers.everyone else 0o640 if hands_down else 0o600
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    if mode == 0o600 and readers.group is not None:
+    permissions = 0o644 if readers.everyone else 0o640 if hands_down else 0o600
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions)
+    if permissions == 0o600 and readers.group is not None:
         with contextlib.suppress(OSError):  # this user is not in that group, so the copy stays closed to it
             os.fchown(descriptor, -1, readers.group)
             if sys.platform == "linux" and _acl(descriptor, _ACCESS_ACL):

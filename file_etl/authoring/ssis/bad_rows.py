@@ -38,23 +38,21 @@ class Paths:
 
     def only_collects(self, output: Element) -> bool:
         """Returns whether the output's rows reach only flat files and simple transformations on the way there."""
-        return all(
-            kind_of(own) in (*_ON_THE_WAY, "flatfiledestination") or _describes(own) for own in self.below(output)
-        )
+        return all(map(_collects, self.below(output)))
 
     def only_quarantines(self, output: Element) -> bool:
-        """Returns whether an error output's rows reach only tables that take no good rows, and are named as much."""
-        good = {
-            own for source in self.components if source.find("inputs/input") is None for own in self._good_below(source)
-        }
-        tables = [own for own in self.below(output) if kind_of(own) in DESTINATIONS]
-        others = [own for own in self.below(output) if own not in tables]
-        is_simple = all(kind_of(own) in (*_ON_THE_WAY, "flatfiledestination") or _describes(own) for own in others)
-        return is_simple and good.isdisjoint(tables) and all(map(_is_for_bad_rows, tables))
+        """Returns whether an error output's rows are only collected, in files or in tables for bad rows alone."""
+        sources = [own for own in self.components if own.find("inputs/input") is None]
+        good = {own for source in sources for own in self.good_below(source)}
+        return all(
+            own not in good and _is_for_bad_rows(own) if kind_of(own) in DESTINATIONS else _collects(own)
+            for own in self.below(output)
+        )
 
-    def _good_below(self, component: Element) -> Iterator[Element]:
-        for own in (own for own in map(self.after, outputs_of(component)) if own is not None):
-            yield from (own, *self._good_below(own))
+    def good_below(self, component: Element) -> list[Element]:
+        """Returns the components that a component's good rows reach, each after the one that it gets them from."""
+        following = (own for own in map(self.after, outputs_of(component)) if own is not None)
+        return [one for own in following for one in (own, *self.good_below(own))]
 
     def leads_to_file(self, output: Element) -> bool:
         return any(kind_of(own) == "flatfiledestination" for own in self.below(output))
@@ -69,6 +67,10 @@ class Paths:
         for component in self.below(output):
             yield name_of(component)
             yield from (own.get("connectionManagerRefId", "") for own in component.iterfind("connections/connection"))
+
+
+def _collects(component: Element) -> bool:
+    return kind_of(component) in (*_ON_THE_WAY, "flatfiledestination") or _describes(component)
 
 
 def _is_for_bad_rows(destination: Element) -> bool:

@@ -20,7 +20,6 @@ from file_etl.authoring.ssis.package import (
     name_of,
     number,
     output_columns,
-    outputs_of,
     property_of,
     unescaped,
 )
@@ -52,7 +51,7 @@ class ExportFlow:
 
     def exports_from(self, source: Element) -> list[Export]:
         """Returns an export for each flat file that the source's rows reach."""
-        below = self._below(source)
+        below = self.paths.good_below(source)
         if not (destinations := [own for own in below if kind_of(own) == "flatfiledestination"]):
             raise Unsupported("it reads a database, and its rows reach no flat file. Its work may fit after_load.")
         if loops_around(self.task):
@@ -68,11 +67,6 @@ class ExportFlow:
         query = tsql.without_database(self._query(source), Server.of(source, self.scope, self.task).database)
         self.report.carried(source, "as an export's query.")
         return [self._export(own, query, selected, names) for own in destinations]
-
-    def _below(self, component: Element) -> list[Element]:
-        """Returns the components that a component's good rows reach, each after the one that it gets them from."""
-        following = (own for own in map(self.paths.after, outputs_of(component)) if own is not None)
-        return [one for own in following for one in (own, *self._below(own))]
 
     def _passed_on(self, component: Element, names: dict[str, str]) -> dict[str, str]:
         """Returns the columns that a component adds, each with the query's column that it equals."""

@@ -105,19 +105,16 @@ class Flow:
         """Reports the components that an output of bad rows leads to."""
         if output in self._accounted_for:
             return
+        if not self.paths.only_quarantines(output):
+            if (following := self.paths.after(output)) is not None:
+                self.report.leave(following, f"it takes the rows of {name_of(output)}, but here {_REJECTS}")
+            return
         for component in self.paths.below(output):
-            if self.paths.only_collects(output):
+            if kind_of(component) in DESTINATIONS:
+                self.unfilled.append(tsql.name_parts(property_of(component, "OpenRowset") or name_of(component))[-1])
+                self.report.differs(component, f"it gets no rows: {_REJECTS}")
+            else:
                 self.report.needless(component, _REJECTS)
-            elif self.paths.only_quarantines(output):
-                if is_table := kind_of(component) in DESTINATIONS:
-                    self.unfilled.append(
-                        tsql.name_parts(property_of(component, "OpenRowset") or name_of(component))[-1]
-                    )
-                (self.report.differs if is_table else self.report.needless)(
-                    component, "it gets no rows: " * is_table + _REJECTS
-                )
-            elif component is self.paths.after(output):
-                self.report.leave(component, f"it takes the rows of {name_of(output)}, but here {_REJECTS}")
 
     def _translator(self, component: Element, stream: Stream) -> Translator:
         """A component converts text by its own locale, or else its task's or package's, and not by the file's."""
@@ -265,10 +262,10 @@ class Flow:
         table.also_takes = [fault for fault in stream.faults if fault.is_in_no_branch and fault not in taken]
         self.tables.append((component, table))
         self.servers.insert(0, (component, Server.of(component, self.scope, self.task)))
-        differences = _differences_of_fast_load(component) + _OF_REDIRECTS * table.stream.sets_aside
-        (self.report.differs if differences else self.report.carried)(
-            component, f"as the table {table.name}.{differences}"
-        )
+        if differences := _differences_of_fast_load(component) + _OF_REDIRECTS * table.stream.sets_aside:
+            self.report.differs(component, f"as the table {table.name}.{differences}")
+        else:
+            self.report.carried(component, f"as the table {table.name}.")
         return {}
 
     def _table_name(self, component: Element) -> str:

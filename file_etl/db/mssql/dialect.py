@@ -35,7 +35,7 @@ class _Expressions(Expressions):
         return sa.Numeric(38, max(37 - whole_digits, kind.scale or 0))
 
     def loose_type(self, kind: ColumnType) -> TypeEngine[Any] | None:
-        return mssql.NVARCHAR(None) if kind.kind == "text" else _TYPES.get(kind.kind)
+        return _TYPES.get(kind.kind)
 
     def converted(self, value: Value, kind: ColumnType) -> Value:
         """Makes text in the ISO style. A plain cast gives Jan  5 2024 10:00AM, and only 6 digits of a float."""

@@ -16,7 +16,7 @@ _OPENED = re.compile(r"(?P<target>^DELETE FROM \w+ USING )|\b(?P<name>file_etl_\
 
 class Copies:
     def __init__(self, connection: sa.Connection, temporary: set[str]) -> None:
-        """`temporary` holds the names of the connection's temporary tables, as they come and go."""
+        """`temporary` holds the names of the connection's temporary tables. The caller adds to it."""
         self._temporary = temporary
         self._made: dict[str, str] = {}  # the table that each is a copy of
         sa.event.listen(connection, "before_cursor_execute", self._with_copies, retval=True)
