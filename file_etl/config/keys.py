@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
-from file_etl.config import sql_text, state_folder
+from file_etl.config import state_folder
 from file_etl.config.export_keys import Export
 from file_etl.config.locations import base_name, is_below, is_url, parent, resolve, without_file_scheme
 from file_etl.config.patterns import Pattern
@@ -101,10 +101,8 @@ class Feed(Keys):
     @cached_property
     def read_tables(self) -> list[str]:
         """The tables and views that its lookups, expressions and conditions read."""
-        specs = self.tables.values()
-        looked_up = [c.lookup.table for spec in specs for c in spec.columns.values() if c.lookup and c.lookup.table]
-        in_sql = [table for spec in specs for sql in spec.sql_texts for table in sql_text.tables_in(sql)]
-        return list(dict.fromkeys([*looked_up, *in_sql, *self.salvaged_tables]))
+        read = (table for spec in self.tables.values() for table in spec.read_tables)
+        return list(dict.fromkeys([*read, *self.salvaged_tables]))
 
     @cached_property
     def folder(self) -> str:

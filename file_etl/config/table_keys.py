@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from file_etl.config import sql_text
 from file_etl.config.column_keys import Column, TypeText, column_from_type
 from file_etl.config.columns import NAME_BYTES, ColumnType, actual_name, folded
 from file_etl.config.patterns import Pattern
@@ -138,6 +139,12 @@ class Table(Keys):
         """All of the table's SQL: its conditions, column expressions and lookup queries."""
         computing = [column.lookup.query if column.lookup else column.sql for column in self.columns.values()]
         return [*self.conditions, *filter(None, computing)]
+
+    @property
+    def read_tables(self) -> list[str]:
+        """The tables and views that its lookups, expressions and conditions read."""
+        looked_up = [column.lookup.table for column in self.columns.values() if column.lookup and column.lookup.table]
+        return [*looked_up, *(table for sql in self.sql_texts for table in sql_text.tables_in(sql))]
 
     @property
     def has_sql(self) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
@@ -142,8 +142,8 @@ class Catalog(ABC):
     def check_table(self, table: sa.Table) -> None:
         """Raises Refused if a table cannot be loaded safely, such as one that cannot roll back."""
 
-    def check_readable(self, table: sa.Table) -> None:
-        """Raises Refused if the login would be given other values than a table has."""
+    def check_readable(self, tables: Iterable[sa.Table]) -> None:
+        """Raises Refused if the login would be given other values than one of the tables has."""
 
     def has_index_named(self, name: str, beside: sa.Table) -> bool:
         """Whether the index name is taken: on the table `beside`, or on any table where index names are shared."""

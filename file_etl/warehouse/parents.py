@@ -44,6 +44,14 @@ class Views:
             return ""
 
 
+def tables_read_by(table: FeedTable) -> Iterator[sa.Table]:
+    """Yields the tables and views that a table's lookups and SQL read, and those behind the views."""
+    named = table.spec.read_tables
+    for text in dict.fromkeys([*named, *Views(table.database).tables_behind(named)]):
+        name = table.warehouse.name(".".join(text.split(".")[-2:]))
+        yield sa.Table(name.name, sa.MetaData(), schema=name.schema or None)
+
+
 def parent_tables(database: Database, feeds: Iterable[Feed]) -> list[tuple[str, str]]:
     """Returns the feed's name and the parent table's name, for each foreign key and each table behind a view."""
     catalog, found = database.catalog, []

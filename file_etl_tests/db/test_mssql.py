@@ -205,11 +205,20 @@ COLUMNS = """drop view columns; create view columns as select attrelid as object
     (attname = '{}')::int as is_masked, (attname = '{}')::int as generated_always_type from pg_attribute"""
 
 
+READING_A_SECRET = {
+    "lookup": {"lookup": "u.secret", "match": {"k": "k"}, "else": "-"},
+    "view": {"lookup": "v.shown", "match": {"k": "k"}, "else": "-"},
+    "subquery": {"sql": "(select max(secret) from u)"},
+}
+
+
 @on_stand_in
-@pytest.mark.parametrize("table", ["t", "u"])
-def test_a_masked_column_holds_the_feed_up_until_the_login_may_unmask(each, table):
+@pytest.mark.parametrize("way", ["own table", *READING_A_SECRET])
+def test_a_masked_column_holds_the_feed_up_until_the_login_may_unmask(each, way):
+    table = "t" if way == "own table" else "u"
     each.sql(f"create table {table} (k nvarchar(9), secret nvarchar(9))")
-    each.feed(columns={"secret": {"lookup": "u.secret", "match": {"k": "k"}, "else": "-"}} if table == "u" else {})
+    each.sql(f"create view v as select k, secret as shown from {table}")
+    each.feed(columns={"found": READING_A_SECRET[way]} if table == "u" else {})
     rights = "create or replace function has_perms_by_name(text, text, text, text = null, text = null) returns integer"
     pretend(each, f"{COLUMNS.format('secret', '')}; {rights} return ($3 <> 'UNMASK')::integer")
     each.drop("a.csv", "k\na\n")

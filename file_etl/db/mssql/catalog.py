@@ -1,6 +1,6 @@
 """What SQL Server says of its tables and of the login's rights."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -82,17 +82,18 @@ class SqlServerCatalog(Catalog):
         return [index for index in ours if any(name in index.columns for name in altered)]
 
     def check_table(self, table: sa.Table) -> None:
-        self.check_readable(table)
+        self.check_readable([table])
         if self._ask(_HIDDEN_DEFINITIONS, table):
             grant = f"GRANT VIEW DEFINITION ON {self.dialect.name_of(table)} TO {self.grantee}"
             raise Refused(f"This login may not see the defaults and checks of {table.name}. Have an owner run: {grant}")
 
-    def check_readable(self, table: sa.Table) -> None:
-        for (name,) in self._ask(_MASKED, table):
-            raise Refused(
-                f"{table.name}.{name} is masked for this login, so the mask would be copied in place of its values. "
-                f"Have an owner run: GRANT UNMASK TO {self.grantee}"
-            )
+    def check_readable(self, tables: Iterable[sa.Table]) -> None:
+        for table in tables:
+            for (name,) in self._ask(_MASKED, table):
+                raise Refused(
+                    f"{table.name}.{name} is masked for this login, so the mask would be copied in place of its "
+                    f"values. Have an owner run: GRANT UNMASK TO {self.grantee}"
+                )
 
     def _ask(self, query: sa.TextClause, table: sa.Table) -> Sequence[Any]:
         return self.database.rows(query, {"table": self.dialect.name_of(table)})

@@ -43,8 +43,6 @@ class LookupSource:
         self.reference = table.reference_of(column)
         self.feed = self.reference.feed_config if self.reference else None
         sql = expanded(column.lookup.query or "").rstrip("; \n") or self._whole_table(self.warehouse.name(self.name))
-        for own in map(self.warehouse.name, column.lookup.tables):
-            self.database.catalog.check_readable(sa.Table(own.name, sa.MetaData(), schema=own.schema or None))
         with user_sql.as_sql_error(self.database, self.place, sees_rows=False):
             types = user_sql.columns_of_query(self.warehouse, sql)
         if self.table and (planned := self.warehouse.to_be_made.get(self.warehouse.name(self.table))):

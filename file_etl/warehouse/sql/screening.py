@@ -23,6 +23,7 @@ from file_etl.errors import BadFile
 from file_etl.ledger.delivery import Delivery
 from file_etl.warehouse.feed_table import FeedTable
 from file_etl.warehouse.incoming import Selected
+from file_etl.warehouse.parents import tables_read_by
 from file_etl.warehouse.queries import columns_of, grouping, insert_from, like
 from file_etl.warehouse.sql import ordering, user_sql
 from file_etl.warehouse.sql.answers import Answers
@@ -59,6 +60,7 @@ class Screen(JudgedRows):
         self.may_write = may_write
         self.answers: list[Answers] = []
         self._computed = dict(zip(table.spelled(list(own := table.spec.computed_columns)), own.values(), strict=True))
+        self.database.catalog.check_readable(tables_read_by(table))
         with user_sql.as_written(self.database):
             self._looked_up = {n: LookupSource(table, n, c) for n, c in self._computed.items() if c.lookup}
         self.types = {name: kind for name, kind in columns.read.items() if name not in columns.unstored}
