@@ -2,10 +2,11 @@
 
 import json
 
+import openpyxl
 import pytest
 
 from file_etl_tests.authoring.test_import import AB, LOOPED, TEXT, imported, one_flow
-from file_etl_tests.support.dtsx import Flow, database, flat_file, loop, package, sql, steps, variable
+from file_etl_tests.support.dtsx import Flow, connection, database, flat_file, loop, package, sql, steps, variable
 
 
 def in_loop(project, *tasks, before=(), exits=0, **constraints):
@@ -34,6 +35,81 @@ def test_branches_that_a_union_joins_are_one_table(each):
     one_flow(each, flow.load({"c": TEXT, "d": TEXT}))
     each.load("a.csv", "a,b\nx,one\ny,two\nz,three\n")
     assert each.rows("c, d") == [("x", "ONE"), ("z", "three")]
+
+
+@pytest.mark.parametrize("steps_in_branch", ["a conversion", "two expressions"])
+def test_what_one_branch_of_a_union_converts_fails_no_row_of_another(each, steps_in_branch):
+    flow = Flow(AB).split({"X": '{a} == "x"'})
+    if steps_in_branch == "a conversion":
+        flow.convert({"n": ("b", "i4")}, after="Split.X").derive({"c": ("i4", "{n} * 2")})
+    else:
+        flow.derive({"n": ("i4", '(DT_I4)({b} + "0")')}, "First", "Split.X").derive({"c": ("i4", "{n} / 5")})
+    flow.derive({"zero": ("i4", "0")}, "Other", "Split.Default")
+    flow.unite({"k": TEXT, "v": "i4"}, ("Derive.Rows", ["a", "c"]), ("Other.Rows", ["a", "zero"]))
+    one_flow(each, flow.load({"k": TEXT, "v": "i4"}))
+    each.load("a.csv", "a,b\nx,21\ny,no number\n")
+    assert each.rows("k, v") == [("x", 42), ("y", 0)]
+
+
+def test_a_short_text_of_one_branch_fails_no_row_of_another(project):
+    flow = Flow(AB).split({"X": '{a} == "x"'}).convert({"short": ("b", "wstr 2")}, after="Split.X")
+    flow.unite({"c": TEXT}, ("Convert.Rows", ["short"]), ("Split.Default", ["a"]))
+    one_flow(project, flow.load({"c": TEXT}))
+    project.load("a.csv", "a,b\nx,ab\ny,much longer\n")
+    assert project.values("c") == ["ab", "y"]
+
+
+def test_a_date_that_every_branch_converts_is_read_as_one(project):
+    flow = Flow(AB).split({"X": '{a} == "x"'})
+    flow.derive({"one": ("dbDate", "(DT_DBDATE){b}")}, "One", "Split.X")
+    flow.derive({"two": ("dbDate", "(DT_DBDATE){b}")}, "Two", "Split.Default")
+    flow.unite({"c": "dbDate"}, ("One.Rows", ["one"]), ("Two.Rows", ["two"]))
+    one_flow(project, flow.load({"c": "dbDate"}))
+    project.load("a.csv", "a,b\nx,1/2/2024\ny,1/3/2024\n")
+    assert project.values("c") == ["2024-01-02", "2024-01-03"]
+
+
+@pytest.mark.parametrize(("emptied", "loaded"), [("truncate table t", "[dbo].[t]"), ("TRUNCATE TABLE[dbo].[t]", "[t]")])
+def test_a_table_is_the_same_with_or_without_dbo(each, emptied, loaded):
+    imported(each, package(steps(sql("Empty", emptied), Flow(AB).load(AB, loaded).task()), [flat_file(AB), database()]))
+    each.load("a.csv", "a,b\n1,old\n")
+    each.load("a.csv", "a,b\n2,new\n")
+    assert each.values("b") == ["new"]
+    each.back_out(each.deliveries()[-1].key)
+    assert each.values("b") == ["old"]
+
+
+def test_each_table_of_a_file_may_be_emptied_just_before_its_own_flow(project):
+    first, second = (Flow(AB, name).load(AB, name).task() for name in "tu")
+    body = steps(sql("Empty t", "truncate table t"), first, sql("Empty u", "truncate table u"), second)
+    imported(project, package(body, [flat_file(AB), database()]))
+    project.load("a.csv", "a,b\n1,old\n")
+    project.load("a.csv", "a,b\n2,new\n")
+    assert project.values("b", "t") == project.values("b", "u") == ["new"]
+
+
+def test_a_table_that_is_looked_up_before_it_is_emptied_is_left(project):
+    first = Flow(AB, "t").look_up("select * from u", {"a": "a"}, {}).load(AB).task()
+    body = steps(sql("Empty t", "delete t"), first, sql("Empty u", "delete u"), Flow(AB, "u").load(AB, "u").task())
+    left = imported(project, package(body, [flat_file(AB), database()]), exits=1)
+    assert any(line.startswith("Empty u: ") for line in left)
+
+
+def test_a_workbook_s_numbers_go_into_a_text_column_as_their_digits(project):
+    text = 'Data Source=C:\\in\\a.xlsx;Extended Properties="Excel 12.0;HDR=YES";'
+    flow = Flow({"n": "r8"}, kind="ExcelSource", OpenRowset="Sheet$").load({"code": ("n", TEXT)})
+    imported(project, package(steps(flow.task()), [connection("file", "EXCEL", ConnectionString=text), database()]))
+    book = openpyxl.Workbook()
+    for value in "n", 1.5, 123456789012.0, 7:
+        book.active.append([value])
+    book.save(project.root / "drop/a.xlsx")
+    assert project.run().messages == []
+    assert project.values("code") == ["1.5", "123456789012", "7"]
+
+
+def test_a_data_flow_of_2012_may_be_known_by_its_class(project):
+    task = Flow(AB).load(AB).task().replace("Microsoft.Pipeline", "{5918251B-2970-45A4-AB5F-01C3C588FE5A}")
+    assert imported(project, package(steps(task), [flat_file(AB), database()], version=6)) == []
 
 
 def test_files_that_a_union_joins_are_feeds_of_one_table(project):

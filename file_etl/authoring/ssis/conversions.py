@@ -61,7 +61,8 @@ def holds(kind: ColumnType, value: Value) -> bool:
 def _can_be_read_as(kind: ColumnType, value: Read) -> bool:
     """Returns whether reading the field as `kind` gives what converting the value does, and loses no cast."""
     was_narrowed = value.type != value.field.type and not holds(kind, value)
-    return value.type.kind == "text" or (is_wider(kind.kind, value.type.kind) and not was_narrowed)
+    is_cell_as_text = value.field.is_cell and (value.type.kind, kind.kind) == ("float", "text")
+    return value.type.kind == "text" or ((is_wider(kind.kind, value.type.kind) or is_cell_as_text) and not was_narrowed)
 
 
 def converted(sql: Dialect, value: Value, kind: ColumnType, name: str, is_for_some_rows: bool = False) -> Value:

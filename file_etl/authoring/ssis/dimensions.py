@@ -47,7 +47,7 @@ def dimension_of(component: Element, stream: Stream, sql: Dialect) -> Dimension:
 
 def why_only_for_new_rows(dimension: Dimension, table: str, stream: Stream, column: str, value: Value) -> str | None:
     """Says what the package does to the new rows alone, on their way to a column. The mode would do it to all."""
-    if dimension.table.lower() != table.lower():
+    if not tsql.is_same_table(dimension.table, table):
         return f"it takes the rows that are new to {dimension.table}, which is another table."
     if stream.where != dimension.where:
         return "it takes only some of the new rows, and where would leave the changed ones out too."
@@ -72,7 +72,7 @@ def is_wizards_own(component: Element, dimension: Dimension, sql: Dialect) -> bo
     if kind_of(component) != "oledbcommand":
         return kind_of(component) in ("derivedcolumn", "rowcount")
     found = _UPDATE.fullmatch(" ".join(property_of(component, "SqlCommand").split()))
-    return found is not None and sql.table(tsql.name_parts(found[1])).lower() == dimension.table.lower()
+    return found is not None and tsql.is_same_table(sql.table(tsql.name_parts(found[1])), dimension.table)
 
 
 def keys_of(dimension: Dimension) -> Keys:

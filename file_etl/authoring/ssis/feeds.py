@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from file_etl.authoring.ssis.files import Files
 from file_etl.authoring.ssis.flow import Flow
 from file_etl.authoring.ssis.package import Element
+from file_etl.authoring.ssis.tsql import is_same_table
 from file_etl.authoring.yaml_lines import Keys
 
 
@@ -23,7 +24,11 @@ class Feed:
     notify: list[str] = field(default_factory=list)
 
     def table_named(self, name: str) -> str | None:
-        return next((own for own in self.tables if own.lower() == name.lower()), None)
+        return next((own for own in self.tables if is_same_table(own, name)), None)
+
+    def tasks_using(self, table: str) -> list[Element]:
+        """Returns the data flows that fill a table, or look it up."""
+        return [flow.task for flow in self.flows if flow.uses(table)]
 
     @property
     def modes(self) -> set[str | None]:

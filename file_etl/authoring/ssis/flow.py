@@ -70,6 +70,10 @@ class Flow:
             union = next((own for own in waiting if own not in lower), waiting[0])
             self._follow(union, next(iter(self._arrivals[union].values())))
 
+    def uses(self, table: str) -> bool:
+        is_filled = any(tsql.is_same_table(own.name, table) for _, own in self.tables)
+        return is_filled or any(tsql.names_any(query, [table]) for _, query in self.references)
+
     def _follow(self, component: Element, stream: Stream) -> None:
         if component in self._seen:
             return

@@ -1,5 +1,6 @@
 """Adds the feeds and exports of packages to a config's text."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from file_etl.authoring.ssis.feeds import Feed
 from file_etl.authoring.ssis.package import Element, name_of, read_xml
 from file_etl.authoring.ssis.report import Report, Unsupported
 from file_etl.authoring.ssis.scope import Project
+from file_etl.authoring.ssis.tsql import is_same_table
 from file_etl.authoring.yaml_lines import Keys, comments, lines_of
 from file_etl.config.columns import column_names
 from file_etl.config.file import parse_config
@@ -114,7 +116,8 @@ class Importer:
         for other in config.feeds.values():
             if other is new or not other.enabled or other.files != new.files:
                 continue
-            is_shared = {spec.table for spec in new.tables.values()} & {spec.table for spec in other.tables.values()}
+            pairs = itertools.product(new.tables.values(), other.tables.values())
+            is_shared = any(is_same_table(ours.table, theirs.table) for ours, theirs in pairs)
             if is_shared or "move" in (other.take, new.take):
                 report.leave(name, f"the feed {other.name} takes the same files. Keep one, or rows would be doubled.")
             elif self._folders.get(other.name, self._folders[name]) != self._folders[name]:

@@ -14,7 +14,7 @@ _CLASSES_OF_2012 = {
     "D23FD76B": "FlatFileSource", "8C084929": "ExcelSource", "4ADA7EAA": "OLEDBDestination",
     "8DA75FED": "FlatFileDestination", "62B1106C": "DataConvert", "49928E82": "DerivedColumn", "671046B0": "Lookup",
     "7F88F654": "ConditionalSplit", "EC139FBC": "Multicast", "E2697D8C": "RowCount", "5B1A3FF5": "Sort",
-    "B594E9A8": "UnionAll", "165A526D": "OLEDBSource",
+    "B594E9A8": "UnionAll", "165A526D": "OLEDBSource", "5918251B": "Pipeline",
 }  # fmt: skip
 _SAME = {"dataconversion": "dataconvert", "scriptcomponenthost": "scriptcomponent", "slowlychangingdimension": "scd"}
 

@@ -60,6 +60,9 @@ class Source:
             "A text loses its padding, unless an expression reads text.": self.is_fixed,
             "Its locale is not known, so a date that can be read in two ways fails the file.": not self.locale
             and "sheet" not in self.read,
+            "A number that is loaded as text has a decimal point.": any(
+                own.is_cell and own.type.kind == "float" for own in self.fields
+            ),
             "A short row, or a header with other names, fails the file.": True,
         }
         return " ".join(what for what, applies in is_so.items() if applies)
@@ -131,7 +134,7 @@ def excel(component: Element, scope: Scope, report: Report) -> Source:
     source = Source(Files.at(path, scope, task), {"header": False} if re.search(r"(?i)HDR\s*=\s*NO", text) else {})
     with report.attempt(component):
         source.read["sheet"] = _sheet(component, scope, task)
-    source.fields = [FileField(name_of(own), TEXT) for own in _external_columns(component).values()]
+    source.fields = [FileField(name_of(own), TEXT, is_cell=True) for own in _external_columns(component).values()]
     _connect(source, component, retains_nulls=True)
     _spell_headers(source, r"F(\d+)", 0)
     return source

@@ -24,8 +24,8 @@ _BY_CATALOG = rf"(?:NOT\s+)?EXISTS\s*(?=\([^()]*\b(?:sys\w*|INFORMATION_SCHEMA)\
 _IF = rf"(?:IF\s+(?P<guard>{_BY_ID}|{_BY_CATALOG}){_GAP}(?P<begin>BEGIN\b{_GAP})?)?"
 _FI = rf"(?(begin){_GAP}END\b)(?!{_GAP}ELSE\b)"
 _EMPTY = r"TRUNCATE\s+TABLE|DELETE(?:\s+FROM)?|DROP\s+TABLE(?:\s+IF\s+EXISTS)?"
-_EMPTYING = re.compile(rf"(?is){_GAP}{_IF}(?:{_EMPTY})\s+(?>(?P<name>{tsql.NAME})){_END}{_FI}")
-_CREATING = re.compile(rf"(?is){_GAP}{_IF}CREATE\s+TABLE\s+(?P<name>{tsql.NAME})\s*(?P<columns>{_BRACKETS}){_FI}")
+_EMPTYING = re.compile(rf"(?is){_GAP}{_IF}(?:{_EMPTY})\b\s*(?>(?P<name>{tsql.NAME})){_END}{_FI}")
+_CREATING = re.compile(rf"(?is){_GAP}{_IF}CREATE\s+TABLE\b\s*(?P<name>{tsql.NAME})\s*(?P<columns>{_BRACKETS}){_FI}")
 _OURS = "file_etl_parameter_"  # which is an ordinary name while the SQL is translated
 
 
@@ -43,9 +43,9 @@ class SqlTask:
         data = data_of(self.task)
         if data.get("ResultType", "None").removeprefix("ResultSetType_") != "None":
             raise Unsupported("it puts a query's result into variables. Use a lookup, or a subquery.")
-        later = [feed for feed in feeds if all(self.order.is_before(self.task, own) for own in feed.tasks)]
+        later = [feed for feed in feeds if self._is_before(feed.tasks)]
         earlier = [feed for feed in feeds if all(self.order.is_before(own, self.task) for own in feed.tasks)]
-        script = self._without_preparations(tsql.without_database(self._script(), self.database), later)
+        script = self._without_preparations(tsql.without_database(self._script(), self.database), feeds)
         if re.fullmatch(rf"(?is){_GAP}", script):
             return
         places = [*((feed, "after_load") for feed in earlier), *((feed, "before_load") for feed in later)]
@@ -54,6 +54,9 @@ class SqlTask:
         if len(places) != 1:
             raise Unsupported("it does not plainly belong before or after the load of one feed.")
         self._add(script, *places[0])
+
+    def _is_before(self, tasks: list[Element]) -> bool:
+        return all(self.order.is_before(self.task, own) for own in tasks)
 
     def _script(self) -> str:
         data = data_of(self.task)
@@ -67,12 +70,13 @@ class SqlTask:
             raise Unsupported("it has no statement.")
         return f"EXEC {text}" if data.get("IsStoredProc") == "True" else text
 
-    def _without_preparations(self, script: str, later: list[Feed]) -> str:
+    def _without_preparations(self, script: str, feeds: list[Feed]) -> str:
         """Converts the leading statements that empty or create a table that is then loaded. Returns the rest."""
         while found := _EMPTYING.match(script) or _CREATING.match(script):
             name, guard = self.sql.table(parts := tsql.name_parts(found["name"])), found["guard"]
             if len(parts) > 2 or (guard and not tsql.names_any(guard, parts[-1:])):  # it may leave our table alone
                 break
+            later = [feed for feed in feeds if self._is_before(feed.tasks_using(name))]
             filling = [(feed, table) for feed in later if (table := feed.table_named(name))]
             if not filling:
                 break

@@ -27,6 +27,11 @@ def name_parts(name: str) -> list[str]:
     return [part[1:-1].replace("]]", "]") if part[:1] in tuple('["`') else part for part in parts]
 
 
+def is_same_table(name: str, other: str) -> bool:
+    """Returns whether two of the config's names mean one table. One with no schema is taken to be in dbo."""
+    return name.lower().removeprefix("dbo.") == other.lower().removeprefix("dbo.")
+
+
 def names_any(text: str, tables: Iterable[str]) -> bool:
     """Returns whether the SQL text mentions any of the tables. On SQLite a name may start with its schema's."""
     words = re.findall(r"\w+", text.lower())

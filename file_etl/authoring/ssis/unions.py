@@ -1,6 +1,7 @@
 """Converts a Union All, or a Merge, to one stream of the rows that come to it from one source."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
@@ -9,9 +10,47 @@ from file_etl.authoring.ssis.dialect import Dialect
 from file_etl.authoring.ssis.package import Element, lineage_id, lineage_of, name_of, output_columns, property_of
 from file_etl.authoring.ssis.report import Unsupported
 from file_etl.authoring.ssis.types import type_of
-from file_etl.authoring.ssis.values import Computed, Stream, Term, Value
+from file_etl.authoring.ssis.values import Computed, LookupSource, Read, Stream, Term, Value
 
 KINDS = ("unionall", "merge")
+
+
+@dataclass
+class _Branch:
+    """Keeps a branch's conversions and expressions from the rows of the other branches, which they could fail."""
+
+    sql: Dialect
+    condition: Term
+    of_all: set[Value]  # the values that were worked out above the branches
+    _guarded: dict[Value, Value] = field(default_factory=dict)
+
+    def term(self, value: Value) -> Term:
+        """Returns a term for a value, to be used only where `condition` holds."""
+        if not isinstance(value, Computed) or value in self.of_all or value.term.kind != value.type.kind:
+            return conversions.as_stored(self._own(value))
+        return self._over_own_inputs(value.term)
+
+    def _own(self, value: Value) -> Value:
+        """Returns a value that is NULL for the rows of other branches, if working it out could fail them."""
+        if value in self.of_all or value in self._guarded:
+            return self._guarded.get(value, value)
+        if isinstance(value, Computed):
+            self._guarded[value] = replace(value, term=self._only_here(self._over_own_inputs(value.term)))
+        elif isinstance(value, Read) and value.type != value.field.type:
+            raw = conversions.as_stored(Read(value.field.header, value.field.type, value.field))
+            self._guarded[value] = conversions.computed(self.sql, self._only_here(raw), value.type, value.name)
+        elif isinstance(value, LookupSource):
+            self._guarded[value] = replace(value, match={theirs: self._own(own) for theirs, own in value.match.items()})
+        return self._guarded.get(value, value)
+
+    def _only_here(self, term: Term) -> Term:
+        return replace(self.sql.fill("CASE WHEN _0 THEN _1 END", term.kind, self.condition, term), may_be_null=True)
+
+    def _over_own_inputs(self, term: Term) -> Term:
+        inputs, sql = {own.key: self._own(own) for own in term.inputs}, exp.paren(term.sql)
+        for column in [own for own in sql.find_all(exp.Column) if own.name in inputs]:
+            column.replace(exp.column(inputs[column.name].key))
+        return replace(term, sql=sql.this.pop(), inputs=tuple(inputs.values()), value=None)
 
 
 def united(component: Element, arrivals: dict[Element, Stream], sql: Dialect) -> Stream:
@@ -26,17 +65,18 @@ def united(component: Element, arrivals: dict[Element, Stream], sql: Dialect) ->
     own_terms = [[term for term in stream.where if term not in shared] for stream in streams]
     if others and not all(own_terms):
         raise Unsupported("its branches do not exclude each other.")
-    branches = [sql.all_of(terms) for terms in own_terms] if others else []
     sources = [_sources(own, stream) for own, stream in arrivals.items()]
+    of_all = set.intersection(*(_with_inputs(stream.values.values()) for stream in streams))
+    branches = [_Branch(sql, sql.all_of(terms), of_all) for terms in own_terms] if others else []
     values = {}
     for column in output_columns(component):
         null = Computed(name_of(column), type_of(column), Term(exp.Null(), type_of(column).kind, may_be_null=True))
         of_each = [own.get(lineage_of(column), null) for own in sources]
-        values[lineage_of(column)] = of_each[0] if len(set(of_each)) == 1 else _chosen(column, branches, of_each, sql)
+        values[lineage_of(column)] = of_each[0] if _are_alike(of_each) else _chosen(column, branches, of_each, sql)
     return replace(
         first,
         values=values,
-        where=(*shared, *([sql.all_of(branches, "OR")] if others else [])),
+        where=(*shared, *([sql.all_of([own.condition for own in branches], "OR")] if others else [])),
         faults=tuple(dict.fromkeys(fault for stream in streams for fault in stream.faults)),
         sets_aside=any(stream.sets_aside for stream in streams),
     )
@@ -50,12 +90,26 @@ def _sources(one_input: Element, stream: Stream) -> dict[str, Value]:
     }
 
 
-def _chosen(column: Element, branches: list[Term], values: list[Value], sql: Dialect) -> Value:
-    """Returns a column that has each branch's value for that branch's rows. An expression is run only for those."""
+def _with_inputs(values: Iterable[Value]) -> set[Value]:
+    found, waiting = set[Value](), list(values)
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            waiting += value.inputs()
+    return found
+
+
+def _are_alike(values: list[Value]) -> bool:
+    """Returns whether the branches give the same value, or each reads the same field as the same type."""
+    return len({(own.field, own.type) if isinstance(own, Read) else own for own in values}) == 1
+
+
+def _chosen(column: Element, branches: list[_Branch], values: list[Value], sql: Dialect) -> Value:
+    """Returns a column that has each branch's value for that branch's rows."""
     kind = type_of(column)
-    terms = [own.term if isinstance(own, Computed) else conversions.as_stored(own) for own in values]
+    terms = [branch.term(value) for branch, value in zip(branches, values, strict=True)]
     if any(term.kind != kind.kind for term in terms):
         raise Unsupported(f"its branches convert {name_of(column)} in different ways.")
     cases = " ".join(f"WHEN _{2 * n} THEN _{2 * n + 1}" for n in range(len(terms)))
-    pairs = (own for pair in zip(branches, terms, strict=True) for own in pair)
+    pairs = (own for branch, term in zip(branches, terms, strict=True) for own in (branch.condition, term))
     return Computed(name_of(column), kind, sql.fill(f"CASE {cases} END", kind.kind, *pairs))

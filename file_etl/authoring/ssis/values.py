@@ -18,6 +18,7 @@ class FileField:
     at: str | None = None
     is_null_if_empty: bool = False  # else SSIS has "" or 0 for it, where we have NULL
     locale: Locale = field(default_factory=lambda: Locale(".", "mdy"))
+    is_cell: bool = False  # of a workbook, where a number has no spelling of its own
 
 
 @dataclass(eq=False)
