@@ -12,6 +12,12 @@ from file_etl.db.mysql.connection import MySql
 from file_etl.storage import local
 from file_etl_tests.support import stand_in
 
+_SLOW_TO_IMPORT = [
+    "file_etl_tests.support.project", "file_etl_tests.support.stand_in.driver",
+    "file_etl_tests.support.stand_in.reflection", "file_etl.db.postgres.connection", "file_etl.db.mssql.connection",
+    "file_etl.warehouse.sql.typecheck", "sqlglot.dialects.postgres", "pandas", "alembic.operations",
+]  # fmt: skip
+
 
 def _child(project, step, args, nth):
     count = 0
@@ -59,9 +65,7 @@ def killed_at(nth, project, step, *args):
     """False if the step ended before that."""
     if "forkserver" in multiprocessing.get_all_start_methods():
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(
-            [__name__, "file_etl_tests.support.project", "pandas", "psycopg", "pymysql", "alembic.operations"]
-        )
+        context.set_forkserver_preload([__name__, *_SLOW_TO_IMPORT])
     else:
         context = multiprocessing.get_context("spawn")
     child = context.Process(target=_child, args=(project, step, args, nth))

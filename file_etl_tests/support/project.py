@@ -1,6 +1,7 @@
 """A folder with a config, a drop folder and a real database, driven through the steps or through the command."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -42,6 +43,12 @@ def need(what, is_there):
         (pytest.fail if os.environ.get("FILE_ETL_TEST_NO_SKIPS") else pytest.skip)(f"needs {what}")
 
 
+@functools.lru_cache(maxsize=4)
+def _engine_for(url):
+    """A new engine first asks the server about itself. This one holds no connection."""
+    return sa.create_engine(url, poolclass=sa.NullPool)
+
+
 class Project:
     def __init__(self, root, url=None):
         self.root = Path(root)
@@ -54,7 +61,7 @@ class Project:
 
     @property
     def engine(self):
-        return sa.create_engine(self.url, poolclass=sa.NullPool)
+        return _engine_for(self.url)
 
     @property
     def config(self):
