@@ -7,7 +7,7 @@ a minute at first, and up to an hour.
 import contextlib
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,10 +35,17 @@ class NoticeState(Record):
     next_try: float = 0
 
 
+class _Trouble(Record):
+    """A trouble that one URL has been told of."""
+
+    told_by: str  # the subject that its notice named
+    subjects: list[str] = []  # that still have it
+
+
 class _Shared(Record):
     """The troubles that have been told, so that one that several feeds have is told once, and so is its end."""
 
-    subjects: dict[str, list[str]] = {}  # who has the trouble, by a digest of the URL and one of the trouble
+    troubles: dict[str, _Trouble] = {}  # by a digest of the URL, the kind, and a digest of the cause
 
 
 def _path(config: Config, name: str) -> Path:
@@ -89,38 +96,50 @@ class NoticeSender:
         """Sends a notice to each URL that has not had this kind of trouble with this cause from another subject."""
         with self._shared() as shared:
             keys = {url: f"{digest(url)[:12]} {kind} {digest(cause)[:12]}" for url in self.urls}
-            untold = [url for url, key in keys.items() if not set(shared.get(key, ())) - {self.subject}]
+            others = {key for key, trouble in shared.items() if set(trouble.subjects) - {self.subject}}
+            untold = [url for url, key in keys.items() if key not in others]
             if untold and not self.send(title, body, "failure", untold):
                 return False
             for key in keys.values():
-                shared[key] = sorted({*shared.get(key, ()), self.subject})
+                trouble = shared[key] if key in others else _Trouble(told_by=self.subject)
+                shared[key] = trouble.changed(subjects=sorted({*trouble.subjects, self.subject}))
         return True
 
-    def tell_of_end(self, kind: str, title: str, body: str) -> bool:
-        """Sends an all-clear to each URL for which this is the last subject to have had the trouble."""
+    def tell_of_end(self, kind: str, title_for: Callable[[str], str], body: str) -> bool:
+        """Sends an all-clear to each URL for which this is the last subject to have had the trouble.
+
+        Its title names the subject that the trouble's notice named.
+        """
         with self._shared() as shared:
-            own = [key for key, subjects in shared.items() if key.split()[1] == kind and self.subject in subjects]
-            ongoing = {key.split()[0] for key in own if len(shared[key]) > 1}
-            ended = [url for url in self.urls if digest(url)[:12] not in ongoing]
-            if ended and not self.send(title, body, "success", ended):
+            own = {key: one for key, one in shared.items() if key.split()[1] == kind and self.subject in one.subjects}
+            by_url = {key.split()[0]: trouble for key, trouble in own.items()}
+            ended: dict[str, list[str]] = {}
+            for url in self.urls:
+                trouble = by_url.get(digest(url)[:12], _Trouble(told_by=self.subject))
+                if len(trouble.subjects) < 2:
+                    ended.setdefault(trouble.told_by, []).append(url)
+            if not all(self.send(title_for(subject), body, "success", urls) for subject, urls in ended.items()):
                 return False
-            for key in own:
-                shared[key] = [subject for subject in shared[key] if subject != self.subject]
+            for key, trouble in own.items():
+                shared[key] = trouble.changed(subjects=[one for one in trouble.subjects if one != self.subject])
         return True
 
     @contextlib.contextmanager
-    def _shared(self) -> Iterator[dict[str, list[str]]]:
+    def _shared(self) -> Iterator[dict[str, _Trouble]]:
         """Yields the shared troubles to be changed, under a lock. A project whose folder is read-only shares none."""
         config, path = self.config, _path(self.config, "(shared)")
         live = {*config.feeds, *(f"export {name}" for name in config.exports), self.subject}
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
                 stack.enter_context(filelock.FileLock(state_folder.make(config.path) / "notices.lock"))
-            known = state_folder.recall(path, _Shared).subjects
-            shared = {key: [subject for subject in own if subject in live] for key, own in known.items()}
+            shared = {
+                key: trouble.changed(subjects=[subject for subject in trouble.subjects if subject in live])
+                for key, trouble in state_folder.recall(path, _Shared).troubles.items()
+            }
             yield shared
             with contextlib.suppress(OSError):
-                state_folder.keep(config.path, path, _Shared(subjects={key: own for key, own in shared.items() if own}))
+                ongoing = {key: trouble for key, trouble in shared.items() if trouble.subjects}
+                state_folder.keep(config.path, path, _Shared(troubles=ongoing))
 
 
 def unusable(urls: Sequence[str]) -> list[int]:

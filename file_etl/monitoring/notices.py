@@ -94,10 +94,13 @@ def _tell_of_trouble(sender: NoticeSender, check: Check, problems: list[str]) ->
 
 
 def _tell_of_end(sender: NoticeSender, check: Check) -> None:
-    title, body = f"{_title(sender, check)}: resolved", "It no longer needs a person."
-    if check == checks.HELD_UP:
-        title, body = f"{sender.subject} is no longer held up", "It works again, as does all that had the same cause."
-    if not sender.state.told.get(check.name) or sender.tell_of_end(check.name, title, body):
+    is_hold_up = check == checks.HELD_UP
+
+    def title_for(subject: str) -> str:
+        return f"{subject} is no longer held up" if is_hold_up else f"{subject}: {check.label}: resolved"
+
+    body = "It works again, as does all that had the same cause." if is_hold_up else "It no longer needs a person."
+    if not sender.state.told.get(check.name) or sender.tell_of_end(check.name, title_for, body):
         _remember(sender, check, [])
 
 

@@ -99,7 +99,7 @@ def test_one_outage_is_one_finding_one_notice_and_one_all_clear(project, dagster
     blocker.unlink()
     blocker.mkdir()
     dagster.tick()
-    assert inbox.titles[1:] == ["v is no longer held up"]
+    assert inbox.titles[1:] == ["t is no longer held up"]
 
 
 def test_pausing_sends_no_all_clear_and_resuming_repeats_no_notice(project, dagster, inbox, monkeypatch):
