@@ -17,6 +17,15 @@ _LEFTOVER_STARTS = ("~$", ".")
 OWN_PREFIX = ".file_etl-"  # of the temporary names that file_etl itself gives
 
 
+def is_hidden(name: str) -> bool:
+    return name.startswith(_LEFTOVER_STARTS)
+
+
+def is_unfinished(name: str) -> bool:
+    """Returns whether a name is one that a file has while it is being uploaded."""
+    return plain(name).endswith(_LEFTOVER_ENDS)
+
+
 def plain(name: str) -> str:
     """Returns a file name in the form used for comparing: in lower case, and with accents composed (NFC)."""
     return unicodedata.normalize("NFC", name).lower()

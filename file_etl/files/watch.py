@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import base_name, is_url, parent
-from file_etl.config.patterns import Match, Pattern, plain
+from file_etl.config.patterns import Match, is_hidden, is_unfinished, plain
 from file_etl.config.templates import Fields, Template
 from file_etl.errors import Outage, explained, listed, printable
 from file_etl.files.batches import BatchFinder, FoundBatch
@@ -27,7 +27,6 @@ from file_etl.storage.local import owner_name
 from file_etl.storage.store import Entry
 from file_etl.storage.stores import Stores
 
-_ANY_FILE = Pattern("*")
 _UNDATED = datetime(1900, 1, 1)
 
 
@@ -57,6 +56,7 @@ class FolderScan:
     ready: list[Arrival] = field(default_factory=list)
     waiting: list[Waiting] = field(default_factory=list)
     strays: list[str] = field(default_factory=list)  # the locations of the files that no feed takes
+    uploads: list[str] = field(default_factory=list)  # those of the files that have an unfinished upload's name
     listed: set[str] = field(default_factory=set)  # the locations of the files that waiting or ready manifests list
     problems: list[str] = field(default_factory=list)
     sightings: dict[str, float] = field(default_factory=dict)  # when each unsettled file was first seen as it is
@@ -87,18 +87,20 @@ def listing(opened: OpenFeed, scan: FolderScan) -> list[Arrival]:
             markers[plain(entry.location)] = entry
         elif entry.location not in own and parent(entry.location) not in own:
             files.append(entry)
-    scan.strays = sorted(location for location in others if location not in own and _is_stray(config, feed, location))
+    for location in sorted(others):
+        if location not in own and _is_stray(config, feed, location):
+            (scan.uploads if is_unfinished(location) else scan.strays).append(location)
     return [_arrival(feed, entry, markers) for entry in files]
 
 
 def _is_stray(config: Config, scanning: Feed, location: str) -> bool:
     """Returns whether a file is worth reporting as one that no feed takes.
 
-    Unfinished uploads, hidden files, markers and file_etl's own outgoing files are not. Of a file that another feed's
-    manifest may list, only that feed can tell.
+    Hidden files, markers and file_etl's own outgoing files are not. Of a file that another feed's manifest may list,
+    only that feed can tell.
     """
     name = base_name(location)
-    if not _ANY_FILE.match(name) or is_outgoing(config, location):
+    if is_hidden(name) or is_outgoing(config, location):
         return False
     for feed in config.feeds.values():
         if parent(location) == feed.stage_folder or claims(config, feed, location):

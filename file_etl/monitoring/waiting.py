@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import is_url, parent
+from file_etl.config.patterns import is_unfinished
 from file_etl.engine.context import FeedContext, about_holder
 from file_etl.engine.dependencies import WAITS_BEHIND, waits_for
 from file_etl.errors import counted, listed, printable
@@ -90,7 +91,7 @@ def old_strays(context: FeedContext, scan: FolderScan) -> list[str]:
     """Returns a line for each file that no feed has taken for too long. Of feeds that share a folder, one tells."""
     config, feed, long_ago = context.config, context.feed, time.time() - checks.TOO_LONG.total_seconds()
     lines = []
-    for location in scan.strays[:_MOST_STRAYS]:
+    for location in [*scan.strays, *scan.uploads][:_MOST_STRAYS]:
         watching = (own for own in config.feeds.values() if own.enabled and not own.mistake)
         is_listable = may_be_listed(feed, location)
         if not is_listable and next(own for own in watching if watches(config, own, parent(location))) is not feed:
@@ -98,5 +99,6 @@ def old_strays(context: FeedContext, scan: FolderScan) -> list[str]:
         with contextlib.suppress(OSError):
             if (entry := context.stores.at(location).entry(location)) and (entry.changed or entry.modified) < long_ago:
                 why = "No manifest lists it" if is_listable else f"The pattern of {feed.name} is {feed.pattern.text}"
+                why = "It may be an upload that broke off" if is_unfinished(location) else why
                 lines.append(printable(f"No feed has taken {config.relative(location)} for an hour. {why}."))
     return checks.first_of(lines, f"file-etl status {feed.name}")

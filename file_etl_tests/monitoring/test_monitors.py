@@ -101,6 +101,17 @@ def test_a_file_that_no_feed_takes_warns_once_after_an_hour(project, monkeypatch
     ]
 
 
+def test_an_upload_that_broke_off_warns_after_an_hour(project, monkeypatch):
+    project.feed("drop/*.csv")
+    for name in "a.csv.part", ".b.csv.part", "~$c.tmp":
+        project.drop(name, "n\n")
+    assert "a.csv.part" not in project.call("status")
+    monkeypatch.setattr(checks, "TOO_LONG", timedelta(seconds=-5))
+    assert findings(project, 1) == [
+        "t, not taken (warning): No feed has taken drop/a.csv.part for an hour. It may be an upload that broke off."
+    ]
+
+
 def test_a_finding_says_what_it_blocks_and_a_waiting_file_says_why(project):
     first = {"files": "drop/u*", "on_failure": "hold", **INTEGERS}
     project.configure(feeds={"u": first, "t": {"files": "drop/t*", "needs": "u"}})
