@@ -51,6 +51,20 @@ def test_what_one_branch_of_a_union_converts_fails_no_row_of_another(each, steps
     assert each.rows("k, v") == [("x", 42), ("y", 0)]
 
 
+@pytest.mark.parametrize("way", ["a union", "a cut", "a number as text"])
+def test_an_empty_field_stays_empty_for_later_expressions(each, way):
+    columns = {"a": TEXT, "b": "i4" if way == "a number as text" else TEXT}
+    flow = Flow(columns)
+    if way == "a union":
+        flow.split({"X": '{a} == "x"'}).derive({"loud": (TEXT, "UPPER({b})")}, "Shout", "Split.X")
+        flow.unite({"v": TEXT}, ("Shout.Rows", ["loud"]), ("Split.Default", ["b"]))
+    else:
+        flow.convert({"v": ("b", "wstr 5")}, truncationRowDisposition="IgnoreFailure" if way == "a cut" else None)
+    one_flow(each, flow.derive({"c": (TEXT, '"<" + {v} + ">"')}).load({"c": TEXT}), columns)
+    each.load("a.csv", "a,b\ny,\n")
+    assert each.values("c") == ["<0>" if way == "a number as text" else "<>"]
+
+
 def test_a_short_text_of_one_branch_fails_no_row_of_another(project):
     flow = Flow(AB).split({"X": '{a} == "x"'}).convert({"short": ("b", "wstr 2")}, after="Split.X")
     flow.unite({"c": TEXT}, ("Convert.Rows", ["short"]), ("Split.Default", ["a"]))
@@ -207,7 +221,8 @@ def test_a_truncate_before_a_loop_and_a_fast_load_are_said_to_differ(project):
     flow = Flow(AB).load(AB, OpenRowset="t", AccessMode=3, FastLoadOptions="TABLOCK,CHECK_CONSTRAINTS")
     in_loop(project, flow.task(), before=[sql("Empty", "truncate table t")])
     said = " ".join(differences(project))
-    assert "Empty: as resent: replace. A file's rows stay after it has left the folder" in said
+    assert "Empty: as resent: replace. Empty the table once before the first load" in said
+    assert "A file's rows stay after it has left the folder" in said
     assert "a load here fires triggers, gives an identity column the file's values" in said
 
 

@@ -74,7 +74,7 @@ def converted(sql: Dialect, value: Value, kind: ColumnType, name: str, is_for_so
         )
     if isinstance(value, Stamp) and holds(kind, value):
         return Stamp(name, kind, value.stamp)
-    return value if holds(kind, value) else computed(sql, as_stored(value), kind, name)
+    return value if holds(kind, value) else computed(sql, term_of(sql, value), kind, name)
 
 
 def computed(sql: Dialect, term: Term, kind: ColumnType, name: str) -> Computed:

@@ -58,7 +58,7 @@ class Translator:
             node = node.operand
         term = self.term(node)
         if kind.kind == "text" and (cuts or term.kind == "timestamp"):
-            term = self._as_text(conversions.as_stored(term.value) if term.value else term, kind)
+            term = self._as_text(term, kind)
         if term.value:
             return conversions.converted(self.sql, term.value, kind, name, self.stream.is_split_by_text)
         return conversions.computed(self.sql, term, kind, name)

@@ -40,7 +40,7 @@ _FAST_LOADS = (3, 4)  # the values of AccessMode
 _OF_REDIRECTS = " Any bad row is set aside, even one for which SSIS would fail the load."
 _OF_CONVERSIONS = (
     "as types and sql. An empty text becomes NULL. Too many decimal places make a bad row if they are read, and are "
-    "rounded if they are computed."
+    "rounded if they are computed, with halves away from zero. An integer may have 64 bits, whatever its type was."
 )
 _REJECTS = "bad rows go to file_etl_rejects, with line and reason. `file-etl rejects` prints them."
 

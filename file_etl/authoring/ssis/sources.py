@@ -60,9 +60,10 @@ class Source:
             "A text loses its padding, unless an expression reads text.": self.is_fixed,
             "Its locale is not known, so a date that can be read in two ways fails the file.": not self.locale
             and "sheet" not in self.read,
-            "A number that is loaded as text has a decimal point.": any(
+            "A column of numbers that is loaded as text has decimal points, and keeps a cell that is no number.": any(
                 own.is_cell and own.type.kind == "float" for own in self.fields
             ),
+            "A row of only empty fields is skipped.": True,
             "A short row, or a header with other names, fails the file.": True,
         }
         return " ".join(what for what, applies in is_so.items() if applies)

@@ -26,6 +26,10 @@ _FI = rf"(?(begin){_GAP}END\b)(?!{_GAP}ELSE\b)"
 _EMPTY = r"TRUNCATE\s+TABLE|DELETE(?:\s+FROM)?|DROP\s+TABLE(?:\s+IF\s+EXISTS)?"
 _EMPTYING = re.compile(rf"(?is){_GAP}{_IF}(?:{_EMPTY})\b\s*(?>(?P<name>{tsql.NAME})){_END}{_FI}")
 _CREATING = re.compile(rf"(?is){_GAP}{_IF}CREATE\s+TABLE\b\s*(?P<name>{tsql.NAME})\s*(?P<columns>{_BRACKETS}){_FI}")
+_OF_EMPTYING_ONCE = (
+    "Empty the table once before the first load, as no file removes the rows that SSIS left in it. A file's rows stay "
+    "after it has left the folder, and one that comes again replaces its own."
+)
 _OURS = "file_etl_parameter_"  # which is an ordinary name while the SQL is translated
 
 
@@ -97,8 +101,7 @@ class SqlTask:
             self.report.differs(self.task, "as mode: replace. A file with no rows fails, unless min_rows is 0.")
         else:
             feed.emptied_once.add(table)
-            why = "A file's rows stay after it has left the folder, and one that comes again replaces its own."
-            self.report.differs(self.task, f"as resent: replace. {why}")
+            self.report.differs(self.task, f"as resent: replace. {_OF_EMPTYING_ONCE}")
 
     def _creation(self, statement: str, feed: Feed, table: str) -> None:
         """Reports a CREATE TABLE as needless. Raises Unsupported if it defines more than the loaded columns."""
@@ -124,7 +127,9 @@ class SqlTask:
                 raise Unsupported(f"it reads {name}, which gets no rows. Bad rows are in file_etl_rejects.")
         statements = tsql.statements_for(self.sql, self._with_parameters(script, feed))
         feed.statements.setdefault(key, []).extend(re.sub(_OURS, ":", own) for own in statements)
-        self.report.carried(self.task, f"as {key}." + " To back a file out, add after_backout." * (key == "after_load"))
+        self.report.carried(
+            self.task, f"as {key}. A back-out neither undoes it nor runs it: add after_backout for that."
+        )
         has_paths = any("path" in table.get("stamp", {}).values() for table in feed.tables.values())
         if has_paths and f"{_OURS}file_name" in "".join(statements) and tsql.names_any(script, feed.tables):
             raise Unsupported("the rows have the file's path, and :file_name is its name. Use _file_id = :file_id.")

@@ -27,7 +27,7 @@ class _Branch:
     def term(self, value: Value) -> Term:
         """Returns a term for a value, to be used only where `condition` holds."""
         if not isinstance(value, Computed) or value in self.of_all or value.term.kind != value.type.kind:
-            return conversions.as_stored(self._own(value))
+            return self._over_own_inputs(conversions.term_of(self.sql, value))
         return self._over_own_inputs(value.term)
 
     def _own(self, value: Value) -> Value:
