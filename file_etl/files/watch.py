@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from file_etl.config.keys import Config, Feed
 from file_etl.config.locations import base_name, is_url, parent
-from file_etl.config.patterns import Match, is_hidden, is_unfinished, plain
+from file_etl.config.patterns import Match, is_hidden, plain
 from file_etl.config.templates import Fields, Template
 from file_etl.errors import Outage, explained, listed, printable
 from file_etl.files.batches import BatchFinder, FoundBatch
@@ -56,7 +56,6 @@ class FolderScan:
     ready: list[Arrival] = field(default_factory=list)
     waiting: list[Waiting] = field(default_factory=list)
     strays: list[str] = field(default_factory=list)  # the locations of the files that no feed takes
-    uploads: list[str] = field(default_factory=list)  # those of the files that have an unfinished upload's name
     listed: set[str] = field(default_factory=set)  # the locations of the files that waiting or ready manifests list
     problems: list[str] = field(default_factory=list)
     sightings: dict[str, float] = field(default_factory=dict)  # when each unsettled file was first seen as it is
@@ -87,9 +86,7 @@ def listing(opened: OpenFeed, scan: FolderScan) -> list[Arrival]:
             markers[plain(entry.location)] = entry
         elif entry.location not in own and parent(entry.location) not in own:
             files.append(entry)
-    for location in sorted(others):
-        if location not in own and _is_stray(config, feed, location):
-            (scan.uploads if is_unfinished(location) else scan.strays).append(location)
+    scan.strays = sorted(location for location in others if location not in own and _is_stray(config, feed, location))
     return [_arrival(feed, entry, markers) for entry in files]
 
 

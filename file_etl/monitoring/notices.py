@@ -4,6 +4,7 @@ Nothing is sent for a feed or an export while it is paused, so that neither paus
 """
 
 import time
+from functools import partial
 
 from file_etl.config.export_keys import Export
 from file_etl.config.keys import Config, Feed
@@ -64,8 +65,12 @@ def tell_of(sender: NoticeSender, found: Findings) -> None:
             _tell_of_end(sender, check)
 
 
-def _title(sender: NoticeSender, check: Check) -> str:
-    return f"{sender.subject} is held up" if check == checks.HELD_UP else f"{sender.subject}: {check.label}"
+def _title(check: Check, subject: str) -> str:
+    return f"{subject} is held up" if check == checks.HELD_UP else f"{subject}: {check.label}"
+
+
+def _all_clear_title(check: Check, subject: str) -> str:
+    return f"{subject} is no longer held up" if check == checks.HELD_UP else f"{_title(check, subject)}: resolved"
 
 
 def _remember(sender: NoticeSender, check: Check, told: list[str], since: float | None = None) -> None:
@@ -79,7 +84,9 @@ def _remember(sender: NoticeSender, check: Check, told: list[str], since: float 
 def _tell_of_each(sender: NoticeSender, check: Check, problems: list[str]) -> None:
     lines = {digest(line)[:12]: line for line in problems[: checks.LISTED]}
     new = [line for key, line in lines.items() if key not in sender.state.told.get(check.name, ())]
-    if not new or sender.send(_title(sender, check), "\n".join(new), "warning" if check.only_warns else "failure"):
+    if not new or sender.send(
+        _title(check, sender.subject), "\n".join(new), "warning" if check.only_warns else "failure"
+    ):
         _remember(sender, check, list(lines))
 
 
@@ -88,19 +95,16 @@ def _tell_of_trouble(sender: NoticeSender, check: Check, problems: list[str]) ->
     if not told and time.time() - since >= OUTAGE_SECONDS * check.may_pass_by_itself:
         cause = checks.cause_in(problems[0], sender.subject) if check.may_pass_by_itself else sender.subject
         body = [*problems[:_LISTED], *([_ALSO] if check == checks.HELD_UP and len(sender.config.feeds) > 1 else [])]
-        if sender.tell_of_trouble(check.name, cause, _title(sender, check), "\n".join(body)):
+        if sender.tell_of_trouble(check.name, cause, _title(check, sender.subject), "\n".join(body)):
             told = [digest(cause)[:12]]
     _remember(sender, check, told, since)
 
 
 def _tell_of_end(sender: NoticeSender, check: Check) -> None:
-    is_hold_up = check == checks.HELD_UP
-
-    def title_for(subject: str) -> str:
-        return f"{subject} is no longer held up" if is_hold_up else f"{subject}: {check.label}: resolved"
-
-    body = "It works again, as does all that had the same cause." if is_hold_up else "It no longer needs a person."
-    if not sender.state.told.get(check.name) or sender.tell_of_end(check.name, title_for, body):
+    body = "It no longer needs a person."
+    if check == checks.HELD_UP:
+        body = "It works again, as does all that had the same cause."
+    if not sender.state.told.get(check.name) or sender.tell_of_end(check.name, partial(_all_clear_title, check), body):
         _remember(sender, check, [])
 
 

@@ -76,10 +76,12 @@ def what_waits_for(config: Config, feed: Feed, ledger: Ledger) -> str:
 
 
 def strays(config: Config, feed: Feed, scan: FolderScan, limit: int | None = 10) -> str | None:
-    """Returns a sentence that names the files in the drop folder that no feed takes, or None."""
-    if not scan.strays:
+    """Returns a sentence that names the files in the drop folder that no feed takes, or None.
+
+    Uploads are left out, as they may still be under way.
+    """
+    if not (names := [location[len(feed.folder) + 1 :] for location in scan.strays if not is_unfinished(location)]):
         return None
-    names = [location[len(feed.folder) + 1 :] for location in scan.strays]
     rest = f" For all: file-etl status {feed.name}" if limit and len(names) > limit else ""
     pattern = config.relative(feed.files)
     return printable(
@@ -91,7 +93,7 @@ def old_strays(context: FeedContext, scan: FolderScan) -> list[str]:
     """Returns a line for each file that no feed has taken for too long. Of feeds that share a folder, one tells."""
     config, feed, long_ago = context.config, context.feed, time.time() - checks.TOO_LONG.total_seconds()
     lines = []
-    for location in [*scan.strays, *scan.uploads][:_MOST_STRAYS]:
+    for location in scan.strays[:_MOST_STRAYS]:
         watching = (own for own in config.feeds.values() if own.enabled and not own.mistake)
         is_listable = may_be_listed(feed, location)
         if not is_listable and next(own for own in watching if watches(config, own, parent(location))) is not feed:

@@ -31,7 +31,7 @@ class Views:
 
     def _definition_of(self, text: str) -> str:
         database = self._database
-        name = TableName.parse(".".join(text.split(".")[-2:]), database.default_schema)
+        name = _name_in(database, text)
         schema = database.catalog.spelled_schema(name.schema) if name.schema else None
         view = database.catalog.view_named(name.name, schema) if schema or not name.schema else None
         try:
@@ -44,11 +44,16 @@ class Views:
             return ""
 
 
+def _name_in(database: Database, text: str) -> TableName:
+    """Parses a table's name as SQL has it, which may start with the database's name."""
+    return TableName.parse(".".join(text.split(".")[-2:]), database.default_schema)
+
+
 def tables_read_by(table: FeedTable) -> Iterator[sa.Table]:
     """Yields the tables and views that a table's lookups and SQL read, and those behind the views."""
     named = table.spec.read_tables
     for text in dict.fromkeys([*named, *Views(table.database).tables_behind(named)]):
-        name = table.warehouse.name(".".join(text.split(".")[-2:]))
+        name = _name_in(table.database, text)
         yield sa.Table(name.name, sa.MetaData(), schema=name.schema or None)
 
 

@@ -71,6 +71,7 @@ class Flow:
             self._follow(union, next(iter(self._arrivals[union].values())))
 
     def uses(self, table: str) -> bool:
+        """Returns whether the flow fills a table, or looks it up."""
         is_filled = any(tsql.is_same_table(own.name, table) for _, own in self.tables)
         return is_filled or any(tsql.names_any(query, [table]) for _, query in self.references)
 

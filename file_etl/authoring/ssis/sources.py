@@ -60,7 +60,7 @@ class Source:
             "A text loses its padding, unless an expression reads text.": self.is_fixed,
             "Its locale is not known, so a date that can be read in two ways fails the file.": not self.locale
             and "sheet" not in self.read,
-            "A column of numbers that is loaded as text has decimal points, and keeps a cell that is no number.": any(
+            "If a number column is loaded as text, its decimal sign is a point, and a word in it is kept.": any(
                 own.is_cell and own.type.kind == "float" for own in self.fields
             ),
             "A row of only empty fields is skipped.": True,

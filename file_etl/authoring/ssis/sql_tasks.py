@@ -128,7 +128,7 @@ class SqlTask:
         statements = tsql.statements_for(self.sql, self._with_parameters(script, feed))
         feed.statements.setdefault(key, []).extend(re.sub(_OURS, ":", own) for own in statements)
         self.report.carried(
-            self.task, f"as {key}. A back-out neither undoes it nor runs it: add after_backout for that."
+            self.task, f"as {key}. A back-out does not undo it, or run it again. For that, add after_backout."
         )
         has_paths = any("path" in table.get("stamp", {}).values() for table in feed.tables.values())
         if has_paths and f"{_OURS}file_name" in "".join(statements) and tsql.names_any(script, feed.tables):

@@ -17,37 +17,39 @@ KINDS = ("unionall", "merge")
 
 @dataclass
 class _Branch:
-    """Keeps a branch's conversions and expressions from the rows of the other branches, which they could fail."""
+    """Guards a branch's conversions and expressions with its condition, so that they fail no other branch's rows."""
 
     sql: Dialect
     condition: Term
-    of_all: set[Value]  # the values that were worked out above the branches
+    upstream: set[Value]  # the values that are computed before the split
     _guarded: dict[Value, Value] = field(default_factory=dict)
 
     def term(self, value: Value) -> Term:
         """Returns a term for a value, to be used only where `condition` holds."""
-        if not isinstance(value, Computed) or value in self.of_all or value.term.kind != value.type.kind:
-            return self._over_own_inputs(conversions.term_of(self.sql, value))
-        return self._over_own_inputs(value.term)
+        if not isinstance(value, Computed) or value in self.upstream or value.term.kind != value.type.kind:
+            return self._with_guarded_inputs(conversions.term_of(self.sql, value))
+        return self._with_guarded_inputs(value.term)
 
-    def _own(self, value: Value) -> Value:
+    def _guard(self, value: Value) -> Value:
         """Returns a value that is NULL for the rows of other branches, if working it out could fail them."""
-        if value in self.of_all or value in self._guarded:
+        if value in self.upstream or value in self._guarded:
             return self._guarded.get(value, value)
         if isinstance(value, Computed):
-            self._guarded[value] = replace(value, term=self._only_here(self._over_own_inputs(value.term)))
+            self._guarded[value] = replace(value, term=self._null_elsewhere(self._with_guarded_inputs(value.term)))
         elif isinstance(value, Read) and value.type != value.field.type:
             raw = conversions.as_stored(Read(value.field.header, value.field.type, value.field))
-            self._guarded[value] = conversions.computed(self.sql, self._only_here(raw), value.type, value.name)
+            self._guarded[value] = conversions.computed(self.sql, self._null_elsewhere(raw), value.type, value.name)
         elif isinstance(value, LookupSource):
-            self._guarded[value] = replace(value, match={theirs: self._own(own) for theirs, own in value.match.items()})
+            self._guarded[value] = replace(
+                value, match={theirs: self._guard(own) for theirs, own in value.match.items()}
+            )
         return self._guarded.get(value, value)
 
-    def _only_here(self, term: Term) -> Term:
+    def _null_elsewhere(self, term: Term) -> Term:
         return replace(self.sql.fill("CASE WHEN _0 THEN _1 END", term.kind, self.condition, term), may_be_null=True)
 
-    def _over_own_inputs(self, term: Term) -> Term:
-        inputs, sql = {own.key: self._own(own) for own in term.inputs}, exp.paren(term.sql)
+    def _with_guarded_inputs(self, term: Term) -> Term:
+        inputs, sql = {own.key: self._guard(own) for own in term.inputs}, exp.paren(term.sql)
         for column in [own for own in sql.find_all(exp.Column) if own.name in inputs]:
             column.replace(exp.column(inputs[column.name].key))
         return replace(term, sql=sql.this.pop(), inputs=tuple(inputs.values()), value=None)
@@ -66,8 +68,8 @@ def united(component: Element, arrivals: dict[Element, Stream], sql: Dialect) ->
     if others and not all(own_terms):
         raise Unsupported("its branches do not exclude each other.")
     sources = [_sources(own, stream) for own, stream in arrivals.items()]
-    of_all = set.intersection(*(_with_inputs(stream.values.values()) for stream in streams))
-    branches = [_Branch(sql, sql.all_of(terms), of_all) for terms in own_terms] if others else []
+    upstream = set.intersection(*(_with_inputs(stream.values.values()) for stream in streams))
+    branches = [_Branch(sql, sql.all_of(terms), upstream) for terms in own_terms] if others else []
     values = {}
     for column in output_columns(component):
         null = Computed(name_of(column), type_of(column), Term(exp.Null(), type_of(column).kind, may_be_null=True))
